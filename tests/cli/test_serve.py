@@ -20,6 +20,13 @@ def test_it_prints_a_curl_line_that_works_and_keeps_its_key_to_itself(tmp_path):
     assert "GET /api/v1/stores" in server.process.log.read_text() and "eyJ" not in server.process.log.read_text()
 
 
+def test_a_client_that_offers_http2_is_answered_in_http1_and_keeps_its_body(tmp_path):
+    with serve(tmp_path) as server, server.client() as client:
+        save = ["-X", "PUT", "-d", '{"value": 1}', f"{server.url}/api/v1/stores/DefaultStateStore/state/a"]
+        subprocess.run(["curl", "-sf", "--http2", "-H", f"Authorization: Bearer {server.token()}", *save], check=True)
+        assert client.store().value("a") == 1
+
+
 def test_the_readme_story_runs_as_written(backend, tmp_path):
     story = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     (tmp_path / ".venv").symlink_to(ROOT / ".venv")
