@@ -17,7 +17,8 @@ from tests.support.server import Server, serve
 
 
 def our_server(folder: Path) -> AbstractContextManager[Server]:
-    return serve(folder, settings={"TASKSTATE_SWEEP_SECONDS": "5"})
+    """With the default settings, and not the tests'."""
+    return serve(folder, settings={"TASKSTATE_SWEEP_SECONDS": "", "TASKSTATE_RESERVE_BYTES": ""})
 
 
 @contextmanager

@@ -45,8 +45,11 @@ class SqliteTable:
         )
 
     async def read(self, partition: str, keys: Sequence[str], *, eventual: bool = False) -> dict[str, Versioned]:
-        query = self._database.query
-        return {key: _versioned(columns) for key in keys for columns in query(self._read_one, (key, partition))}
+        found = {}
+        for key in keys:
+            for columns in self._database.query(self._read_one, (key, partition)):
+                found[key] = _versioned(columns)
+        return found
 
     async def scan(
         self,
@@ -106,8 +109,10 @@ class SqliteTable:
         return await self._database.write(all_or_none)
 
     def _take_room(self, connection: sqlite3.Connection, writes: Sequence[Write]) -> None:
-        database = self._database
-        size = sum(_ROW_BYTES + len(write.row.body) + len(write.row.value or b"") for write in writes if write.row)
+        database, size = self._database, 0
+        for write in writes:
+            if (row := write.row) is not None:
+                size += _ROW_BYTES + len(row.body) + len(row.value or b"")
         if size <= database.room:
             database.room -= size
         elif self._container in (containers.CONTROL, containers.OUTBOX):

@@ -15,12 +15,12 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from state.adapters.embedded.reserve import DEFAULT_BYTES, Reserve
+from state.adapters.embedded.worker_thread import WorkerThread
 from state.ports import FORMAT, Conflict, Uncertain
 from taskstate.protocol import limits
 from taskstate.protocol.errors import Misconfigured, StateError, StorageFull, Unavailable, detached
@@ -48,7 +48,7 @@ class Database:
         self._nearly_full = False
         # A checkpoint may grow the file by all that the log holds, and must fit in the reserve.
         self._log_bytes = min(16 * limits.MIB, (reserve.size or DEFAULT_BYTES) // 3)
-        self._thread = ThreadPoolExecutor(1, "sqlite-commit")
+        self._thread = WorkerThread("sqlite-commit")
         self._waiting: list[tuple[Step, asyncio.Future[Any]]] = []
         self._flushing: asyncio.Task[None] | None = None
         self._revisions = map(f"{secrets.token_hex(6)}-{{:x}}".format, itertools.count())
@@ -89,7 +89,7 @@ class Database:
             self._reader.close()
             self._writer.close()
             self._writer = None
-        self._thread.shutdown()
+        self._thread.close()
 
     def _open(self) -> None:
         if not self._path.exists() or not self._path.stat().st_size:
@@ -148,7 +148,7 @@ class Database:
                 # The first retry needs none of the reserve, if it was a step that adds data which did not fit.
                 if attempt and not self.reserve.spend():
                     break
-                await self._on_thread(lambda: _empty_log(writer))
+                await self._thread.run(lambda: _empty_log(writer))
         if len(steps) == 1:
             raise no_room()
         half = len(steps) // 2
@@ -162,7 +162,7 @@ class Database:
 
     async def _measure_room(self, writer: sqlite3.Connection) -> None:
         if self.reserve.missing():
-            await self._on_thread(lambda: self.reserve.refill(leaving=self._log_bytes))
+            await self._thread.run(lambda: self.reserve.refill(leaving=self._log_bytes))
         free = self.reserve.free()
         # A byte is written to the log before the file, so it may take its room twice.
         self.room = 0 if self.reserve.missing() else max(0, free - self._log_bytes) // 2
@@ -174,8 +174,6 @@ class Database:
     async def _commit(self, writer: sqlite3.Connection, steps: list[Step]) -> list[Any]:
         def commit() -> None:
             writer.commit()
-            if self._lost_file() is not None:
-                raise Uncertain
             if self._nearly_full:
                 _empty_log(writer)
 
@@ -187,7 +185,7 @@ class Database:
                     outcomes.append(step(writer))
                 except (Conflict, StorageFull) as refusal:
                     outcomes.append(detached(refusal))
-            await self._on_thread(commit)
+            await self._thread.run(commit)
         except Exception as error:
             with suppress(sqlite3.Error):
                 writer.rollback()
@@ -196,9 +194,6 @@ class Database:
             # After a failed sync the log may hold the whole commit, and a restart would then find it.
             raise (Uncertain() if error.sqlite_errorcode == sqlite3.SQLITE_IOERR_FSYNC else _failure(error)) from None
         return outcomes
-
-    def _on_thread(self, work: Callable[[], None]) -> asyncio.Future[None]:
-        return asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     def _lost_file(self) -> str | None:
         """SQLite goes on writing to a file that has been deleted."""
