@@ -48,7 +48,7 @@ class _Exchange:
             "path": unquote(url.path),
             "raw_path": url.path.encode(),
             "query_string": url.query.encode(),
-            "headers": [(name.encode(), value.encode()) for name, value in request.headers.items()],
+            "headers": [(name.lower().encode(), value.encode()) for name, value in request.headers.items()],
         }
         self._unread: bytes | None = request.get_body()
         self._start: Message = {}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import logging
 from contextvars import ContextVar
-from dataclasses import dataclass
 
+from msgspec import Struct
 from opentelemetry import metrics, trace
 
 logger = logging.getLogger("taskstate")
@@ -21,8 +21,7 @@ sweep_backlog = _meter.create_gauge("taskstate.sweep.backlog", "s", "Age of the 
 failures = _meter.create_counter("taskstate.failures", "{failure}", "Background work that failed and will be retried")
 
 
-@dataclass(slots=True)
-class Work:
+class Work(Struct, gc=False):
     """One request or one run of a trigger."""
 
     id: str

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from functools import cache
 from urllib.parse import unquote_to_bytes
 
@@ -47,10 +47,10 @@ def create_app(services: Services, keyring: Keyring, more_routes: Sequence[Route
     routes = [Route(path, Resource(endpoints, services, authenticator)) for path, endpoints in by_path.items()]
     router = Router([*routes, *console_routes(services), *more_routes], default=_no_route)
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+    def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         if b"%" in scope["raw_path"] or not scope["raw_path"].isascii():
             scope["path"] = "/".join(map(_decoded_part, scope["raw_path"].split(b"/")))
-        await router(scope, receive, send)
+        return router(scope, receive, send)
 
     return Observed(app)
 

@@ -38,6 +38,7 @@ class Call:
         "_receive",
         "caller",
         "headers",
+        "isolation_header",
         "key",
         "keyring",
         "memory",
@@ -63,14 +64,12 @@ class Call:
         self.services = services
         self.keyring = authenticator.keyring
         self.headers = headers
+        self.isolation_header = headers.get("x-isolation-key")
         self.memory = Share(services.memory)
         self.path: dict[str, str] = asgi["path_params"]
         self._asgi = asgi
         self._authenticator = authenticator
         self._receive = receive
-
-    async def authenticate(self) -> None:
-        self.caller = await self._authenticator.caller(self.headers.get("authorization"))
 
     async def require_live_token(self) -> None:
         """For a request that has waited. `caller` stays, with the attempt that the request's headers named."""
@@ -80,10 +79,6 @@ class Call:
         """Returns when the caller has gone. For a request whose body has been read."""
         while (await self._receive())["type"] != "http.disconnect":
             pass
-
-    @property
-    def isolation_header(self) -> str | None:
-        return self.headers.get("x-isolation-key")
 
     async def body(self, most: int, *, optional: bool = False) -> bytes:
         """All of it, or an error: never a part."""
@@ -131,7 +126,7 @@ class Call:
         return rendering.entry(found, self.store.config, self.caller.actor)
 
     def entry_response(self, found: Found, status: int = 200) -> Response:
-        return rendering.json_response(self.entry(found), status, {"etag": f'"{found.entry.etag}"'})
+        return rendering.json_response(self.entry(found), status, found.entry.etag)
 
     def absolute(self, url: str) -> str:
         if not url.startswith("/"):

@@ -16,7 +16,7 @@ from state.api.endpoints import Endpoint
 from state.api.locating import locate
 from state.api.rendering import problem_response
 from state.api.requests.base import NoQuery
-from state.api.write_headers import actor_of
+from state.api.write_headers import WRITE_HEADERS, actor_of
 from state.service.memory import SMALL_BYTES, NoRoom, current_share
 from state.wiring import Services
 from taskstate.protocol import limits
@@ -57,7 +57,7 @@ class Resource:
     async def _respond(self, endpoint: Endpoint, call: Call, asgi: AsgiScope) -> Response:
         headers = call.headers
         if not endpoint.public:
-            await call.authenticate()
+            call.caller = await self._authenticator.caller(headers.get("authorization"))
             if endpoint.needs is not None:
                 call.caller.require(endpoint.needs)
             await locate(call)
@@ -67,9 +67,11 @@ class Resource:
             raise InvalidRequest("This route takes no If-Match or If-None-Match.")
 
         arguments: dict[str, Any] = {}
-        query = decode_query(asgi["query_string"], endpoint.query or NoQuery)
+        query_string = asgi["query_string"]
         if endpoint.query is not None:
-            arguments["query"] = query
+            arguments["query"] = decode_query(query_string, endpoint.query)
+        elif query_string:
+            decode_query(query_string, NoQuery)  # which refuses it
         body = b""
         if endpoint.body is None:
             if has_body(headers):
@@ -82,8 +84,8 @@ class Resource:
             arguments["body"] = decode_body(body, shape)
             if len(body) > limits.MIB:  # that was one unbroken pass over it, and a batch's handler begins with another
                 await asyncio.sleep(0)
-        if not endpoint.public:
-            call.caller = call.caller.acting_as(actor_of(call, endpoint, asgi["query_string"], body))
+        if not endpoint.public and not WRITE_HEADERS.isdisjoint(headers):
+            call.caller = call.caller.acting_as(actor_of(call, endpoint, query_string, body))
         call.memory.may_restart = endpoint.method == "GET" or endpoint.needs is Permission.READ
         try:
             return await endpoint.handler(call, **arguments)
@@ -104,6 +106,6 @@ def joined_headers(asgi: AsgiScope) -> dict[str, str]:
     """A repeated header is one with commas, so that neither copy can be the one that is ignored."""
     headers: dict[str, str] = {}
     for raw_name, raw_value in asgi["headers"]:
-        name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
+        name, value = raw_name.decode("latin-1"), raw_value.decode("utf-8", "replace")
         headers[name] = f"{headers[name]}, {value}" if name in headers else value
     return headers

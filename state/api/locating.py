@@ -8,8 +8,9 @@ from taskstate.protocol.keys import Namespace, from_path, parse_key, task_namesp
 
 async def locate(call: Call) -> None:
     """Turns the path into a namespace, a key and a store, each only if the caller may reach it."""
-    call.path = {name: from_path(text) for name, text in call.path.items()}
     caller, path, header = call.caller, call.path, call.isolation_header
+    for name, text in path.items():
+        path[name] = from_path(text)
     if "fullKey" in path:
         call.key = parse_key(path["fullKey"])
         call.namespace = call.key.namespace

@@ -23,8 +23,21 @@ from taskstate.protocol.keys import Namespace, segments_of
 _encode = msgspec.json.Encoder().encode
 
 
-def json_response(view: views.View, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(_encode(view), status, headers, "application/json")
+class _JsonResponse(Response):
+    """Starlette's own constructor, which takes any content and headers, costs a tenth of a read."""
+
+    background = None
+
+    def __init__(self, body: bytes, status: int) -> None:
+        self.body, self.status_code = body, status
+        self.raw_headers = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
+
+
+def json_response(view: views.View, status: int = 200, etag: str | None = None) -> Response:
+    response = _JsonResponse(_encode(view), status)
+    if etag is not None:
+        response.raw_headers.append((b"etag", f'"{etag}"'.encode()))
+    return response
 
 
 def problem_response(error: StateError, headers: Mapping[str, str] | None = None) -> Response:
@@ -43,7 +56,7 @@ def problem(error: StateError) -> views.Problem:
 
 def entry(found: Found, store: StoreConfig, actor: Actor) -> views.Entry:
     """Every entry in every response is made here, so no route can forget to redact one."""
-    key, stored = found.key, found.entry
+    key, stored, expires_at = found.key, found.entry, found.expires_at
     view = views.Entry(
         key.full,
         key.state_id,
@@ -58,7 +71,7 @@ def entry(found: Found, store: StoreConfig, actor: Actor) -> views.Entry:
         to_datetime(stored.modified),
         stored.modified_by,
         stored.ttl,
-        _optional(found.expires_at),
+        None if expires_at is None else to_datetime(expires_at),
         stored.tags,
         stored.sensitive,
         stored.keep_after_task,
@@ -66,21 +79,19 @@ def entry(found: Found, store: StoreConfig, actor: Actor) -> views.Entry:
         stored.content_type or "application/json",
         views.StateReference(store.name, key.full),
     )
-    if stored.blob is not None and stored.blob.missing:
-        view.blob_missing = True
-    if stored.expires_at is not None and stored.expires_at != found.expires_at:
+    if stored.expires_at is not None and stored.expires_at != expires_at:
         view.ttl_expires_at = to_datetime(stored.expires_at)
     if stored.ttl_is_task_default:
         view.ttl_is_task_default = True
-    if stored.blob is not None and stored.blob.damaged:
-        view.blob_damaged = True
+    if (blob := stored.blob) is not None:
+        view.blob_missing, view.blob_damaged = blob.missing or UNSET, blob.damaged or UNSET
     if not actor.may_read(stored):
         view.redacted = True
         return view
     view.size = stored.size
-    view.sha256 = stored.blob.sha256 if stored.blob is not None and stored.is_file else None
-    if stored.blob is not None and stored.blob.written_size is not None:
-        view.written_size = stored.blob.written_size
+    view.sha256 = blob.sha256 if blob is not None and stored.is_file else None
+    if blob is not None and blob.written_size is not None:
+        view.written_size = blob.written_size
     if found.value is not None:
         view.value = Raw(found.value)
     return view

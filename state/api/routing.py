@@ -28,7 +28,7 @@ class Router:
         for route in self._by_shape.get((slashes, last)) or self._by_shape.get((slashes, None), self._open_ended):
             if match := route.path_regex.fullmatch(path):
                 scope["route"], scope["path_params"] = route, match.groupdict()
-                return route.handle(scope, receive, send)
+                return (route.handle if route.methods else route.app)(scope, receive, send)
         return self._default(scope, receive, send)
 
 

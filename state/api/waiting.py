@@ -52,13 +52,13 @@ def waiter(call: Call, seconds: float, subjects: Iterable[Subject]) -> Iterator[
                 gone.cancel()
 
 
-async def entry(
+def entry(
     call: Call, seconds: float, respond: Callable[[Found], Awaitable[Response]], eventual: bool
-) -> Response:
+) -> Awaitable[Response]:
     """`respond` answers 304 for an entry that the caller holds."""
     store, key = call.store, call.key
     if not seconds:
-        return await reads.using(store, key, respond, eventual=eventual)
+        return reads.using(store, key, respond, eventual=eventual)
 
     async def use(found: Found) -> tuple[Response, Iterable[int | None]]:
         return await respond(found), [found.expires_at]
@@ -68,7 +68,7 @@ async def entry(
         return await reads.using(store, key, use)
 
     subjects = [store.records.watchers.key(store.partition(key), key.full), *own_task(call)]
-    return await _once_different(call, seconds, subjects, look)
+    return _once_different(call, seconds, subjects, look)
 
 
 async def page(
@@ -131,10 +131,9 @@ async def _once_different(call: Call, seconds: float, subjects: Sequence[Subject
 
 def _unless_held(call: Call, view: views.View, identity: object) -> Response:
     etag = hashlib.blake2b(msgspec.json.encode(identity), digest_size=12).hexdigest()
-    headers = {"etag": f'"{etag}"'}
     if {etag, "*"} & set(map(bare_etag, call.headers.get("if-none-match", "").split(","))):
-        return Response(status_code=304, headers=headers)
-    return json_response(view, headers=headers)
+        return Response(status_code=304, headers={"etag": f'"{etag}"'})
+    return json_response(view, etag=etag)
 
 
 def own_task(call: Call) -> list[Subject]:

@@ -27,6 +27,7 @@ from taskstate.protocol.errors import Forbidden, InvalidRequest, quoted
 from taskstate.protocol.keys import from_path
 
 _ALL = {name.lower(): name for name in (ATTEMPT, LOCK, FENCE, IDEMPOTENCY_KEY, WRITE_ID, WRITE_AGE)}
+WRITE_HEADERS = frozenset(_ALL)
 _WRITE_ID = re.compile(r"([\w-]{8,32})\.(\d{1,15})", re.ASCII)
 _NUMBER = re.compile(r"[1-9]\d{0,14}", re.ASCII)
 _SECONDS = re.compile(r"\d{1,9}(\.\d*)?", re.ASCII)

@@ -26,7 +26,7 @@ class Group(Struct, frozen=True, gc=False):
     """The row that takes the receipt: its own, or the first key's when the commit has no room for another."""
 
 
-class Batch(Struct, frozen=True):
+class Batch(Struct, frozen=True, gc=False):
     operations: Sequence[Operation]
     groups: Sequence[Group]
     fetched: Sequence[Fetched]

@@ -15,14 +15,14 @@ class LockClaim(Stored, frozen=True):
     fence: int
 
 
-class IdempotencyKey(Struct, frozen=True):
+class IdempotencyKey(Struct, frozen=True, gc=False):
     key: str
     """A hash of the caller's name and its key."""
     fingerprint: str
     """A hash of the request."""
 
 
-class WriteId(Struct, frozen=True):
+class WriteId(Struct, frozen=True, gc=False):
     """A writer has one save in flight at a time, and numbers them in order."""
 
     writer: str

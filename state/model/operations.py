@@ -14,7 +14,7 @@ from taskstate.protocol.keys import Key
 ALWAYS = Condition()
 
 
-class Content(Struct, frozen=True):
+class Content(Struct, frozen=True, gc=False):
     """Bytes in hand: a file's, or with no content type, a value's JSON text."""
 
     data: bytes
@@ -25,7 +25,7 @@ class Content(Struct, frozen=True):
         return self.content_type is not None or len(self.data) > limits.INLINE_VALUE_BYTES
 
 
-class Staged(Struct, frozen=True):
+class Staged(Struct, frozen=True, gc=False):
     """Bytes already in a pending blob."""
 
     blob: Blob
@@ -33,14 +33,14 @@ class Staged(Struct, frozen=True):
     content_type: str | None
 
 
-class Save(Struct, frozen=True):
+class Save(Struct, frozen=True, gc=False):
     key: Key
     content: Content | Staged
     options: SaveOptions = SaveOptions()
     condition: Condition = ALWAYS
 
 
-class Patch(Struct, frozen=True):
+class Patch(Struct, frozen=True, gc=False):
     key: Key
     condition: Condition = ALWAYS
     ttl: int | None = None
@@ -66,24 +66,24 @@ class Patch(Struct, frozen=True):
         return self.merge is not None or self.replacement is not None or self.is_arithmetic
 
 
-class Delete(Struct, frozen=True):
+class Delete(Struct, frozen=True, gc=False):
     key: Key
     condition: Condition = ALWAYS
 
 
-class Check(Struct, frozen=True):
+class Check(Struct, frozen=True, gc=False):
     key: Key
     condition: Condition
 
 
-class Get(Struct, frozen=True):
+class Get(Struct, frozen=True, gc=False):
     key: Key
 
 
 Operation = Save | Patch | Delete | Check | Get
 
 
-class Found(Struct, frozen=True):
+class Found(Struct, frozen=True, gc=False):
     """An entry as an operation saw or left it."""
 
     key: Key
@@ -103,6 +103,6 @@ class Found(Struct, frozen=True):
         return replace(self, entry=replace(self.entry, blob=replace(self.entry.blob, missing=True)))
 
 
-class Outcome(Struct, frozen=True):
+class Outcome(Struct, frozen=True, gc=False):
     existed: bool
     found: Found | None = None

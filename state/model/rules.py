@@ -26,7 +26,7 @@ from taskstate.protocol.errors import (
 from taskstate.protocol.keys import Key, looks_like_full_key
 
 
-class WriteDefaults(Struct, frozen=True):
+class WriteDefaults(Struct, frozen=True, gc=False):
     """A store's default TTLs, and how long a replaced blob stays for its readers."""
 
     default_ttl: int = NEVER
@@ -34,7 +34,7 @@ class WriteDefaults(Struct, frozen=True):
     grace: int = 0
 
 
-class Actor(Struct, frozen=True):
+class Actor(Struct, frozen=True, gc=False):
     name: str
     reads_values: bool = False
     reads_sensitive: bool = False
@@ -48,14 +48,14 @@ class Actor(Struct, frozen=True):
         return self.reads_values and (self.reads_sensitive or not entry.sensitive)
 
 
-class WriteContext(Struct, frozen=True):
+class WriteContext(Struct, frozen=True, gc=False):
     now: int
     actor: Actor
     task: TaskView
     defaults: WriteDefaults
 
 
-class Fetched(Struct):
+class Fetched(Struct, gc=False):
     """The I/O done so far on behalf of one operation."""
 
     loaded: tuple[str, bytes] | None = None

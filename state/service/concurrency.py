@@ -46,13 +46,17 @@ class Once(Generic[T]):
     def __init__(self, make: Callable[[], Coroutine[Any, Any, T]]) -> None:
         self._make = make
         self._attempt: asyncio.Task[T] | None = None
+        self._made: asyncio.Future[T] | None = None
 
-    async def get(self) -> T:
+    def get(self) -> Awaitable[T]:
+        if self._made is not None:
+            return self._made
         attempt = self._attempt
         if attempt is not None and attempt.done():
             if not attempt.cancelled() and attempt.exception() is None:
-                return attempt.result()
+                self._made = attempt
+                return attempt
             attempt = None
         if attempt is None:
             attempt = self._attempt = asyncio.create_task(self._make())
-        return await asyncio.shield(attempt)
+        return asyncio.shield(attempt)

@@ -12,7 +12,7 @@ from state.model.blobs import Blob
 from state.model.operations import Found
 from state.model.records import Entry, Record
 from state.model.rules import Actor, absent
-from state.model.tasks import NO_TASK
+from state.model.tasks import NO_TASK, TaskView
 from state.ports import BlobChanged, SignedUrl
 from state.service.blobs.hashing import hash_of_bytes
 from state.service.blobs.outside_changes import follow_blob
@@ -53,26 +53,33 @@ async def using(store: Store, key: Key, use: Callable[[Found], Awaitable[T]], *,
 
 
 async def visible(store: Store, key: Key, record: Record | None) -> Found | None:
-    return (await all_visible(store, [(key, record)]))[0]
+    if record is None:
+        return None
+    task = await store.tasks.view(key.namespace, record.generation) if _ends_with_task(key, record) else NO_TASK
+    return _found(key, record, task, store.clock.now())
 
 
 async def all_visible(store: Store, records: Sequence[tuple[Key, Record | None]]) -> list[Found | None]:
     """Asks once about each task, since a closed one is read afresh every time."""
     generations: dict[Namespace, int] = {}
     for key, record in records:
-        if key.namespace.task_id is not None and record and record.entry and not record.entry.keep_after_task:
+        if record and _ends_with_task(key, record):
             generations[key.namespace] = max(record.generation, generations.get(key.namespace, 0))
     tasks = {}
     if generations:
         views = await each(generations, lambda namespace: store.tasks.view(namespace, generations[namespace]))
         tasks = dict(zip(generations, views, strict=True))
     now = store.clock.now()
-    found: list[Found | None] = []
-    for key, record in records:
-        task = tasks.get(key.namespace, NO_TASK)
-        entry = record.visible(now, task.generation) if record else None
-        found.append(Found(key, entry, task.deadline, record.value) if record and entry else None)
-    return found
+    return [_found(key, record, tasks.get(key.namespace, NO_TASK), now) if record else None for key, record in records]
+
+
+def _ends_with_task(key: Key, record: Record) -> bool:
+    return key.namespace.task_id is not None and record.entry is not None and not record.entry.keep_after_task
+
+
+def _found(key: Key, record: Record, task: TaskView, now: int) -> Found | None:
+    entry = record.visible(now, task.generation)
+    return None if entry is None else Found(key, entry, task.deadline, record.value)
 
 
 def needs_loading(found: Found, actor: Actor) -> bool:

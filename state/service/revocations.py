@@ -43,10 +43,11 @@ class Revocations:
     async def covers(self, token_ids: Iterable[str]) -> bool:
         """Whether any of a token's id and its parents' is revoked. Raises rather than give an answer that is old."""
         chain, now = tuple(token_ids), self._clock.monotonic()
-        _drop_old(self._lookups, now)
-        if chain not in self._lookups:
-            self._lookups[chain] = now, Once(partial(self._look_up, chain))
-        return await self._lookups[chain][1].get() or not self._revoked_here.keys().isdisjoint(chain)
+        lookup = self._lookups.get(chain)
+        if lookup is None or now - lookup[0] >= times.REVOCATION_MEMORY:
+            _drop_old(self._lookups, now)
+            lookup = self._lookups[chain] = now, Once(partial(self._look_up, chain))
+        return await lookup[1].get() or not self._revoked_here.keys().isdisjoint(chain)
 
     async def revoke(self, token_id: str, by: str, until: int | None) -> None:
         key = _PREFIX + token_id

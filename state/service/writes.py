@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Awaitable, Sequence
 from contextlib import nullcontext
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -33,10 +34,14 @@ _MOST_ROUNDS = 20
 _BLOB_WIDTH = 8
 _RECEIPT_AND_LOCK_BYTES = 150_000
 """Allowed on top of a commit's limit, so that a transaction does not outgrow it by having a key or a lock."""
+_SINGLES = [Group(range(index, index + 1)) for index in range(limits.TRANSACTION_OPERATIONS)]
+"""The groups of a batch of independent operations."""
+
+_full_key = attrgetter("key.full")
 
 
 async def write(store: Store, actor: Actor, operation: Operation) -> Outcome:
-    (result,) = await write_each(store, actor, (operation,))
+    (result,) = await _Write(store, actor, (operation,), 0, atomic=False).run()
     if isinstance(result, StateError):
         raise result
     return result
@@ -69,6 +74,8 @@ async def transact(store: Store, actor: Actor, operations: Sequence[Operation]) 
 
 
 class _Write:
+    __slots__ = ("_actor", "_batch", "_keys", "_namespace", "_partition", "_reads_only", "_staging", "_store")
+
     def __init__(
         self, store: Store, actor: Actor, operations: Sequence[Operation], first_item: int, *, atomic: bool
     ) -> None:
@@ -77,7 +84,7 @@ class _Write:
         self._actor = actor
         self._namespace = first.namespace
         self._partition = store.partition(first)
-        self._keys = list(dict.fromkeys([operation.key.full for operation in operations]))
+        self._keys = list(dict.fromkeys(map(_full_key, operations)))
         self._staging: Staging | None = None
         self._reads_only = False
 
@@ -92,7 +99,7 @@ class _Write:
                     "the lock is one row of its commit."
                 )
         count = len(operations)
-        groups = [Group(range(count))] if atomic else [Group(range(index, index + 1)) for index in range(count)]
+        groups = [Group(range(count))] if atomic else _SINGLES[:count]
         if isinstance(actor.once, IdempotencyKey):
             full = len(self._keys) == limits.TRANSACTION_OPERATIONS
             keys = [
@@ -118,8 +125,10 @@ class _Write:
             await self._staging.abandon_unused(slots)
         if (group := self._batch.groups[0]).receipt_home != group.receipt_key:
             slots |= await self._move_receipt(group)
-        if any(slot.record and slot.record.retired for slot in slots.values()):
-            await try_deleting_retired_blobs(self._store, self._partition, slots)
+        for slot in slots.values():
+            if slot.record and slot.record.retired:
+                await try_deleting_retired_blobs(self._store, self._partition, slots)
+                break
         return results
 
     async def read(self) -> list[Result]:

@@ -24,7 +24,7 @@ _CHUNK = 32 * limits.KIB
 
 def within_limits(value: bytes) -> bytes:
     """Returns a well-formed JSON text, or refuses it as too large, too deep or holding an absurd number."""
-    return finished(checking(value))
+    return value if _plainly_within_limits(value) else finished(_checking_structure(value))
 
 
 def finished(steps: Steps[T]) -> T:
@@ -38,13 +38,7 @@ def finished(steps: Steps[T]) -> T:
 
 def checking(value: bytes) -> Steps[bytes]:
     """`within_limits`, in steps."""
-    if len(within_size(value)) <= _CHUNK:
-        shape = value.translate(_SHAPES)
-        # Nearly every value passes here, before the dearer work of telling strings from structure.
-        if shape.count(b"[") <= limits.JSON_DEPTH and not _has_absurd_number(shape):
-            return value
-    yield from _checking_structure(value)
-    return value
+    return value if _plainly_within_limits(value) else (yield from _checking_structure(value))
 
 
 def within_size(value: bytes) -> bytes:
@@ -61,11 +55,21 @@ def is_number(value: bytes) -> bool:
     return value[:1] in b"-0123456789"
 
 
+def _plainly_within_limits(value: bytes) -> bool:
+    """Nearly every value passes here, before the dearer work of telling strings from structure."""
+    if within_size(value).startswith(b'"'):
+        return True
+    if len(value) > _CHUNK:
+        return False
+    shape = value.translate(_SHAPES)
+    return shape.count(b"[") <= limits.JSON_DEPTH and not _has_absurd_number(shape)
+
+
 def _has_absurd_number(shape: bytes) -> bool:
     return _DIGITS in shape or b"0e" + _EXPONENT in shape or b"0e+" + _EXPONENT in shape
 
 
-def _checking_structure(value: bytes) -> Steps[None]:
+def _checking_structure(value: bytes) -> Steps[bytes]:
     depth, in_string, escape, structure = 0, 0, b"", b""
     for start in range(0, len(value), _CHUNK):
         chunk = (escape + value[start : start + _CHUNK]).replace(b"\\\\", b"").replace(b'\\"', b"")
@@ -85,3 +89,4 @@ def _checking_structure(value: bytes) -> Steps[None]:
             raise too_deep()
         depth += 2 * steps.count(1) - len(steps)
         yield
+    return value

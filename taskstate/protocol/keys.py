@@ -45,7 +45,7 @@ _FULL_KEY = re.compile(rf"(?:isolation::{_ONE}::)?(?:task::{_ONE}::)?state::(.*)
 _TASK_KEY = re.compile(rf"(?:isolation::{_ONE}::)?task::(.*)", re.IGNORECASE | re.DOTALL)
 
 
-class Namespace(Struct, frozen=True, eq=False):
+class Namespace(Struct, frozen=True, eq=False, gc=False):
     """Whose state: an isolation key or none, and a task or none. With a task id, it also names that task."""
 
     isolation: str | None = None
@@ -82,7 +82,9 @@ class Namespace(Struct, frozen=True, eq=False):
     @property
     def prefix(self) -> str:
         """What every full key in this namespace starts with."""
-        return f"{self.tenant_prefix}state::" if self.task_id is None else f"{self.task_key}::state::"
+        if self.task_id is not None:
+            return f"{self.task_key}::state::"
+        return "state::" if self.isolation is None else f"{self.tenant_prefix}state::"
 
     def partition_under(self, prefix: str, depth: int | None) -> str | None:
         """The partition of every state id that starts with `prefix`, if they must all share one."""
@@ -97,7 +99,7 @@ class Namespace(Struct, frozen=True, eq=False):
         return Key(self, state_id, _within_limit(self.prefix + state_id), _spelling(typed, state_id))
 
 
-class Key(Struct, frozen=True, eq=False):
+class Key(Struct, frozen=True, eq=False, gc=False):
     namespace: Namespace
     state_id: str
     full: str
@@ -136,7 +138,8 @@ def exact(text: str | int | UUID) -> str:
 
 def segments_of(state_id: str) -> list[str]:
     """The text of each segment of a valid id, typed or stored, with `exact` undone."""
-    return [_text_of(segment) for segment in state_id.split(SEPARATOR)]
+    segments = state_id.split(SEPARATOR)
+    return list(map(_text_of, segments)) if _MARK in state_id else segments
 
 
 def as_typed(stored_id: str, segments: Sequence[str]) -> str:

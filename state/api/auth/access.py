@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from copy import copy
 from urllib.parse import unquote
 
 from state.api.auth.tokens import ANY_ISOLATION, Grant
@@ -15,17 +14,17 @@ from taskstate.protocol.keys import NO_ISOLATION, Namespace, exact, from_path, n
 
 
 class Caller:
-    def __init__(self, grant: Grant) -> None:
+    __slots__ = ("actor", "grant")
+
+    def __init__(self, grant: Grant, actor: Actor | None = None) -> None:
         self.grant = grant
-        self.actor = Actor(grant.name, grant.has(Permission.READ), grant.has(Permission.SENSITIVE), grant.attempt)
+        self.actor = actor or Actor(
+            grant.name, grant.has(Permission.READ), grant.has(Permission.SENSITIVE), grant.attempt
+        )
 
     def acting_as(self, actor: Actor) -> Caller:
         """For one request. The caller itself is shared by all that bring its token."""
-        if actor is self.actor:
-            return self
-        caller = copy(self)
-        caller.actor = actor
-        return caller
+        return Caller(self.grant, actor)
 
     def require(self, permission: Permission) -> None:
         if not self.grant.has(permission):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from dataclasses import replace
 from functools import wraps
 from typing import Any
@@ -24,10 +25,13 @@ def with_claim_check(endpoint: Endpoint) -> Endpoint:
     handler = endpoint.handler
 
     @wraps(handler)
-    async def checked(call: Call, **arguments: Any) -> Response:
+    def checked(call: Call, **arguments: Any) -> Awaitable[Response]:
         isolation = call.caller.picked_isolation(call.isolation_header)
         if isolation is None or isolation == ANY_ISOLATION:
-            return await handler(call, **arguments)
+            return handler(call, **arguments)
+        return under_claim(call, isolation, arguments)
+
+    async def under_claim(call: Call, isolation: str, arguments: dict[str, Any]) -> Response:
         tenants = call.services.stores.tenants
         spelling = call.caller.spelling(call.isolation_header, by_reference="fullKey" in call.path)
         if _may_store(call, endpoint):

@@ -95,7 +95,7 @@ async def get_blob_url(call: Call, query: ReadQuery) -> Response:
         _require_readable_file(call, found)
         signed, expires_at = await reads.download_url(call.store, found, content_disposition(found))
         view = views.DownloadUrl(call.absolute(signed.url), to_datetime(expires_at))
-        return json_response(view, headers={"etag": f'"{found.entry.etag}"'})
+        return json_response(view, etag=found.entry.etag)
 
     return await reads.using(call.store, call.key, respond, eventual=call.eventual(query.consistency))
 

@@ -18,20 +18,25 @@ class KeyQueue:
     """
 
     def __init__(self) -> None:
-        self._last: dict[str, asyncio.Future[None]] = {}
+        self._last: dict[str, list[asyncio.Future[None]]] = {}
+        """For each key, those who wait for its last writer."""
 
     async def run(self, keys: Collection[str], work: Callable[[], Awaitable[T]]) -> T:
         # Joining every key's line in one step gives all writers one order, and so no deadlock.
-        ahead = {self._last[key] for key in keys if key in self._last}
-        mine: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        ahead: list[asyncio.Future[None]] = []
+        behind: list[asyncio.Future[None]] = []
         for key in keys:
-            self._last[key] = mine
+            if self._last.get(key, behind) is not behind:
+                ahead.append(asyncio.get_running_loop().create_future())
+                self._last[key].append(ahead[-1])
+            self._last[key] = behind
         try:
             if ahead:
                 await asyncio.wait(ahead, timeout=_LONGEST_WAIT_SECONDS)
             return await work()
         finally:
-            mine.set_result(None)
+            for turn in behind:
+                turn.set_result(None)
             for key in keys:
-                if self._last.get(key) is mine:
+                if self._last.get(key) is behind:
                     del self._last[key]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import random
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
@@ -15,6 +14,7 @@ from state.model import times
 from state.model.rules import NeedsIO
 from state.ports import Clock, Conflict, Row, Table, Uncertain, Versioned, Write
 from state.service.commit.codecs import Codec
+from state.service.commit.guesses import Guesses
 from state.service.commit.watches import Watchers
 from state.service.memory import count_inline_value
 from taskstate.protocol import limits
@@ -27,8 +27,6 @@ _MOST_ATTEMPTS = 200
 _MOST_RESENDS = 2
 _MOST_SNAPSHOT_READS = 3
 _READ_KEYS = 100
-_MEMORY_BYTES = 16 * limits.MIB
-_OBJECT_BYTES = 1000
 
 
 class Slot(Struct, Generic[R], frozen=True, gc=False):
@@ -50,29 +48,13 @@ class CommitTooLarge(TooLarge):
     """Raised before anything is sent, so that work which need not be atomic can be split."""
 
 
-class _Odds:
-    """How often a kind of guess has lately been right. A right one saves a call, and a wrong one costs one."""
-
-    def __init__(self) -> None:
-        self._right = 1.0
-
-    @property
-    def favourable(self) -> bool:
-        return self._right > 0.5
-
-    def note(self, was_right: bool) -> None:
-        self._right += (was_right - self._right) / 16
-
-
 class RecordTable(Generic[R]):
     def __init__(self, table: Table, codec: Codec[R], clock: Clock) -> None:
         self.table = table
         self._codec = codec
         self._clock = clock
-        self._remembered: OrderedDict[str, tuple[Slot[R], int]] = OrderedDict()
-        self._remembered_bytes = 0
-        self._odds_if_seen, self._odds_if_unseen = _Odds(), _Odds()
-        self.watchers = Watchers(table, clock, self.read, lambda key: self._last_seen(key).revision)
+        self._guesses = Guesses()
+        self.watchers = Watchers(table, clock, self.read, self._guesses.last_revision)
 
     def slot(self, found: Versioned) -> Slot[R]:
         return Slot(self.record(found), found.revision, found.row.stamp)
@@ -88,14 +70,15 @@ class RecordTable(Generic[R]):
     async def read(self, partition: str, keys: Sequence[str], *, eventual: bool = False) -> dict[str, Slot[R]]:
         """More keys than one call takes are read in turn, in their order."""
         rows = await self.table.read(partition, keys[:_READ_KEYS], eventual=eventual)
-        for start in range(_READ_KEYS, len(keys), _READ_KEYS):
-            rows |= await self.table.read(partition, keys[start : start + _READ_KEYS], eventual=eventual)
+        unread = keys
+        while unread := unread[_READ_KEYS:]:
+            rows |= await self.table.read(partition, unread[:_READ_KEYS], eventual=eventual)
         slots: dict[str, Slot[R]] = {}
         for key in keys:
             found = rows.get(key)
-            slots[key] = ABSENT if found is None else self.slot(found)
-            self._remember(key, slots[key], found.row if found else None)
-            self.watchers.was_read(key, slots[key].revision)
+            slots[key] = slot = ABSENT if found is None else self.slot(found)
+            self._guesses.remember(key, found)
+            self.watchers.was_read(key, slot.revision)
         return slots
 
     async def snapshot(self, partition: str, keys: Sequence[str]) -> dict[str, Slot[R]] | None:
@@ -132,18 +115,21 @@ class RecordTable(Generic[R]):
         `extra_bytes`: what the commit may take beyond its limit.
         """
         began = self._clock.monotonic()
-        guessed = {key: self._last_seen(key) for key in keys} if guess and known is None else None
-        odds = self._odds_if_seen if self._remembered.keys() & keys else self._odds_if_unseen
-        guess = guessed is not None and odds.favourable
+        guessed, odds = self._guesses.guess(keys) if guess and known is None else ({}, None)
+        guess = odds is not None and odds.favourable
         if known is not None:
             slots = {key: known[key] for key in keys}
+        elif guess:
+            slots = dict.fromkeys(keys, ABSENT)
+            for key, found in guessed.items():
+                slots[key] = self.slot(found)
         else:
-            slots = guessed if guessed is not None and guess else await self.read(partition, keys)
+            slots = await self.read(partition, keys)
 
         for attempt in range(_MOST_ATTEMPTS):
-            if guessed is not None and not guess:  # so a guess is judged also when it was not used
-                odds.note(all(slots[key].revision == guessed[key].revision for key in keys))
-                guessed = None
+            if odds is not None and not guess:  # so a guess is judged also when it was not used
+                odds.note(_as_guessed(slots, guessed))
+                odds = None
             # A guess counts only once a commit has checked it: it never refuses a write or answers without one.
             try:
                 changes, result = await decide({key: slot.record for key, slot in slots.items()})
@@ -161,7 +147,7 @@ class RecordTable(Generic[R]):
                         if attempt > 1:
                             await self._clock.sleep(random.uniform(0, min(2**attempt, 250)))
                     else:
-                        if guess:
+                        if odds is not None:
                             odds.note(True)
                         return result, slots
             if self._clock.monotonic() - began > times.COMMIT_WINDOW:
@@ -215,23 +201,15 @@ class RecordTable(Generic[R]):
     def _written(self, writes: list[Write], revisions: list[str | None], changes: Changes[R]) -> dict[str, Slot[R]]:
         slots: dict[str, Slot[R]] = {}
         for write, revision in zip(writes, revisions, strict=True):
-            slots[write.key] = ABSENT if write.row is None else Slot(changes[write.key], revision, write.row.stamp)
-            self._remember(write.key, slots[write.key], write.row)
-            self.watchers.was_committed(write.key, revision)
+            key, row = write.key, write.row
+            slots[key] = ABSENT if row is None else Slot(changes[key], revision, row.stamp)
+            self._guesses.remember(key, None if row is None or revision is None else Versioned(row, revision))
+            self.watchers.was_committed(key, revision)
         return slots
 
-    def _last_seen(self, key: str) -> Slot[R]:
-        return self._remembered.get(key, (ABSENT,))[0]
 
-    def _remember(self, key: str, slot: Slot[R], row: Row | None) -> None:
-        self._remembered_bytes -= self._remembered.pop(key, (None, 0))[1]
-        if row is None:
-            return
-        weight = _OBJECT_BYTES + 2 * len(row.body) + len(row.value or b"")
-        self._remembered[key] = slot, weight
-        self._remembered_bytes += weight
-        while self._remembered_bytes > _MEMORY_BYTES:
-            self._remembered_bytes -= self._remembered.popitem(last=False)[1][1]
+def _as_guessed(slots: dict[str, Slot[R]], guessed: dict[str, Versioned]) -> bool:
+    return all(slot.revision == (guessed[key].revision if key in guessed else None) for key, slot in slots.items())
 
 
 def _refuse_oversize(writes: list[Write], extra_bytes: int) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from state.config import containers
@@ -57,8 +57,8 @@ class Stores:
         """Opens the hub: `control`, `tasks` and `outbox` may be used after this."""
         await self._hub.get()
 
-    async def open(self, config: StoreConfig) -> Store:
-        return await self._stores[config.name].get()
+    def open(self, config: StoreConfig) -> Awaitable[Store]:
+        return self._stores[config.name].get()
 
     async def _open_hub(self) -> None:
         await self.control.open()
