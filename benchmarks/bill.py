@@ -49,9 +49,9 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
             for what, method in (("save", "PUT"), ("get", "GET")):
                 for worker in (ours, bare):
                     _cpu_milliseconds(worker, method, 5)  # the first requests import and connect
-                count = size.pick(200, 10)
+                count = size.pick(40, 10)
                 cpu = medians(
-                    size.pick(5, 1), [partial(_cpu_milliseconds, worker, method, count) for worker in (ours, bare)]
+                    size.pick(31, 1), [partial(_cpu_milliseconds, worker, method, count) for worker in (ours, bare)]
                 )
                 yield Figure(
                     f"a {what}'s CPU in the Functions worker / a bare function's", cpu[0], "ms", cpu[1], at_most=1.3

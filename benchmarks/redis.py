@@ -20,5 +20,5 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
             ("save", (lambda: store.save("key", VALUE), lambda: redis.set("key", json.dumps(VALUE))), 3),
             ("get", (lambda: store.value("key"), lambda: json.loads(redis.get("key"))), 4),
         ]:
-            ours, theirs = medians(size.pick(5, 1), [partial(rate, size.pick(0.7, 0.1), call) for call in calls])
+            ours, theirs = medians(size.pick(41, 1), [partial(rate, 0.1, call) for call in calls])
             yield Figure(f"one worker's {what} / Redis", 1000 / ours, "ms", 1000 / theirs, at_most=target)

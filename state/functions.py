@@ -7,6 +7,8 @@ import gc
 import logging
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -71,6 +73,17 @@ class _Exchange:
         return func.HttpResponse(b"".join(self._chunks), status_code=self._start["status"], headers=headers)
 
 
+@contextmanager
+def _loading() -> Iterator[None]:
+    """Imports make many objects and hardly any garbage. The collector need not walk them now, or ever again."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
 class Host:
     def __init__(self) -> None:
         logging.getLogger("taskstate").setLevel(logging.INFO)
@@ -116,6 +129,7 @@ class Host:
             gc.collect()
 
     @cached_property
+    @_loading()
     def _services(self) -> Services:
         from state.adapters.azure.credentials import Identity, managed_identity
         from state.config.settings import Settings
@@ -129,16 +143,17 @@ class Host:
         except Misconfigured as error:  # it quotes the file, and no token has been checked yet
             _warn("configuration_refused", error.detail)
             raise Misconfigured("The stores' configuration cannot be used. The app's log has the cause.") from None
-        return Services(
-            config, settings, azure_accounts(settings, identity, clock), clock, event_sink(settings, identity)
-        )
+        accounts = azure_accounts(settings, identity, clock, defer_blobs=True)
+        return Services(config, settings, accounts, clock, event_sink(settings, identity))
 
     @cached_property
     def _app(self) -> ASGIApp:
-        from state.api.app import create_app
-        from state.api.auth.tokens import Keyring
+        services = self._services
+        with _loading():
+            from state.api.app import create_app
+            from state.api.auth.tokens import Keyring
 
-        return create_app(self._services, Keyring(self._services.settings.signing_keys))
+            return create_app(services, Keyring(services.settings.signing_keys))
 
 
 def _last_resort(error: StateError | TimeoutError) -> ASGIApp:

@@ -62,10 +62,12 @@ class Services:
         return await self.revocations.covers(token_ids)
 
 
-def azure_accounts(settings: Settings, identity: Identity, clock: Clock) -> OpenAccount:
+def azure_accounts(settings: Settings, identity: Identity, clock: Clock, *, defer_blobs: bool = False) -> OpenAccount:
     from state.adapters.azure.account import AzureAccount
 
-    return lambda name: AzureAccount(settings.cosmos(name), settings.blob(name), identity, clock)
+    return lambda name: AzureAccount(
+        settings.cosmos(name), settings.blob(name), identity, clock, defer_blobs=defer_blobs
+    )
 
 
 def embedded_accounts(folder: Path, signer: UrlSigner, reserve: Reserve | None = None) -> OpenAccount:

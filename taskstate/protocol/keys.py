@@ -36,7 +36,7 @@ _USE_EXACT = f"exact(text) takes any text as one segment. Over HTTP and in the C
 # No valid id begins with `::`, so this form takes nothing away from ordinary percent-encoding.
 _ENCODED = "::b64:"
 _SAFE_IN_PATH = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@~-]*(?<!\.)")
-_SAFE_IN_COSMOS_ID = re.compile(r"[A-Za-z0-9_.:@+~\x80-\U0010ffff-]+")
+_SAFE_IN_COSMOS_ID = re.compile(r"(?:[A-Za-z0-9_.:@+~-]|[^\x00-\x7f])+")
 
 _PLAIN_ID = re.compile(r"[a-z0-9_.@+-]+(?:::[a-z0-9_.@+-]+)*")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")

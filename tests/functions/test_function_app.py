@@ -70,6 +70,15 @@ def test_a_bad_store_configuration_fails_health_and_is_named_only_in_the_log(sta
     assert "Payroll: scopes" in worker.log.read_text()
 
 
+def test_values_need_no_blob_storage_and_health_still_tries_it(start_worker, emulators):
+    worker = start_worker(**emulators.settings | {"TASKSTATE_BLOB": "nonsense"}, TASKSTATE_SIGNING_KEYS=SIGNING_KEY)
+    ok(worker.api.put(f"{STATE}/a", json={"value": 1}))
+    assert ok(worker.api.get(f"{STATE}/a"))["value"] == 1
+    refused = worker.api.put(f"{STATE}/b/blob", content=b"x")
+    assert problem(refused) == (503, "misconfigured") and "TASKSTATE_BLOB" in refused.text
+    assert problem(worker.api.get("/health")) == (503, "misconfigured")
+
+
 def test_the_feed_trigger_cleans_up_a_completed_task_past_malformed_documents(worker, emulators):
     ok(worker.api.put(f"{TASK}/state/progress", json={"value": 636341866924868914}))
     ok(worker.api.put(f"{TASK}/state/part/blob", content=b"\xff\x00"))

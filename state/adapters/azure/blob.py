@@ -19,15 +19,13 @@ from azure.storage.blob import (
 from azure.storage.blob.aio import BlobLeaseClient, BlobServiceClient, LinearRetry
 
 from state.adapters.azure.credentials import Identity
-from state.adapters.azure.errors import calling
+from state.adapters.azure.errors import BLOB, TRANSFER_SECONDS, calling
 from state.config.settings import Connection, is_emulator
 from state.model import times
 from state.ports import BlobChanged, BlobInfo, Clock, SignedUrl
 from taskstate.protocol.errors import Misconfigured
 
-_BLOB = "Blob Storage"
 _BATCH = 256
-_TRANSFER_SECONDS = (times.BLOB_WRITE - times.COMMIT_WINDOW) / times.SECOND
 
 
 class BlobAccount:
@@ -71,7 +69,7 @@ class BlobAccount:
         """A SAS stops working when its key does."""
         if self._delegation is None or self._delegation[1] < needed_until:
             start, end = self._clock.now() - 15 * times.MINUTE, needed_until + times.DAY
-            async with calling(_BLOB):
+            async with calling(BLOB):
                 key = await self.service.get_user_delegation_key(times.to_datetime(start), times.to_datetime(end))
             self._delegation = key, end - times.SECOND
         return self._delegation[0]
@@ -84,21 +82,21 @@ class AzureBlobs:
         self._container = account.service.get_container_client(container)
 
     async def open(self) -> None:
-        async with calling(_BLOB):
+        async with calling(BLOB):
             if not await self._container.exists():
                 with suppress(ResourceExistsError):
                     await self._container.create_container()
 
     async def put(self, name: str, data: bytes, content_type: str, metadata: Mapping[str, str]) -> BlobInfo:
         # The name is this write's alone, so all that it can overwrite is its own first try.
-        async with calling(_BLOB, _TRANSFER_SECONDS):
+        async with calling(BLOB, TRANSFER_SECONDS):
             answer = await self._container.get_blob_client(name).upload_blob(
                 data, overwrite=True, content_settings=ContentSettings(content_type), metadata=dict(metadata)
             )
         return BlobInfo(name, len(data), answer["etag"].strip('"'), content_type)
 
     async def stat(self, name: str) -> BlobInfo | None:
-        async with calling(_BLOB):
+        async with calling(BLOB):
             try:
                 return _info(name, await self._container.get_blob_client(name).get_blob_properties())
             except ResourceNotFoundError as error:
@@ -112,7 +110,7 @@ class AzureBlobs:
             if info is None or info.etag != etag:
                 raise BlobChanged
             return b""
-        async with calling(_BLOB, _TRANSFER_SECONDS):
+        async with calling(BLOB, TRANSFER_SECONDS):
             try:
                 download = await self._container.get_blob_client(name).download_blob(
                     start, length, etag=f'"{etag}"', match_condition=MatchConditions.IfNotModified, decompress=False
@@ -133,14 +131,14 @@ class AzureBlobs:
     async def list(self) -> AsyncIterator[BlobInfo]:
         blobs = aiter(self._container.list_blobs())
         while True:
-            async with calling(_BLOB, _TRANSFER_SECONDS):
+            async with calling(BLOB, TRANSFER_SECONDS):
                 blob = await anext(blobs, None)
             if blob is None:
                 return
             yield _info(blob.name, blob)
 
     async def staged_blocks(self, name: str) -> dict[bytes, int]:
-        async with calling(_BLOB):
+        async with calling(BLOB):
             try:
                 _, blocks = await self._container.get_blob_client(name).get_block_list("uncommitted")
             except ResourceNotFoundError as error:
@@ -157,7 +155,7 @@ class AzureBlobs:
         return await self._account.sign(self._name, name, BlobSasPermissions(read=True), expires_at)
 
     async def copy_block(self, name: str, block_id: bytes, source: str, start: int, length: int) -> None:
-        async with calling(_BLOB, _TRANSFER_SECONDS):
+        async with calling(BLOB, TRANSFER_SECONDS):
             try:
                 blob = self._container.get_blob_client(name)
                 await blob.stage_block_from_url(block_id.decode(), source, start, length)
@@ -169,7 +167,7 @@ class AzureBlobs:
     async def join_blocks(
         self, name: str, block_ids: Sequence[bytes], content_type: str, metadata: Mapping[str, str]
     ) -> None:
-        async with calling(_BLOB, _TRANSFER_SECONDS):
+        async with calling(BLOB, TRANSFER_SECONDS):
             with suppress(ResourceExistsError, ResourceModifiedError):
                 await self._container.get_blob_client(name).commit_block_list(
                     [BlobBlock(block_id.decode()) for block_id in block_ids],
@@ -194,7 +192,7 @@ class AzureBlobs:
 
     async def _delete_batch(self, names: Collection[str]) -> Collection[str]:
         """Returns those that the batch did not delete."""
-        async with calling(_BLOB):
+        async with calling(BLOB):
             answers = await self._container.delete_blobs(*names, delete_snapshots="include", raise_on_any_failure=False)
             gone = [
                 answer.status_code == 202 or answer.headers.get("x-ms-error-code") == "BlobNotFound"
@@ -206,7 +204,7 @@ class AzureBlobs:
 
     async def _delete_one(self, name: str) -> bool:
         blob = self._container.get_blob_client(name)
-        async with calling(_BLOB):
+        async with calling(BLOB):
             try:
                 try:
                     await blob.delete_blob(delete_snapshots="include")

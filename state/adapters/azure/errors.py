@@ -10,11 +10,14 @@ from contextlib import asynccontextmanager
 from aiohttp import ClientError
 from azure.core.exceptions import AzureError, ClientAuthenticationError
 
+from state.model import times
 from taskstate.protocol.errors import Misconfigured, StateError, StorageFull, Throttled, TooLarge, Unavailable, detached
 
 CALL_SECONDS = 10.0
 """For one call with the SDK's retries, whose own defaults would outlast the 30 s that Event Grid waits."""
+TRANSFER_SECONDS = (times.BLOB_WRITE - times.COMMIT_WINDOW) / times.SECOND
 
+BLOB = "Blob Storage"
 FAILURES = (AzureError, ClientError, TimeoutError)
 
 _PARTITION_FULL = 1014
