@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Awaitable, Sequence
 from contextlib import nullcontext
 from operator import attrgetter
@@ -170,7 +169,7 @@ class _Write:
 
     async def _decide(self, records: dict[str, Record | None]) -> tuple[Changes[Record], list[Result]]:
         context = await self._store.write_context(self._namespace, self._actor, records.values())
-        decision = Decision(self._batch, records, context, os.urandom(11).hex())
+        decision = Decision(self._batch, records, context, self._store.records.unique(11))
         results = decision.results
         if self._batch.atomic:
             _refuse_oversize(sum(len(r.found.value or b"") for r in results if isinstance(r, Outcome) and r.found))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import random
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -54,7 +53,12 @@ class RecordTable(Generic[R]):
         self._codec = codec
         self._clock = clock
         self._guesses = Guesses()
+        self._random = random.Random()
         self.watchers = Watchers(table, clock, self.read, self._guesses.last_revision)
+
+    def unique(self, size: int) -> str:
+        """That many random bytes in hex, for a name that is no secret. A system call for each would slow bulk saves."""
+        return self._random.getrandbits(8 * size).to_bytes(size).hex()
 
     def slot(self, found: Versioned) -> Slot[R]:
         return Slot(self.record(found), found.revision, found.row.stamp)
@@ -158,7 +162,7 @@ class RecordTable(Generic[R]):
 
     def _writes(self, partition: str, slots: dict[str, Slot[R]], changes: Changes[R], repeatable: bool) -> list[Write]:
         # Background work keeps the row's stamp, so that a caller who lost its reply can still recognise its write.
-        stamp = "" if repeatable else os.urandom(8).hex()
+        stamp = "" if repeatable else self.unique(8)
         writes = []
         for key, record in changes.items():
             row = None if record is None else self._codec.encode(key, partition, record, stamp or slots[key].stamp)
