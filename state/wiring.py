@@ -70,10 +70,12 @@ def azure_accounts(settings: Settings, identity: Identity, clock: Clock, *, defe
     )
 
 
-def embedded_accounts(folder: Path, signer: UrlSigner, reserve: Reserve | None = None) -> OpenAccount:
+def embedded_accounts(
+    folder: Path, signer: UrlSigner, reserve: Reserve | None = None, *, shared: bool = False
+) -> OpenAccount:
     from state.adapters.embedded.account import EmbeddedAccount
 
-    return lambda name: EmbeddedAccount(folder, name, signer, reserve)
+    return lambda name: EmbeddedAccount(folder, name, signer, reserve, shared=shared)
 
 
 def event_sink(settings: Settings, identity: Identity) -> EventSink | None:

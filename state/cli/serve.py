@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ipaddress
-import logging
 import os
 import shlex
 import sys
@@ -20,6 +19,7 @@ from state.cli.options import DEFAULT_DATA
 from state.config import stores
 from state.config.settings import PUBLIC_URL, STORES, Settings
 from state.local.data_folder import DataFolder
+from state.local.listening import listen, local_url
 
 
 def serve(
@@ -30,13 +30,14 @@ def serve(
         str | None, typer.Option(help="Where callers reach it through a proxy. Signed URLs then begin with this.")
     ] = None,
     config: options.ConfigFile = None,
+    processes: Annotated[
+        int, typer.Option(min=1, max=64, help="How many answer requests. Each is an instance, and can use a core.")
+    ] = 1,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log every request and cleanup.")] = False,
 ) -> None:
     """Run the whole app here: on SQLite and files, or on Cosmos and Blob Storage when the settings name them."""
-    from state.local import server
+    from state.local.server import Server
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("taskstate").setLevel(logging.INFO if verbose else logging.WARNING)
     settings, folder = Settings({**os.environ, **({PUBLIC_URL: public_url} if public_url else {})}), DataFolder(data)
     if config is None and (setting := settings.get(STORES)):
         loaded = stores.config_in_force(settings, Path())
@@ -44,9 +45,9 @@ def serve(
         path = config or stores.find_config(Path())
         loaded, setting = stores.load_config(path), stores.as_setting(path)
 
-    with server.listen(host, port) as listener:
+    with listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
-        url = server.local_url(address, port)
+        url = local_url(address, port)
 
         @contextmanager
         def serving() -> Iterator[None]:
@@ -54,7 +55,7 @@ def serve(
                 _print_banner(url, settings, data, exposed=not ipaddress.ip_address(address).is_loopback)
                 yield
 
-        server.serve(loaded, settings, folder, listener, serving)
+        Server(loaded, settings, folder, processes, verbose).run(listener, serving)
 
 
 def _print_banner(url: str, settings: Settings, data: Path, *, exposed: bool) -> None:

@@ -39,8 +39,10 @@ class Instance:
         clock: Clock,
         *,
         reserve: Reserve | None = None,
+        shared: bool = False,
         default_waiters: int = 1000,
     ) -> None:
+        """`shared`: other processes are known to serve the same data folder."""
         self.feed = Feed()
         self._keys = keys
         self._identity = Identity(signed_in_operator)
@@ -48,7 +50,7 @@ class Instance:
         if settings.names_azure:
             accounts = azure_accounts(settings, self._identity, clock)
         else:
-            accounts = embedded_accounts(data, self._signer, reserve)
+            accounts = embedded_accounts(data, self._signer, reserve, shared=shared)
         sink = event_sink(settings, self._identity)
         self.services = Services(
             config,
@@ -77,7 +79,7 @@ class Instance:
         await self.services.stores.ready()
         await each(self.services.stores.configs, open_store)
 
-    async def play_triggers(self) -> None:
+    async def play_triggers(self, *, sweeps: bool) -> None:
         """Until it is cancelled. The sweep goes first, for what fell due while the app was stopped."""
         triggers, pause = self.services.triggers, self.services.settings.sweep_seconds
 
@@ -88,7 +90,7 @@ class Instance:
             if not (await triggers.sweep(_TURN)).out_of_time:
                 await asyncio.sleep(pause)
 
-        await asyncio.gather(_forever(feed, 0), _forever(timer, pause))
+        await asyncio.gather(_forever(feed, 0), *([_forever(timer, pause)] if sweeps else []))
 
     async def close(self) -> None:
         await self.services.close()

@@ -1,15 +1,17 @@
-"""`taskstate serve`: an instance behind a listening socket."""
+"""`taskstate serve`: an instance in each of its processes, from the start until a signal."""
 
 from __future__ import annotations
 
 import asyncio
-import errno
 import gc
-import ipaddress
+import logging
 import signal
 import socket
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import uvloop
 
@@ -19,82 +21,114 @@ from state.config.stores import Config
 from state.local.data_folder import DataFolder
 from state.local.http.connections import Connections, most_connections
 from state.local.instance import Instance
+from state.local.listening import BACKLOG, beside, shareable
+from state.local.siblings import FirstProcess, Siblings
 from state.ports import Clock
-from taskstate.protocol.errors import Misconfigured, quoted
 
-_BACKLOG = 2048
 _STOPPING_SECONDS = 10
 
 
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-        family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
-        return socket.create_server(address, family=family, backlog=_BACKLOG)
-    except UnicodeError:
-        raise Misconfigured(f"--host takes an address or a name of this machine, not {quoted(host)}.") from None
-    except OSError as error:
-        option = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
-        raise Misconfigured(
-            f"Cannot listen on {quoted(host)}, port {port}: {error.strerror}. Choose another with {option}."
-        ) from None
+class _Stop:
+    """One signal asks for a stop. A second does not wait for the requests that are under way."""
 
-
-def local_url(host: str, port: int) -> str:
-    """Where this machine reaches a listener."""
-    address = ipaddress.ip_address(host)
-    if address.version == 6:
-        return f"http://[{'::1' if address.is_unspecified else address}]:{port}"
-    return f"http://{'127.0.0.1' if address.is_unspecified else address}:{port}"
-
-
-def serve(
-    config: Config,
-    settings: Settings,
-    folder: DataFolder,
-    listener: socket.socket,
-    serving: Callable[[], AbstractContextManager[None]],
-) -> None:
-    """Runs until interrupted. `serving` is entered once requests will be answered."""
-    with suppress(KeyboardInterrupt):
-        folder.create()
-        uvloop.run(_run(config, settings, folder, listener, serving))
-
-
-async def _run(
-    config: Config,
-    settings: Settings,
-    folder: DataFolder,
-    listener: socket.socket,
-    serving: Callable[[], AbstractContextManager[None]],
-) -> None:
-    reserve = None if settings.names_azure else Reserve.for_server(folder.path, settings.reserve_bytes)
-    keys, most = folder.signing_keys(settings, create=True), most_connections()
-    instance = Instance(config, settings, folder.path, keys, Clock(), reserve=reserve, default_waiters=most // 2)
-    try:
-        await instance.open()
-        connections = Connections(instance.app(), most, settings.stall_seconds)
-        # Requests leave next to no cycles, so the collector may skip the imports, and come by less often.
-        gc.freeze()
-        gc.set_threshold(100_000, 10, 10)
-        loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    def __init__(self) -> None:
+        loop = asyncio.get_running_loop()
+        self.asked: asyncio.Future[None] = loop.create_future()
+        self.time_up = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, stop.set)
-        accepting = await loop.create_server(connections.protocol, sock=listener, backlog=_BACKLOG)
-        background = [
-            asyncio.create_task(work) for work in (instance.play_triggers(), connections.keep_cutting_stalled())
-        ]
+            loop.add_signal_handler(number, self._signalled)
+
+    def _signalled(self) -> None:
+        self.time_up.set() if self.asked.done() else self.asked.set_result(None)
+
+
+@dataclass(frozen=True)
+class Server:
+    config: Config
+    settings: Settings
+    folder: DataFolder
+    processes: int
+    verbose: bool
+
+    def run(self, listener: socket.socket, serving: Callable[[], AbstractContextManager[None]]) -> None:
+        """Until a signal, or until one of its processes ends. `serving` is entered once all answer requests."""
+        with suppress(KeyboardInterrupt):
+            self.folder.create()
+            with shareable(listener) if self.processes > 1 else listener as ours:
+                uvloop.run(self._run_first(ours, serving))
+
+    async def _run_first(self, listener: socket.socket, serving: Callable[[], AbstractContextManager[None]]) -> None:
+        siblings, run_sibling = Siblings(), partial(self._run_sibling, listener.family, listener.getsockname())
         try:
-            with serving():
-                await stop.wait()
+            async with self._answering(lambda: listener, sweeps=True) as stop:
+                ready = asyncio.gather(*(siblings.start(run_sibling) for _ in range(self.processes - 1)))
+                ends = [stop.asked, *siblings.endings]
+                await _any_of(ready, *ends)
+                if not any(end.done() for end in ends):
+                    with serving():
+                        await _any_of(*ends)
+                siblings.stop()
+            await _any_of(asyncio.gather(*siblings.endings), asyncio.create_task(stop.time_up.wait()))
+            siblings.raise_failure()
+        finally:
+            siblings.kill()
+
+    def _run_sibling(self, family: socket.AddressFamily, address: Any, first: FirstProcess) -> None:
+        async def answer() -> None:
+            async with self._answering(lambda: beside(family, address), sweeps=False) as stop:
+                first.tell_ready()
+                await _any_of(stop.asked, first.stopping())
+
+        with suppress(KeyboardInterrupt):
+            uvloop.run(answer())
+
+    @asynccontextmanager
+    async def _answering(self, listen: Callable[[], socket.socket], *, sweeps: bool) -> AsyncIterator[_Stop]:
+        """Accepts requests during the block, and at its end finishes those that are under way."""
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+        logging.getLogger("taskstate").setLevel(logging.INFO if self.verbose else logging.WARNING)
+        loop, most = asyncio.get_running_loop(), most_connections()
+        instance = self._instance(default_waiters=most // 2)
+        try:
+            await instance.open()
+            connections = Connections(instance.app(), most, self.settings.stall_seconds)
+            # Requests leave next to no cycles, so the collector may skip the imports, and come by less often.
+            gc.freeze()
+            gc.set_threshold(100_000, 10, 10)
+            stop = _Stop()
+            accepting = await loop.create_server(connections.protocol, sock=listen(), backlog=BACKLOG)
+            background = [
+                asyncio.create_task(instance.play_triggers(sweeps=sweeps)),
+                asyncio.create_task(connections.keep_cutting_stalled()),
+            ]
+            try:
+                yield stop
                 accepting.close()
                 instance.services.waiters.stop()
-                stop.clear()  # a second signal cuts the wait short
-                loop.call_later(_STOPPING_SECONDS, stop.set)
-                await connections.finish(stop)
+                loop.call_later(_STOPPING_SECONDS, stop.time_up.set)
+                await connections.finish(stop.time_up)
+            finally:
+                for task in background:
+                    task.cancel()
+                await asyncio.wait(background)
         finally:
-            for task in background:
-                task.cancel()
-            await asyncio.wait(background)
-    finally:
-        await instance.close()
+            await instance.close()
+
+    def _instance(self, default_waiters: int) -> Instance:
+        settings, data = self.settings, self.folder.path
+        # First, since on a full disk it makes room for the rest.
+        reserve = None if settings.names_azure else Reserve.for_server(data, settings.reserve_bytes)
+        return Instance(
+            self.config,
+            settings,
+            data,
+            self.folder.signing_keys(settings, create=True),
+            Clock(),
+            reserve=reserve,
+            shared=self.processes > 1,
+            default_waiters=default_waiters,
+        )
+
+
+async def _any_of(*futures: asyncio.Future[Any]) -> None:
+    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)

@@ -2,8 +2,10 @@
 
 import hashlib
 import itertools
+import os
 import random
 import resource
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -59,7 +61,8 @@ class Writer:
         self.acknowledged = self.sent = held
 
 
-def test_kill_9_under_load_loses_nothing_acknowledged(tmp_path):
+@pytest.mark.parametrize("processes", ["1", "2"])
+def test_kill_9_under_load_loses_nothing_acknowledged(tmp_path, processes):
     chance = random.Random(0)
     sizes = {"value": 1000, "large": 100_000, "counter": 0, "pair": 0, "file": 300_000, "file-direct": BLOCK_BYTES + 8}
     writers = [Writer(key, size) for key, size in sizes.items()]
@@ -77,7 +80,7 @@ def test_kill_9_under_load_loses_nothing_acknowledged(tmp_path):
             finished_writers.append(writers.pop())
             writers.append(Writer(f"file-direct-{kill}", sizes["file-direct"]))
         with (
-            serve(tmp_path, settings=settings) as server,
+            serve(tmp_path, "--processes", processes, settings=settings, start_new_session=True) as server,
             server.client(retries=0) as client,
             ThreadPoolExecutor(6) as threads,
         ):
@@ -90,7 +93,7 @@ def test_kill_9_under_load_loses_nothing_acknowledged(tmp_path):
                 eventually(lambda: victim.acknowledged >= until or any(load.done() for load in loads), "writes")  # noqa: B023
                 assert not any(load.done() for load in loads)
             finally:
-                server.process.kill()  # nothing else ends the writers
+                os.killpg(server.process.pid, signal.SIGKILL)  # nothing else ends the writers
             for finished in loads:
                 finished.result()
         check = server.run("check")

@@ -73,7 +73,7 @@ ABSENT = "(absent)"
 
 
 class App:
-    def __init__(self, data, emulators=None, stores="", settings=None, clock=None):
+    def __init__(self, data, emulators=None, stores="", settings=None, clock=None, shared=False):
         self.data, self.emulators, self.clock = Path(data), emulators, clock or ManualClock()
         self._stores = stores
         self._settings = (
@@ -82,7 +82,7 @@ class App:
         loaded = Settings(self._settings)
         self._keyring = Keyring(loaded.signing_keys)
         self.instance = Instance(
-            parse_config(yaml.safe_load(stores)), loaded, self.data, loaded.signing_keys, self.clock
+            parse_config(yaml.safe_load(stores)), loaded, self.data, loaded.signing_keys, self.clock, shared=shared
         )
         self.services, self.asgi = self.instance.services, self.instance.app()
         self._others = []

@@ -26,6 +26,15 @@ class Server:
     def blob_files(self):
         return [path for path in (self.data / "blobs").rglob("*") if path.is_file()]
 
+    def process_ids(self):
+        """Of the first process and its siblings."""
+        first = self.process.pid
+        children = Path(f"/proc/{first}/task/{first}/children").read_text().split()
+        return [
+            first,
+            *(int(child) for child in children if "spawn_main" in Path(f"/proc/{child}/cmdline").read_text()),
+        ]
+
     def peak_megabytes(self):
         return peak_megabytes(Path(f"/proc/{self.process.pid}/status").read_text())
 

@@ -19,12 +19,14 @@ def blob_folder(account: str | None, container: str) -> str:
 
 
 class EmbeddedAccount:
-    def __init__(self, data: Path, name: str | None, signer: UrlSigner, reserve: Reserve | None = None) -> None:
+    def __init__(
+        self, data: Path, name: str | None, signer: UrlSigner, reserve: Reserve | None = None, *, shared: bool = False
+    ) -> None:
         self._data = data
         self._name = name
         self._signer = signer
         self._file = HUB_DATABASE if name is None else f"state.{name}.db"
-        self._database = Database(data / self._file, reserve or Reserve(data), self._refuse_if_lost)
+        self._database = Database(data / self._file, reserve or Reserve(data), self._refuse_if_lost, shared=shared)
 
     def table(self, container: str) -> SqliteTable:
         return SqliteTable(self._database, container)

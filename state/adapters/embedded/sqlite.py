@@ -23,6 +23,7 @@ _ABOVE_ALL = b"\xff"
 
 class SqliteTable:
     def __init__(self, database: Database, container: str) -> None:
+        self.shared = database.shared
         self._database = database
         self._container = container  # checked by the configuration: letters, digits and hyphens
         self._name = name = f'"rows:{container}"'
@@ -84,8 +85,7 @@ class SqliteTable:
         return [_versioned(columns) for columns in rows]
 
     async def others_version(self) -> int:
-        # Asked of the writing connection, to which this process's own commits are no news.
-        return await self._database.write(lambda writer: int(writer.execute("PRAGMA data_version").fetchone()[0]))
+        return await self._database.others_version()
 
     def require_room(self) -> None:
         if self._database.room < 2 * limits.INLINE_VALUE_BYTES:

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from state.adapters.embedded.reserve import DEFAULT_BYTES, Reserve
+from state.adapters.embedded.turns import Turns
 from state.adapters.embedded.worker_thread import WorkerThread
 from state.ports import FORMAT, Conflict, Uncertain
 from taskstate.protocol import limits
@@ -35,7 +36,9 @@ _PLENTY_BYTES = 256 * limits.MIB
 
 
 class Database:
-    def __init__(self, path: Path, reserve: Reserve, before_creating: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, path: Path, reserve: Reserve, before_creating: Callable[[], None], *, shared: bool) -> None:
+        self.shared = shared
+        """Other processes write to it all the time."""
         self.reserve = reserve
         self.room = 0
         """How many bytes the steps of this group may still add. Each takes off its own."""
@@ -49,6 +52,7 @@ class Database:
         # A checkpoint may grow the file by all that the log holds, and must fit in the reserve.
         self._log_bytes = min(16 * limits.MIB, (reserve.size or DEFAULT_BYTES) // 3)
         self._thread = WorkerThread("sqlite-commit")
+        self._turns = Turns(path.parent)
         self._waiting: list[tuple[Step, asyncio.Future[Any]]] = []
         self._flushing: asyncio.Task[None] | None = None
         self._revisions = map(f"{secrets.token_hex(6)}-{{:x}}".format, itertools.count())
@@ -81,6 +85,15 @@ class Database:
         if self._flushing is None or self._flushing.done():
             self._flushing = asyncio.create_task(self._flush())
         return done
+
+    async def others_version(self) -> int:
+        """Asked of the writing connection, to which this process's own commits are no news."""
+        if self._writer is None or (self._flushing is not None and not self._flushing.done()):
+            return await self.write(_data_version)
+        try:
+            return _data_version(self._writer)
+        except sqlite3.Error as error:
+            raise _failure(error) from None
 
     async def close(self) -> None:
         if self._flushing is not None:
@@ -121,11 +134,14 @@ class Database:
 
     async def _flush(self) -> None:
         while self._waiting:
+            if self.shared:
+                await self._turns.take()
             group, self._waiting = self._waiting, []
             try:
                 outcomes = await self._commit_making_room([step for step, _ in group])
             except Exception as error:
                 outcomes = [error] * len(group)
+            self._turns.end()
             for (_, done), outcome in zip(group, outcomes, strict=True):
                 if not done.done():
                     done.set_exception(outcome) if isinstance(outcome, Exception) else done.set_result(outcome)
@@ -176,6 +192,7 @@ class Database:
             writer.commit()
             if self._nearly_full:
                 _empty_log(writer)
+            self._turns.end()  # here, so that the next process need not wait for this one's event loop
 
         outcomes: list[Any] = []
         try:
@@ -221,6 +238,10 @@ async def _begin(writer: sqlite3.Connection) -> None:
         else:
             return
     raise Unavailable("Another process has held the database's write lock for too long.", retry_after=1)
+
+
+def _data_version(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA data_version").fetchone()[0])
 
 
 def _empty_log(writer: sqlite3.Connection) -> None:

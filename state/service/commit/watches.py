@@ -24,6 +24,8 @@ from taskstate.protocol.errors import StateError
 POLL = times.SECOND
 """How often an instance looks for other instances' commits, while anyone waits."""
 
+_QUICK_POLL = 10
+"""Between the processes of one server, as long as polling takes no more than a tenth of the time."""
 _PREFIX_ROWS = 1000
 """The most that a poll scans. The watchers of a larger prefix are woken by every poll."""
 _ROWS_PER_POLL = 250
@@ -33,6 +35,9 @@ _ROWS_PER_POLL = 250
 @runtime_checkable
 class KnowsOfOtherWriters(Protocol):
     """A table that can tell, for next to nothing, that polling it would find nothing."""
+
+    shared: bool
+    """Other processes write to it all the time."""
 
     async def others_version(self) -> int:
         """Changes whenever another process has committed."""
@@ -111,6 +116,7 @@ class Watchers:
         last_revision: Callable[[str], str | None],
     ) -> None:
         self._table = table
+        self._knowing = table if isinstance(table, KnowsOfOtherWriters) else None
         self._clock = clock
         self._read = read
         self._last_revision = last_revision
@@ -167,17 +173,22 @@ class Watchers:
                 self._polling = None
 
     async def _keep_polling(self) -> None:
+        shortest = _QUICK_POLL if self._knowing is not None and self._knowing.shared else POLL
+        pause = shortest
         while True:
-            await self._clock.sleep(POLL)
+            await self._clock.sleep(pause)
+            began = self._clock.monotonic()
             try:
                 await self._poll()
+                pause = max(shortest, min(10 * (self._clock.monotonic() - began), POLL))
             except StateError:  # each waiter's own look will report it
+                pause = POLL
                 for watched in (*self._keys.values(), *self._prefixes.values()):
                     watched.polled_version = None
                     watched.wake()
 
     async def _poll(self) -> None:
-        version = await self._table.others_version() if isinstance(self._table, KnowsOfOtherWriters) else None
+        version = None if self._knowing is None else await self._knowing.others_version()
         by_partition: dict[str, list[str]] = {}
         for key, watched in self._due(self._keys, version):
             by_partition.setdefault(watched.partition or key, []).append(key)

@@ -1,0 +1,115 @@
+"""`serve --processes`: they work as one server, and end as one."""
+
+import asyncio
+import fcntl
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+import pytest
+
+from state.adapters.embedded import turns
+from state.model import times
+from state.ports import Clock
+from state.service.commit import watches
+from tests.support.app import STATE, App, ok
+from tests.support.processes import eventually
+from tests.support.server import serve, taskstate
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+
+
+def has_ended(process_id):
+    try:
+        return Path(f"/proc/{process_id}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
+def sockets_of(process_id):
+    return sum("socket:" in str(link.resolve()) for link in Path(f"/proc/{process_id}/fd").iterdir())
+
+
+@linux
+def test_every_process_takes_connections_and_they_count_and_lock_as_one(tmp_path):
+    with serve(tmp_path, "--processes", "3") as server, ExitStack() as stack:
+        before = [sockets_of(process) for process in server.process_ids()]
+        stores = [stack.enter_context(server.client()).store() for _ in range(48)]
+
+        def count_twice(store):
+            with store.lock("total") as held:
+                held.save("total", held.value("total", 0) + 1)
+            return store.increment("n")
+
+        with ThreadPoolExecutor(12) as threads:
+            assert sorted(threads.map(count_twice, stores)) == list(range(1, 49))
+        assert {store.value("total") for store in stores} == {48}
+        after = [sockets_of(process) for process in server.process_ids()]
+        assert [now > then for now, then in zip(after, before, strict=True)] == [True] * 3
+
+        for number, store in enumerate(stores[:12]):
+            store.task(number).upload("file", b"x")
+            stack.enter_context(server.client()).complete_task(number, cleanup_after=number % 2)
+        eventually(lambda: not server.blob_files(), "the cleanups")
+        refused = taskstate("serve", "--processes", 2, "--port", httpx.URL(server.url).port, cwd=tmp_path)
+        assert (refused.returncode, b"Choose another with --port" in refused.stderr) == (1, True)
+
+
+@linux
+@pytest.mark.parametrize(
+    ("whom", "number", "status", "said"),
+    [
+        ("first", signal.SIGTERM, 0, ""),
+        ("all", signal.SIGINT, 0, ""),
+        ("sibling", signal.SIGTERM, 0, ""),
+        ("first", signal.SIGKILL, -9, ""),
+        ("sibling", signal.SIGKILL, 1, "One of the server's processes ended with signal 9"),
+    ],
+)
+def test_when_one_process_ends_all_do(tmp_path, whom, number, status, said):
+    with serve(tmp_path, "--processes", "3") as server:
+        processes = server.process_ids()
+        eventually(lambda: "signed in" in server.process.log.read_text(), "the banner")
+        for process in {"first": processes[:1], "sibling": processes[-1:], "all": processes}[whom]:
+            os.kill(process, number)
+        assert server.process.wait(60) == status
+        eventually(lambda: all(map(has_ended, processes)), "every process to end")
+    last_words = server.process.log.read_text().rpartition(" --data ")[2].partition("\n")[2].strip()
+    assert said in last_words and last_words.count("\n") == 0 and bool(last_words) == bool(said)
+
+
+async def test_a_waiter_hears_of_a_siblings_write_without_the_slow_poll(tmp_path, monkeypatch):
+    monkeypatch.setattr(watches, "POLL", times.HOUR)
+    one, other = (App(tmp_path, clock=Clock(), shared=True) for _ in range(2))
+    await one.api.save("opened", 1)
+    waiting = asyncio.create_task(one.api.get(f"{STATE}/key?wait=60"))
+    await asyncio.sleep(0.2)
+    await other.api.save("key", 2)
+    assert ok(await asyncio.wait_for(waiting, 50))["value"] == 2
+    await one.aclose()
+    await other.aclose()
+
+
+async def test_a_process_waits_for_its_turn_to_write_but_not_for_a_frozen_one(tmp_path, monkeypatch):
+    app = App(tmp_path, shared=True)
+    await app.api.save("opened", 1)
+    sibling = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(sibling, fcntl.LOCK_EX | fcntl.LOCK_NB)  # which also shows that the turn was given back
+    monkeypatch.setattr(turns, "_LONGEST_WAIT_SECONDS", 3600)
+    saving = asyncio.create_task(app.api.save("key", 1))
+    assert not (await asyncio.wait([saving], timeout=0.2))[0]
+    fcntl.flock(sibling, fcntl.LOCK_UN)
+    await saving
+
+    fcntl.flock(sibling, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    monkeypatch.setattr(turns, "_LONGEST_WAIT_SECONDS", 0.01)
+    await app.api.save("key", 2)
+    fcntl.flock(sibling, fcntl.LOCK_UN)
+    await asyncio.sleep(0.1)
+    await asyncio.wait_for(asyncio.to_thread(fcntl.flock, sibling, fcntl.LOCK_EX), 60)  # the late turn was not kept
+    os.close(sibling)
+    await app.aclose()
