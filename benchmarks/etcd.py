@@ -39,20 +39,21 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
         ("bulk saves of 100, one partition", ("POST", bulk_save, bulk(f"b::{N}::{{}}")), etcd_bulk, _NEW, 100, 1.5),
         ("bulk saves of 100, 100 partitions", ("POST", bulk_save, bulk(f"c{N}-{{}}")), etcd_bulk, _NEW, 100, 1.0),
     ]
-    load = partial(_load, folder, size.pick(3, 1))
-    with our_server(folder) as server, etcd_server(folder) as etcd:
-        with server.client() as client, httpx.Client() as http:
-            client.store().save_many({f"k{n:08}": VALUE for n in range(KEYS)})
+    load = partial(_load, folder, size.pick(2, 1))
+    with our_server(folder) as one, our_server(folder / "two", "--processes=2") as two, etcd_server(folder) as etcd:
+        for server in (one, two):
+            with server.client() as client:
+                client.store().save_many({f"k{n:08}": VALUE for n in range(KEYS)})
+        with httpx.Client() as http:
             for start in range(0, KEYS, 100):
                 puts = [{"requestPut": put(f"{n:08}")} for n in range(start, start + 100)]
                 http.post(f"{etcd}/v3/kv/txn", json={"success": puts}).raise_for_status()
         for what, ours, theirs, cycle, keys_each, target in cases:
-            contenders = [
-                partial(load, server.url, *ours, cycle, server.token()),
-                partial(load, etcd, *theirs, cycle, ""),
-            ]
-            our_rate, their_rate = (rate * keys_each for rate in medians(size.pick(3, 1), contenders))
-            yield Figure(f"{what} / etcd", our_rate, "keys/s", their_rate, at_least=target)
+            contenders = [partial(load, server.url, *ours, cycle, server.token()) for server in (two, one)]
+            contenders += [partial(load, etcd, *theirs, cycle, "")]
+            by_two, by_one, by_etcd = (rate * keys_each for rate in medians(size.pick(7, 1), contenders))
+            yield Figure(f"{what}, two processes / etcd", by_two, "keys/s", by_etcd, at_least=target)
+            yield Figure("the same, one process", by_one, "keys/s", by_etcd, at_least=target)
 
 
 def _load(folder: Path, seconds: int, url: str, method: str, path: str, body: object, cycle: int, token: str) -> float:

@@ -16,9 +16,10 @@ from tests.support.processes import eventually
 from tests.support.server import Server, serve
 
 
-def our_server(folder: Path) -> AbstractContextManager[Server]:
+def our_server(folder: Path, *options: str) -> AbstractContextManager[Server]:
     """With the default settings, and not the tests'."""
-    return serve(folder, settings={"TASKSTATE_SWEEP_SECONDS": "", "TASKSTATE_RESERVE_BYTES": ""})
+    folder.mkdir(exist_ok=True)
+    return serve(folder, *options, settings={"TASKSTATE_SWEEP_SECONDS": "", "TASKSTATE_RESERVE_BYTES": ""})
 
 
 @contextmanager
