@@ -92,9 +92,9 @@ class Server:
         try:
             await instance.open()
             connections = Connections(instance.app(), most, self.settings.stall_seconds)
-            # Requests leave next to no cycles, so the collector may skip the imports, and come by less often.
             gc.freeze()
-            gc.set_threshold(100_000, 10, 10)
+            if not self.settings.names_azure:  # only the Azure SDKs leave cycles, and those may hold large bodies
+                gc.set_threshold(100_000, 10, 10)
             stop = _Stop()
             accepting = await loop.create_server(connections.protocol, sock=listen(), backlog=BACKLOG)
             background = [
