@@ -31,7 +31,7 @@ def serve(
     ] = None,
     config: options.ConfigFile = None,
     processes: Annotated[
-        int, typer.Option(min=1, max=64, help="How many answer requests. Each is an instance, and can use a core.")
+        int, typer.Option(min=1, max=64, help="How many processes answer requests. Each can use a core.")
     ] = 1,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log every request and cleanup.")] = False,
 ) -> None:

@@ -63,7 +63,7 @@ def revoke(
     as_json: options.Json = False,
     data: options.Data = DEFAULT_DATA,
 ) -> None:
-    """Revoke a token and those minted from it. They stop working everywhere within a minute."""
+    """Revoke a token and those minted from it. They stop working everywhere within 30 seconds."""
     with connect(data, None) as client:
         token_id = client.revoke_token(sys.stdin.read() if token == "-" else token)
     if as_json:

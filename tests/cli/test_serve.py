@@ -35,10 +35,10 @@ def test_the_readme_story_runs_as_written(backend, tmp_path):
     with serve(tmp_path, settings=backend and backend.settings) as server, server.client() as client:
         story = story.replace("http://127.0.0.1:7071", server.url)
         subprocess.run(["bash", "-euc", story], cwd=tmp_path, env=environment(), check=True, capture_output=True)
-        eventually(lambda: client.get_task("export-7").cleanup.status == "done", "the cleanup")
-        cleanup = client.get_task("export-7").cleanup
+        eventually(lambda: client.get_task("export-1").cleanup.status == "done", "the cleanup")
+        cleanup = client.get_task("export-1").cleanup
         assert (cleanup.entries, cleanup.blobs) == (2, 1)
-        assert [entry.state_id for entry in client.store().task("export-7").list()] == ["result"]
+        assert [entry.state_id for entry in client.store().task("export-1").list()] == ["result"]
         assert b"ok: 1 records, 0 blobs" in server.run("check").stdout
 
 
