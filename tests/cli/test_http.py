@@ -3,6 +3,9 @@
 import asyncio
 import io
 import random
+import socket
+import sys
+import time
 from contextlib import asynccontextmanager
 from http.client import HTTPResponse
 from itertools import pairwise
@@ -30,10 +33,10 @@ async def connected(app=echo, stall_seconds=3600):
     connections = Connections(app, 100, stall_seconds)
     accepting = await asyncio.get_running_loop().create_server(connections.protocol, "127.0.0.1", 0)
     cutting = asyncio.create_task(connections.keep_cutting_stalled())
-    reader, writer = await asyncio.open_connection(*accepting.sockets[0].getsockname())
+    reader, writer = await asyncio.open_connection(*(address := accepting.sockets[0].getsockname()))
     try:
         async with asyncio.timeout(60):
-            yield SimpleNamespace(reader=reader, writer=writer, connections=connections)
+            yield SimpleNamespace(reader=reader, writer=writer, connections=connections, address=address)
     finally:
         writer.transport.abort()
         accepting.close()
@@ -116,6 +119,43 @@ async def test_nothing_after_a_closing_request_is_run():
         received = await answers(closing + request("GET /never"), app=app)
         assert responses(received) == [(200, b"/a%20b? ")] and b"connection: close" in received
     assert paths == ["/a b"] * 2
+
+
+async def test_an_early_answer_reaches_a_caller_that_first_sends_its_whole_body_and_asks_to_close():
+    def call(address):
+        with socket.create_connection(address, 60) as caller:
+            caller.sendall(request("PUT /unread", CLOSE, body=bytes(30_000_000)))
+            return caller.makefile("rb").read()
+
+    async with connected() as peer:
+        assert responses(await asyncio.to_thread(call, peer.address)) == [(200, b"/unread? ")]
+
+
+@pytest.mark.parametrize(
+    ("url", "header", "status"), [(60_000, 190_000, 200), (70_000, 1, 400), (1, 270_000, 400), (1, 3_000_000, 400)]
+)
+async def test_a_head_past_its_limit_is_refused_by_name(url, header, status):
+    ((got, body),) = responses(await answers(request(f"GET /{'u' * url}", f"X: {'h' * header}", CLOSE)))
+    assert (got, b"must be under" in body) == (status, status == 400)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what its kernel has not sent")
+async def test_a_reader_makes_progress_while_it_takes_only_what_the_kernel_holds():
+    async with connected(Response(bytes(30_000_000))) as peer:
+        with socket.socket() as caller:
+            caller.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16_384)
+            caller.connect(peer.address)
+            caller.sendall(request("GET /"))
+            await asyncio.sleep(0.3)
+            (served,) = (each for each in peer.connections._open if not each.idle)
+            now, stream = time.monotonic(), caller.makefile("rb")
+            served.has_stalled(now, 30)
+            await asyncio.to_thread(stream.read, 200_000)
+            assert not served.has_stalled(now + 31, 30)
+            await asyncio.sleep(0.3)
+            served.has_stalled(now + 32, 30)
+            assert served.has_stalled(now + 63, 30)
+            stream.close()
 
 
 async def test_head_has_the_length_and_no_body():

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import fcntl
+import sys
+import termios
 import time
 from collections import deque
+from contextlib import suppress
 from typing import Protocol, cast
 from urllib.parse import unquote
 
@@ -21,6 +25,9 @@ _KEEP_ALIVE_SECONDS = 75
 _LEAST_PROGRESS = 32 * limits.KIB
 """In each stall time. A byte now and then must not keep a connection."""
 _HEAD_BYTES = 256 * limits.KIB
+_URL_BYTES = 64 * limits.KIB
+"""The parser's own limit."""
+_TOO_LONG = f"A request's URL must be under {_URL_BYTES:,} bytes, and with its headers, at most {_HEAD_BYTES:,}."
 _UNREAD_BYTES = 256 * limits.KIB
 """Reading pauses while the app leaves more of a body than this untaken."""
 
@@ -69,10 +76,11 @@ class Connection(asyncio.Protocol):
 
     def has_stalled(self, now: float, stall_seconds: float) -> bool:
         """Whether the server has waited too long for the peer, with next to no progress. It is asked now and then."""
-        unsent = self.transport.get_write_buffer_size()
+        if unsent := self.transport.get_write_buffer_size():
+            unsent += _unsent_in_kernel(self.transport)
         self._moved += max(0, self._unsent - unsent)
         self._unsent = unsent
-        resting = self._has_answered and self.idle and self._arriving is None and not self._head_bytes
+        resting = self._has_answered and self.idle and not (self._arriving or self._head_bytes or self._parser is None)
         if self._moved >= _LEAST_PROGRESS or resting != self._was_resting or not (unsent or self._expects_bytes()):
             self._moved, self._since, self._was_resting = 0, now, resting
         return now - self._since > (_KEEP_ALIVE_SECONDS if resting else stall_seconds)
@@ -110,10 +118,10 @@ class Connection(asyncio.Protocol):
                 # Java's client and `curl --http2` offer HTTP/2 like this. The parser would drop their bodies.
                 self._parser, data = httptools.HttpRequestParser(self), self._plain_head + data[upgrade.args[0] :]
             except httptools.HttpParserError:
-                self._refuse("The request is not valid HTTP/1.1.")
+                self._refuse(_TOO_LONG if self._head_is_too_long() else "The request is not valid HTTP/1.1.")
                 return
         if self._head_bytes > _HEAD_BYTES:
-            self._refuse(f"A request's line and headers may take {_HEAD_BYTES:,} bytes.")
+            self._refuse(_TOO_LONG)
         self._regulate_reading()
 
     def pause_writing(self) -> None:
@@ -135,8 +143,8 @@ class Connection(asyncio.Protocol):
         parser, headers = self._parser, self._headers
         assert parser is not None
         method, version, url = parser.get_method(), parser.get_http_version(), httptools.parse_url(self._target)
-        if method == b"CONNECT":
-            raise httptools.HttpParserInvalidMethodError
+        if method == b"CONNECT" or (self._head_bytes > _HEAD_BYTES and self._head_is_too_long()):
+            raise httptools.HttpParserError
         if parser.should_upgrade():
             lines = [b"%b: %b\r\n" % header for header in headers if header[0] != b"upgrade"]
             self._plain_head = b"%b %b HTTP/%b\r\n%b\r\n" % (method, self._target, version.encode(), b"".join(lines))
@@ -153,7 +161,7 @@ class Connection(asyncio.Protocol):
             "headers": headers,
         }
         keep_alive = version == "1.1" and parser.should_keep_alive()
-        awaits_continue = dict(headers).get(b"expect", b"").lower() == b"100-continue"
+        awaits_continue = version == "1.1" and dict(headers).get(b"expect", b"").lower() == b"100-continue"
         self._arriving = Exchange(self, self._owner.app, scope, keep_alive, awaits_continue)
         self._headers, self._head_bytes = [], 0
         self._enqueue(self._arriving)
@@ -187,8 +195,10 @@ class Connection(asyncio.Protocol):
         self._moved += _LEAST_PROGRESS
         self._has_answered = True
         if not self._unanswered.popleft().keep_alive:
-            self._parser = None
-            self.transport.close()
+            # The caller closes first. Closing on a body that is still coming would reset it, and lose this answer.
+            self._parser = self._arriving = None
+            self._unanswered.clear()
+            self.transport.write_eof()
         elif self._unanswered:
             self._start(self._unanswered[0])
         self.body_taken()
@@ -216,6 +226,10 @@ class Connection(asyncio.Protocol):
         refusal = problem_response(InvalidRequest(reason))
         self._enqueue(Exchange(self, refusal, {"type": "http", "method": ""}, False, False))
 
+    def _head_is_too_long(self) -> bool:
+        size = len(self._target) + sum(len(name) + len(value) for name, value in self._headers)
+        return size > _HEAD_BYTES or len(self._target) >= _URL_BYTES
+
     def _regulate_reading(self) -> None:
         arriving = self._arriving
         pause = len(self._unanswered) > 1 or (arriving is not None and arriving.unread > _UNREAD_BYTES)
@@ -228,3 +242,11 @@ class Connection(asyncio.Protocol):
             return True
         first = self._unanswered[0]
         return first.more_body and not first.awaits_continue and first.unread <= _UNREAD_BYTES
+
+
+def _unsent_in_kernel(transport: asyncio.Transport) -> int:
+    """The kernel holds megabytes. While a slow reader takes those, the transport's own buffer stands still."""
+    with suppress(OSError):  # only Linux tells
+        descriptor = transport.get_extra_info("socket").fileno()
+        return int.from_bytes(fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+    return 0
