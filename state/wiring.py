@@ -53,6 +53,7 @@ class Services:
         return self._accounts[name]
 
     async def close(self) -> None:
+        await self.stores.stop_opening()
         for account in self._accounts.values():
             await account.close()
         if self.stores.outbox.sink is not None:

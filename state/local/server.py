@@ -22,7 +22,7 @@ from state.local.data_folder import DataFolder
 from state.local.http.connections import Connections, most_connections
 from state.local.instance import Instance
 from state.local.listening import BACKLOG, beside, shareable
-from state.local.siblings import FirstProcess, Siblings
+from state.local.siblings import STOP_SIGNALS, FirstProcess, Siblings
 from state.ports import Clock
 
 _STOPPING_SECONDS = 10
@@ -35,8 +35,9 @@ class _Stop:
         loop = asyncio.get_running_loop()
         self.asked: asyncio.Future[None] = loop.create_future()
         self.time_up = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in STOP_SIGNALS:
             loop.add_signal_handler(number, self._signalled)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     def _signalled(self) -> None:
         self.time_up.set() if self.asked.done() else self.asked.set_result(None)

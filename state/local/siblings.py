@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import multiprocessing
-from collections.abc import Callable
-from contextlib import suppress
+import os
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
 from taskstate.protocol.errors import StateError
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class FirstProcess:
@@ -19,7 +24,7 @@ class FirstProcess:
         self._pipe = pipe
 
     def tell_ready(self) -> None:
-        _signal(self._pipe)
+        _notify(self._pipe)
 
     def stopping(self) -> asyncio.Future[None]:
         """It is done also when the first process was killed, so no sibling outlives that."""
@@ -38,7 +43,8 @@ class Siblings:
         ours, theirs = context.Pipe()
         with theirs:
             process = context.Process(target=serve, args=(FirstProcess(theirs),))
-            process.start()
+            with _spawning():
+                process.start()
         self._processes.append(process)
         self._pipes.append(ours)
         self.endings.append(_readable(process.sentinel))
@@ -46,7 +52,7 @@ class Siblings:
 
     def stop(self) -> None:
         for pipe in self._pipes:
-            _signal(pipe)
+            _notify(pipe)
 
     def kill(self) -> None:
         for process in self._processes:
@@ -62,7 +68,19 @@ class Siblings:
                     raise StateError(f"One of the server's processes ended with {how}, so the others have stopped.")
 
 
-def _signal(pipe: Connection) -> None:
+@contextmanager
+def _spawning() -> Iterator[None]:
+    """The child begins with the stop signals held back, since it cannot handle them until it has started up."""
+    os.environ["PYTHONSAFEPATH"] = "1"  # or it would import from the current folder before Python's own
+    resource_tracker.ensure_running()  # starting it lets the signals through again
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _notify(pipe: Connection) -> None:
     with suppress(ConnectionError):
         pipe.send(None)
 

@@ -60,3 +60,8 @@ class Once(Generic[T]):
         if attempt is None:
             attempt = self._attempt = asyncio.create_task(self._make())
         return asyncio.shield(attempt)
+
+    async def cancel(self) -> None:
+        """Ends an attempt that is under way, which its callers' cancellation does not."""
+        if self._attempt is not None and self._attempt.cancel():
+            await asyncio.wait([self._attempt])

@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import os
 import signal
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -16,8 +17,8 @@ from state.adapters.embedded import turns
 from state.model import times
 from state.ports import Clock
 from state.service.commit import watches
-from tests.support.app import STATE, App, ok
-from tests.support.processes import eventually
+from tests.support.app import STATE, STORE, App, ok
+from tests.support.processes import TASKSTATE, environment, eventually, listening
 from tests.support.server import serve, taskstate
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
@@ -82,14 +83,40 @@ def test_when_one_process_ends_all_do(tmp_path, whom, number, status, said):
     assert said in last_words and last_words.count("\n") == 0 and bool(last_words) == bool(said)
 
 
-async def test_a_waiter_hears_of_a_siblings_write_without_the_slow_poll(tmp_path, monkeypatch):
+def test_no_process_imports_from_the_current_folder(tmp_path):
+    for name in ("signal", "socket", "pickle"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('imported from the current folder')")
+    command = [Path(sys.executable).with_name("taskstate"), "serve", "--port", "0", "--processes", "2"]
+    with listening(command, tmp_path / "log", cwd=tmp_path, env=environment()) as server:
+        assert httpx.get(f"{server.url}/api/v1/health").is_success
+    assert server.returncode == 0 and "imported" not in server.log.read_text()
+
+
+@linux
+@pytest.mark.parametrize(("when", "number"), [("opening", "SIGINT"), ("spawning", "SIGINT"), ("spawning", "SIGTERM")])
+def test_a_stop_during_the_start_is_clean(tmp_path, when, number):
+    command = [*TASKSTATE, "serve", "--port", "0", "--processes", "2"]
+    options = {"cwd": tmp_path, "env": environment(), "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, start_new_session=True, **options) as process:
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        while not (
+            (tmp_path / ".taskstate/state.db").exists() if when == "opening" else children.read_text().split()[1:]
+        ):
+            assert process.poll() is None
+        os.killpg(process.pid, signal.Signals[number])
+        assert (process.communicate(timeout=120)[1], process.returncode) == (b"", 0)
+
+
+@pytest.mark.parametrize("target", ["/key?wait=60", "?wait=60"])
+async def test_a_waiter_hears_of_a_siblings_write_without_the_slow_poll(tmp_path, monkeypatch, target):
     monkeypatch.setattr(watches, "POLL", times.HOUR)
     one, other = (App(tmp_path, clock=Clock(), shared=True) for _ in range(2))
-    await one.api.save("opened", 1)
-    waiting = asyncio.create_task(one.api.get(f"{STATE}/key?wait=60"))
+    ok(await one.api.post(f"{STORE}/bulk/save", json={"items": [{"id": f"z{n}", "value": 1} for n in range(300)]}))
+    held = (await one.api.get(STATE + target.removesuffix("wait=60"))).headers.get("etag")
+    waiting = asyncio.create_task(one.api.get(STATE + target, headers={"if-none-match": held} if held else {}))
     await asyncio.sleep(0.2)
     await other.api.save("key", 2)
-    assert ok(await asyncio.wait_for(waiting, 50))["value"] == 2
+    assert ok(await asyncio.wait_for(waiting, 50)) and '"stateId":"key"' in waiting.result().text
     await one.aclose()
     await other.aclose()
 
@@ -97,7 +124,7 @@ async def test_a_waiter_hears_of_a_siblings_write_without_the_slow_poll(tmp_path
 async def test_a_process_waits_for_its_turn_to_write_but_not_for_a_frozen_one(tmp_path, monkeypatch):
     app = App(tmp_path, shared=True)
     await app.api.save("opened", 1)
-    sibling = os.open(tmp_path, os.O_RDONLY)
+    sibling = os.open(tmp_path / "state.db-turns", os.O_RDONLY)
     fcntl.flock(sibling, fcntl.LOCK_EX | fcntl.LOCK_NB)  # which also shows that the turn was given back
     monkeypatch.setattr(turns, "_LONGEST_WAIT_SECONDS", 3600)
     saving = asyncio.create_task(app.api.save("key", 1))
@@ -108,6 +135,8 @@ async def test_a_process_waits_for_its_turn_to_write_but_not_for_a_frozen_one(tm
     fcntl.flock(sibling, fcntl.LOCK_EX | fcntl.LOCK_NB)
     monkeypatch.setattr(turns, "_LONGEST_WAIT_SECONDS", 0.01)
     await app.api.save("key", 2)
+    monkeypatch.setattr(turns, "_LONGEST_WAIT_SECONDS", 3600)
+    await asyncio.wait_for(app.api.save("key", 3), 60)  # it is not waited for a second time
     fcntl.flock(sibling, fcntl.LOCK_UN)
     await asyncio.sleep(0.1)
     await asyncio.wait_for(asyncio.to_thread(fcntl.flock, sibling, fcntl.LOCK_EX), 60)  # the late turn was not kept

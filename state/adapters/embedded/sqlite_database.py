@@ -52,7 +52,7 @@ class Database:
         # A checkpoint may grow the file by all that the log holds, and must fit in the reserve.
         self._log_bytes = min(16 * limits.MIB, (reserve.size or DEFAULT_BYTES) // 3)
         self._thread = WorkerThread("sqlite-commit")
-        self._turns = Turns(path.parent)
+        self._turns = Turns(path.with_name(f"{path.name}-turns"))
         self._waiting: list[tuple[Step, asyncio.Future[Any]]] = []
         self._flushing: asyncio.Task[None] | None = None
         self._revisions = map(f"{secrets.token_hex(6)}-{{:x}}".format, itertools.count())

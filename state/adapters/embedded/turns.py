@@ -1,4 +1,4 @@
-"""Lets the processes of one server take turns at writing to their data folder.
+"""Lets the processes of one server take turns at writing to a database.
 
 SQLite's own lock cannot be waited for, only tried again, and so a busy process would starve the others. Safety rests
 on that lock and never on this one, so a process that has waited long simply goes ahead.
@@ -18,18 +18,22 @@ _LONGEST_WAIT_SECONDS = 1
 
 
 class Turns:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, lock_file: Path) -> None:
+        self._lock_file = lock_file
         self._thread = WorkerThread("sqlite-turn")
         self._held: int | None = None
+        self._given_up: asyncio.Future[None] | None = None
+        """The last wait that took too long. While it lasts, the turn's holder is stuck."""
 
     async def take(self) -> None:
+        if self._given_up is not None and not self._given_up.done():
+            return
         with suppress(OSError):  # a TimeoutError is one
-            descriptor = os.open(self._folder, os.O_RDONLY)
+            descriptor = os.open(self._lock_file, os.O_RDWR | os.O_CREAT, 0o600)
             try:
                 await self._lock(descriptor)
             except BaseException:
-                self._thread.run(lambda: os.close(descriptor))  # after the wait, which cannot be interrupted
+                self._given_up = self._thread.run(lambda: os.close(descriptor))  # the wait cannot be interrupted
                 raise
             self._held = descriptor
 

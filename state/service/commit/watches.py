@@ -117,6 +117,7 @@ class Watchers:
     ) -> None:
         self._table = table
         self._knowing = table if isinstance(table, KnowsOfOtherWriters) else None
+        self._quick = self._knowing is not None and self._knowing.shared
         self._clock = clock
         self._read = read
         self._last_revision = last_revision
@@ -173,8 +174,7 @@ class Watchers:
                 self._polling = None
 
     async def _keep_polling(self) -> None:
-        shortest = _QUICK_POLL if self._knowing is not None and self._knowing.shared else POLL
-        pause = shortest
+        pause = shortest = _QUICK_POLL if self._quick else POLL
         while True:
             await self._clock.sleep(pause)
             began = self._clock.monotonic()
@@ -220,4 +220,5 @@ class Watchers:
             count, watched.too_large = len(rows), len(rows) > _PREFIX_ROWS
         if watched.too_large:
             watched.wake()
-        watched.next_poll = self._clock.monotonic() + count // _ROWS_PER_POLL * POLL
+        if not self._quick:
+            watched.next_poll = self._clock.monotonic() + count // _ROWS_PER_POLL * POLL

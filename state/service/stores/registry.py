@@ -60,6 +60,11 @@ class Stores:
     def open(self, config: StoreConfig) -> Awaitable[Store]:
         return self._stores[config.name].get()
 
+    async def stop_opening(self) -> None:
+        for opening in self._stores.values():
+            await opening.cancel()
+        await self._hub.cancel()
+
     async def _open_hub(self) -> None:
         await self.control.open()
         await claim_hub(self.control, self.clock)
