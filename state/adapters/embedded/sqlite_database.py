@@ -30,6 +30,7 @@ T = TypeVar("T")
 Step = Callable[[sqlite3.Connection], Any]
 
 _BUSY_SECONDS = 10
+_MOST_GROWTH_ROUNDS = 8
 _PAGE_BYTES = 4096
 _PLENTY_BYTES = 256 * limits.MIB
 """With more room than this, the disk is measured once a second and not before every commit."""
@@ -135,6 +136,7 @@ class Database:
     async def _flush(self) -> None:
         while self._waiting:
             if self.shared:
+                await self._let_group_grow()
                 await self._turns.take()
             group, self._waiting = self._waiting, []
             try:
@@ -145,6 +147,15 @@ class Database:
             for (_, done), outcome in zip(group, outcomes, strict=True):
                 if not done.done():
                     done.set_exception(outcome) if isinstance(outcome, Exception) else done.set_result(outcome)
+
+    async def _let_group_grow(self) -> None:
+        """The disk is not idle meanwhile, since a sibling can commit. So fewer and larger turns are a gain."""
+        for _ in range(_MOST_GROWTH_ROUNDS):
+            size = len(self._waiting)
+            await asyncio.sleep(0)  # the event loop reads the requests that have arrived,
+            await asyncio.sleep(0)  # and then runs them
+            if len(self._waiting) == size:
+                return
 
     async def _commit_making_room(self, steps: list[Step]) -> list[Any]:
         writer = self._writer
