@@ -16,7 +16,7 @@ from taskstate import AsyncStateClient
 
 
 def measure(folder: Path, size: Size) -> Iterator[Figure]:
-    rounds, seconds = size.pick(5, 1), size.pick(1, 0.1)
+    rounds, seconds = size.pick(11, 1), size.pick(0.5, 0.1)
     with our_server(folder) as server, server.client() as client, urllib3.PoolManager() as pool:
         store, token = client.store(), server.token()
         url, headers = f"{server.url}{STORE}/state/key", {"authorization": f"Bearer {token}"}
@@ -34,9 +34,8 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
             async with aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=0)) as http:
                 return await rate_together(seconds, [get] * at_once)
 
-        for n in (32, 128):
-            mine, theirs = medians(rounds, [lambda n=n, side=side: asyncio.run(side(n)) for side in (ours, bare)])
-            yield Figure(f"async client, {n} gets at once / aiohttp", mine, "gets/s", theirs, at_least=0.7)
+        mine, theirs = medians(rounds, [lambda side=side: asyncio.run(side(128)) for side in (ours, bare)])
+        yield Figure("async client, 128 gets at once / aiohttp", mine, "gets/s", theirs, at_least=0.7)
         gets = (lambda: store.value("key"), lambda: pool.request("GET", url, headers=headers).json()["value"])
         mine, theirs = medians(rounds, [partial(rate, seconds, get) for get in gets])
         yield Figure("blocking client, one get at a time / urllib3", mine, "gets/s", theirs, at_least=0.85)

@@ -9,6 +9,7 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -124,6 +125,7 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
         for entries in (10 * few, few):
             (home := folder / str(entries)).mkdir()
             stores.append(Filled(stack.enter_context(our_server(home)), entries))
+        figures = []
         for what, work, rounds in [
             ("get", Filled.get, 2000),
             ("save", Filled.save, 700),
@@ -138,7 +140,11 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
             ("cleanup of a 100-entry task", Filled.cleanup, 51),
         ]:
             large, small = medians(size.pick(rounds, 1), [partial(work, store) for store in stores])
-            yield Figure(f"{what}, at {10 * few:,} entries / at {few:,}", large * 1000, "ms", small * 1000, at_most=1.3)
+            what = f"{what}, at {10 * few:,} entries / at {few:,}"
+            figures.append(Figure(what, large * 1000, "ms", small * 1000, at_most=1.3))
+        get, save, *others = figures
+        worst = max(others, key=lambda figure: figure.ours / figure.baseline)
+        yield from (get, save, replace(worst, what=f"the worst of {len(others)} more: {worst.what}"))
 
         store = stores[0]
         for thousand in range(few // 1000):

@@ -17,7 +17,7 @@ from tests.support.processes import listening
 
 
 def measure(folder: Path, size: Size) -> Iterator[Figure]:
-    megabytes, rounds = size.pick(1000, 20), size.pick(3, 1)
+    megabytes, rounds = size.pick(1000, 20), size.pick(5, 1)
     source, target = folder / "source.bin", folder / "target.bin"
     with source.open("wb") as file:
         file.writelines(os.urandom(1_000_000) for _ in range(megabytes))
