@@ -61,7 +61,7 @@ class Uploader:
     async def write(self, data: memoryview) -> None:
         self.size += len(data)
         while len(data) >= (room := self._block_bytes - len(self._held)):
-            block, self._held, data = b"".join((self._held, data[:room])), bytearray(), data[room:]
+            block, self._held, data = _joined(self._held, data[:room]), bytearray(), data[room:]
             await self._put_block(block)
         self._held += data
         if self._ticket is not None:  # a slow writer may take longer than a URL's life to fill its next block
@@ -166,6 +166,13 @@ class Uploader:
         self._sent += size
         if self._progress is not None:
             self._progress(self._sent, self._expected_size)
+
+
+def _joined(held: bytearray, more: memoryview) -> bytes:
+    """A file is read a block at a time, and such a piece needs no copy. A caller's buffer does, since it may change."""
+    if not held and isinstance(more.obj, bytes) and len(more.obj) == len(more):
+        return more.obj
+    return b"".join((held, more))
 
 
 async def upload(
