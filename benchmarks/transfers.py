@@ -41,6 +41,7 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
         def timed() -> float:
             clear()
             os.sync()  # so that neither pays for what the other left unwritten
+            _touch_memory(2 * megabytes)
             return megabytes / seconds(work)
 
         return timed
@@ -59,3 +60,8 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
         downloads = (lambda: store.download("file", target), plain_download)
         ours, theirs = medians(rounds, [rate(work, lambda: target.unlink(missing_ok=True)) for work in downloads])
         yield Figure(f"download of {megabytes:,} MB / a plain copy", ours, "MB/s", theirs, at_least=0.95)
+
+
+def _touch_memory(megabytes: int) -> None:
+    """A virtual machine gives idle memory back to its host, and a copy that needs it next takes twice as long."""
+    bytearray(b"x") * (megabytes * 1_000_000)
