@@ -7,6 +7,7 @@ import io
 import os
 from collections.abc import AsyncGenerator
 from contextlib import nullcontext
+from functools import lru_cache
 from typing import Any
 
 import aiohttp
@@ -45,12 +46,6 @@ class AiohttpTransport:
         pool = self._pools.get(_here()) or await self._open()
         content = request.content or b""
         large = len(content) > _LARGE_BYTES
-        timeout = aiohttp.ClientTimeout(
-            # aiohttp's limit on silence starts only when the body has been sent.
-            total=request.timeout + len(content) / SLOWEST_BYTES_PER_SECOND if large else None,
-            sock_connect=CONNECT_SECONDS,
-            sock_read=request.timeout,
-        )
         try:
             async with nullcontext() if request.long_poll else pool.slots:
                 if pool.http.closed:
@@ -60,11 +55,11 @@ class AiohttpTransport:
                     URL(request.url, encoded=True),
                     data=io.BytesIO(content) if large else request.content,
                     headers=request.headers,
-                    timeout=timeout,
+                    timeout=_timeout(request.timeout, len(content) if large else 0),
                     allow_redirects=False,
                     **self._route(request.origin),
                 ) as answer:
-                    headers = {name.lower(): text for name, text in answer.headers.items()}
+                    headers = dict(zip(map(str.lower, answer.headers), answer.headers.values(), strict=True))
                     return Response(answer.status, headers, await answer.read())
         except (aiohttp.ClientError, OSError) as failure:
             raise _no_answer(failure) from None
@@ -135,6 +130,13 @@ async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandler
         return await send(request)
     except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as failure:
         raise _no_answer(failure) from None
+
+
+@lru_cache(16)
+def _timeout(silence: float, large_body: int) -> aiohttp.ClientTimeout:
+    # aiohttp's limit on silence starts only when the body has been sent.
+    total = silence + large_body / SLOWEST_BYTES_PER_SECOND if large_body else None
+    return aiohttp.ClientTimeout(total=total, sock_connect=CONNECT_SECONDS, sock_read=silence)
 
 
 def _here() -> tuple[int, asyncio.AbstractEventLoop]:

@@ -38,7 +38,8 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
 
     async def get(self, state_id: Id, *, consistency: str | None = None) -> Entry:
         """The entry with its value. Raises `NotFound`."""
-        return await self._session.fetch(Entry, "GET", self._entry(state_id), query={"consistency": consistency})
+        query = None if consistency is None else {"consistency": consistency}
+        return await self._session.fetch(Entry, "GET", self._entry(state_id), query=query)
 
     async def value(self, state_id: Id, default: Any = REQUIRED, *, model: type | None = None) -> Any:
         """The value alone, as `model` if one is given, or `default` if there is no entry."""

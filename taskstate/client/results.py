@@ -53,9 +53,9 @@ class Entry(views.EntryFields, dict=True, gc=True):
         return f"<Entry {self.id} etag={self.etag} size={self.size}>"  # the value may be sensitive, or huge
 
     def _required_json(self) -> Raw:
-        name = quoted(self.state_id)
         if self.json:
             return self.json
+        name = quoted(self.state_id)
         if self.redacted:
             raise Forbidden(f"The value of {name} is redacted: the token lacks state:read or sensitive:read.")
         if self.has_blob:
