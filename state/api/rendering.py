@@ -24,7 +24,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class _JsonResponse(Response):
-    """Starlette's own constructor, which takes any content and headers, costs a tenth of a read."""
+    """Starlette's own constructor, which takes any content and headers, is slow enough to show in every read."""
 
     background = None
 
