@@ -97,14 +97,17 @@ def test_no_process_imports_from_the_current_folder(tmp_path):
 def test_a_stop_during_the_start_is_clean(tmp_path, when, number):
     command = [*TASKSTATE, "serve", "--port", "0", "--processes", "2"]
     options = {"cwd": tmp_path, "env": environment(), "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    # A test run that was started in the background ignores SIGINT, and its children would inherit that.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, start_new_session=True, **options) as process:
-        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
-        while not (
-            (tmp_path / ".taskstate/state.db").exists() if when == "opening" else children.read_text().split()[1:]
-        ):
-            assert process.poll() is None
-        os.killpg(process.pid, signal.Signals[number])
-        assert (process.communicate(timeout=120)[1], process.returncode) == (b"", 0)
+        children, database = Path(f"/proc/{process.pid}/task/{process.pid}/children"), tmp_path / ".taskstate/state.db"
+        try:
+            while not (database.exists() if when == "opening" else children.read_text().split()[1:]):
+                assert process.poll() is None
+            os.killpg(process.pid, signal.Signals[number])
+            assert (process.communicate(timeout=120)[1], process.returncode) == (b"", 0)
+        finally:
+            process.kill()
 
 
 @pytest.mark.parametrize("target", ["/key?wait=60", "?wait=60"])
