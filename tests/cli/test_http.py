@@ -15,7 +15,6 @@ import pytest
 from starlette.requests import Request
 from starlette.responses import Response
 
-from state.local.http import connection
 from state.local.http.connections import Connections
 
 CLOSE = "Connection: close"
@@ -29,10 +28,9 @@ async def echo(scope, receive, send):
 
 
 @asynccontextmanager
-async def connected(app=echo, stall_seconds=3600):
-    connections = Connections(app, 100, stall_seconds)
+async def connected(app=echo):
+    connections = Connections(app, 100, 30)
     accepting = await asyncio.get_running_loop().create_server(connections.protocol, "127.0.0.1", 0)
-    cutting = asyncio.create_task(connections.keep_cutting_stalled())
     reader, writer = await asyncio.open_connection(*(address := accepting.sockets[0].getsockname()))
     try:
         async with asyncio.timeout(60):
@@ -40,7 +38,6 @@ async def connected(app=echo, stall_seconds=3600):
     finally:
         writer.transport.abort()
         accepting.close()
-        cutting.cancel()
         (now := asyncio.Event()).set()
         await connections.finish(now)
 
@@ -199,23 +196,22 @@ async def test_a_body_that_the_app_does_not_take_yet_waits_in_the_socket():
         sizes.extend([len(chunk) async for chunk in Request(scope, receive).stream()])
         await Response()(scope, receive, send)
 
-    async with connected(app, stall_seconds=0.05) as peer:
+    async with connected(app) as peer:
         peer.writer.write(request("PUT /a", CLOSE, body=bytes(30_000_000)))
-        await asyncio.sleep(0.3)  # and it is the server that stalls, not the caller
-        peer.connections._stall_seconds = 3600
+        while not (paused := [each for each in peer.connections._open if not each.transport.is_reading()]):
+            await asyncio.sleep(0.01)
+        assert not any(paused[0].has_stalled(time.monotonic() + late, 30) for late in (0, 60))  # the delay is ours
         go.set()
         assert responses(await peer.reader.read()) == [(200, b"")]
     assert sum(sizes) == 30_000_000 and max(sizes) <= 600_000
 
 
-async def test_a_connection_may_rest_between_requests_for_longer_than_it_may_stall(monkeypatch):
-    async with connected(stall_seconds=0.2) as peer:
-        for _ in range(2):
-            peer.writer.write(request("GET /a"))
-            await peer.reader.readuntil(b"/a? ")
-            await asyncio.sleep(0.5)
-        monkeypatch.setattr(connection, "_KEEP_ALIVE_SECONDS", 0)
-        assert await peer.reader.read() == b""
+async def test_a_connection_may_rest_between_requests_for_longer_than_it_may_stall():
+    async with connected() as peer:
+        peer.writer.write(request("GET /a"))
+        await peer.reader.readuntil(b"/a? ")
+        (served,), now = peer.connections._open, time.monotonic()
+        assert [served.has_stalled(now + late, 30) for late in (0, 74, 76)] == [False, False, True]
 
 
 @pytest.mark.parametrize("patient", [True, False])

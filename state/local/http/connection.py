@@ -182,6 +182,12 @@ class Connection(asyncio.Protocol):
         if self._reading_paused:
             self._regulate_reading()
 
+    def write(self, head: bytes, body: bytes) -> None:
+        if head and body:
+            self.transport.writelines((head, body))
+        else:  # from Python 3.12, asyncio never gets past an empty part in `writelines`
+            self.transport.write(head or body)
+
     def end_response(self, head: bytes, body: bytes) -> None:
         if len(self._owner.tasks) == 1:
             self._write_last(head, body)
@@ -191,7 +197,7 @@ class Connection(asyncio.Protocol):
     def _write_last(self, head: bytes, body: bytes) -> None:
         if self.transport.is_closing():
             return
-        self.transport.writelines((head, body))
+        self.write(head, body)
         self._moved += _LEAST_PROGRESS
         self._has_answered = True
         if not self._unanswered.popleft().keep_alive:

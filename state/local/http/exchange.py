@@ -22,6 +22,8 @@ class Peer(Protocol):
 
     def body_taken(self) -> None: ...
 
+    def write(self, head: bytes, body: bytes) -> None: ...
+
     def end_response(self, head: bytes, body: bytes) -> None: ...
 
 
@@ -108,7 +110,7 @@ class Exchange:
             self.end()
             peer.end_response(head, body)
         else:
-            peer.transport.writelines((head, body))
+            peer.write(head, body)
 
     def _head(self, start: Message) -> bytes:
         headers = [*start["headers"], (b"date", _date(int(time.time())))]
