@@ -33,14 +33,12 @@ _MOST_ROUNDS = 20
 _BLOB_WIDTH = 8
 _RECEIPT_AND_LOCK_BYTES = 150_000
 """Allowed on top of a commit's limit, so that a transaction does not outgrow it by having a key or a lock."""
-_SINGLES = [Group(range(index, index + 1)) for index in range(limits.TRANSACTION_OPERATIONS)]
-"""The groups of a batch of independent operations."""
 
 _full_key = attrgetter("key.full")
 
 
 async def write(store: Store, actor: Actor, operation: Operation) -> Outcome:
-    (result,) = await _Write(store, actor, (operation,), 0, atomic=False).run()
+    (result,) = await write_each(store, actor, (operation,))
     if isinstance(result, StateError):
         raise result
     return result
@@ -98,7 +96,7 @@ class _Write:
                     "the lock is one row of its commit."
                 )
         count = len(operations)
-        groups = [Group(range(count))] if atomic else _SINGLES[:count]
+        groups = [Group(range(count))] if atomic else [Group(range(index, index + 1)) for index in range(count)]
         if isinstance(actor.once, IdempotencyKey):
             full = len(self._keys) == limits.TRANSACTION_OPERATIONS
             keys = [
@@ -124,10 +122,8 @@ class _Write:
             await self._staging.abandon_unused(slots)
         if (group := self._batch.groups[0]).receipt_home != group.receipt_key:
             slots |= await self._move_receipt(group)
-        for slot in slots.values():
-            if slot.record and slot.record.retired:
-                await try_deleting_retired_blobs(self._store, self._partition, slots)
-                break
+        if any(slot.record and slot.record.retired for slot in slots.values()):
+            await try_deleting_retired_blobs(self._store, self._partition, slots)
         return results
 
     async def read(self) -> list[Result]:

@@ -74,9 +74,8 @@ class RecordTable(Generic[R]):
     async def read(self, partition: str, keys: Sequence[str], *, eventual: bool = False) -> dict[str, Slot[R]]:
         """More keys than one call takes are read in turn, in their order."""
         rows = await self.table.read(partition, keys[:_READ_KEYS], eventual=eventual)
-        unread = keys
-        while unread := unread[_READ_KEYS:]:
-            rows |= await self.table.read(partition, unread[:_READ_KEYS], eventual=eventual)
+        for start in range(_READ_KEYS, len(keys), _READ_KEYS):
+            rows |= await self.table.read(partition, keys[start : start + _READ_KEYS], eventual=eventual)
         slots: dict[str, Slot[R]] = {}
         for key in keys:
             found = rows.get(key)
