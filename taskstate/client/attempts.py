@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 import os
+import threading
 import time
+import weakref
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -48,6 +52,7 @@ class Attempt:
         self._sent = time.monotonic() if lease else -math.inf
         self._failed = False
         self._burst_from = -math.inf
+        self._over_for: weakref.ref[object] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Attempt, (self._unbound, self._path, self.number)
@@ -60,6 +65,13 @@ class Attempt:
     def notice(self, error: StateError) -> None:
         if isinstance(error, Superseded | TaskCanceled):
             self.stopped_by = type(error)(error.detail)
+
+    def end_for_caller(self) -> None:
+        """For this thread or asyncio task alone. Work that it left running must not overwrite a retry's."""
+        self._over_for = weakref.ref(_caller())
+
+    def is_over_for_caller(self) -> bool:
+        return self._over_for is not None and self._over_for() is _caller()
 
     def keep_alive(self) -> None:
         self._repeater = os.getpid(), self._unbound.runtime.repeat(self._step)
@@ -146,3 +158,10 @@ class Attempt:
         self._failed = False
         if self._progress is body:
             self._progress = {}
+
+
+def _caller() -> object:
+    with suppress(RuntimeError):  # no event loop
+        if (task := asyncio.current_task()) is not None:
+            return task
+    return threading.current_thread()

@@ -45,6 +45,14 @@ class AsyncTask(AsyncNamespace, AsyncLocks):
         self._bind(Attempt(session, self._task_path, attempt))
 
     @property
+    def _session(self) -> Session:
+        return self._unbound if self._attempt.is_over_for_caller() else self._bound
+
+    @_session.setter
+    def _session(self, session: Session) -> None:
+        self._bound = session
+
+    @property
     def attempt(self) -> int | None:
         return self._attempt.number
 
@@ -102,8 +110,10 @@ class AsyncTask(AsyncNamespace, AsyncLocks):
         finally:
             for handle in handles:
                 handle._in_block = False
-                if attempt.stopped_by is None and os.getpid() == process:
-                    handle._session = handle._unbound
+            if attempt.stopped_by is None and os.getpid() == process:
+                attempt.end_for_caller()
+                if self in handles:  # it was there before the block, and other threads may have their own uses for it
+                    self._session = self._unbound
 
     def _bind(self, attempt: Attempt) -> None:
         self._attempt, self._session = attempt, attempt.session
