@@ -20,6 +20,7 @@ from state.ports import Conflict, Table, Uncertain, Versioned, Write
 from state.service.concurrency import each
 from state.service.stores.registry import Stores
 from state.service.tasks.documents import is_fresh
+from state.service.tenants import is_claim
 from taskstate.protocol import limits
 from taskstate.protocol.keys import stored_task_key
 
@@ -73,7 +74,11 @@ class Sweep:
 
     async def _tasks(self) -> None:
         async def attend(rows: list[Versioned]) -> None:
-            await self._attendant.record_due(stored_task_key(rows[0].row.key), self._run)
+            for found in rows:
+                if is_claim(found.row):
+                    await self._stores.tenants.settle_purge(found.row.key)
+                else:
+                    await self._attendant.record_due(stored_task_key(found.row.key), self._run)
 
         await self._drain("(tasks)", self._stores.control, attend, _RECORDS_AT_ONCE, _TASKS_AT_ONCE)
 

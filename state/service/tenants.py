@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import unicodedata
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from state.model import times
 from state.model.stored import Stored
-from state.ports import Clock, Table, Versioned
+from state.ports import Clock, Row, Table, Versioned
 from state.service.commit.codecs import Codec
 from state.service.commit.record_table import Changes, RecordTable
 from state.service.paging import past_prefix
@@ -34,6 +34,18 @@ class Claim(Stored, frozen=True):
     created: int
     spelling: str | None = None
     """None until a write gives one: after a release, and for format 1, whose data and tokens have no spelling."""
+    purged_at: int | None = None
+    """From then on it holds only if the tenant has state: instances that remember it still write without asking."""
+
+    @property
+    def due_at(self) -> int | None:
+        """When the last such write has landed."""
+        return None if self.purged_at is None else self.purged_at + CLAIM_MEMORY + times.IN_FLIGHT
+
+
+class _ClaimCodec(Codec[Claim]):
+    def encode(self, key: str, partition: str, record: Claim, stamp: str) -> Row:
+        return replace(super().encode(key, partition, record, stamp), due_at=record.due_at)
 
 
 class Survey(Stored, frozen=True):
@@ -44,8 +56,9 @@ class Survey(Stored, frozen=True):
 
 
 class Tenants:
-    def __init__(self, control: Table, clock: Clock) -> None:
-        self._claims = RecordTable(control, Codec(Claim), clock)
+    def __init__(self, control: Table, clock: Clock, has_state: Callable[[str], Awaitable[bool]]) -> None:
+        self._has_state = has_state
+        self._claims = RecordTable(control, _ClaimCodec(Claim), clock)
         self._surveys = RecordTable(control, Codec(Survey), clock)
         self._unsaved_surveys: dict[str, Survey] = {}
         self._clock = clock
@@ -60,7 +73,7 @@ class Tenants:
         if known and (_is_held_by(claim, spelling) or (trust_absence and not _is_held(claim))):
             return _is_held(claim)
         began = self._clock.monotonic()
-        claim = await self.get(isolation)
+        claim = await self._in_force(isolation, await self._claims.get(_PARTITION, _PREFIX + isolation), spelling)
         self._remember(isolation, began, claim)
         _refuse_other(claim, spelling)
         return _is_held(claim)
@@ -68,13 +81,15 @@ class Tenants:
     async def claim(self, isolation: str, spelling: str | None) -> None:
         """Comes before a write. Without a spelling, it only enters the tenant in the list."""
         remembered = self._remembered(isolation)[1]
-        if remembered is not None and (spelling is None or _is_held_by(remembered, spelling)):
+        if remembered and remembered.purged_at is None and (spelling is None or _is_held_by(remembered, spelling)):
             return
         key, began = _PREFIX + isolation, self._clock.monotonic()
 
         async def decide(records: dict[str, Claim | None]) -> tuple[Changes[Claim], Claim]:
             before = records[key]
-            claim = before or Claim(self._clock.now())
+            claim = replace(
+                await self._in_force(isolation, before, spelling) or Claim(self._clock.now()), purged_at=None
+            )
             if spelling is not None:
                 _refuse_other(claim, spelling)
                 claim = replace(claim, spelling=claim.spelling or spelling)
@@ -84,25 +99,32 @@ class Tenants:
         self._remember(isolation, began, claim)
 
     async def get(self, isolation: str) -> Claim | None:
-        return await self._claims.get(_PARTITION, _PREFIX + isolation)
+        return await self._in_force(isolation, await self._claims.get(_PARTITION, _PREFIX + isolation))
 
-    async def release(self, isolation: str, *, has_data: bool = False) -> None:
-        """Leaves the key to the next spelling that writes. A tenant that may still have data stays in the list."""
-        key = _PREFIX + isolation
+    async def release(self, isolation: str) -> None:
+        """Leaves the key to the next spelling that writes. The tenant stays in the list."""
+        await self._amend(isolation, spelling=None)
+
+    async def note_purge(self, isolation: str) -> None:
+        await self._amend(isolation, purged_at=self._clock.now())
+
+    async def settle_purge(self, key: str) -> None:
+        """For a claim that is due. It goes, unless its tenant has come back."""
 
         async def decide(records: dict[str, Claim | None]) -> tuple[Changes[Claim], None]:
             claim = records[key]
-            return ({} if claim is None else {key: replace(claim, spelling=None) if has_data else None}), None
+            if claim is None or claim.due_at is None or self._clock.now() < claim.due_at:
+                return {}, None
+            kept = await self._in_force(key.removeprefix(_PREFIX), claim)
+            return {key: kept and replace(kept, purged_at=None)}, None
 
-        try:
-            await self._claims.update(_PARTITION, (key,), decide, repeatable=True)
-        finally:
-            self._recent.pop(isolation, None)
+        await self._claims.update(_PARTITION, (key,), decide, repeatable=True)
 
     async def page(self, after: str, limit: int) -> tuple[list[tuple[str, Claim]], str | None]:
         """Isolation keys with their claims, and the key to go on after, unless it is the last page."""
         rows = await self._claims.table.scan(_PREFIX, after=after, limit=limit + 1, partition=_PARTITION)
-        page = [(found.row.key.removeprefix(_PREFIX), self._claims.record(found)) for found in rows[:limit]]
+        claims = {found.row.key.removeprefix(_PREFIX): self._claims.record(found) for found in rows[:limit]}
+        page = [(isolation, claim) for isolation, claim in claims.items() if await self._in_force(isolation, claim)]
         return page, rows[limit - 1].row.key if len(rows) > limit else None
 
     async def survey(self, name: str, table: Table, counts: Callable[[Versioned], bool] = lambda _: True) -> bool:
@@ -133,6 +155,25 @@ class Tenants:
             self._unsaved_surveys.pop(key, None)
         return survey.done
 
+    async def _in_force(self, isolation: str, claim: Claim | None, asked_by: str | None = None) -> Claim | None:
+        """A purged tenant itself loses nothing by finding no claim, so its requests are spared the search."""
+        if claim is None or claim.purged_at is None:
+            return claim
+        is_own = asked_by is not None and _is_held_by(claim, asked_by)
+        return claim if not is_own and await self._has_state(isolation) else None
+
+    async def _amend(self, isolation: str, **fields: int | None) -> None:
+        key = _PREFIX + isolation
+
+        async def decide(records: dict[str, Claim | None]) -> tuple[Changes[Claim], None]:
+            claim = records[key]
+            return ({} if claim is None else {key: replace(claim, **fields)}), None
+
+        try:
+            await self._claims.update(_PARTITION, (key,), decide, repeatable=True)
+        finally:
+            self._recent.pop(isolation, None)
+
     def _remembered(self, isolation: str) -> tuple[bool, Claim | None]:
         began, claim = self._recent.get(isolation, (None, None))
         return (True, claim) if began is not None and self._is_recent(began) else (False, None)
@@ -145,6 +186,10 @@ class Tenants:
 
     def _is_recent(self, began: int) -> bool:
         return self._clock.monotonic() - began < CLAIM_MEMORY
+
+
+def is_claim(row: Row) -> bool:
+    return row.partition == _PARTITION
 
 
 def same_spelling(one: str, other: str) -> bool:

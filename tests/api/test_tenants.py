@@ -94,13 +94,36 @@ async def test_tenants_are_listed_when_storage_takes_no_more_writes(app, monkeyp
         assert await listed(app) == [("A", True), ("B", True)]
 
 
-async def test_a_purged_tenant_is_not_listed(app):
-    api = app.caller(isolation="Acme")
-    await api.save("a", 1, TASK)
+async def purge(api):
     cursor = ""
     while cursor is not None:
         cursor = ok(await api.post("/purge", params={"cursor": cursor}))["cursor"]
-    assert await listed(app) == []
+
+
+async def test_a_purged_tenant_is_not_listed_and_its_key_goes_to_the_next_writer(app):
+    api = app.caller(isolation="Acme")
+    await api.save("a", 1, TASK)
+    await purge(api)
+    assert await listed(app) == await app.caller(isolation="ACME").ids() == []
+    assert problem(await app.caller(isolation="*").get("/tenants/acme")) == (404, "not_found")
+    await app.caller(isolation="ACME").save("a", 2)
+    await app.sweep(after=600)
+    assert await listed(app) == [("ACME", True)] and problem(await api.get(f"{STATE}/a")) == CONFLICT
+
+
+@pytest.mark.parametrize("writes", ["an entry", "a task"])
+async def test_a_tenant_that_comes_back_on_an_instance_that_missed_its_purge_keeps_its_claim(app, writes):
+    unaware, stranger = app.another().caller(isolation="Acme"), app.caller(isolation="ACME")
+    await unaware.save("a", 1)
+    await purge(app.caller(isolation="Acme"))
+    await app.sweep(after=10)
+    await (unaware.save("a", 2) if writes == "an entry" else unaware.report("running"))
+    for after in (0, 600):
+        await app.sweep(after)
+        assert problem(await stranger.get(f"{STATE}/a")) == CONFLICT
+        assert problem(await stranger.put(f"{STATE}/a", json={"value": 3})) == CONFLICT
+        assert await listed(app) == [("Acme", True)]
+    assert await app.services.stores.control.due(app.clock.now(), limit=1) == []
 
 
 async def test_a_released_key_goes_to_the_next_writer_on_every_instance(app):

@@ -34,7 +34,7 @@ async def purge_tenant(call: Call, query: RemovalQuery) -> Response:
         raise InvalidRequest("A purge removes one tenant, and this request is under no isolation key.")
     step = await _step(call, Namespace(isolation), query)
     if step.cursor is None and not query.dry_run:
-        await call.services.stores.tenants.release(isolation)
+        await call.services.stores.tenants.note_purge(isolation)
     return json_response(step)
 
 

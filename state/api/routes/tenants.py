@@ -47,7 +47,7 @@ async def get_tenant(call: Call) -> Response:
 @routes.add("DELETE", "/tenants/{isolationKey}", Permission.ALL, None, statuses=(204,))
 async def release_tenant(call: Call) -> Response:
     """Release an isolation key's claim. Its data stays, and belongs to the next spelling that writes."""
-    await call.services.stores.tenants.release(_named(call), has_data=True)
+    await call.services.stores.tenants.release(_named(call))
     return Response(status_code=204)
 
 

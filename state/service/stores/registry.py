@@ -15,12 +15,14 @@ from state.service.commit.codecs import RecordCodec
 from state.service.commit.record_table import RecordTable
 from state.service.concurrency import Once
 from state.service.outbox import Outbox
+from state.service.paging import batches
 from state.service.stores.markers import claim_hub, claim_store
 from state.service.stores.store import IsRevoked, Store
 from state.service.tasks.documents import Reports
 from state.service.tasks.records import Tasks
 from state.service.tenants import Tenants
 from taskstate.protocol.errors import StoreNotFound, quoted
+from taskstate.protocol.keys import Namespace
 
 
 class Stores:
@@ -37,7 +39,7 @@ class Stores:
         self.clock = clock
         hub = account(None)
         self.control = hub.table(containers.CONTROL)
-        self.tenants = Tenants(self.control, clock)
+        self.tenants = Tenants(self.control, clock, self._has_state)
         self.tasks = Tasks(self.control, Reports(hub.documents(containers.TASKS)), config, clock)
         self.outbox = Outbox(hub.table(containers.OUTBOX), sink, clock)
         self._by_name = config.stores
@@ -64,6 +66,17 @@ class Stores:
         for opening in self._stores.values():
             await opening.cancel()
         await self._hub.cancel()
+
+    async def _has_state(self, isolation: str) -> bool:
+        """Whether the tenant has an entry in any store, or a task."""
+        prefix = Namespace(isolation).tenant_prefix
+        for config in self.configs:
+            if await (await self.open(config)).records.table.scan(prefix, limit=1, listed_only=True):
+                return True
+        async for rows in batches(self.control, [prefix], ""):
+            if not all(self.tasks.records.record(found).removed for found in rows):
+                return True
+        return False
 
     async def _open_hub(self) -> None:
         await self.control.open()
