@@ -27,7 +27,7 @@ from state.service.stores.store import Store
 from state.telemetry import log
 from state.wiring import Services
 from taskstate.protocol import limits
-from taskstate.protocol.errors import Forbidden, InvalidRequest, NotFound, StateError, TooLarge
+from taskstate.protocol.errors import Forbidden, InvalidRequest, NotFound, StateError, TooLarge, Unavailable
 
 # Blob Storage's own limits, so that what works here works there.
 _MOST_BYTES = {None: 5000 * limits.MIB, "block": 4000 * limits.MIB, "blocklist": 8 * limits.MIB}
@@ -103,24 +103,13 @@ class StorageRoutes:
         kind, size = request.query_params.get("comp"), declared_length(request.headers)
         if size > (most := _MOST_BYTES.get(kind, size)):
             raise TooLarge(f"This request takes up to {most:,} bytes. Send the blob in blocks.")
-        match kind:
-            case None:
-                if request.headers.get("x-ms-blob-type") != "BlockBlob":
-                    raise InvalidRequest("Put Blob needs the header x-ms-blob-type: BlockBlob.")
-                info = await blobs.put_stream(name, body())
-            case "block":
-                block_id, hint = (
-                    _block_id(request.query_params.get("blockid")),
-                    request.headers.get("x-block-offset", ""),
-                )
-                offset = int(hint) if re.fullmatch("[0-9]{1,18}", hint) else None
-                await blobs.put_block(name, block_id, body(), size, offset)
-                return Response(status_code=201)
-            case "blocklist":
-                block_list = b"".join([chunk async for chunk in body()])
-                info = await blobs.put_block_list(name, _block_ids(block_list))
-            case _:
-                raise InvalidRequest("This URL takes Put Blob, Put Block and Put Block List.")
+        try:
+            info = await _write(request, blobs, name, body(), size)
+        except (InvalidRequest, Unavailable):
+            await require_open()  # if another request made the blob or ended the upload, that is the cause
+            raise
+        if info is None:
+            return Response(status_code=201)
         await self._announce(store, info)
         return Response(status_code=201, headers={"etag": f'"{info.etag}"'})
 
@@ -130,6 +119,26 @@ class StorageRoutes:
             await self._services.triggers.blob_changed(store.config.container, info.name)
         except StateError as error:
             log(logging.WARNING, "left_to_sweep", store=store.config.name, reason=error.detail)
+
+
+async def _write(
+    request: Request, blobs: FileBlobs, name: str, body: AsyncIterator[bytes], size: int
+) -> BlobInfo | None:
+    """Returns the blob, if the request has made it."""
+    match request.query_params.get("comp"):
+        case None:
+            if request.headers.get("x-ms-blob-type") != "BlockBlob":
+                raise InvalidRequest("Put Blob needs the header x-ms-blob-type: BlockBlob.")
+            return await blobs.put_stream(name, body)
+        case "block":
+            hint = request.headers.get("x-block-offset", "")
+            offset = int(hint) if re.fullmatch("[0-9]{1,18}", hint) else None
+            await blobs.put_block(name, _block_id(request.query_params.get("blockid")), body, size, offset)
+            return None
+        case "blocklist":
+            return await blobs.put_block_list(name, _block_ids(b"".join([chunk async for chunk in body])))
+        case _:
+            raise InvalidRequest("This URL takes Put Blob, Put Block and Put Block List.")
 
 
 def _block_id(text: str | None) -> bytes:

@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import hashlib
 from urllib.parse import quote
@@ -72,6 +73,18 @@ async def test_blocks_make_a_blob_too_large_for_the_api_which_then_redirects(app
     assert (
         await app.anonymous.get(redirect.headers["location"], headers={"range": f"bytes={limits.BODY_BYTES - 1}-"})
     ).content == b"atail"
+
+
+async def test_of_requests_that_race_to_make_a_blob_one_does_and_the_others_are_forbidden(app):
+    if app.emulators:
+        pytest.skip("an upload URL for Azurite may also overwrite, since it takes blocks under no other")
+    for _ in range(20):
+        ticket, bodies = await app.api.begin("a"), [b"%d" % number for number in range(4)]
+        sends = [app.anonymous.put(ticket["url"], content=body, headers=ticket["headers"]) for body in bodies]
+        statuses = [answer.status_code for answer in await asyncio.gather(*sends)]
+        assert sorted(statuses) == [201, 403, 403, 403]
+        ok(await app.api.complete("a", ticket))
+        assert (await app.api.get(BLOB)).content == bodies[statuses.index(201)]
 
 
 async def test_an_uploads_condition_is_checked_at_both_ends(app, api):

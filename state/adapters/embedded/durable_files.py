@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -22,18 +23,31 @@ def make_folder(folder: Path) -> None:
         sync(folder.parent)
 
 
-def publish(draft: Path, target: Path) -> None:
-    """Gives a finished file its name: whole and on disk, or not at all."""
+def publish(draft: Path, target: Path, *, overwrite: bool) -> None:
+    """Gives a finished file its name: whole and on disk, or not at all. It may raise `FileExistsError`."""
     sync(draft)
     while True:
         try:
             make_folder(target.parent)
-            draft.replace(target)
+            draft.replace(target) if overwrite else _rename_if_absent(draft, target)
             break
         except FileNotFoundError:  # `remove` pruned the folder in between, unless it is the draft that went
             if not draft.exists():
                 raise
     sync(target.parent)
+
+
+def _rename_if_absent(draft: Path, target: Path) -> None:
+    """A hard link would need no lock, but not every file system has them."""
+    folder = os.open(target.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        if target.exists():
+            raise FileExistsError
+        # By the descriptor, so that it fails if the folder that it locked has been removed and made again.
+        os.rename(draft, target.name, dst_dir_fd=folder)
+    finally:
+        os.close(folder)
 
 
 def remove(files: list[Path], depth: Path) -> list[Path]:

@@ -46,7 +46,7 @@ class FileBlobs:
     async def put(self, name: str, data: bytes, content_type: str, metadata: Mapping[str, str]) -> BlobInfo:
         with self._draft(name) as draft:
             await asyncio.to_thread(draft.write_bytes, data)
-            return await self._publish(draft, name)
+            return await self._publish(draft, name, overwrite=True)
 
     async def put_stream(self, name: str, chunks: AsyncIterable[bytes]) -> BlobInfo:
         with self._draft(name) as draft:
@@ -159,7 +159,7 @@ class FileBlobs:
                 await asyncio.to_thread(claim.keep, block_id)
         except StorageFull:  # a blob that does not fit must not keep the disk full until its upload expires
             self._clear_staging(name)
-            raise
+            raise StorageFull("The data folder's disk is full. All of this blob's blocks were discarded.") from None
 
     def _new_draft(self, name: str) -> Path:
         draft = self._staging_for(name) / f"{secrets.token_hex(8)}.draft"
@@ -180,10 +180,13 @@ class FileBlobs:
             finally:
                 draft.unlink(missing_ok=True)
 
-    async def _publish(self, draft: Path, name: str) -> BlobInfo:
+    async def _publish(self, draft: Path, name: str, *, overwrite: bool = False) -> BlobInfo:
         def publish() -> BlobInfo:
             info = _info(name, draft.stat())
-            durable_files.publish(draft, self.path(name))
+            try:
+                durable_files.publish(draft, self.path(name), overwrite=overwrite)
+            except FileExistsError:
+                raise InvalidRequest("Another request has made the blob.") from None
             self._clear_staging(name)
             return info
 
