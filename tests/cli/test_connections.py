@@ -53,10 +53,25 @@ def test_a_stalled_connection_is_cut_and_a_waiting_one_is_not(tmp_path):
         assert read_to_end(waiter).startswith(b"HTTP/1.1 200")
 
 
-def test_silent_connections_make_way_for_callers(tmp_path):
-    def few_files():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+def few_files():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
 
+
+def test_every_connection_that_is_allowed_has_the_files_for_a_download(tmp_path):
+    settings = {"TASKSTATE_STALL_SECONDS": "3600"}
+    limit = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))}
+    with serve(tmp_path, settings=settings, **limit) as server, server.client() as client, ExitStack() as readers:
+        client.store().upload("file", bytes(16_000_000))
+        target = client.store().download_url("file").url.removeprefix(server.url)
+        statuses = []
+        for _ in range(100):
+            with suppress(ConnectionError):
+                statuses.append(readers.enter_context(connect(server, request(server, f"GET {target}"))).recv(12))
+        assert [status for status in statuses if status] == [b"HTTP/1.1 200"] * 64
+        assert "Too many open files" not in server.process.log.read_text()
+
+
+def test_silent_connections_make_way_for_callers(tmp_path):
     settings = {"TASKSTATE_STALL_SECONDS": "3600"}
     with serve(tmp_path, settings=settings, preexec_fn=few_files) as server, ExitStack() as silent:
         for _ in range(200):

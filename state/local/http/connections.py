@@ -13,16 +13,18 @@ from state.local.http.connection import Connection
 
 _MOST_FILES = 65_536
 _OWN_FILES = 64
+_FILES_FOR_CONNECTION = 3
+"""Its socket, and two for a blob that it sends or receives."""
 
 
 def most_connections() -> int:
-    """Raises the process's limit of open files as far as it may. Each connection may need one more, for a blob."""
+    """Raises the process's limit of open files as far as it may."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
         soft = wanted
-    return max(8, (soft - _OWN_FILES) // 2)
+    return max(8, (soft - _OWN_FILES) // _FILES_FOR_CONNECTION)
 
 
 class Connections:
