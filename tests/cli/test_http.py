@@ -105,6 +105,19 @@ async def test_what_is_not_http_is_refused_after_the_requests_before_it(bad):
     assert (first, status) == ((200, b"/a? "), 400) and b"not valid HTTP/1.1" in problem
 
 
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (request("GET /a?prefix=café"), b"Invalid char in url query. In a URL, percent-encode"),
+        (request("GET /a b"), b"percent-encode spaces"),
+        (request("PUT /b", "Content-Length: 1", "Content-Length: 2"), b"Duplicate Content-Length"),
+    ],
+)
+async def test_a_refusal_names_its_cause_and_has_a_request_id(bad, cause):
+    received = await answers(bad)
+    assert cause in received and b"x-request-id: " in received
+
+
 async def test_nothing_after_a_closing_request_is_run():
     paths = []
 

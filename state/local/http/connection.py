@@ -16,6 +16,7 @@ from urllib.parse import unquote
 import httptools
 from starlette.types import ASGIApp
 
+from state.api.observed import Observed
 from state.api.rendering import problem_response
 from state.local.http.exchange import Exchange
 from taskstate.protocol import limits
@@ -117,8 +118,8 @@ class Connection(asyncio.Protocol):
             except httptools.HttpParserUpgrade as upgrade:
                 # Java's client and `curl --http2` offer HTTP/2 like this. The parser would drop their bodies.
                 self._parser, data = httptools.HttpRequestParser(self), self._plain_head + data[upgrade.args[0] :]
-            except httptools.HttpParserError:
-                self._refuse(_TOO_LONG if self._head_is_too_long() else "The request is not valid HTTP/1.1.")
+            except httptools.HttpParserError as error:
+                self._refuse(_TOO_LONG if self._head_is_too_long() else _not_http(error))
                 return
         if self._head_bytes > _HEAD_BYTES:
             self._refuse(_TOO_LONG)
@@ -229,8 +230,8 @@ class Connection(asyncio.Protocol):
     def _refuse(self, reason: str) -> None:
         """After the requests that came before, since the caller matches answers to requests by their order."""
         self._parser = None
-        refusal = problem_response(InvalidRequest(reason))
-        self._enqueue(Exchange(self, refusal, {"type": "http", "method": ""}, False, False))
+        refusal = Observed(problem_response(InvalidRequest(reason)))
+        self._enqueue(Exchange(self, refusal, {"type": "http", "method": "", "headers": []}, False, False))
 
     def _head_is_too_long(self) -> bool:
         size = len(self._target) + sum(len(name) + len(value) for name, value in self._headers)
@@ -248,6 +249,12 @@ class Connection(asyncio.Protocol):
             return True
         first = self._unanswered[0]
         return first.more_body and not first.awaits_continue and first.unread <= _UNREAD_BYTES
+
+
+def _not_http(error: httptools.HttpParserError) -> str:
+    # Only the parser's own fixed words: a callback's error may quote the URL, and so a signature.
+    cause = "Its method or URL cannot be served" if isinstance(error, httptools.HttpParserCallbackError) else error
+    return f"The request is not valid HTTP/1.1. {cause}. In a URL, percent-encode spaces and all that is not ASCII."
 
 
 def _unsent_in_kernel(transport: asyncio.Transport) -> int:
