@@ -168,9 +168,15 @@ class AsyncWriter(_AsyncFile):
 
     def __init__(self, uploader: Uploader) -> None:
         self.entry: Entry | None = None
+        self._process = os.getpid()
         self._uploader = uploader
         self._in_block = self._ended = False
         self._failure: BaseException | None = None
+
+    @property
+    def inherited(self) -> bool:
+        """This is a forked child, which must neither save half of its parent's file nor discard it."""
+        return os.getpid() != self._process
 
     def tell(self) -> int:
         return self._uploader.size
@@ -178,6 +184,8 @@ class AsyncWriter(_AsyncFile):
     async def write(self, data: Bytes) -> int:
         self._require_no_failure()
         self._require_open()
+        if self.inherited:
+            raise InvalidRequest("Only the process that opened a file can write it. Open another in this one.")
         view = byte_view(data)
         await self._or_abort(self._uploader.write(view))
         return len(view)
@@ -185,7 +193,7 @@ class AsyncWriter(_AsyncFile):
     async def close(self) -> None:
         """Inside a `with` block, saving waits for the block's end: a wrapper closes its file on an exception too."""
         self.closed = True
-        if self._in_block:
+        if self._in_block or self.inherited:
             return
         self._require_no_failure()
         if not self._ended:
@@ -195,7 +203,7 @@ class AsyncWriter(_AsyncFile):
     async def abort(self) -> None:
         """Discards what was written, and leaves the entry as it was."""
         ended, self._ended, self.closed, self._failure = self._ended, True, True, None
-        if not ended:
+        if not ended and not self.inherited:
             await self._uploader.abort()
 
     async def __aenter__(self) -> Self:
@@ -276,6 +284,10 @@ class AsyncTextWriter(_AsyncFile):
     @property
     def entry(self) -> Entry | None:
         return self._binary.entry
+
+    @property
+    def inherited(self) -> bool:
+        return self._binary.inherited
 
     async def write(self, text: str) -> int:
         if not isinstance(text, str):

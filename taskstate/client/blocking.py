@@ -42,7 +42,7 @@ class Transaction(TransactionBuilder):
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure is None and not self._sent:
+        if self._commits_at_exit(failure):
             self.commit()
 
 

@@ -26,7 +26,15 @@ from taskstate.client.session import Session
 from taskstate.client.values import Seconds, exact_seconds
 from taskstate.protocol import views
 from taskstate.protocol.coordination import FENCE, LOCK, LOCK_LEASE_SECONDS
-from taskstate.protocol.errors import LockHeld, LockLost, OutcomeUnknown, StateError, Superseded, TaskCanceled
+from taskstate.protocol.errors import (
+    InvalidRequest,
+    LockHeld,
+    LockLost,
+    OutcomeUnknown,
+    StateError,
+    Superseded,
+    TaskCanceled,
+)
 
 _LONGEST_WAIT_SECONDS = 30
 
@@ -39,11 +47,15 @@ class _Lease:
     def __init__(self, session: Session, path: str, holder: str, fence: int, seconds: float) -> None:
         self.lost = False
         self.ends = time.monotonic() + seconds
+        self.renewed_by: int | None = os.getpid()
         self._session = session
         self._path = path
         self._claim = {"holder": holder, "fence": fence}
         self._seconds = seconds
         self._renew_at = time.monotonic() + seconds / RENEWALS_PER_LEASE
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"renewed_by": None}
 
     def notice(self, error: StateError) -> None:
         self.lost |= isinstance(error, LockLost | Superseded | TaskCanceled)
@@ -89,6 +101,11 @@ class AsyncHeldLock(AsyncNamespace):
     @property
     def lost(self) -> bool:
         """Whether the lock is known to be gone, or could not be renewed in time."""
+        if not self._lease.lost and self._lease.renewed_by != os.getpid():
+            raise InvalidRequest(
+                "A forked or pickled lock does not see the renewals, so it cannot tell whether it is lost. "
+                "Its writes still raise LockLost."
+            )
         return self._lease.lost or self._lease.ends <= time.monotonic()
 
 

@@ -88,7 +88,7 @@ class _Writing:
 
     def __del__(self) -> None:
         """`io` would close the file here, and so save half of it."""
-        if not self.closed:
+        if not self.closed and not self._writer.inherited:
             warnings.warn("A taskstate file was never closed, so it was not saved.", RuntimeWarning, stacklevel=2)
 
 

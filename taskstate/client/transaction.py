@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, Self
 
 from taskstate.client.encoding import to_json
@@ -23,6 +24,7 @@ class TransactionBuilder:
         self._idempotency_key = idempotency_key
         self._operations: list[dict[str, Any]] = []
         self._sent = False
+        self._process = os.getpid()
         self.results: list[Result] = []
 
     def get(self, state_id: Id) -> Self:
@@ -103,6 +105,12 @@ class TransactionBuilder:
     def _require_unsent(self) -> None:
         if self._sent:
             raise InvalidRequest("This transaction has been sent. Begin another.")
+        if os.getpid() != self._process:
+            raise InvalidRequest("Only the process that began a transaction can go on with it. Begin another.")
+
+    def _commits_at_exit(self, failure: type[BaseException] | None) -> bool:
+        """A forked child that leaves the block must not apply its parent's operations a second time."""
+        return failure is None and not self._sent and os.getpid() == self._process
 
 
 class AsyncTransaction(TransactionBuilder):
@@ -115,5 +123,5 @@ class AsyncTransaction(TransactionBuilder):
         return self
 
     async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure is None and not self._sent:
+        if self._commits_at_exit(failure):
             await self._commit()
