@@ -6,7 +6,9 @@ import logging
 import os
 import queue
 import re
+import signal
 import sys
+import traceback
 from ssl import SSLCertVerificationError
 from typing import Any
 from urllib.parse import unquote
@@ -60,6 +62,8 @@ class Urllib3Transport:
                 decode_content=False,
             )
         except exceptions.HTTPError as failure:
+            if _is_from_signal_handler(cause := _cause(failure)):
+                raise cause from None
             raise NoAnswer(_reason(failure), sent=not _before_sending(failure)) from None
         return Response(answer.status, {name.lower(): text for name, text in answer.headers.itermerged()}, answer.data)
 
@@ -118,10 +122,20 @@ def _before_sending(failure: exceptions.HTTPError) -> bool:
     )
 
 
+def _cause(failure: exceptions.HTTPError) -> BaseException:
+    return next((arg for arg in failure.args if isinstance(arg, Exception)), failure.__cause__ or failure)
+
+
+def _is_from_signal_handler(error: BaseException) -> bool:
+    """urllib3 takes an alarm's `TimeoutError` for the socket's. A retry would swallow it, and the worker would hang."""
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
 def _reason(failure: exceptions.HTTPError) -> str:
     if isinstance(failure, exceptions.ReadTimeoutError):
         return "timed out"
-    cause = next((arg for arg in failure.args if isinstance(arg, Exception)), failure.__cause__ or failure)
+    cause = _cause(failure)
     return _SIGNED_QUERY.sub("", str(cause)) or type(cause).__name__
 
 

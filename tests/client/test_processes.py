@@ -1,4 +1,4 @@
-"""Clients across fork and pickle."""
+"""Clients across fork, pickle and signals."""
 
 import pickle
 import subprocess
@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from taskstate import AsyncStateClient, NotFound, StateClient, StateError
+from taskstate import AsyncStateClient, InvalidRequest, LockLost, NotFound, StateClient, StateError
 from tests.support.processes import environment
 
 pytestmark = pytest.mark.parametrize("server", ["embedded"], indirect=True)
@@ -56,10 +56,92 @@ assert not failures, failures
 """
 
 
+def run(program, server, token, *arguments):
+    """Returns what it printed to standard error."""
+    settings = environment(TASKSTATE_URL=server.url, TASKSTATE_TOKEN=token)
+    command = [sys.executable, "-c", program, *arguments]
+    done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
 def test_forked_workers_get_their_own_answers_and_leave_the_parent_working(server):
-    settings = environment(TASKSTATE_URL=server.url, TASKSTATE_TOKEN=server.token(isolation="*"))
-    done = subprocess.run([sys.executable, "-c", FORKS], env=settings, capture_output=True, text=True, timeout=200)
-    assert done.returncode == 0 and "Traceback" not in done.stderr and "Unclosed" not in done.stderr, done.stderr
+    printed = run(FORKS, server, server.token(isolation="*"))
+    assert "Traceback" not in printed and "Unclosed" not in printed
+
+
+FORK_IN_BLOCKS = """
+import os, sys
+import pytest
+from taskstate import InvalidRequest, StateClient
+
+store = StateClient().store()
+unclosed = store.open("unclosed", "w")
+with store.open("large", "wb") as large, store.open("small", "w") as small, store.transaction() as transaction:
+    large.write(bytes(9_000_000))
+    small.write("parent")
+    transaction.patch("count", increment=1)
+    if child := os.fork():
+        assert os.waitpid(child, 0)[1] == 0 and list(store.list()) == []
+        large.write(b"end")
+    else:
+        for refused in (lambda: small.write("child"), lambda: transaction.delete("count")):
+            with pytest.raises(InvalidRequest, match="Only the process"):
+                refused()
+        if sys.argv[1] == "by exiting":
+            sys.exit()
+if child:
+    unclosed.close()
+"""
+
+
+@pytest.mark.parametrize("leaves", ["by exiting", "at their end"])
+def test_a_forked_child_that_leaves_the_blocks_neither_saves_nor_discards_its_parents_work(server, token, leaves):
+    assert "never closed" not in run(FORK_IN_BLOCKS, server, token, leaves)
+    store = StateClient(server.url, token).store()
+    assert (store.get("large").size, store.download_bytes("small"), store.value("count")) == (9_000_003, b"parent", 1)
+
+
+ALARM = """
+import signal
+import pytest
+from taskstate import StateClient
+
+def ring(*_):
+    raise TimeoutError("the alarm")
+
+signal.signal(signal.SIGALRM, ring)
+client = StateClient()
+store = client.store()
+with store.lock("a"):
+    for wait in (
+        lambda: store.wait_for("never", timeout=20),
+        lambda: client.wait_task("never", timeout=20),
+        store.lock("a", timeout=20).__enter__,
+    ):
+        with pytest.raises(TimeoutError, match="the alarm"):
+            signal.setitimer(signal.ITIMER_REAL, 0.5)
+            wait()
+        store.increment("still-works")
+assert store.value("still-works") == 3
+"""
+
+
+def test_an_alarms_timeout_error_ends_a_wait_and_is_not_taken_for_the_sockets(server, token):
+    run(ALARM, server, token)
+
+
+def test_a_copy_of_a_lock_does_not_guess_whether_it_is_lost(server, token):
+    store = StateClient(server.url, token).store()
+    with store.lock("a") as held:
+        copy = copied(held)
+        copy.save("a", 1)
+        with pytest.raises(InvalidRequest, match="cannot tell"):
+            _ = copy.lost
+        assert not held.lost
+    with pytest.raises(LockLost):
+        copy.save("a", 2)
+    assert copy.lost
 
 
 def copied(thing):

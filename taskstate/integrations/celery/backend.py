@@ -157,12 +157,16 @@ class TaskStateBackend(KeyValueStoreBackend):
     def _ready(self, task_id: str, deadline: float) -> Meta | None:
         """The task's outcome, if it has one within one wait."""
         seconds = max(0, min(deadline - time.monotonic(), _LONGEST_WAIT_SECONDS))
-        with suppress(TimeoutError):
+        ends = time.monotonic() + seconds
+        try:
             for entry in self.store.watch(_state_id(self.get_key_for_task(task_id)), timeout=seconds):
                 if content := self._content(entry):
                     meta: Meta = self.decode_result(content)
                     if meta["status"] in states.READY_STATES:
                         return meta
+        except TimeoutError:
+            if time.monotonic() < ends:  # not the watch's own, but one from the caller's alarm
+                raise
         return None
 
     def _content(self, entry: Entry | None) -> str | bytes | None:
