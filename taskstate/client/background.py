@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
-Step = Callable[[], Awaitable[float | None]]
+Step = Callable[[], Coroutine[Any, Any, float | None]]
 """Returns the seconds until it is to run again, or None to end."""
 
 

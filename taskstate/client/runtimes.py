@@ -133,6 +133,10 @@ class AsyncRuntime:
         return _Task(work)
 
     def repeat(self, step: Step) -> Repeater:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:  # a computation on a thread is asking whether it has been canceled
+            return ThreadRepeater(lambda: asyncio.run(step()))
         return TaskRepeater(step)
 
     async def close(self) -> None:

@@ -231,6 +231,15 @@ async def test_the_async_client_runs_attempts_and_holds_locks(server, token):
         assert (await task.value("n"), (await client.get_task("job")).progress.fraction) == (5, 0.5)
 
 
+async def test_a_thread_can_ask_an_async_handle_whether_it_is_canceled(server, token):
+    async with AsyncStateClient(server.url, token) as client:
+        with pytest.raises(TaskCanceled):
+            async with client.store().task("job").running() as job:
+                other = client.store().task("job", attempt=job.attempt)
+                await client.cancel_task("job")
+                await asyncio.to_thread(eventually, lambda: other.canceled, "the thread to hear of it")
+
+
 async def test_cancelling_the_coroutine_fails_its_attempt_and_frees_its_lock(server, token):
     async with AsyncStateClient(server.url, token) as client:
         task, inside = client.store().task("job"), asyncio.Event()
