@@ -38,7 +38,9 @@ def test_the_worker_type_checks_resumes_and_leaves_only_its_report(server, tmp_p
 
     run("npm", "run", "build")
     with server.client() as client:
-        assert run("node", "dist/worker.js", "fresh") == ["starting at page 0", "kept report, of 105 bytes"]
+        assert run("node", "dist/worker.js", "..") == ["starting at page 0", "kept report, of 105 bytes"]
+
+        assert client.get_task("..").attempt is not None
 
         job = client.store().task("resumed")
         job.save_many({"page::0": "zero", "page::1": "one", "checkpoint": 2})
