@@ -85,7 +85,8 @@ def api_root(url: str | None) -> str:
         if plain and address.scheme in ("http", "https") and address.hostname and address.port != 0:
             return f"{address.geturl()}/api/v1"
     raise Misconfigured(
-        "Set TASKSTATE_URL, or pass url=, to the app's address, such as https://name.azurewebsites.net."
+        "Set TASKSTATE_URL, or pass url=, to the app's address: http:// or https://, the host, and no login or query. "
+        "An example is https://name.azurewebsites.net."
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Self
 
@@ -73,13 +74,17 @@ class Op(CaselessEnum):
     GET = "get"
 
 
-_BY_FIELD: dict[str, type[CaselessEnum]] = {"cleanup": CleanupStatus, "scopes": Permission} | {
-    kind.__name__.lower(): kind for kind in (Concurrency, Consistency, Kind, Status, Op)
+_KNOWN: dict[str, Iterable[str]] = {
+    **{kind.__name__.lower(): kind for kind in (Concurrency, Consistency, Kind, Status, Op)},
+    "cleanup": CleanupStatus,
+    "cleanupStateAfterSeconds": [status for status in Status if status.completed],
+    "scopes": Permission,
 }
+"""The words that each field takes."""
 
 
 def explained(error: Exception) -> str:
     """A validation error, kept short, with the right words where the fault was a wrong one."""
-    field = re.match(r"Invalid enum value .* - at `\$\.(\w+)", str(error), re.DOTALL)
-    words = _BY_FIELD.get(field[1]) if field else None
+    field = re.match(r"Invalid enum value .* - at (?:`key` in )?`\$\.(\w+)", str(error), re.DOTALL)
+    words = _KNOWN.get(field[1]) if field else None
     return str(error)[:300] + (f" (known: {', '.join(words)})" if words else "")

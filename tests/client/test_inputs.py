@@ -18,7 +18,7 @@ import pandas
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
-from taskstate import InvalidKey, InvalidRequest, StateClient
+from taskstate import InvalidKey, InvalidRequest, StateClient, StateError
 from taskstate.client.encoding import from_json, parse, to_json, to_json_for
 from taskstate.client.values import seconds
 
@@ -232,3 +232,17 @@ def test_an_int_a_uuid_or_an_enum_is_an_id_everywhere(server):
         assert client.complete_task(7, isolation_key=name, cleanup_after=60).isolation_key == str(name)
         assert client.reopen_task(7, isolation_key=name).status == client.get_task(7, isolation_key=name).status
         assert [task.task_id for task in client.tasks(isolation_key=name)] == ["7"]
+
+
+def test_a_newcomers_slips_are_named_in_their_own_terms(server, token):
+    with StateClient(server.url, token) as client:
+        job = client.store().task("job")
+        for slip, cause in [
+            (job.running(cleanup_after={"success": 0}).__enter__, "known: succeeded, failed, canceled"),
+            (lambda: job.progress(0.5), "inside `running"),
+            (lambda: client.revoke_token("junk"), "neither a token nor a token's id"),
+            (lambda: client.store(isolation_key="acme").get("a"), "does not reach the isolation key 'acme'"),
+            (lambda: StateClient("127.0.0.1:7071", token), "http:// or https://"),
+        ]:
+            with pytest.raises(StateError, match=cause):
+                slip()

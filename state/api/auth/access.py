@@ -50,7 +50,10 @@ class Caller:
             raise InvalidKey(f"X-Isolation-Key names one tenant. For the one called *, send exact('*'): {exact('*')}.")
         named = normal_segment(typed, "isolation key")
         if bound not in (ANY_ISOLATION, named):
-            raise Forbidden("X-Isolation-Key names a key that this token is not bound to.")
+            raise Forbidden(
+                f"The token does not reach the isolation key {quoted(named)}. "
+                "That takes one made with --isolation and this key, or '*'."
+            )
         return named
 
     def typed_isolation(self, header: str | None) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, ClassVar
 
 from msgspec import Meta
@@ -12,6 +13,8 @@ from state.api.requests.base import (
 )
 from taskstate.protocol import limits
 from taskstate.protocol.enums import Permission
+
+_TOKEN_ID = re.compile(r"[A-Za-z0-9_-]{16,64}")
 
 
 class MintBody(Shape, kw_only=True):
@@ -32,4 +35,8 @@ class RevokeBody(Shape, kw_only=True):
     example: ClassVar[str] = '{"token": "<the token>"} or {"id": "<its id>"}'
 
     token: Annotated[str, Meta(max_length=16 * limits.KIB)] | None = None
-    id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{16,64}$")] | None = None
+    id: Annotated[str, Meta(extra_json_schema={"pattern": f"^{_TOKEN_ID.pattern}$"})] | None = None
+
+    def __post_init__(self) -> None:
+        if self.id is not None and not _TOKEN_ID.fullmatch(self.id.strip()):
+            raise ValueError("That is neither a token nor a token's id, which has 16 to 64 letters, digits, - or _")

@@ -58,7 +58,9 @@ async def begin_attempt(call: Call, body: AttemptBody) -> Response:
 async def send_heartbeat(call: Call, body: HeartbeatBody) -> Response:
     """Renew an attempt's lease, and say how far it is. A 409 tells it to stop."""
     if not (attempt := call.caller.actor.attempt):
-        raise InvalidRequest(f"A heartbeat names its attempt in {ATTEMPT}.")
+        raise InvalidRequest(
+            f"A heartbeat or progress needs an attempt. Send it inside `running()`, or with {ATTEMPT}."
+        )
     task = await call.services.stores.tasks.heartbeat(call.namespace, Heartbeat(attempt, body.progress, body.message))
     return json_response(_view(call, call.namespace, task))
 
