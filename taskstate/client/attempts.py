@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 import os
-import threading
 import time
-import weakref
-from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -52,7 +48,6 @@ class Attempt:
         self._sent = time.monotonic() if lease else -math.inf
         self._failed = False
         self._burst_from = -math.inf
-        self._over_for: weakref.ref[object] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Attempt, (self._unbound, self._path, self.number)
@@ -66,19 +61,12 @@ class Attempt:
         if isinstance(error, Superseded | TaskCanceled):
             self.stopped_by = type(error)(error.detail)
 
-    def end_for_caller(self) -> None:
-        """For this thread or asyncio task alone. Work that it left running must not overwrite a retry's."""
-        self._over_for = weakref.ref(_caller())
-
-    def is_over_for_caller(self) -> bool:
-        return self._over_for is not None and self._over_for() is _caller()
-
     def keep_alive(self) -> None:
         self._repeater = os.getpid(), self._unbound.runtime.repeat(self._step)
 
     async def finish(self) -> None:
         """Ends the heartbeats, after one for progress that is still unsent."""
-        self._lease, self._next_check, self._check_wanted = None, math.inf, False
+        self._lease, self._check_wanted = None, False
         if (repeater := self._own_repeater()) is not None:
             self._repeater = None
             await repeater.stop()
@@ -158,10 +146,3 @@ class Attempt:
         self._failed = False
         if self._progress is body:
             self._progress = {}
-
-
-def _caller() -> object:
-    with suppress(RuntimeError):  # no event loop
-        if (task := asyncio.current_task()) is not None:
-            return task
-    return threading.current_thread()

@@ -42,7 +42,7 @@ async def copy(
                 progress(step.copied, step.size)
     except BaseException:
         if "uploadId" in body:
-            await give_up(session, path, body["uploadId"])
+            await session.runtime.clean_up(give_up(session, path, body["uploadId"]))
         raise
     entry = msgspec.json.decode(response.content, type=Entry)
     if progress is not None and entry.size is not None:

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Generic, Protocol, TypeVar
 
 from taskstate.client.background import Repeater, Step, TaskRepeater, ThreadRepeater
@@ -18,6 +19,11 @@ from taskstate.client.transport import Request, Response
 T = TypeVar("T")
 
 PARALLEL = 4
+
+_CLEANUP_SECONDS = 2
+"""How long a cancellation waits for a cleanup, which then goes on in the background."""
+_cleanups: set[asyncio.Task[Any]] = set()
+"""An event loop holds its tasks only weakly."""
 
 
 class Job(Protocol[T]):  # type: ignore[misc]  # invariant is enough
@@ -37,6 +43,9 @@ class Runtime(Protocol):
     def start(self, work: Coroutine[Any, Any, T]) -> Job[T]: ...
 
     def repeat(self, step: Step) -> Repeater: ...
+
+    async def clean_up(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs `work` to its end, even if the caller is cancelled meanwhile."""
 
     async def close(self) -> None:
         """Closes the connections. A later request opens new ones."""
@@ -107,6 +116,9 @@ class BlockingRuntime:
     def repeat(self, step: Step) -> Repeater:
         return ThreadRepeater(lambda: run_now(step()))
 
+    async def clean_up(self, work: Coroutine[Any, Any, T]) -> T:
+        return await work
+
     async def close(self) -> None:
         self._transport.close()
 
@@ -139,8 +151,28 @@ class AsyncRuntime:
             return ThreadRepeater(lambda: asyncio.run(step()))
         return TaskRepeater(step)
 
+    async def clean_up(self, work: Coroutine[Any, Any, T]) -> T:
+        task = asyncio.create_task(work)
+        _cleanups.add(task)
+        task.add_done_callback(_forget)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            # The event loop may end right after this. Under anyio, every further await is cancelled too.
+            give_up_at = time.monotonic() + _CLEANUP_SECONDS
+            while not task.done() and (left := give_up_at - time.monotonic()) > 0:
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([task], timeout=left)
+            raise
+
     async def close(self) -> None:
         await self._transport.close()
+
+
+def _forget(cleanup: asyncio.Task[Any]) -> None:
+    _cleanups.discard(cleanup)
+    if not cleanup.cancelled():
+        cleanup.exception()  # or asyncio would log it where the caller has left
 
 
 class _Thread(Generic[T]):

@@ -9,6 +9,7 @@ from copy import copy
 from typing import Any, Self
 
 from taskstate.client.attempts import Attempt
+from taskstate.client.binding import Binding, Role, may_be_pooled
 from taskstate.client.leases import this_worker
 from taskstate.client.locks import AsyncLocks
 from taskstate.client.names import Id, id_text, segment_path
@@ -38,39 +39,32 @@ class AsyncTask(AsyncNamespace, AsyncLocks):
         if attempt is not None and (not isinstance(attempt, int) or attempt <= 0):
             raise InvalidRequest(f"`attempt` is the number in `job.attempt`, not {attempt!r}.")
         self._task_path = task_path(task_id)
-        super().__init__(session, store_path + self._task_path)
+        self._path = store_path + self._task_path
         self.id = id_text(task_id, "task id")
         self._unbound = session
-        self._in_block = False
-        self._bind(Attempt(session, self._task_path, attempt))
+        self._binding = Binding(_role(Attempt(session, self._task_path, attempt)))
 
     @property
-    def _session(self) -> Session:
-        return self._unbound if self._attempt.is_over_for_caller() else self._bound
-
-    @_session.setter
-    def _session(self, session: Session) -> None:
-        self._bound = session
+    def _session(self) -> Session:  # type: ignore[override]  # only a binding changes it
+        return self._binding.role.session
 
     @property
     def attempt(self) -> int | None:
-        return self._attempt.number
+        return self._binding.role.attempt.number
 
     @property
     def canceled(self) -> bool:
         """Whether the attempt has been canceled. It never blocks; a loop that keeps asking knows within two seconds."""
-        self._attempt.check_soon()
-        return isinstance(self._attempt.stopped_by, TaskCanceled)
+        return isinstance(self._stopped_by(), TaskCanceled)
 
     @property
     def superseded(self) -> bool:
         """Like `canceled`, for whether a newer attempt has begun."""
-        self._attempt.check_soon()
-        return isinstance(self._attempt.stopped_by, Superseded)
+        return isinstance(self._stopped_by(), Superseded)
 
     async def progress(self, fraction: float | None = None, message: str | None = None) -> None:
         """Says how far the attempt is, from 0 to 1. Call it as often as you like: the latest goes out each second."""
-        await self._attempt.report_progress(fraction, message)
+        await self._binding.role.attempt.report_progress(fraction, message)
 
     @asynccontextmanager
     async def running(
@@ -91,32 +85,37 @@ class AsyncTask(AsyncNamespace, AsyncLocks):
         body |= report_fields(cleanup_after, fail_stale_after, reopen)
         task = await self._unbound.fetch(views.Task, "POST", f"{self._task_path}/attempts", json=body, once=Once())
         attempt, process = Attempt(self._unbound, self._task_path, task.attempt, exact_seconds(lease)), os.getpid()
-        # The block gets a handle of its own, which no later attempt can rebind. This one writes as the attempt too.
-        handles = [copy(self)] if self._in_block else [copy(self), self]
-        for handle in handles:
-            handle._in_block = True
-            handle._bind(attempt)
+        role, job, runtime = _role(attempt), copy(self), self._unbound.runtime
+        job._binding = Binding(role, of_block=True)
+        self._binding.enter(role)
         attempt.keep_alive()
+        failed = reported = False
         try:
             try:
-                yield handles[0]
+                yield job
             except BaseException as failure:
+                failed = True
                 if os.getpid() == process:  # a forked child that leaves the block does not end its parent's attempt
-                    await _report_failure(attempt, self._task_path, failure)
+                    reported = await runtime.clean_up(_report_failure(attempt, self._task_path, failure))
                 raise
             if os.getpid() == process:
-                await attempt.finish()
-                await report(attempt.session, self._task_path, {"status": "succeeded"})
+                await runtime.clean_up(_report_end(attempt, self._task_path, {"status": "succeeded"}))
+                reported = True
         finally:
-            for handle in handles:
-                handle._in_block = False
-            if attempt.stopped_by is None and os.getpid() == process:
-                attempt.end_for_caller()
-                if self in handles:  # it was there before the block, and other threads may have their own uses for it
-                    self._session = self._unbound
+            # Only an accepted report shows that the attempt was not superseded.
+            after = Role(attempt, self._unbound, ended=True) if reported else None
+            self._binding.leave(role, after)
+            job._binding.leave(role, None if failed and may_be_pooled() else after)
 
-    def _bind(self, attempt: Attempt) -> None:
-        self._attempt, self._session = attempt, attempt.session
+    def _stopped_by(self) -> StateError | None:
+        role = self._binding.role
+        if not role.ended:
+            role.attempt.check_soon()
+        return role.attempt.stopped_by
+
+
+def _role(attempt: Attempt) -> Role:
+    return Role(attempt, attempt.session)
 
 
 def task_path(task_id: Id) -> str:
@@ -136,15 +135,23 @@ async def report(session: Session, path: str, body: dict[str, Any]) -> views.Tas
     return await session.fetch(views.Task, "PUT", path, json=body, once=Once())
 
 
-async def _report_failure(attempt: Attempt, path: str, failure: BaseException) -> None:
+async def _report_end(attempt: Attempt, path: str, body: dict[str, Any]) -> None:
+    await attempt.finish()
+    await report(attempt.session, path, body)
+
+
+async def _report_failure(attempt: Attempt, path: str, failure: BaseException) -> bool:
+    """Returns whether the report was accepted."""
+    # An exception's message could hold a secret, and a task's failure is for anyone with tasks:read.
+    reason = failure.reason if isinstance(failure, TaskFailed) else type(failure).__name__
     try:
-        await attempt.finish()
-        # An exception's message could hold a secret, and a task's failure is for anyone with tasks:read.
-        reason = failure.reason if isinstance(failure, TaskFailed) else type(failure).__name__
-        await report(attempt.session, path, {"status": "failed", "failure": reason[:MESSAGE_LENGTH]})
+        await _report_end(attempt, path, {"status": "failed", "failure": reason[:MESSAGE_LENGTH]})
     except (Superseded, TaskCanceled) as stopped:
         # An interrupt or a cancellation must go on as it is.
         if isinstance(failure, Exception) and not isinstance(failure, type(stopped)):
             raise stopped from failure
     except StateError as error:  # the block's own exception is the one that matters
         failure.add_note(f"The task could not be marked as failed: {error.detail}")
+    else:
+        return True
+    return False

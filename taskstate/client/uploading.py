@@ -75,6 +75,9 @@ class Uploader:
         return entry
 
     async def abort(self) -> None:
+        await self._session.runtime.clean_up(self._abort())
+
+    async def _abort(self) -> None:
         await self._window.abandon()
         if self._ticket is not None:
             await give_up(self._session, self._path, self._ticket.upload_id)

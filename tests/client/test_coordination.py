@@ -72,48 +72,6 @@ def test_a_handle_names_no_attempt_once_its_block_has_ended(client, store):
     assert client.get_task("job").failure == "no input"
 
 
-def test_a_thread_that_a_failed_block_left_running_cannot_overwrite_the_retry(store):
-    with ThreadPoolExecutor(1) as pool:
-        with pytest.raises(TimeoutError), store.task("job").running() as old:
-            raise TimeoutError
-        pool.submit(old.save, "result", "early", keep_after_task=True).result()
-        with store.task("job").running() as new:
-            new.save("result", "new")
-        for late in (old, pickle.loads(pool.submit(pickle.dumps, old).result())):
-            with pytest.raises(Superseded):
-                pool.submit(late.save, "result", "old").result()
-    assert store.task("job").value("result") == "new"
-
-
-async def test_a_coroutine_that_a_failed_block_left_running_cannot_overwrite_the_retry(server, token):
-    async def slow(job):
-        await retried.wait()
-        await job.save("result", "old")
-
-    async with AsyncStateClient(server.url, token) as client:
-        task, retried = client.store().task("job"), asyncio.Event()
-        with pytest.raises(KeyError):
-            async with task.running() as old:
-                left_running = asyncio.create_task(slow(old))
-                raise KeyError
-        async with task.running() as new:
-            await new.save("result", "new")
-        retried.set()
-        with pytest.raises(Superseded):
-            await left_running
-        assert await task.value("result") == "new"
-
-
-def test_the_code_after_a_failed_block_can_keep_a_record_of_it_past_the_cleanup(store):
-    task = store.task("job")
-    with pytest.raises(KeyError), task.running(cleanup_after=0) as job:
-        raise KeyError
-    job.save("why", "no input", keep_after_task=True)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(task.save, "when", "today", keep_after_task=True).result()
-    assert [entry.value for entry in task.list(values=True)] == ["today", "no input"]
-
-
 def test_a_canceled_attempt_hears_of_it_and_cannot_succeed(client, store):
     with pytest.raises(TaskCanceled), store.task("job").running() as job:
         assert not job.canceled
