@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
+from taskstate.client.background import Repeater
 from taskstate.client.handle import Handle
 from taskstate.client.leases import (
     RENEWALS_PER_LEASE,
@@ -44,15 +45,15 @@ class LockTimeout(LockHeld, TimeoutError):
 
 
 class _Lease:
-    def __init__(self, session: Session, path: str, holder: str, fence: int, seconds: float) -> None:
+    def __init__(self, session: Session, path: str, holder: str, fence: int, seconds: float, began: float) -> None:
         self.lost = False
-        self.ends = time.monotonic() + seconds
+        self.ends = began + seconds
         self.renewed_by: int | None = os.getpid()
         self._session = session
         self._path = path
         self._claim = {"holder": holder, "fence": fence}
         self._seconds = seconds
-        self._renew_at = time.monotonic() + seconds / RENEWALS_PER_LEASE
+        self._renew_at = began + seconds / RENEWALS_PER_LEASE
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"renewed_by": None}
@@ -75,8 +76,9 @@ class _Lease:
                 self.ends, self._renew_at = began + self._seconds, began + self._seconds / RENEWALS_PER_LEASE
         return None if self.lost else max(0.0, self._renew_at - time.monotonic())
 
-    async def release(self) -> None:
+    async def release(self, renewals: Repeater) -> None:
         """Raises `LockLost`. After any other failure the lease runs out by itself, and the work has been done."""
+        await renewals.stop()
         try:
             await self._session.call("POST", f"{self._path}/release", json=self._claim, repeatable=True)
         except LockLost:
@@ -127,23 +129,23 @@ class AsyncLocks(Handle):
         body = {"holder": holder, "lease": seconds, "worker": worker or this_worker()}
         longest_wait = math.inf if timeout is None else exact_seconds(timeout)
         try:
-            acquired = await _acquire(session, path, body, longest_wait)
+            acquired, began = await _acquire(session, path, body, seconds, longest_wait)
         except BaseException as failure:
             if isinstance(failure, OutcomeUnknown) or not isinstance(failure, StateError):
                 # The request may have got the lock, and no one would release it.
+                release = impatient(session, 0).call("POST", f"{path}/release", json={"holder": holder})
                 with suppress(StateError):
-                    await impatient(session, 0).call("POST", f"{path}/release", json={"holder": holder})
+                    await session.runtime.clean_up(release)
             raise
-        held = _Lease(session, path, holder, acquired.fence, seconds)
+        held = _Lease(session, path, holder, acquired.fence, seconds, began)
         renewals, process, failed = session.runtime.repeat(held.renew_if_due), os.getpid(), True
         try:
             yield AsyncHeldLock(session, self._path, acquired, held)
             failed = False
         finally:
             if os.getpid() == process:  # a forked child that leaves the block must leave the parent its lock
-                await renewals.stop()
                 try:
-                    await held.release()
+                    await session.runtime.clean_up(held.release(renewals))
                 except LockLost:
                     if not failed:
                         raise
@@ -163,15 +165,23 @@ class AsyncLocks(Handle):
         return f"{self._path}/locks/{id_path(name)}"
 
 
-async def _acquire(session: Session, path: str, body: dict[str, object], seconds: float) -> views.Lock:
-    deadline, pause = time.monotonic() + seconds, 0.05
+async def _acquire(
+    session: Session, path: str, body: dict[str, object], lease: float, seconds: float
+) -> tuple[views.Lock, float]:
+    """Also returns the time from which its lease surely runs."""
+    session, deadline, pause = session.within(seconds), time.monotonic() + seconds, 0.05
+
+    async def ask(wait: float) -> tuple[views.Lock, float]:
+        sent, query = time.monotonic(), {"wait": wait}
+        return await session.fetch(views.Lock, "PUT", path, json=body, query=query, waits=wait, repeatable=True), sent
+
     while True:
         began = time.monotonic()
         wait = round(min(max(0.0, deadline - began), _LONGEST_WAIT_SECONDS), 3)
         try:
-            return await session.fetch(
-                views.Lock, "PUT", path, json=body, query={"wait": wait}, waits=wait, repeatable=True
-            )
+            acquired = await ask(wait)
+            # A slow answer may have been a long wait, or have spent the lease on its way. Asking again renews it.
+            return acquired if time.monotonic() - began < lease / RENEWALS_PER_LEASE else await ask(0)
         except LockHeld as held:
             if (left := deadline - time.monotonic()) <= 0:
                 raise LockTimeout(held.detail) from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Container, Mapping
@@ -38,6 +39,9 @@ from taskstate.protocol.errors import (
 from taskstate.protocol.keys import NO_ISOLATION
 
 T = TypeVar("T")
+
+ANSWER_SECONDS = 10
+"""How far past a call's own time limit a server that has stopped answering is waited for."""
 
 _ECHOED = "x-client-request-id"
 _EMBEDDED_STORAGE = "/storage/"
@@ -112,12 +116,18 @@ class Session:
     """Sent with every request to the API."""
     on_error: Callable[[StateError], None] | None = None
     """Told of each failure, so that an attempt or a lock learns from any request that it has ended."""
+    ends: float = math.inf
+    """On the monotonic clock. No retry, and no wait for a reply, goes on past it."""
     _body_limit: list[int] = field(default_factory=list, repr=False)
     """Once known. A list, so that the copies of this session share it."""
 
     def under(self, isolation_key: Id | None) -> Session:
         """For another tenant, if one is given."""
         return self if isolation_key is None else replace(self, isolation_key=isolation_key)
+
+    def within(self, seconds: float) -> Session:
+        """For a call that has a time limit of its own."""
+        return replace(self, ends=time.monotonic() + seconds + ANSWER_SECONDS)
 
     async def call(
         self,
@@ -228,6 +238,8 @@ class Session:
         while True:
             if write is not None:
                 request.headers |= write.headers()
+            if self.ends != math.inf:
+                request.timeout = min(request.timeout, max(1, self.ends - time.monotonic()))
             answer = await self._exchange(request, accept)
             if isinstance(answer, Response):
                 return answer
@@ -241,7 +253,7 @@ class Session:
             again = isinstance(error, NOTHING_WRITTEN) or (
                 isinstance(error, OutcomeUnknown) and (repeatable or write is not None)
             )
-            if not again or (pause := retries.pause_after(error)) is None:
+            if not again or (pause := retries.pause_after(error)) is None or time.monotonic() + pause > self.ends:
                 raise after_doubt(error) if in_doubt else error
             await self.runtime.sleep(pause)
 

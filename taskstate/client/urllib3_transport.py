@@ -6,9 +6,9 @@ import logging
 import os
 import queue
 import re
-import signal
 import sys
 import traceback
+from itertools import pairwise
 from ssl import SSLCertVerificationError
 from typing import Any
 from urllib.parse import unquote
@@ -128,8 +128,12 @@ def _cause(failure: exceptions.HTTPError) -> BaseException:
 
 def _is_from_signal_handler(error: BaseException) -> bool:
     """urllib3 takes an alarm's `TimeoutError` for the socket's. A retry would swallow it, and the worker would hang."""
-    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
-    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for interrupted, frame in pairwise(frames):  # a handler is given the frame that it interrupted
+        for value in frame.f_locals.values():
+            if any(argument is interrupted for argument in (value if type(value) is tuple else (value,))):
+                return True
+    return False
 
 
 def _reason(failure: exceptions.HTTPError) -> str:

@@ -29,8 +29,6 @@ Timeout = Seconds | None
 _LONG_POLL_SECONDS = 25
 """Shorter than the idle timeout of common proxies."""
 _SHORT_POLL_SECONDS = 1
-_ANSWER_SECONDS = 10
-"""How far past the caller's timeout a server that has stopped answering is waited for."""
 _ENTRIES_PER_SECOND = 2000
 """A prefix that keeps changing is listed no faster than this."""
 
@@ -40,7 +38,7 @@ class _Deadline:
         seconds = math.inf if timeout is None else exact_seconds(timeout)
         self._ends = time.monotonic() + seconds
         self._over = False
-        self._message = f"Waited {seconds:g} s for {what}."
+        self.message = f"Waited {seconds:g} s for {what}."
 
     @property
     def left(self) -> float:
@@ -49,7 +47,7 @@ class _Deadline:
     def require_time(self) -> None:
         """Allows one last look after the deadline, so that a pause never hides a change that came in time."""
         if self._over:
-            raise TimeoutError(self._message)
+            raise TimeoutError(self.message)
         self._over = not self.left
 
 
@@ -77,13 +75,18 @@ class _Followed(Generic[T]):
     async def read(self, *, outlast_outage: bool = False) -> None:
         while outlast_outage:
             try:
-                await self._get(self._without_retries(0), 0)
+                await self._get(self._without_retries(), 0)
             except (Throttled, Unavailable):
                 self._deadline.require_time()
                 await self._session.runtime.sleep(min(_SHORT_POLL_SECONDS, self._deadline.left))
             else:
                 return
-        await self._get(self._session, 0)
+        try:
+            await self._get(self._session.within(self._deadline.left), 0)
+        except (Throttled, Unavailable) as error:
+            if self._deadline.left:
+                raise
+            raise TimeoutError(f"{self._deadline.message} {error.detail}") from error
 
     async def wait(self, seconds: float) -> bool:
         """Returns whether the state changed. An outage only makes the wait longer."""
@@ -92,7 +95,7 @@ class _Followed(Generic[T]):
         ends = time.monotonic() + seconds
         pause = random.uniform(0.75, 1.25) * _SHORT_POLL_SECONDS
         try:
-            if await self._get(self._without_retries(seconds), math.ceil(seconds * 1000) / 1000):
+            if await self._get(self._without_retries(), math.ceil(seconds * 1000) / 1000):
                 return True
         except (Throttled, Unavailable) as error:
             pause = max(pause, error.retry_after or 0)
@@ -101,10 +104,8 @@ class _Followed(Generic[T]):
             await self._session.runtime.sleep(min(pause, early))
         return False
 
-    def _without_retries(self, wait: float) -> Session:
-        """The session's own would take no notice of the deadline."""
-        timeout = min(self._session.timeout, self._deadline.left - wait + _ANSWER_SECONDS)
-        return replace(self._session, retries=0, timeout=timeout)
+    def _without_retries(self) -> Session:
+        return replace(self._session.within(self._deadline.left), retries=0)
 
     async def _get(self, session: Session, wait: float) -> bool:
         held, query = self._etag, {**self._query, "wait": wait or None}

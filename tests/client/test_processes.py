@@ -103,14 +103,18 @@ def test_a_forked_child_that_leaves_the_blocks_neither_saves_nor_discards_its_pa
 
 
 ALARM = """
-import signal
+import functools, signal
 import pytest
 from taskstate import StateClient
 
 def ring(*_):
     raise TimeoutError("the alarm")
 
-signal.signal(signal.SIGALRM, ring)
+def ring_once(number, frame):
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    raise TimeoutError("the alarm")
+
+handlers = [ring, ring_once, functools.partial(ring, "an argument")]
 client = StateClient()
 store = client.store()
 with store.lock("a"):
@@ -120,6 +124,7 @@ with store.lock("a"):
         store.lock("a", timeout=20).__enter__,
     ):
         with pytest.raises(TimeoutError, match="the alarm"):
+            signal.signal(signal.SIGALRM, handlers.pop())
             signal.setitimer(signal.ITIMER_REAL, 0.5)
             wait()
         store.increment("still-works")

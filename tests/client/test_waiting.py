@@ -1,12 +1,13 @@
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from taskstate import AsyncStateClient, StateClient
-from taskstate.client import waiting
+from taskstate.client import session, waiting
 from taskstate.protocol import limits
-from taskstate.protocol.errors import StoreNotFound
+from taskstate.protocol.errors import OutcomeUnknown, StoreNotFound
 from tests.support.server import serve
 
 LONG = 120
@@ -95,3 +96,14 @@ def test_the_client_polls_where_no_request_may_wait_and_outlasts_an_outage(tmp_p
             watched = server.run("watch", "k", "--prefix", "--count", 1, "--json")
             assert json.loads(watched.stdout)["entry"]["value"] == 1
     client.close()
+
+
+def test_a_time_limit_also_holds_for_a_server_that_is_silent_from_the_start(monkeypatch):
+    monkeypatch.setattr(session, "ANSWER_SECONDS", 0)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        store = StateClient(f"http://127.0.0.1:{silent.getsockname()[1]}", "token", timeout=86400).store()
+        for wait in (lambda: store.wait_for("a", timeout=0.1), lambda: store.wait_for_count("", 1, timeout=0.1)):
+            with pytest.raises(TimeoutError, match="did not answer"):
+                wait()
+        with pytest.raises(OutcomeUnknown, match="did not answer"), store.lock("a", timeout=0.1):
+            pass
