@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import codecs
 import errno
 import io
@@ -98,6 +99,7 @@ class AsyncReader(_AsyncFile):
         self._buffer = b""
         self._buffer_start = 0
         self._fetch_bytes = LEAST_FETCH_BYTES // 2
+        self._fetching = False
 
     def tell(self) -> int:
         return self._position
@@ -145,6 +147,11 @@ class AsyncReader(_AsyncFile):
             return line
         raise StopAsyncIteration
 
+    def _require_open(self) -> None:
+        super()._require_open()
+        if self._fetching:  # both would get the same bytes
+            raise InvalidRequest("Another task is reading this file, which has one position. Open one for each task.")
+
     def _buffered(self, start: int, end: int) -> bytes:
         offset = start - self._buffer_start
         return self._buffer[offset : offset + end - start] if offset >= 0 else b""
@@ -159,7 +166,11 @@ class AsyncReader(_AsyncFile):
         self._fetch_bytes = min(2 * self._fetch_bytes, BLOCK_BYTES) if in_order else LEAST_FETCH_BYTES
         # `io` splits a large read in two, and the margin keeps the second part from being a request of its own.
         end = max(end + io.DEFAULT_BUFFER_SIZE, start + self._fetch_bytes)
-        await self._version.read(start, min(self.size, end), keep)
+        self._fetching = True
+        try:
+            await self._version.read(start, min(self.size, end), keep)
+        finally:
+            self._fetching = False
         self._buffer, self._buffer_start = b"".join(parts), start
 
 
@@ -172,6 +183,8 @@ class AsyncWriter(_AsyncFile):
         self._uploader = uploader
         self._in_block = self._ended = False
         self._failure: BaseException | None = None
+        self._turn = asyncio.Lock()
+        """A write pauses at the end of a block, and another must not get in between its parts."""
 
     @property
     def inherited(self) -> bool:
@@ -187,7 +200,11 @@ class AsyncWriter(_AsyncFile):
         if self.inherited:
             raise InvalidRequest("Only the process that opened a file can write it. Open another in this one.")
         view = byte_view(data)
-        await self._or_abort(self._uploader.write(view))
+        async with self._turn:
+            self._require_no_failure()
+            if self._ended:  # it was aborted while this write waited
+                self._require_open()
+            await self._or_abort(self._uploader.write(view))
         return len(view)
 
     async def close(self) -> None:
@@ -195,10 +212,11 @@ class AsyncWriter(_AsyncFile):
         self.closed = True
         if self._in_block or self.inherited:
             return
-        self._require_no_failure()
-        if not self._ended:
-            self.entry = await self._or_abort(self._uploader.finish())
-            self._ended = True
+        async with self._turn:
+            self._require_no_failure()
+            if not self._ended:
+                self.entry = await self._or_abort(self._uploader.finish())
+                self._ended = True
 
     async def abort(self) -> None:
         """Discards what was written, and leaves the entry as it was."""

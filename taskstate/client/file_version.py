@@ -84,7 +84,11 @@ class FileVersion:
         try:
             response = await self._get(start, end)
         except (Forbidden, NotFound):  # the URL ran out, or the blob went; the API knows which
-            url, _ = await self._signed_url()
+            try:
+                url, _ = await self._signed_url()
+            except NotFound:
+                await self._session.call("GET", self._path)  # raises, unless a value has taken the file's place
+                raise self._replaced() from None
             if url.partition("?")[0] != self._url.partition("?")[0]:  # each version has a blob of its own
                 raise self._replaced() from None
             self._url = url

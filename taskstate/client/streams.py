@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import io
 import os
+import threading
 import warnings
-from typing import Any, Self
+from collections.abc import Awaitable
+from contextlib import nullcontext
+from typing import Any, Self, TypeVar
 
 from taskstate.client.async_streams import AsyncReader, AsyncTextWriter, AsyncWriter, TextOptions
 from taskstate.client.results import Entry
 from taskstate.client.runtimes import run_now
+
+T = TypeVar("T")
 
 
 class _RawReader(io.RawIOBase):
@@ -57,6 +62,7 @@ class _Writing:
 
     def __init__(self, writer: AsyncWriter | AsyncTextWriter) -> None:
         self._writer = writer
+        self._lock = threading.RLock()
 
     @property
     def entry(self) -> Entry | None:
@@ -70,21 +76,26 @@ class _Writing:
         return True
 
     def write(self, data: Any) -> int:
-        return run_now(self._writer.write(data))
+        return self._in_turn(self._writer.write(data))
 
     def close(self) -> None:
-        run_now(self._writer.close())
+        self._in_turn(self._writer.close())
 
     def abort(self) -> None:
         """Discards what was written, and leaves the entry as it was."""
-        run_now(self._writer.abort())
+        self._in_turn(self._writer.abort())
 
     def __enter__(self) -> Self:
-        run_now(self._writer.__aenter__())
+        self._in_turn(self._writer.__aenter__())
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        run_now(self._writer.__aexit__(failure))
+        self._in_turn(self._writer.__aexit__(failure))
+
+    def _in_turn(self, step: Awaitable[T]) -> T:
+        """Threads may share a file. A forked child may have inherited the lock while it was held."""
+        with nullcontext() if self._writer.inherited else self._lock:
+            return run_now(step)
 
     def __del__(self) -> None:
         """`io` would close the file here, and so save half of it."""

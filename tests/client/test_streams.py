@@ -1,10 +1,13 @@
 """`open`, `copy`, and uploads from iterables."""
 
+import asyncio
 import gc
 import gzip
 import io
 import random
 import zipfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -68,6 +71,29 @@ def test_a_reader_behaves_like_a_file_and_stays_on_its_version(store, tap):
     file.seek(0)
     with pytest.raises(PreconditionFailed, match="replaced"):  # once its URL has run out
         file.read(1)
+    store.save("a", "a value")
+    with pytest.raises(PreconditionFailed, match="replaced"):
+        file.read(1)
+    store.delete("a")
+    with pytest.raises(NotFound):
+        file.read(1)
+
+
+async def test_threads_or_tasks_that_share_a_writer_each_get_their_writes_in_whole(store, async_store):
+    lines = [b"%d" % number * 700_001 + b"\n" for number in range(4)] * 7
+    with store.open("threads", "wb") as file, ThreadPoolExecutor(4) as pool:
+        list(pool.map(file.write, lines))
+    async with async_store.open("tasks", "wb") as file:
+        await asyncio.gather(*map(file.write, lines))
+    for name in ("threads", "tasks"):
+        assert Counter(store.download_bytes(name).splitlines(keepends=True)) == Counter(lines)
+
+
+async def test_two_tasks_cannot_read_one_file_at_once(async_store):
+    await async_store.upload("a", DATA[:300_000])
+    async with async_store.open("a", "rb") as file:
+        first, second = await asyncio.gather(file.read(10), file.read(10), return_exceptions=True)
+        assert "Another task" in str(second) and first + await file.read(10) == DATA[:20]
 
 
 def test_a_file_that_is_read_to_its_end_is_verified(store, tap):
