@@ -23,7 +23,7 @@ from state.service.paging import batches
 from state.service.stores.registry import Stores
 from state.service.stores.store import Store
 from state.service.tasks.unrecorded import find_task, survey
-from taskstate.protocol.errors import Forbidden, Unavailable
+from taskstate.protocol.errors import Forbidden, Unavailable, quoted
 from taskstate.protocol.keys import Namespace, stored_key, stored_task_key
 
 _TIME_ALLOWED = 4 * times.SECOND
@@ -71,6 +71,7 @@ class Removal:
         """Returns where the next call goes on, or None at the end."""
         if not self._dry_run:
             await self._refuse_if_out_of_reach()
+            await self._refuse_if_out_of_configuration()
         configs = {config.name: config for config in self._stores.configs if config.name in self._usable}
         sources = ["", *sorted(configs)]
         for source in sources:
@@ -94,6 +95,14 @@ class Removal:
                             "Some of the entries are in a store that does not list this token's name. "
                             "Delete those with a token that it lists, and then ask again."
                         )
+
+    async def _refuse_if_out_of_configuration(self) -> None:
+        """A task's record waits for such a store. A tenant has no record, and its key would go to the next one."""
+        if self._scope.task_id is None and (name := await self._stores.unconfigured_store_with(self._prefix)):
+            raise Forbidden(
+                f"The tenant has entries in the store {quoted(name)}, which is out of the configuration. "
+                "Put it back for the purge, or retire it for good."
+            )
 
     async def _tasks(self, after: str) -> str | None:
         if self._scope.task_id is not None:

@@ -50,7 +50,7 @@ class TaskAttendant:
     async def _forget(self, namespace: Namespace, task: Task) -> None:
         """Unless a store missed the cleanup by being out of the configuration: only this record hides its entries."""
         assert task.cleanup is not None
-        missed = await stores_ever_opened(self._stores.control) - task.cleanup.stores.keys()
+        missed = (await stores_ever_opened(self._stores.control)).keys() - task.cleanup.stores.keys()
         if not missed:
             await self._stores.tasks.forget(namespace)
             return

@@ -15,7 +15,7 @@ from state.ports import Clock, Row, Table, Versioned
 from state.service.commit.codecs import Codec
 from state.service.commit.record_table import Changes, RecordTable
 from state.service.paging import past_prefix
-from taskstate.protocol.errors import IsolationKeyConflict, Misconfigured, StorageFull, quoted
+from taskstate.protocol.errors import CleanupInProgress, IsolationKeyConflict, Misconfigured, StorageFull, quoted
 from taskstate.protocol.keys import SEPARATOR, exact, normal_id
 
 CLAIM_MEMORY = 30 * times.SECOND
@@ -87,9 +87,10 @@ class Tenants:
 
         async def decide(records: dict[str, Claim | None]) -> tuple[Changes[Claim], Claim]:
             before = records[key]
-            claim = replace(
-                await self._in_force(isolation, before, spelling) or Claim(self._clock.now()), purged_at=None
-            )
+            claim = await self._in_force(isolation, before, spelling)
+            if claim is None and before is not None:
+                self._refuse_if_remembered(before, spelling)
+            claim = replace(claim or Claim(self._clock.now()), purged_at=None)
             if spelling is not None:
                 _refuse_other(claim, spelling)
                 claim = replace(claim, spelling=claim.spelling or spelling)
@@ -161,6 +162,16 @@ class Tenants:
             return claim
         is_own = asked_by is not None and _is_held_by(claim, asked_by)
         return claim if not is_own and await self._has_state(isolation) else None
+
+    def _refuse_if_remembered(self, purged: Claim, spelling: str | None) -> None:
+        """An instance that still admits the purged tenant would let it read what its successor writes."""
+        assert purged.purged_at is not None
+        wait = purged.purged_at + CLAIM_MEMORY + times.CLOCK_SKEW - self._clock.now()
+        if wait > 0 and spelling is not None and _is_held(purged) and not _is_held_by(purged, spelling):
+            raise CleanupInProgress(
+                "Another spelling of this isolation key has just been purged. The key is free in a moment.",
+                retry_after=wait / times.SECOND,
+            )
 
     async def _amend(self, isolation: str, **fields: int | None) -> None:
         key = _PREFIX + isolation

@@ -178,6 +178,17 @@ async def test_a_purge_takes_one_tenant_whole(make_app, monkeypatch, in_small_st
     assert await control_keys(app) == ["tenant::acme-2"]
 
 
+async def test_a_purge_is_refused_while_a_store_with_the_tenants_entries_is_out_of_the_configuration(make_app):
+    app = make_app(TWO_STORES)
+    await app.caller(isolation="Acme").save("card", 1, "/stores/Video")
+    await app.caller(isolation="Other").save("card", 1)
+    without = app.another(stores="")
+    refused = await without.caller(isolation="Acme").post("/purge")
+    assert problem(refused) == (403, "forbidden") and "'video'" in refused.text
+    assert await remove(without.caller(isolation="Other"), "POST", "/purge") == (0, 1)
+    assert await remove(app.caller(isolation="Acme"), "POST", "/purge") == (0, 1)
+
+
 async def test_a_removal_takes_nothing_from_a_store_that_the_token_may_not_use(make_app):
     app = make_app("stateStores: {Video: {scopes: [Encoder]}}")
     encoder = app.caller(name="Encoder")

@@ -101,12 +101,16 @@ async def purge(api):
 
 
 async def test_a_purged_tenant_is_not_listed_and_its_key_goes_to_the_next_writer(app):
-    api = app.caller(isolation="Acme")
-    await api.save("a", 1, TASK)
+    api, unaware = app.caller(isolation="Acme"), app.another().caller(isolation="Acme")
+    await unaware.save("a", 1, TASK)
     await purge(api)
     assert await listed(app) == await app.caller(isolation="ACME").ids() == []
     assert problem(await app.caller(isolation="*").get("/tenants/acme")) == (404, "not_found")
+    early = await app.caller(isolation="ACME").put(f"{STATE}/a", json={"value": 2})
+    assert (problem(early), early.headers["retry-after"]) == ((409, "cleanup_in_progress"), "35")
+    app.clock.advance(35)
     await app.caller(isolation="ACME").save("a", 2)
+    assert problem(await unaware.get(f"{STATE}/a")) == CONFLICT
     await app.sweep(after=600)
     assert await listed(app) == [("ACME", True)] and problem(await api.get(f"{STATE}/a")) == CONFLICT
 

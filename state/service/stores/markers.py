@@ -62,6 +62,9 @@ class Placement(Stored, frozen=True):
         )
 
 
+_PLACEMENTS = Codec(Placement)
+
+
 async def claim_hub(control: Table, clock: Clock) -> None:
     async def decide(_: Marker | None) -> Marker:
         return Marker(FORMAT)
@@ -73,7 +76,7 @@ async def claim_store(
     config: StoreConfig, table: Table, control: Table, account: Callable[[str | None], Account], clock: Clock
 ) -> str:
     """The store's id. Its name, place and partition depth may change only while it is empty."""
-    markers, placements = RecordTable(table, _MarkerCodec(), clock), RecordTable(control, Codec(Placement), clock)
+    markers, placements = RecordTable(table, _MarkerCodec(), clock), RecordTable(control, _PLACEMENTS, clock)
     placement_key = _PLACEMENT + config.name.lower()
     here = Placement("", config.container, config.account)
     was = await placements.get(placement_key, placement_key)
@@ -112,10 +115,12 @@ async def claim_store(
     return marker.id
 
 
-async def stores_ever_opened(control: Table) -> set[str]:
+async def stores_ever_opened(control: Table) -> dict[str, Placement]:
     """By lower-cased name, configured now or not."""
     return {
-        found.row.key.removeprefix(_PLACEMENT) async for rows in batches(control, [_PLACEMENT], "") for found in rows
+        found.row.key.removeprefix(_PLACEMENT): _PLACEMENTS.decode(found.row)
+        async for rows in batches(control, [_PLACEMENT], "")
+        for found in rows
     }
 
 

@@ -16,7 +16,7 @@ from state.service.commit.record_table import RecordTable
 from state.service.concurrency import Once
 from state.service.outbox import Outbox
 from state.service.paging import batches
-from state.service.stores.markers import claim_hub, claim_store
+from state.service.stores.markers import claim_hub, claim_store, stores_ever_opened
 from state.service.stores.store import IsRevoked, Store
 from state.service.tasks.documents import Reports
 from state.service.tasks.records import Tasks
@@ -66,6 +66,17 @@ class Stores:
         for opening in self._stores.values():
             await opening.cancel()
         await self._hub.cancel()
+
+    async def unconfigured_store_with(self, prefix: str) -> str | None:
+        """The name of a store that has entries under the prefix, and is out of the configuration."""
+        in_use = {(config.account, config.container) for config in self.configs}
+        for name, place in (await stores_ever_opened(self.control)).items():
+            if name not in self._by_name and (place.account, place.container) not in in_use:
+                table = self._account(place.account).table(place.container)
+                await table.open()
+                if await table.scan(prefix, limit=1, listed_only=True):
+                    return name
+        return None
 
     async def _has_state(self, isolation: str) -> bool:
         """Whether the tenant has an entry in any store, or a task."""
