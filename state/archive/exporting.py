@@ -126,8 +126,16 @@ class _Export:
         if isolation_key is None:
             return None
         if self._every_tenant:
-            return self._spellings.get(isolation_key, isolation_key)
+            if isolation_key not in self._spellings:  # it has come since the export began
+                self._spellings[isolation_key] = self._look_up_spelling(isolation_key)
+            return self._spellings[isolation_key]
         return self._selection.isolation_key or self._reach.as_typed
+
+    def _look_up_spelling(self, isolation_key: str) -> str:
+        try:
+            return as_typed(isolation_key, [self._client_for(None).get_tenant(isolation_key).spelling])
+        except NotFound:
+            return isolation_key
 
     def _copy_entries(self, name: str, header: str | None) -> None:
         store, task_id = self._client_for(name).store(name, isolation_key=header), self._selection.task_id

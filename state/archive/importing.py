@@ -17,6 +17,7 @@ from state.archive.work import SMALL_FILE, ClientFor, Pipeline, Progress, Totals
 from taskstate import Result, StateClient, Store, Task
 from taskstate.client.values import given
 from taskstate.protocol import limits, views
+from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import (
     Forbidden,
     IsolationKeyConflict,
@@ -24,6 +25,7 @@ from taskstate.protocol.errors import (
     StateError,
     StoreNotFound,
     TaskClosed,
+    TooLarge,
     quoted,
 )
 from taskstate.protocol.keys import ANY_ISOLATION, normal_segment, task_namespace
@@ -72,6 +74,7 @@ def _check(
     totals, read, to_read = Totals(), Totals(), Totals(bytes=archive.file_bytes)
     tenants: set[str | None] = set()
     usable = {store.lower() for store in stores}
+    body_limit = min((store.body_limit for store in client.stores()), default=limits.BODY_BYTES)
     for task in archive.tasks():
         totals.tasks += 1
         tenants.add(task.isolation_key)
@@ -80,12 +83,17 @@ def _check(
             raise StoreNotFound(
                 f"The archive has the store {quoted(entry.store)}, which this token does not find here."
             )
+        if file is None and entry.size > body_limit:
+            detail = f"Its value has {entry.size:,} bytes, and this deployment takes a request of up to {body_limit:,}."
+            raise about(TooLarge(detail), *_owner(entry), entry.id)
         totals.entries += 1
         totals.bytes += entry.size
         tenants.add(entry.isolation_key)
         for piece in file.pieces() if file else ():
             read.bytes += len(piece)
             progress("Checking", read, to_read)
+    if totals.entries and {Permission.ALL, Permission.WRITE}.isdisjoint(client.token_info().scopes):
+        raise Forbidden(f"The token lacks the scope {Permission.WRITE}.")
     for tenant in tenants if reach.isolation_key != ANY_ISOLATION else ():
         if (tenant and normal_segment(tenant, "isolation key")) != reach.isolation_key:
             whose = "state of no tenant" if tenant is None else f"the tenant {quoted(tenant)}"
@@ -101,7 +109,7 @@ def _require_spelling(client: StateClient, tenant: str) -> None:
     except IsolationKeyConflict:
         raise IsolationKeyConflict(
             f"The archive's tenant {quoted(tenant)} differs only in letter case from one that is here. "
-            "Purge that one; or if they are the same, free its key with `taskstate tenants --release`."
+            "If they are the same, free its key with `taskstate tenants --release`. If not, one has to go."
         ) from None
 
 

@@ -10,7 +10,7 @@ from functools import partial
 import pytest
 from msgspec import Raw
 
-from state.archive import importing, layout
+from state.archive import exporting, importing, layout
 from taskstate import StateClient, as_typed, exact
 from taskstate.protocol.errors import Unavailable
 from tests.support.commands import failure, in_process, out
@@ -222,3 +222,30 @@ def test_purge_and_task_rm_show_the_count_and_ask(archive, tmp_path):
             ["only-tasks", "no-state"]
         ]
         assert len(server.blob_files()) == 2
+
+
+def test_a_tenant_that_comes_during_an_export_keeps_its_spelling(target, tmp_path, monkeypatch):
+    survey = exporting._Export._survey
+
+    def sign_up_first(self, stores):
+        target.admin.store(isolation_key="NewCo").task("job").save("a", 1)
+        return survey(self, stores)
+
+    monkeypatch.setattr(exporting._Export, "_survey", sign_up_first)
+    out(target.command("export", tmp_path / "all.zip"))
+    with zipfile.ZipFile(tmp_path / "all.zip") as written:
+        lines = [json.loads(written.read(name)) for name in written.namelist() if name.endswith(".jsonl")]
+    assert [line["isolationKey"] for line in lines] == ["NewCo"] * 2
+
+
+def test_an_import_that_could_not_finish_writes_nothing(target, tmp_path):
+    target.admin.store().task("job").save("large", "x" * 2_000_000)
+    out(target.command("export", tmp_path / "all.zip"))
+    (tmp_path / "small").mkdir()
+    with running(tmp_path / "small", "", settings={"TASKSTATE_BODY_LIMIT_BYTES": "1048576"}) as small:
+        code, said = failure(small.command("import", tmp_path / "all.zip"))
+        assert (code, "'large'" in said, list(small.admin.tasks())) == (2, True, [])
+    target.admin.remove_task("job")
+    reader = target.token(["state:read", "tasks:write"])
+    code, said = failure(target.command("import", tmp_path / "all.zip", TASKSTATE_TOKEN=reader))
+    assert (code, "state:write" in said, list(target.admin.tasks())) == (5, True, [])
