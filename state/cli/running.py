@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 import time
-from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -19,7 +18,18 @@ from taskstate import StateClient, Task, TaskFailed
 from taskstate.client.client import DEFAULT_STORE
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
 from taskstate.protocol.enums import Permission, Status
-from taskstate.protocol.errors import Forbidden, StateError, StoreNotFound, TaskCanceled, TaskCompleted, quoted
+from taskstate.protocol.errors import (
+    Forbidden,
+    OutcomeUnknown,
+    StateError,
+    StoreNotFound,
+    TaskCanceled,
+    TaskCompleted,
+    Throttled,
+    Unauthorized,
+    Unavailable,
+    quoted,
+)
 
 _LOOK_SECONDS = 10
 
@@ -65,6 +75,7 @@ def run(
                 reopen=reopen,
             )
         )
+        code = None
         try:
             with attempt as job:
                 minted = client.create_token(scopes=scopes, isolation_key=isolation, task_id=task, attempt=job.attempt)
@@ -75,11 +86,18 @@ def run(
                     "TASKSTATE_TASK": task,
                     "TASKSTATE_ATTEMPT": str(job.attempt),
                 }
-                code = run_program(command, environment, _Lookout(client, job).must_stop, grace)
+                lookout = _Lookout(client, job)
+                code = run_program(command, environment, lookout.must_stop, grace)
+                if code is None and lookout.refusal is not None:
+                    raise Unauthorized(f"{lookout.refusal.detail} So the program was stopped.")
                 if code != 0:  # for a program that we stopped, the report is refused with the reason
                     raise TaskFailed(_failure(code))
         except (TaskCompleted, TaskCanceled) as refusal:
             raise type(refusal)(refusal.detail.replace("send reopen: true", "add --reopen")) from None
+        except (Unavailable, Throttled, OutcomeUnknown) as error:
+            if code == 0:
+                raise type(error)(f"The program succeeded, but reporting that failed. {error.detail}") from None
+            raise
         except TaskFailed as failed:
             for note in getattr(failed, "__notes__", ()):
                 output.say(f"taskstate: {note}")
@@ -103,20 +121,29 @@ class _Lookout:
     """Asking the job whether it should stop costs a heartbeat, so it is asked rarely, until a waiting read hints."""
 
     def __init__(self, client: StateClient, job: Task) -> None:
+        self.refusal: Unauthorized | None = None
+        """With no valid token, no cancellation or takeover would ever be heard of."""
         self._job = job
         self._hinted = False
         self._next_look = time.monotonic() + _LOOK_SECONDS
         threading.Thread(target=self._watch, args=(client,), daemon=True).start()
 
     def must_stop(self) -> bool:
+        if self.refusal is not None:
+            return True
         if not self._hinted and time.monotonic() < self._next_look:
             return False
         self._next_look = time.monotonic() + _LOOK_SECONDS
         return self._job.canceled or self._job.superseded
 
     def _watch(self, client: StateClient) -> None:
-        with suppress(StateError):  # the token may lack tasks:read
-            for task in client.watch_task(self._job.id):
-                if task is None or task.attempt != self._job.attempt or task.status is Status.CANCELED:
-                    self._hinted = True
-                    return
+        while True:
+            try:
+                for task in client.watch_task(self._job.id):
+                    if task is None or task.attempt != self._job.attempt or task.status is Status.CANCELED:
+                        self._hinted = True
+            except Unauthorized as refusal:
+                self.refusal = refusal
+                return
+            except StateError:  # the token may lack tasks:read, and then the refusal shows that it is still valid
+                time.sleep(_LOOK_SECONDS)

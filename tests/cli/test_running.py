@@ -28,11 +28,11 @@ def server(tmp_path_factory):
 
 
 @contextmanager
-def started(server, tmp_path, *arguments, script=STUBBORN):
+def started(server, tmp_path, *arguments, script=STUBBORN, **settings):
     """Gives the command's process once its program runs, with the id of the program's child."""
     mark = tmp_path / "child"
     command = [*TASKSTATE, *arguments, "--", "sh", "-c", script, mark]
-    with subprocess.Popen(command, cwd=server.folder, env=environment(), stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(command, cwd=server.folder, env=environment(**settings), stderr=subprocess.PIPE) as process:
         try:
             eventually(lambda: mark.exists() or process.poll() is not None, "the program")
             process.child = int(mark.read_text())
@@ -101,6 +101,15 @@ def test_a_canceled_or_superseded_program_is_stopped_with_its_children(server, t
         assert process.wait() == code
         wait_until_gone(process.child)
     assert server.api.get_task(ending).status == status
+
+
+def test_a_program_is_stopped_once_the_token_is_revoked(server, tmp_path):
+    token = server.token()
+    with started(server, tmp_path, "run", "-t", "revoked", "--grace", "0", TASKSTATE_TOKEN=token) as process:
+        server.api.revoke_token(token)
+        server.api.cancel_task("revoked")
+        assert process.wait() == 5 and b"So the program was stopped" in process.stderr.read()
+        wait_until_gone(process.child)
 
 
 def test_a_signal_is_passed_on(server, tmp_path):
