@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import sys
+from contextlib import suppress
 
 import typer
 
@@ -22,6 +22,7 @@ from state.cli import (
     running,
     serve,
     stores,
+    streams,
     tasks,
     tenants,
     tokens,
@@ -72,9 +73,10 @@ app.add_typer(tokens.app, name="token", rich_help_panel=_OPERATING)
 
 
 def main() -> None:
+    streams.replace_closed()
     try:
         code = app(prog_name="taskstate", standalone_mode=False)
-        sys.stdout.flush()
+        streams.flush_output()
     except StateError as error:
         code = _fail(error.detail, exits.for_error(error))
     except typer.TyperException as error:
@@ -83,13 +85,12 @@ def main() -> None:
         print(message if is_help else f"taskstate: {printable(message)}", file=sys.stderr)
     except typer.Abort:
         code = _fail("Stopped.", exits.FAILED)
-    except BrokenPipeError:  # the reader, `head` say, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = 0
     except TimeoutError as error:
         code = _fail(str(error), exits.TIMED_OUT)
     except OSError as error:
         code = _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.", exits.FAILED)
+    with suppress(OSError):  # what a failed command printed must not change its exit code
+        streams.flush_output()
     sys.exit(code)
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 import sys
+from itertools import pairwise
 from typing import Annotated, Any
 
 import msgspec
 import typer
 from msgspec import Raw
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperOption
 
 from state.cli import options, output
 from state.cli.connection import open_namespace
@@ -21,14 +22,22 @@ from taskstate.client.client import DEFAULT_STORE
 from taskstate.protocol import jsontext, limits
 from taskstate.protocol.errors import InvalidRequest, TooLarge
 
-_NEGATIVE = re.compile(r" ?-\d[\d.eE+-]*")
+_NEGATIVE = re.compile(r"-\d[\d.eE+-]*")
 
 
 class TakesNegativeNumbers(TyperCommand):
-    """Hides the dash of a negative number from the option parser, behind a space."""
+    """Hides the dash of an argument that is a negative number from the option parser, behind a NUL that no word has."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, [f" {word}" if _NEGATIVE.fullmatch(word) else word for word in args])
+        named = [param for param in self.params if isinstance(param, TyperOption)]
+        with_value = {name for option in named if not option.is_flag for name in option.opts}
+        words = [
+            f"\0{word}" if _NEGATIVE.fullmatch(word) and before not in with_value else word
+            for before, word in pairwise(["", *args])
+        ]
+        rest = super().parse_args(ctx, words)
+        ctx.params |= {name: text.removeprefix("\0") for name, text in ctx.params.items() if isinstance(text, str)}
+        return rest
 
 
 def set_value(
@@ -136,7 +145,6 @@ def _entries(count: int) -> str:
 
 
 def _value(argument: str, as_text: bool) -> object:
-    argument = argument.lstrip() if _NEGATIVE.fullmatch(argument) else argument
     typed = sys.stdin.buffer.read(limits.BODY_BYTES + 1) if argument == "-" else os.fsencode(argument)
     if len(typed) > limits.BODY_BYTES:
         raise TooLarge(f"A value is at most {limits.VALUE_BYTES:,} bytes. Upload it as a file.")

@@ -14,6 +14,8 @@ OUTCOME_UNKNOWN = 7
 TIMED_OUT = 8
 CANCELED = 9
 REPLACED = 10
+READER_GONE = 141
+"""What a shell shows for any program that SIGPIPE has ended."""
 
 SUMMARY = (
     "Exit codes: 1 failed, 2 bad input, 3 not found, 4 conflict, 5 not allowed, 6 try again, 7 outcome unknown, "

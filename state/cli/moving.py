@@ -47,7 +47,7 @@ def export(
     """Write entries and tasks to an archive. It takes all of them, or one store, tenant or task."""
     from state.archive.exporting import Selection, export_archive
 
-    with _sigterm_interrupts(), _clients(data) as (client_for, stores), _progress() as progress:
+    with _signals_interrupt(), _clients(data) as (client_for, stores), _progress() as progress:
         totals = export_archive(file, client_for, stores, Selection(store, isolation, task), progress)
     if as_json:
         output.print_json(totals)
@@ -101,13 +101,13 @@ def _clients(data: Path) -> Iterator[tuple[ClientFor, list[str]]]:
 
 
 @contextmanager
-def _sigterm_interrupts() -> Iterator[None]:
-    """So that a timeout or a shutdown leaves no half-written archive behind."""
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+def _signals_interrupt() -> Iterator[None]:
+    """So that a timeout, a shutdown or a closed terminal leaves no half-written archive behind."""
+    with ExitStack() as restore:
+        for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                restore.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
         yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 @contextmanager

@@ -57,9 +57,11 @@ class _Removal:
         restricted = restricted_stores(self._data)
         result = self._count(restricted)
         if not (result.tasks or result.entries):
+            nothing = f"There are no entries or records of {self._name} in the stores that this token may use."
             if yes and not dry_run:  # there may still be uploads, locks, or a claim on a spelling
                 self._remove([], 0)
-            raise NotFound(f"There are no entries or records of {self._name}.")
+                nothing += " Any locks, uploads or stray blobs of it have been removed."
+            raise NotFound(nothing)
         if not dry_run:
             if not (
                 yes or typer.confirm(output.printable(f"Remove {self._name}, with {_describe(result)}?"), err=True)

@@ -8,9 +8,17 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from state.cli import exits
+
 
 class RootCommand(TyperGroup):
     """Lists the commands under their headings, which Typer's plain help would leave out."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # Typer would exit with 1, as if the command had failed
+            raise typer.Exit(exits.READER_GONE) from None
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}

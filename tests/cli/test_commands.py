@@ -10,6 +10,7 @@ import pytest
 import typer
 
 from state.cli import options
+from taskstate import StateClient
 from tests.support.commands import failure, in_process, out
 from tests.support.processes import TASKSTATE, environment, eventually
 from tests.support.server import serve, taskstate
@@ -181,3 +182,35 @@ def test_saving_again_keeps_the_flags_unless_told(server):
     assert flags("set", "a", "2") == flags("upload", "a", "-") == (True, True)
     assert flags("upload", "a", "-", "--no-sensitive") == (False, True)
     assert flags("set", "a", "3", "--no-keep-after-task") == (False, False)
+
+
+def test_a_negative_number_stays_as_typed_wherever_it_stands(server):
+    where = ("--task", "-7", "--isolation", "-100123")
+    out(in_process(server, "set", *where, "--", "-5", "-1.5"))
+    out(in_process(server, "set", "-6", " -2", "--text", *where, "--ttl", "-1"))
+    with StateClient(server.url, server.token(isolation="-100123")) as client:
+        saved = {entry.state_id: entry.value for entry in client.store().task("-7").list(values=True)}
+    assert saved == {"-5": -1.5, "-6": " -2"}
+
+
+def test_a_closed_stream_or_a_reader_that_has_gone_never_turns_a_failure_into_a_success(server):
+    def run(line, stdout=None):
+        env = {name: value for name, value in environment().items() if name != "PYTHONUNBUFFERED"}
+        command = ["sh", "-c", f'"$@" {line}', "sh", *TASKSTATE]
+        done = subprocess.run(command, cwd=server.folder, env=env, stdout=stdout, stderr=subprocess.PIPE)
+        assert b"Traceback" not in done.stderr and b"Exception" not in done.stderr
+        return done.returncode
+
+    with server.client() as client:
+        client.complete_task("job", "failed")
+        client.store().upload("file", bytes(1_000_000))
+    reader, unread = os.pipe()
+    os.close(reader)
+    assert [run(line, unread) for line in ("task wait job", "set a 1", "download file -")] == [1, 0, 141]
+    os.close(unread)
+    assert [run(line) for line in ("ls >&-", "upload a - <&-", "get a >&-")] == [0, 1, 0]
+
+
+def test_the_first_part_of_a_token_is_not_taken_for_an_id(server):
+    code, said = failure(in_process(server, "token", "revoke", server.token().partition(".")[0]))
+    assert code == 2 and "first of a token's three parts" in said

@@ -72,7 +72,9 @@ class Caller:
     def isolation(self, header: str | None) -> str | None:
         picked = self.picked_isolation(header)
         if picked == ANY_ISOLATION:
-            raise InvalidRequest("This token works under any isolation key, so name one in X-Isolation-Key.")
+            raise InvalidRequest(
+                "This token works under any isolation key, so name one: --isolation, isolation_key= or X-Isolation-Key."
+            )
         return picked
 
     def require_reach(self, namespace: Namespace, header: str | None) -> None:

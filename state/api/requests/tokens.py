@@ -15,6 +15,8 @@ from taskstate.protocol import limits
 from taskstate.protocol.enums import Permission
 
 _TOKEN_ID = re.compile(r"[A-Za-z0-9_-]{16,64}")
+_TOKEN_START = "eyJhbGci"
+"""A double click selects a token only up to its first dot, and that part has the form of an id."""
 
 
 class MintBody(Shape, kw_only=True):
@@ -40,3 +42,5 @@ class RevokeBody(Shape, kw_only=True):
     def __post_init__(self) -> None:
         if self.id is not None and not _TOKEN_ID.fullmatch(self.id.strip()):
             raise ValueError("That is neither a token nor a token's id, which has 16 to 64 letters, digits, - or _")
+        if self.id is not None and self.id.strip().startswith(_TOKEN_START):
+            raise ValueError("That is only the first of a token's three parts")
