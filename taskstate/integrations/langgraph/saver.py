@@ -25,10 +25,13 @@ from taskstate.client.runtimes import run_now
 from taskstate.client.tasks import report_fields, task_path
 from taskstate.client.values import Seconds, seconds
 from taskstate.integrations.common import NEVER, TASK_ID_BYTES, digest, segment, task_prefix
-from taskstate.integrations.langgraph.thread import CHECKPOINTS, RUN_TAG, Record, Thread
+from taskstate.integrations.langgraph.thread import CHECKPOINTS, RUN_TAG, Record, Thread, starts_node
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
 
 T = TypeVar("T")
+
+_NO_NODE = "00000000-0000-0000-0000-000000000000"
+"""The task id under which LangGraph saves a caller's `Command`."""
 
 
 class TaskStateSaver(BaseCheckpointSaver[int]):
@@ -231,7 +234,13 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     ) -> None:
         thread, namespace, _ = self._locate(config)
         checkpoint_id = config["configurable"]["checkpoint_id"]
+        # `Command(goto=...)` begins a run with no checkpoint, and its node may pause before there is one.
+        begins_run = self._expiring and task_id == _NO_NODE and any(starts_node(*write) for write in writes)
+        if begins_run:
+            await self._hold(thread)
         await self._writing(thread, lambda: thread.put_writes(namespace, checkpoint_id, writes, task_id, task_path))
+        if begins_run and (latest := await thread.find("", None)) and latest.id != checkpoint_id:
+            await self._release(thread, latest)  # writes are saved in the background, and the run may be over
 
     async def _delete_for_runs(self, run_ids: Sequence[str]) -> None:
         runs = {digest(str(run_id)) for run_id in run_ids}

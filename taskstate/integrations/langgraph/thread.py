@@ -261,9 +261,12 @@ def _has_finished(checkpoint: Checkpoint) -> bool:
 
     Interrupts, breakpoints and failures all leave one of those set. With other triggers, nothing counts as finished.
     """
-    for name, value in checkpoint["channel_values"].items():
-        if name == _START or name.startswith("branch:") or (name == TASKS and value):
-            return False
-        if name.startswith("join:") and (value[0] if isinstance(value, tuple | list) and value else value):
-            return False
-    return _START in checkpoint["channel_versions"]
+    is_due = any(starts_node(name, value) for name, value in checkpoint["channel_values"].items())
+    return not is_due and _START in checkpoint["channel_versions"]
+
+
+def starts_node(channel: str, value: Any) -> bool:
+    if channel.startswith("join:"):  # join:<node>+<node>:<target>, which is due once all of those have run
+        arrived = value[0] if isinstance(value, tuple | list) and value else value
+        return set(channel.split(":")[1].split("+")) <= set("+".join(arrived or ()).split("+"))
+    return channel == _START or channel.startswith("branch:") or (channel == TASKS and bool(value))

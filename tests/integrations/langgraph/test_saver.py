@@ -124,6 +124,32 @@ def test_only_a_finished_thread_has_a_deadline(taskstate_client, shape, durabili
             assert (taskstate_client.get_task("langgraph:t").cleanup.deadline is None) == paused
 
 
+@pytest.mark.parametrize("defer", [False, True])
+@pytest.mark.parametrize(("runs", "paused"), [(["a+1"], False), (["a+1", "b"], True)])
+def test_a_join_is_due_only_once_all_its_nodes_have_run(taskstate_client, runs, paused, defer):
+    builder = StateGraph(State).add_node("a+1", say("a")).add_node("b", say("b")).add_node("c", say("c"), defer=defer)
+    builder.add_conditional_edges(START, lambda _: runs, ["a+1", "b"]).add_edge(["a+1", "b"], "c")
+    graph = builder.compile(TaskStateSaver(taskstate_client, expire_after=999), interrupt_before=["c"])
+    graph.invoke({"log": []}, thread())
+    assert bool(graph.get_state(thread()).next) == paused
+    assert (taskstate_client.get_task("langgraph:t").cleanup.deadline is None) == paused
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_a_command_that_sends_a_finished_thread_to_a_pause_cancels_its_deadline(taskstate_client, durability):
+    builder = StateGraph(State).add_node("first", say("a")).add_node("ask", ask).add_edge(START, "first")
+    graph = builder.compile(TaskStateSaver(taskstate_client, expire_after=999))
+    for step, paused in [
+        ({"log": []}, False),
+        (Command(goto="first"), False),
+        (Command(goto="ask"), True),
+        (Command(resume="yes"), False),
+        (Command(resume="no one asked"), False),
+    ]:
+        assert ("__interrupt__" in graph.invoke(step, thread(), durability=durability)) == paused
+        assert (taskstate_client.get_task("langgraph:t").cleanup.deadline is None) == paused
+
+
 def test_a_saver_without_expiry_cancels_an_earlier_deadline(taskstate_client):
     chain(say("a")).compile(TaskStateSaver(taskstate_client, expire_after=999)).invoke({"log": []}, thread())
     chain(ask).compile(TaskStateSaver(taskstate_client)).invoke({"log": []}, thread())
