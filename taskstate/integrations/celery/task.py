@@ -12,7 +12,8 @@ import celery
 from celery import states
 from celery.exceptions import Ignore, Reject, Retry
 
-from taskstate import Store, Superseded, Task, TaskCompleted
+from taskstate import OutcomeUnknown, Store, Superseded, Task, TaskCompleted, Throttled, Unavailable
+from taskstate.client.leases import logger
 from taskstate.client.runtimes import run_now
 from taskstate.client.tasks import report, report_fields, task_path
 from taskstate.integrations.celery.backend import TaskStateBackend, result_ttl
@@ -21,6 +22,8 @@ from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
 
 _REDELIVERY_SECONDS = 30 * 24 * 3600
 """How long state waits for a retry, which may sit in a queue for far longer than results are kept."""
+
+_NO_RESULT: Any = object()
 
 _job: ContextVar[Task] = ContextVar("job")
 
@@ -40,11 +43,14 @@ class TaskStateTask(celery.Task):
         return job
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        job, signal = None, None
+        task_id = self.state_task_id(self.request.id or str(uuid.uuid4()))  # a direct call has no id
+        if (outer := _job.get(None)) is not None and outer.id == task_id:
+            return super().__call__(*args, **kwargs)  # it has called itself, or was replaced in an eager call
+        job, signal, result = None, None, _NO_RESULT
         try:
-            with self._attempt() as job:
+            with self._attempt(task_id) as job:
                 try:
-                    return super().__call__(*args, **kwargs)
+                    result = super().__call__(*args, **kwargs)
                 except Ignore as ignored:  # also how a task replaces itself; it is no failure
                     signal = ignored
                 except (Retry, Reject) as again:
@@ -57,11 +63,23 @@ class TaskStateTask(celery.Task):
                 raise
             # The newer delivery gives the result. A retry or a replacement may be that delivery, already under way.
             raise (signal if isinstance(signal, Retry | Ignore) else Ignore()) from None
-        raise signal
+        except (Unavailable, Throttled, OutcomeUnknown) as outage:
+            if result is _NO_RESULT and signal is None:
+                raise
+            logger.warning("A task's end was not reported, so its state stays until it is stale: %s", outage)
+        if signal is not None:
+            raise signal
+        return result
+
+    def retry(self, *args: Any, **kwargs: Any) -> Any:
+        """`autoretry_for` may catch `Superseded`, and that retry would supersede the newer delivery in turn."""
+        if (job := _job.get(None)) is not None and job.superseded:
+            raise Ignore
+        return super().retry(*args, **kwargs)
 
     @contextmanager
-    def _attempt(self) -> Iterator[Task]:
-        task = self._store().task(self.state_task_id(self.request.id or str(uuid.uuid4())))  # a direct call has no id
+    def _attempt(self, task_id: str) -> Iterator[Task]:
+        task = self._store().task(task_id)
         with ExitStack() as stack:
             try:
                 job = stack.enter_context(task.running(lease=self.lease, cleanup_after=self._cleanup_after()))

@@ -3,6 +3,10 @@ import pickle
 import pytest
 from celery import Celery
 
+from taskstate import Unavailable
+from taskstate.client import tasks
+from taskstate.integrations.celery import TaskStateTask
+
 
 @pytest.mark.parametrize("settings", [{}, {"result_compression": "zlib"}, {"result_serializer": "pickle"}], ids=str)
 def test_celerys_settings_win_over_the_stores(taskstate_client, monkeypatch, settings):
@@ -19,3 +23,21 @@ def test_celerys_settings_win_over_the_stores(taskstate_client, monkeypatch, set
     with pytest.raises(KeyError):
         app.AsyncResult("failed").get(timeout=0)
     assert sorted(entry.ttl for entry in taskstate_client.store("Strict").list()) == [-1, 500]
+
+
+def test_work_that_is_done_keeps_its_result_if_its_end_cannot_be_reported(taskstate_client, monkeypatch):
+    async def unreachable(*_):
+        raise Unavailable("It is down.")
+
+    app = Celery(broker="memory://", backend="cache+memory://")
+    monkeypatch.setattr(tasks, "report", unreachable)
+
+    @app.task(base=TaskStateTask, name="work")
+    def work(error):
+        if error:
+            raise error
+        return "done"
+
+    assert work.apply([None]).get() == "done"
+    with pytest.raises(Unavailable, match="Its own"):
+        work.apply([Unavailable("Its own.")]).get()

@@ -14,6 +14,7 @@ from tests.support.processes import eventually
 MORE = """
 import os, signal, time
 from pathlib import Path
+from taskstate import Superseded
 
 app.conf.update(result_expires=int(os.environ["EXPIRES"]), result_chord_expires=9999, task_track_started=True)
 
@@ -36,7 +37,12 @@ def lengths(texts):
     return [len(text) for text in texts]
 
 
-@app.task(base=TaskStateTask, bind=True)
+@app.task(base=TaskStateTask)
+def depth(n):
+    return n and 1 + depth(n - 1)
+
+
+@app.task(base=TaskStateTask, bind=True, autoretry_for=(Superseded,), default_retry_delay=0)
 def gated(self):
     delivery = self.job.increment("deliveries")
     self.job.upload("scratch", b"x")
@@ -107,6 +113,7 @@ def test_a_killed_childs_delivery_is_resumed(exports, taskstate_client, tmp_path
     result.forget()  # as if the worker had died before it stored the result
     assert exports.export.apply_async([5], task_id=result.id).get(SLOW) == 5
     assert exports.export(0) == 0
+    assert exports.depth.delay(3).get(SLOW) == 3
 
 
 def test_large_results_groups_and_chords(exports, taskstate_client, blobs):
