@@ -53,7 +53,11 @@ def task_prefix(framework: str, store: str) -> str:
 
 def environment_client() -> StateClient:
     """One client for each TASKSTATE_URL and TASKSTATE_TOKEN. Frameworks cache their adapters, and tests change both."""
-    return _client(os.environ.get("TASKSTATE_URL"), os.environ.get("TASKSTATE_TOKEN"))
+    return _client(*environment())
+
+
+def environment() -> tuple[str | None, str | None]:
+    return os.environ.get("TASKSTATE_URL"), os.environ.get("TASKSTATE_TOKEN")
 
 
 _client = lru_cache(maxsize=8)(StateClient)

@@ -14,6 +14,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from functools import lru_cache
 from itertools import groupby
 from typing import IO, Any
 
@@ -22,13 +23,14 @@ from fsspec.callbacks import DEFAULT_CALLBACK, Callback
 
 from taskstate import Entry, InvalidKey, NotFound, PreconditionFailed, StateClient, Task
 from taskstate.client.values import given
-from taskstate.integrations.common import environment_client
+from taskstate.integrations.common import environment, environment_client
 from taskstate.integrations.fsspec.paths import Location
 from taskstate.protocol.keys import normal_segment
 
 Info = dict[str, Any]
 
 _WRITE_OPTIONS = ("ttl", "keep_after_task", "sensitive", "tags")
+_WRITTEN_WHOLE = "taskstate files are written whole: with mode w or x, and in no transaction."
 
 
 class TaskStateFileSystem(AbstractFileSystem):
@@ -51,11 +53,17 @@ class TaskStateFileSystem(AbstractFileSystem):
         for name in ("use_listings_cache", "listings_expiry_time", "max_paths"):  # nothing is cached
             options.pop(name, None)
         self._defaults = given(**{name: options.pop(name, None) for name in _WRITE_OPTIONS})
-        self._client = client or (StateClient(url, token, **options) if url or token or options else None)
+        self._client = client
+        self._new_directory: str | None = None
+        self._client_for = lru_cache(1)(lambda *_environment: StateClient(url, token, **options))
+        self._takes_options = bool(url or token or options)
 
     @property
     def client(self) -> StateClient:
-        return self._client or environment_client()
+        """fsspec caches this file system, and tests change the environment."""
+        if self._client is not None:
+            return self._client
+        return self._client_for(*environment()) if self._takes_options else environment_client()
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -99,10 +107,15 @@ class TaskStateFileSystem(AbstractFileSystem):
         else:
             children = {(names, entry is None): entry for names, entry in location.children()}
             found = [_info(location.at(names).path, entry) for (names, _), entry in children.items()]
-            if not found and (info := self.info(path))["type"] == "file":
+            if not found and path != self._new_directory and (info := self.info(path))["type"] == "file":
                 found = [info]
         found.sort(key=lambda info: info["name"])
         return found if detail else [info["name"] for info in found]
+
+    def mkdir(self, path: str, create_parents: bool = True, **_: Any) -> None:
+        """Nothing is stored. DuckDB lists the directory that it has just made, so the last one lists as empty."""
+        if not self.exists(path):
+            self._new_directory = self._strip_protocol(path)
 
     def find(
         self, path: str, maxdepth: int | None = None, withdirs: bool = False, detail: bool = False, **kwargs: Any
@@ -130,7 +143,7 @@ class TaskStateFileSystem(AbstractFileSystem):
             if mode == "rb":
                 return _reader(file)
             if not autocommit or mode.rstrip("bt") not in ("w", "x"):
-                raise NotImplementedError("taskstate files are written whole: with mode w or x, and in no transaction.")
+                raise NotImplementedError(_WRITTEN_WHOLE)
             if "x" in mode and file.entry():
                 raise _exists(path)
             text = given(**{name: kwargs.get(name) for name in ("encoding", "errors", "newline")})
@@ -146,7 +159,7 @@ class TaskStateFileSystem(AbstractFileSystem):
             return content
 
     def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **kwargs: Any) -> None:
-        self._upload(path, value, mode, DEFAULT_CALLBACK, kwargs)
+        self._upload(path, memoryview(value), mode, DEFAULT_CALLBACK, kwargs)  # a str would name a local file
 
     def put_file(
         self, lpath: str, rpath: str, callback: Callback = DEFAULT_CALLBACK, mode: str = "overwrite", **kwargs: Any
@@ -176,8 +189,12 @@ class TaskStateFileSystem(AbstractFileSystem):
 
     def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
         """A file keeps its `ttl` and `keep_after_task`. Only what was copied is deleted."""
-        if path1 != path2:
-            self._delete(self._copy(self._pairs(path1, path2, recursive, maxdepth), kwargs, moving=True))
+        if path1 == path2:
+            return
+        moved = self._copy(self._pairs(path1, path2, recursive, maxdepth), kwargs, moving=True)
+        if not (moved or recursive) and isinstance(path1, str) and self.isdir(path1):
+            raise _is_directory(path1)
+        self._delete(moved)
 
     def rm_file(self, path: str) -> None:
         if not self._delete([path]):
@@ -263,7 +280,9 @@ class TaskStateFileSystem(AbstractFileSystem):
             file.namespace.copy(entry, file.state_id, **options)
         return [source.path for source, _, _ in files]
 
-    def _upload(self, path: str, source: str | bytes, mode: str, callback: Callback, call: dict[str, Any]) -> None:
+    def _upload(self, path: str, source: str | memoryview, mode: str, callback: Callback, call: dict[str, Any]) -> None:
+        if self._intrans:
+            raise NotImplementedError(_WRITTEN_WHOLE)
         with self._file(path) as file:
             options = self._write_options(file, call, create_only=mode == "create")
             try:

@@ -54,8 +54,10 @@ def test_a_hive_dataset_for_pyarrow_and_duckdb(fs, taskstate_client, blobs):
         assert db.sql(f"SELECT sum(total) FROM {source} WHERE city <> 'oslo'").fetchall() == [(13,)]
         db.sql(f"COPY (SELECT total FROM {source}) TO 'taskstate://{TASK}/all.parquet'")
         assert db.sql(f"SELECT count(*) FROM 'taskstate://{TASK}/all.parquet'").fetchall() == [(4,)]
+        db.sql(f"COPY (SELECT 1 a, 2 b) TO 'taskstate://{TASK}/new' (FORMAT parquet, PARTITION_BY (a))")
+        assert db.sql(f"SELECT b FROM 'taskstate://{TASK}/new/a=1/*.parquet'").fetchall() == [(2,)]
 
-    assert len(blobs.files()) == 5
+    assert len(blobs.files()) == 6
     taskstate_client.complete_task("export-7", cleanup_after=0)
     blobs.assert_gone()
 
@@ -146,3 +148,20 @@ def test_a_failure_is_not_taken_for_an_absence(fs):
     for use in (fs.cat, fs.ls, fs.rm, fs.modified, lambda path: fs.cp(path, f"{TASK}/b")):
         with pytest.raises(FileNotFoundError):
             use(f"{TASK}/a")
+
+
+def test_what_cannot_be_done_is_refused(fs):
+    with pytest.raises(TypeError):
+        fs.pipe(f"{TASK}/text", __file__)
+    with pytest.raises(NotImplementedError), fs.transaction:
+        fs.pipe(f"{TASK}/undone", b"1")
+    fs.pipe(f"{TASK}/d/a", b"1")
+    with pytest.raises(IsADirectoryError):
+        fs.mv(f"{TASK}/d", f"{TASK}/e")
+    assert fs.find(TASK) == [f"{TASK}/d/a"]
+
+
+@pytest.mark.parametrize("_each", range(2))
+def test_a_cached_file_system_with_options_follows_each_tests_tenant(taskstate_client, _each):
+    fsspec.filesystem("taskstate", retries=2).pipe(f"{TASK}/a", b"1")
+    assert taskstate_client.store().task("export-7").download_bytes("a") == b"1"
