@@ -24,6 +24,7 @@ from state.local.instance import Instance
 from state.local.listening import BACKLOG, beside, shareable
 from state.local.siblings import STOP_SIGNALS, FirstProcess, Siblings
 from state.ports import Clock
+from taskstate.protocol import limits
 
 _STOPPING_SECONDS = 10
 
@@ -94,6 +95,7 @@ class Server:
             await instance.open()
             connections = Connections(instance.app(), most, self.settings.stall_seconds)
             gc.freeze()
+            _keep_freed_buffers()
             if not self.settings.names_azure:  # only the Azure SDKs leave cycles, and those may hold large bodies
                 gc.set_threshold(100_000, 10, 10)
             stop = _Stop()
@@ -129,6 +131,14 @@ class Server:
             shared=self.processes > 1,
             default_waiters=default_waiters,
         )
+
+
+def _keep_freed_buffers() -> None:
+    """glibc keeps free heap of up to twice the largest block freed so far. See M_MMAP_THRESHOLD in mallopt(3).
+
+    With less, it gives an upload's buffers back to the kernel after every write, and faults them in again.
+    """
+    bytes(8 * limits.MIB)
 
 
 async def _any_of(*futures: asyncio.Future[Any]) -> None:
