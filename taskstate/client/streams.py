@@ -6,15 +6,13 @@ import io
 import os
 import threading
 import warnings
+from collections import deque
 from collections.abc import Awaitable
-from contextlib import nullcontext
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from taskstate.client.async_streams import AsyncReader, AsyncTextWriter, AsyncWriter, TextOptions
 from taskstate.client.results import Entry
 from taskstate.client.runtimes import run_now
-
-T = TypeVar("T")
 
 
 class _RawReader(io.RawIOBase):
@@ -29,6 +27,9 @@ class _RawReader(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         return run_now(self._reader.seek(offset, whence))
+
+    def tell(self) -> int:
+        return self._reader.tell()
 
     def readinto(self, buffer: Any) -> int:
         data = run_now(self._reader.read(len(buffer)))
@@ -62,7 +63,10 @@ class _Writing:
 
     def __init__(self, writer: AsyncWriter | AsyncTextWriter) -> None:
         self._writer = writer
-        self._lock = threading.RLock()
+        self._turn, self._ending = threading.RLock(), threading.RLock()
+        self._takes_writes = True
+        self._queued: deque[Any] = deque()
+        """The write that is under way, then those that interrupted it: a signal handler's, or a line of a log."""
 
     @property
     def entry(self) -> Entry | None:
@@ -76,25 +80,47 @@ class _Writing:
         return True
 
     def write(self, data: Any) -> int:
-        return self._in_turn(self._writer.write(data))
+        if self._writer.inherited:  # which is refused; the locks may have been copied while they were held
+            return run_now(self._writer.write(data))
+        with self._turn:
+            if not self._takes_writes:
+                raise ValueError("I/O operation on closed file.")
+            if self._queued:
+                self._queued.append(data if isinstance(data, str) else bytes(data))
+                return len(self._queued[-1])
+            try:
+                self._queued.append(data)
+                size = run_now(self._writer.write(data))
+                self._queued.popleft()
+                while self._queued:
+                    run_now(self._writer.write(self._queued[0]))
+                    self._queued.popleft()
+            except BaseException:
+                self._queued.clear()
+                raise
+            return size
 
     def close(self) -> None:
-        self._in_turn(self._writer.close())
+        self._end(self._writer.close())
 
     def abort(self) -> None:
         """Discards what was written, and leaves the entry as it was."""
-        self._in_turn(self._writer.abort())
+        self._end(self._writer.abort())
 
     def __enter__(self) -> Self:
-        self._in_turn(self._writer.__aenter__())
+        run_now(self._writer.__aenter__())
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        self._in_turn(self._writer.__aexit__(failure))
+        self._end(self._writer.__aexit__(failure))
 
-    def _in_turn(self, step: Awaitable[T]) -> T:
-        """Threads may share a file. A forked child may have inherited the lock while it was held."""
-        with nullcontext() if self._writer.inherited else self._lock:
+    def _end(self, step: Awaitable[None]) -> None:
+        if self._writer.inherited:
+            return run_now(step)
+        # Not held any longer: the threads that send the last blocks may log into this very file.
+        with self._turn:
+            self._takes_writes = False
+        with self._ending:
             return run_now(step)
 
     def __del__(self) -> None:

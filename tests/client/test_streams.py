@@ -8,7 +8,7 @@ import random
 import zipfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -87,6 +87,27 @@ async def test_threads_or_tasks_that_share_a_writer_each_get_their_writes_in_who
         await asyncio.gather(*map(file.write, lines))
     for name in ("threads", "tasks"):
         assert Counter(store.download_bytes(name).splitlines(keepends=True)) == Counter(lines)
+
+
+def test_a_file_can_take_the_log_of_its_own_upload(store, tap):
+    def log(request, response):
+        with suppress(ValueError):  # the last blocks are sent once it is closed
+            file.write(b"sent\n")
+        return response
+
+    with store.open("a", "wb") as file:
+        tap.alter = log
+        file.write(DATA)
+    tap.alter = lambda request, response: response
+    assert store.download_bytes("a") in [DATA + b"sent\n" * lines for lines in (1, 2)]
+
+
+def test_a_reader_tells_its_position_while_it_is_fetching(store, tap):
+    store.upload("a", DATA[:300_000])
+    with store.open("a", "rb") as file, ThreadPoolExecutor(1) as pool:
+        told = []
+        tap.alter = lambda request, response: told.append(pool.submit(file.tell).result()) or response
+        assert (file.read(10), told) == (DATA[:10], [0])
 
 
 async def test_two_tasks_cannot_read_one_file_at_once(async_store):
