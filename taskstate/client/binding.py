@@ -28,7 +28,7 @@ class Binding:
         """A block's own handle never changes its shared role, since the work that the block started may outlast it."""
         self._shared = role
         self._of_block = of_block
-        self._open_blocks = int(of_block)
+        self._open_blocks = [(_caller(), role)] if of_block else []
         self._own: WeakKeyDictionary[object, Role] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -43,17 +43,18 @@ class Binding:
             self._set_own(role)
         else:
             self._shared, self._own = role, None
-        self._open_blocks += 1
+        self._open_blocks.append((_caller(), role))
 
     def leave(self, role: Role, after: Role | None) -> None:
         """With no role for `after` the block, the handle stays with its attempt."""
-        self._open_blocks -= 1
+        self._open_blocks.remove(next(block for block in self._open_blocks[:] if block[1] is role))
         if after is None:
             return
         if self._shared is role and not self._of_block:
             self._shared = after
         else:
-            self._set_own(self._shared if self._open_blocks else after)
+            around = [outer for caller, outer in self._open_blocks[:] if caller is _caller()]
+            self._set_own(around[-1] if around else after)
 
     def _set_own(self, role: Role) -> None:
         if self._own is None:

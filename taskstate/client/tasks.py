@@ -19,6 +19,7 @@ from taskstate.client.session import Session
 from taskstate.client.values import Seconds, exact_seconds, given, seconds
 from taskstate.protocol import views
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS, MESSAGE_LENGTH
+from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import InvalidRequest, StateError, Superseded, TaskCanceled
 
 CleanupAfter = Seconds | Mapping[str, Seconds]
@@ -89,29 +90,31 @@ class AsyncTask(AsyncNamespace, AsyncLocks):
         job._binding = Binding(role, of_block=True)
         self._binding.enter(role)
         attempt.keep_alive()
-        failed = reported = False
+        ended: views.Task | None = None
         try:
             try:
                 yield job
             except BaseException as failure:
-                failed = True
                 if os.getpid() == process:  # a forked child that leaves the block does not end its parent's attempt
-                    reported = await runtime.clean_up(_report_failure(attempt, self._task_path, failure))
+                    ended = await runtime.clean_up(_report_failure(attempt, self._task_path, failure))
                 raise
             if os.getpid() == process:
-                await runtime.clean_up(_report_end(attempt, self._task_path, {"status": "succeeded"}))
-                reported = True
+                ended = await runtime.clean_up(_report_end(attempt, self._task_path, {"status": "succeeded"}))
         finally:
             # Only an accepted report shows that the attempt was not superseded.
-            after = Role(attempt, self._unbound, ended=True) if reported else None
+            after = Role(attempt, self._unbound, ended=True) if ended else None
             self._binding.leave(role, after)
-            job._binding.leave(role, None if failed and may_be_pooled() else after)
+            job._binding.leave(role, None if ended and _may_be_resumed(ended) and may_be_pooled() else after)
 
     def _stopped_by(self) -> StateError | None:
         role = self._binding.role
         if not role.ended:
             role.attempt.check_soon()
         return role.attempt.stopped_by
+
+
+def _may_be_resumed(task: views.Task) -> bool:
+    return task.status is Status.FAILED and task.cleanup.deadline != task.completed_at
 
 
 def _role(attempt: Attempt) -> Role:
@@ -135,23 +138,21 @@ async def report(session: Session, path: str, body: dict[str, Any]) -> views.Tas
     return await session.fetch(views.Task, "PUT", path, json=body, once=Once())
 
 
-async def _report_end(attempt: Attempt, path: str, body: dict[str, Any]) -> None:
+async def _report_end(attempt: Attempt, path: str, body: dict[str, Any]) -> views.Task:
     await attempt.finish()
-    await report(attempt.session, path, body)
+    return await report(attempt.session, path, body)
 
 
-async def _report_failure(attempt: Attempt, path: str, failure: BaseException) -> bool:
-    """Returns whether the report was accepted."""
+async def _report_failure(attempt: Attempt, path: str, failure: BaseException) -> views.Task | None:
+    """Returns the task, if the report was accepted."""
     # An exception's message could hold a secret, and a task's failure is for anyone with tasks:read.
     reason = failure.reason if isinstance(failure, TaskFailed) else type(failure).__name__
     try:
-        await _report_end(attempt, path, {"status": "failed", "failure": reason[:MESSAGE_LENGTH]})
+        return await _report_end(attempt, path, {"status": "failed", "failure": reason[:MESSAGE_LENGTH]})
     except (Superseded, TaskCanceled) as stopped:
         # An interrupt or a cancellation must go on as it is.
         if isinstance(failure, Exception) and not isinstance(failure, type(stopped)):
             raise stopped from failure
     except StateError as error:  # the block's own exception is the one that matters
         failure.add_note(f"The task could not be marked as failed: {error.detail}")
-    else:
-        return True
-    return False
+    return None

@@ -54,13 +54,17 @@ async def test_a_coroutine_that_a_failed_block_left_running_cannot_overwrite_the
         assert await task.value("result") == "new"
 
 
-def test_the_code_after_a_failed_block_can_keep_a_record_of_it_past_the_cleanup(store):
+@pytest.mark.parametrize("on_a_thread", [False, True])
+def test_the_code_after_a_failed_block_can_keep_a_record_of_it_past_the_cleanup(store, on_a_thread):
+    def fail():
+        with pytest.raises(KeyError), task.running(cleanup_after=0) as job:
+            raise KeyError
+        job.save("why", "no input", keep_after_task=True)
+
     task = store.task("job")
-    with pytest.raises(KeyError), task.running(cleanup_after=0) as job:
-        raise KeyError
-    job.save("why", "no input", keep_after_task=True)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(task.save, "when", "today", keep_after_task=True).result()
+    with ThreadPoolExecutor(1) as pool, ThreadPoolExecutor(1) as another:
+        pool.submit(fail).result() if on_a_thread else fail()
+        another.submit(task.save, "when", "today", keep_after_task=True).result()
     assert [entry.value for entry in task.list(values=True)] == ["today", "no input"]
 
 
@@ -94,6 +98,7 @@ def test_two_threads_that_run_blocks_on_one_handle_each_write_as_their_own_attem
     def take_over():
         with task.running():
             task.save("result", "new")
+        task.save("after", 1)
 
     with pytest.raises(Superseded), task.running(), ThreadPoolExecutor(1) as pool:
         pool.submit(take_over).result()
