@@ -11,6 +11,7 @@ import errno
 import io
 import os
 import shutil
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -30,6 +31,7 @@ from taskstate.protocol.keys import normal_segment
 Info = dict[str, Any]
 
 _WRITE_OPTIONS = ("ttl", "keep_after_task", "sensitive", "tags")
+_NEW_DIRECTORIES = 256
 _WRITTEN_WHOLE = "taskstate files are written whole: with mode w or x, and in no transaction."
 
 
@@ -54,9 +56,11 @@ class TaskStateFileSystem(AbstractFileSystem):
             options.pop(name, None)
         self._defaults = given(**{name: options.pop(name, None) for name in _WRITE_OPTIONS})
         self._client = client
-        self._new_directory: str | None = None
+        self._new_directories: deque[str] = deque(maxlen=_NEW_DIRECTORIES)
         self._client_for = lru_cache(1)(lambda *_environment: StateClient(url, token, **options))
         self._takes_options = bool(url or token or options)
+        if self._takes_options and client is None:
+            self._client_for(*environment())  # so that a wrong option is refused now
 
     @property
     def client(self) -> StateClient:
@@ -107,15 +111,17 @@ class TaskStateFileSystem(AbstractFileSystem):
         else:
             children = {(names, entry is None): entry for names, entry in location.children()}
             found = [_info(location.at(names).path, entry) for (names, _), entry in children.items()]
-            if not found and path != self._new_directory and (info := self.info(path))["type"] == "file":
-                found = [info]
+            if not found and (entry := location.entry()):
+                found = [_info(path, entry)]
+            elif not found and path not in self._new_directories.copy():
+                self.info(path)
         found.sort(key=lambda info: info["name"])
         return found if detail else [info["name"] for info in found]
 
     def mkdir(self, path: str, create_parents: bool = True, **_: Any) -> None:
-        """Nothing is stored. DuckDB lists the directory that it has just made, so the last one lists as empty."""
+        """Nothing is stored. DuckDB lists the directory that it has just made, so the latest list as empty."""
         if not self.exists(path):
-            self._new_directory = self._strip_protocol(path)
+            self._new_directories.append(self._strip_protocol(path))
 
     def find(
         self, path: str, maxdepth: int | None = None, withdirs: bool = False, detail: bool = False, **kwargs: Any
@@ -159,7 +165,9 @@ class TaskStateFileSystem(AbstractFileSystem):
             return content
 
     def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **kwargs: Any) -> None:
-        self._upload(path, memoryview(value), mode, DEFAULT_CALLBACK, kwargs)  # a str would name a local file
+        if isinstance(value, str | os.PathLike):  # which `upload` would take for a local file's name
+            raise TypeError(f"A file is made of bytes, not of {type(value).__name__}.")
+        self._upload(path, value, mode, DEFAULT_CALLBACK, kwargs)
 
     def put_file(
         self, lpath: str, rpath: str, callback: Callback = DEFAULT_CALLBACK, mode: str = "overwrite", **kwargs: Any
@@ -280,7 +288,7 @@ class TaskStateFileSystem(AbstractFileSystem):
             file.namespace.copy(entry, file.state_id, **options)
         return [source.path for source, _, _ in files]
 
-    def _upload(self, path: str, source: str | memoryview, mode: str, callback: Callback, call: dict[str, Any]) -> None:
+    def _upload(self, path: str, source: str | bytes, mode: str, callback: Callback, call: dict[str, Any]) -> None:
         if self._intrans:
             raise NotImplementedError(_WRITTEN_WHOLE)
         with self._file(path) as file:

@@ -269,4 +269,6 @@ def starts_node(channel: str, value: Any) -> bool:
     if channel.startswith("join:"):  # join:<node>+<node>:<target>, which is due once all of those have run
         arrived = value[0] if isinstance(value, tuple | list) and value else value
         return set(channel.split(":")[1].split("+")) <= set("+".join(arrived or ()).split("+"))
-    return channel == _START or channel.startswith("branch:") or (channel == TASKS and bool(value))
+    if channel.startswith("branch:"):
+        return channel != "branch:to:__end__"
+    return channel == _START or (channel == TASKS and bool(value))

@@ -165,3 +165,12 @@ def test_what_cannot_be_done_is_refused(fs):
 def test_a_cached_file_system_with_options_follows_each_tests_tenant(taskstate_client, _each):
     fsspec.filesystem("taskstate", retries=2).pipe(f"{TASK}/a", b"1")
     assert taskstate_client.store().task("export-7").download_bytes("a") == b"1"
+
+
+def test_new_directories_list_as_empty_and_hide_no_file(fs):
+    for name in "ab":
+        fs.mkdir(f"{TASK}/{name}")
+    fs.pipe(f"{TASK}/b", b"1")
+    assert [fs.ls(f"{TASK}/{name}", detail=False) for name in "ab"] == [[], [f"{TASK}/b"]]
+    with pytest.raises(TypeError, match="tll"):
+        fsspec.filesystem("taskstate", tll=5)

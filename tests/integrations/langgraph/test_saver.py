@@ -142,6 +142,7 @@ def test_a_command_that_sends_a_finished_thread_to_a_pause_cancels_its_deadline(
     for step, paused in [
         ({"log": []}, False),
         (Command(goto="first"), False),
+        (Command(goto=END), False),
         (Command(goto="ask"), True),
         (Command(resume="yes"), False),
         (Command(resume="no one asked"), False),
