@@ -75,14 +75,15 @@ class Decision:
         homes = (self._record(group.receipt_key), self._record(group.receipt_home))
         if (receipt := receipts.find(homes, group.receipt_key, once, self._context)) is not None:
             return self._replay(group, receipt)
+        operations = [self._batch.operations[index] for index in group.indexes]
+        before = [self._record(operation.key.full) for operation in operations]
         result: list[Outcome] | StateError
         try:
             result = self._apply(group)
         except receipts.RECORDED_REFUSALS as refusal:
             result = detached(refusal)
         if not self._needs:
-            operations = [self._batch.operations[index] for index in group.indexes]
-            receipt = receipts.issued(group.receipt_key, once, operations, result, self._context)
+            receipt = receipts.issued(group.receipt_key, once, operations, result, self._context, before)
             home = self._record(group.receipt_home)
             self.changes[group.receipt_home] = receipts.with_receipt(home, receipt, self._context)
         if isinstance(result, StateError):

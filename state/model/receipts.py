@@ -49,12 +49,16 @@ def issued(
     operations: Sequence[Operation],
     result: Sequence[Outcome] | StateError,
     context: WriteContext,
+    before: Iterable[Record],
 ) -> Receipt:
-    receipt = Receipt(key[-32:], once.fingerprint, context.now + times.RECEIPT_RETENTION, context.task.generation)
+    """`before` are the records that the operations met."""
+    # A kept entry can still be written once its task has closed, so its receipt must outlast the close too.
+    kept = any(record.entry and record.entry.keep_after_task for record in before)
+    expires_at = context.now + times.RECEIPT_RETENTION
+    receipt = Receipt(key[-32:], once.fingerprint, expires_at, context.task.generation, kept)
     if isinstance(result, StateError):
         return replace(receipt, refusal=Refusal(result.code, result.detail, result.operation_index))
-    # A kept entry can still be patched once its task has closed, so its receipt must outlast the close too.
-    kept = any(outcome.found and outcome.found.entry.keep_after_task for outcome in result)
+    kept |= any(outcome.found and outcome.found.entry.keep_after_task for outcome in result)
     return replace(receipt, answers=tuple(map(_answer, operations, result)), keep_after_task=kept)
 
 

@@ -117,3 +117,14 @@ async def test_a_repeated_copy_with_one_idempotency_key_is_saved_once(app, api, 
     keyed = app.caller(headers={"idempotency-key": "k"})
     assert ok(await copy(keyed, "a", concurrency="firstWrite")) == ok(await copy(keyed, "a", concurrency="firstWrite"))
     assert await app.blob_keys() == ["state::a", "state::b"]
+
+
+async def test_a_repeated_copy_needs_no_source(app, api, either_way):
+    etag = (await api.save_blob("a", FILE, tag="k:v"))["etag"]
+    keyed = app.caller(headers={"idempotency-key": "k"})
+    first = ok(await copy(keyed, "a", sourceEtag=etag))
+    await api.save("a", "changed")
+    assert ok(await copy(keyed, "a", sourceEtag=etag)) == first
+    ok(await api.delete(f"{STATE}/a"))
+    assert ok(await copy(keyed, "a", sourceEtag=etag)) == first
+    assert problem(await copy(app.caller(headers={"idempotency-key": "new"}), "a")) == (404, "not_found")

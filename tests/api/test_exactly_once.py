@@ -207,3 +207,14 @@ async def test_a_header_that_would_be_ignored_or_misread_is_refused(api):
     ]:
         assert problem(await api.request(method, path, json=body, headers=headers)) == (400, "invalid_request"), headers
     assert await api.ids() == []
+
+
+async def test_the_receipt_for_deleting_a_kept_entry_outlasts_its_task(app, api):
+    keyed = app.caller(headers={"idempotency-key": "k"})
+    await api.save("result", "draft", TASK, keepAfterTask=True)
+    ok(await keyed.delete(f"{TASK}/state/result"))
+    await api.save("result", "final", TASK, keepAfterTask=True)
+    ok(await api.report("succeeded", 0))
+    await app.sweep(after=10)
+    ok(await keyed.delete(f"{TASK}/state/result"))
+    assert await api.value("result", TASK) == "final"

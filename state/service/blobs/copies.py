@@ -5,11 +5,13 @@ from __future__ import annotations
 from msgspec import Struct
 from msgspec.structs import replace
 
-from state.model import times
+from state.model import receipts, times
 from state.model.blobnames import new_upload_id
 from state.model.blobs import CopySource, Pending, Upload
+from state.model.callers import IdempotencyKey
 from state.model.operations import Content, Found, Outcome, Save
 from state.model.options import Condition, SaveOptions
+from state.model.records import EMPTY
 from state.model.rules import Actor, require
 from state.ports import BlobChanged
 from state.service import reads
@@ -19,7 +21,7 @@ from state.service.concurrency import each
 from state.service.stores.store import Store
 from state.service.writes import write
 from taskstate.protocol import limits
-from taskstate.protocol.errors import Forbidden, PreconditionFailed, StorageFull, Unavailable, quoted
+from taskstate.protocol.errors import Forbidden, NotFound, PreconditionFailed, StorageFull, Unavailable, quoted
 from taskstate.protocol.keys import Key
 
 IN_MEMORY_BYTES = limits.MIB
@@ -62,7 +64,12 @@ async def begin(copy: Copy, actor: Actor, token_ids: tuple[str, ...] = ()) -> Ou
             return found, None
         return found, await reads.fetch(copy.source_store, copy.source, entry, 0, entry.size)
 
-    found, data = await reads.using(copy.source_store, copy.source, read)
+    try:
+        found, data = await reads.using(copy.source_store, copy.source, read)
+    except (NotFound, PreconditionFailed):
+        if (earlier := await _earlier_outcome(copy, actor)) is None:
+            raise
+        return earlier
     entry, options = found.entry, copy.options
     if entry.sensitive and options.sensitive is None:
         options = replace(options, sensitive=True)
@@ -88,6 +95,27 @@ async def resume(copy: Copy, actor: Actor, upload_id: str) -> Outcome | Unfinish
     pending, _ = await uploads.require_open(store, key, record, upload_id, copy=True)
     await uploads.extend(store, key, upload_id, now + times.COPY_PENDING, now + times.COPY_PENDING)
     return await _step(copy, _requesting(copy, actor), pending, now)
+
+
+async def _earlier_outcome(copy: Copy, actor: Actor) -> Outcome | None:
+    """A repeat needs no source: a job that copies an entry often deletes it next."""
+    if not isinstance(actor.once, IdempotencyKey):
+        return None
+    store, key = copy.store, copy.key
+    row = receipts.row_key(key.namespace, store.partition(key), actor.once, 0)
+    slots = await store.records.read(store.partition(key), (key.full, row))
+    target, home = (slots[name].record or EMPTY for name in (key.full, row))
+    context = await store.write_context(key.namespace, actor, (target, home))
+    if (receipt := receipts.find((home,), row, actor.once, context)) is None:
+        return None
+    if (refusal := receipts.refusal(receipt)) is not None:
+        raise refusal
+    (answer,) = receipt.answers
+    assert answer.entry is not None
+    # A receipt holds no tags, and those of the source are known only while the copy is unchanged.
+    unchanged = target.entry if target.entry and target.entry.etag == answer.entry.etag else None
+    entry = unchanged or replace(answer.entry, tags=copy.options.tags)
+    return Outcome(answer.existed, Found(key, entry, context.task.deadline))
 
 
 async def _step(copy: Copy, actor: Actor, pending: Pending, began: int) -> Outcome | Unfinished:
