@@ -70,6 +70,10 @@ def test_filters_on_tags_and_values(page, api, visit):
     page.get_by_label("Value").fill("open")
     press(page, "Apply")
     expect(page.get_by_text("“open” is not a condition")).to_be_visible()
+    for unclear in ("status = open and id > 7", "status = 'open'", "id => 7"):
+        page.get_by_label("Value").fill(unclear)
+        press(page, "Apply")
+        expect(page.get_by_text(f"“{unclear}” is unclear")).to_be_visible()
 
 
 def test_a_value_stays_exact_through_an_edit_and_a_conflict_loses_nothing(page, api, visit):
@@ -111,6 +115,11 @@ def test_a_value_is_created_given_a_ttl_and_tags_and_deleted(page, api, visit):
     entry = api.get("q1/100% ü?#::..").json()
     assert (entry["value"], entry["ttl"], entry["tags"]) == (3, 7200, {"url": "http://a", "padded": " x", "new": "1"})
 
+    press(page, "TTL and tags")
+    api.call("PATCH", entry_path("q1/100% ü?#::.."), json={"ttl": 86400})
+    expect(answer(page, "Save", Expires_in="1s")).to_contain_text("Nothing was done, because the entry changed")
+    press(page, "Close")
+
     press(page, "Delete")
     api.save("q1/100% ü?#::..", "newer")
     expect(answer(page, "Delete it")).to_contain_text("Nothing was done, because the entry changed")
@@ -125,12 +134,15 @@ def test_a_value_is_created_given_a_ttl_and_tags_and_deleted(page, api, visit):
 
 def test_previews(page, api, visit):
     api.upload("csv", '\ufeffname;note\r\nZoë;"a;b ""c""\nd"\r\n5" disk;\r\n'.encode(), "text/csv")
+    api.upload("tabs", b"name, first, last\tage\n", "text/tab-separated-values")
     api.upload("gif", PIXEL, "image/gif")
     api.upload("log", b"line\n" * 100_000, "text/plain")
     api.upload("raw", bytes(10), "application/octet-stream")
     api.save("wide", "x" * 3_000_000)
     visit("browse", id="csv")
     expect(page.locator(".content :is(th, td)")).to_have_text(["name", "note", "Zoë", 'a;b "c"\nd', '5" disk', ""])
+    page.get_by_role("treeitem", name="tabs").click()
+    expect(page.locator(".content th")).to_have_text(["name, first, last", "age"])
     page.get_by_role("treeitem", name="gif").click()
     expect(page.get_by_alt_text("Preview of gif")).to_have_js_property("naturalWidth", 1)
     for key, message in (("log", "This is the first 256 kB"), ("raw", "No preview"), ("wide", "This is the beginning")):

@@ -122,6 +122,7 @@ def test_a_task_is_canceled_reopened_completed_given_a_deadline_and_removed(page
     expect(answer(page, "Change the deadline", Clean_up_in="1d 2h")).to_be_hidden()
     task = api.task("job")
     chosen_at = datetime.fromisoformat(task["cleanup"]["deadline"]) - timedelta(hours=26)
+    assert task["cleanupStateAfterSeconds"]["failed"] == -1
     assert task["status"] == "succeeded" and before - timedelta(minutes=1) <= chosen_at <= datetime.now(UTC)
 
     press(page, "Remove")

@@ -84,13 +84,13 @@ export const call = async (method, path, options) => (await send(method, path, o
  * @param {string} tenant
  */
 async function claimedSpelling(tenant) {
-  if (!can("state:read") || segmentText(tenant) !== tenant) return tenant;
+  if (!can("state:read")) return tenant;
   if (spellings.has(tenant)) return spellings.get(tenant) ?? tenant;
   try {
     /** @type {Schemas["Tenant"]} */
     const { isolationKey, spelling } = await call("GET", `/tenants/${inPath(tenant)}`, { tenant: ALL_TENANTS });
     // Any other spelling is sent as typed, for the server to refuse if it is not this tenant's.
-    spellings.set(tenant, tenant === isolationKey ? spelling : tenant);
+    spellings.set(tenant, tenant === isolationKey && spelling !== segmentText(tenant) ? spelling : tenant);
   } catch (error) {
     if (!isError(error, "not_found")) throw error;
   }

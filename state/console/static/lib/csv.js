@@ -1,11 +1,12 @@
 /**
- * The first rows of a CSV text (RFC 4180). The separator is whichever of `,`, `;` and tab its first line has most of.
+ * The first rows of a CSV text (RFC 4180). The separator is whichever of `separators` its first line has most of.
  * @param {string} text
  * @param {number} most
+ * @param {string} separators
  */
-export function csvRows(text, most) {
+export function csvRows(text, most, separators) {
   const heading = text.replace(/"[^"]*"/g, "").split(/[\r\n]/, 1)[0];
-  const [separator] = [",", ";", "\t"].sort((a, b) => heading.split(b).length - heading.split(a).length);
+  const [separator] = [...separators].sort((a, b) => heading.split(b).length - heading.split(a).length);
   const cell = new RegExp(`(?:"((?:[^"]|"")*)"|([^${separator}\\r\\n]*))(${separator}|\\r\\n?|\\n|$)`, "gy");
   /** @type {string[][]} */
   const rows = [];

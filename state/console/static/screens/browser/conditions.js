@@ -25,6 +25,9 @@ export function valueFilter(typed) {
   const conditions = parts(typed).map((part) => {
     const [, name, sign, value] = /^(.+?)\s*(==|!=|>=|<=|=|>|<)\s*(.+)$/.exec(part) ?? [];
     if (!name) throw new Error(`“${part}” is not a condition. Write it like status = open, or total > 100.`);
+    if (!value.startsWith('"') && /^'|[=<>]/.test(value)) {
+      throw new Error(`“${part}” is unclear. Put commas between conditions, text in double quotes, and > before =.`);
+    }
     return { name, test: `"${OPERATORS[sign]}":${asJson(value)}` };
   });
   const members = [...Map.groupBy(conditions, ({ name }) => name)].map(

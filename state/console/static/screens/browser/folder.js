@@ -48,7 +48,11 @@ export function folderPane(place, prefix, gone, signal) {
             ),
         ],
         ["Modified", (entry) => moment(entry.modified), "optional"],
-        ["Expires", (entry) => moment(entry.expiresAt) ?? muted("Never"), "optional"],
+        [
+          "Expires",
+          (entry) => moment(entry.expiresAt) ?? muted(entry.taskId && !entry.keepAfterTask ? "With its task" : "Never"),
+          "optional",
+        ],
         ["Size", (entry) => (entry.size === undefined ? muted("Hidden") : bytes(entry.size)), "number"],
       ]),
       h(

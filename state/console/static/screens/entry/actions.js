@@ -14,7 +14,8 @@ import { tagsOf, ttlAndTagFields, ttlOf } from "./parts.js";
 
 /** @param {Entry} entry @param {() => void} changed */
 export function askForSettings(entry, changed) {
-  const settingsOf = (/** @type {Entry} */ { tags, keepAfterTask }) => JSON.stringify([tags, keepAfterTask]);
+  const settingsOf = (/** @type {Entry} */ { created, ttl, tags, keepAfterTask }) =>
+    JSON.stringify([created, ttl, tags, keepAfterTask]);
   ask({
     title: `TTL and tags of ${spelled(entry)}`,
     content: [

@@ -60,14 +60,16 @@ async function textView(entry, type, signal) {
   const content = await (await readStart(entry, TEXT_BYTES, signal)).text();
   const isCut = (entry.size ?? 0) > TEXT_BYTES;
   if (content.includes("\0") || type === "application/pdf") return noPreview("It is not text in UTF-8, or an image.");
-  if (/csv|tab-separated/.test(type) || /\.[ct]sv$/i.test(entry.segments.at(-1) ?? "")) return csvView(content, isCut);
+  const name = entry.segments.at(-1) ?? "";
+  if (/tab-separated/.test(type) || /\.tsv$/i.test(name)) return csvView(content, isCut, "\t");
+  if (/csv/.test(type) || /\.csv$/i.test(name)) return csvView(content, isCut, ",;\t");
   if (/[/+]json$/.test(type) && isJson(content)) return jsonView(content);
   return [h("pre", { class: "text" }, content), isCut && partOnly(`the first ${bytes(TEXT_BYTES)}`)];
 }
 
-/** @param {string} content @param {boolean} isCut */
-function csvView(content, isCut) {
-  const [names = [], ...all] = csvRows(content, ROWS + 2);
+/** @param {string} content @param {boolean} isCut @param {string} separators */
+function csvView(content, isCut, separators) {
+  const [names = [], ...all] = csvRows(content, ROWS + 2, separators);
   const rows = all.slice(0, Math.min(ROWS, all.length - Number(isCut))); // a cut leaves half a row
   const width = Math.max(names.length, ...rows.map((row) => row.length));
   const columns = Array.from({ length: Math.min(width, COLUMNS) }, (_, index) => index);

@@ -88,7 +88,7 @@ function askForDeadline(task) {
       field(
         "Clean up in",
         input("delay", "", { required: true, placeholder: "0, 1h, 7d or never" }),
-        `From now. ${WHAT_GOES}`,
+        `From now. ${WHAT_GOES} If a later run also ends as ${task.status}, it gets the same delay.`,
       ),
     ],
     action: "Change the deadline",
@@ -96,7 +96,8 @@ function askForDeadline(task) {
       // The API counts from the task's completion.
       const elapsed = Math.max(0, Math.floor((now() - Date.parse(task.completedAt ?? "")) / 1000));
       const seconds = parseDuration(delay);
-      return report(task, { status: task.status, cleanupStateAfterSeconds: seconds > 0 ? elapsed + seconds : seconds });
+      const delays = { ...delaysByStatus(task), [task.status]: seconds > 0 ? elapsed + seconds : seconds };
+      return report(task, { status: task.status, cleanupStateAfterSeconds: delays });
     },
   });
 }
@@ -139,6 +140,11 @@ export function askToBreak(place, lock) {
       reload();
     },
   });
+}
+
+/** The task's own setting, so that changing the delay of one status leaves the others. @param {Task} task */
+function delaysByStatus({ cleanupStateAfterSeconds: own }) {
+  return typeof own === "number" ? { succeeded: own, failed: own, canceled: own } : own;
 }
 
 const delayField = () =>
