@@ -101,7 +101,7 @@ class Removal:
         if self._scope.task_id is None and (name := await self._stores.unconfigured_store_with(self._prefix)):
             raise Forbidden(
                 f"The tenant has entries in the store {quoted(name)}, which is out of the configuration. "
-                "Put it back for the purge, or retire it for good."
+                "Put it back for the purge."
             )
 
     async def _tasks(self, after: str) -> str | None:

@@ -1,6 +1,7 @@
 """Removing a task or a tenant, restoring a task, and tasks that format 1 left without a record."""
 
 import asyncio
+from unittest.mock import patch
 
 import msgspec
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from state.lifecycle import removal
 from state.model import times
 from state.ports import Row, Write
-from taskstate.protocol.errors import Unavailable
+from taskstate.protocol.errors import Misconfigured, Unavailable
 from tests.support.app import ABSENT, LARGE, STORE, TASK, ok, problem
 
 TWO_STORES = "stateStores: {Video: {}}"
@@ -187,6 +188,15 @@ async def test_a_purge_is_refused_while_a_store_with_the_tenants_entries_is_out_
     assert problem(refused) == (403, "forbidden") and "'video'" in refused.text
     assert await remove(without.caller(isolation="Other"), "POST", "/purge") == (0, 1)
     assert await remove(app.caller(isolation="Acme"), "POST", "/purge") == (0, 1)
+
+
+async def test_a_store_whose_account_has_gone_holds_up_no_purge(make_app):
+    app = make_app(TWO_STORES)
+    await app.store("Video")
+    without = app.another(stores="")
+    await without.caller(isolation="Acme").save("card", 1)
+    with patch.object(without.services.stores, "_account", side_effect=Misconfigured("It has no settings.")):
+        assert await remove(without.caller(isolation="Acme"), "POST", "/purge") == (0, 1)
 
 
 async def test_a_removal_takes_nothing_from_a_store_that_the_token_may_not_use(make_app):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 from state.config import containers
@@ -21,7 +22,7 @@ from state.service.stores.store import IsRevoked, Store
 from state.service.tasks.documents import Reports
 from state.service.tasks.records import Tasks
 from state.service.tenants import Tenants
-from taskstate.protocol.errors import StoreNotFound, quoted
+from taskstate.protocol.errors import Misconfigured, StoreNotFound, quoted
 from taskstate.protocol.keys import Namespace
 
 
@@ -72,10 +73,11 @@ class Stores:
         in_use = {(config.account, config.container) for config in self.configs}
         for name, place in (await stores_ever_opened(self.control)).items():
             if name not in self._by_name and (place.account, place.container) not in in_use:
-                table = self._account(place.account).table(place.container)
-                await table.open()
-                if await table.scan(prefix, limit=1, listed_only=True):
-                    return name
+                with suppress(Misconfigured):  # its account or its container has gone too
+                    table = self._account(place.account).table(place.container)
+                    await table.open()
+                    if await table.scan(prefix, limit=1, listed_only=True):
+                        return name
         return None
 
     async def _has_state(self, isolation: str) -> bool:
