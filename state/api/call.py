@@ -92,6 +92,8 @@ class Call:
             )
         if self.headers.get("content-encoding", "identity").lower() != "identity":
             raise InvalidRequest("Content-Encoding is not supported: send the body as it is to be stored.")
+        if "content-range" in self.headers:  # or a part would be saved as the whole
+            raise InvalidRequest("Content-Range is not supported. To send a file in parts, begin a direct upload.")
         body = await (self._read_body() if length <= SMALL_BYTES else self._read_large_body(length))
         if len(body) != length:
             raise InvalidRequest(f"Content-Length is {length:,}, but {len(body):,} bytes arrived. Nothing was written.")

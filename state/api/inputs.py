@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import msgspec
 from msgspec import Raw
@@ -155,6 +155,8 @@ def moment(text: str | None, name: str) -> int | None:
     # In a query string, the + of an offset that was not escaped arrives as a space.
     spelling = re.sub(r"(:\d\d(?:[.,]\d+)?) (\d\d(?::?\d\d)?)$", r"\1+\2", text.strip().upper())
     try:
+        # Python takes any character after the date for the T: a digit of an epoch time, or the + of an offset.
+        date.fromisoformat(re.split("[T ]", spelling)[0])
         parsed = datetime.fromisoformat(spelling)
     except ValueError:
         raise InvalidRequest(f"{name} takes ISO 8601, such as 2026-01-31T12:00:00Z, not {quoted(text)}.") from None

@@ -35,7 +35,11 @@ class TakesNegativeNumbers(TyperCommand):
             f"\0{word}" if _NEGATIVE.fullmatch(word) and before not in with_value else word
             for before, word in pairwise(["", *args])
         ]
-        rest = super().parse_args(ctx, words)
+        try:
+            rest = super().parse_args(ctx, words)
+        except typer.TyperException as error:
+            error.message = error.message.replace("\\x00", "")  # as Typer has escaped it
+            raise
         ctx.params |= {name: text.removeprefix("\0") for name, text in ctx.params.items() if isinstance(text, str)}
         return rest
 

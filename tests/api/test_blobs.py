@@ -140,3 +140,8 @@ async def test_a_signed_get_that_races_a_delete_is_whole_or_a_404(tmp_path):
     assert (await app.anonymous.get(url)).content == b"whole"
     assert problem(await app.anonymous.get(url)) == (404, "not_found")
     await app.aclose()
+
+
+async def test_a_part_of_a_file_is_not_saved_as_the_whole(api):
+    refused = await api.put(f"{STATE}/a/blob", content=b"def", headers={"content-range": "bytes 3-5/6"})
+    assert (problem(refused), await api.ids()) == ((400, "invalid_request"), [])

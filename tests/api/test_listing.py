@@ -66,7 +66,9 @@ async def test_filters_all_have_to_match(app, api):
         f"{between:%Y%m%dt%H%M%Sz}",
     ):
         assert (await api.ids(modifiedBefore=spelling), await api.ids(modifiedAfter=spelling)) == (["a"], ["b", "c"])
-    for query in ({"modifiedAfter": "01/02/2026"}, {"tag": "k"}, {"limit": 0}, {"limit": 1001}, {"cursor": "nonsense"}):
+    for spelling in ("01/02/2026", "1799010100000", "1799010100", "2030-01-01+02:00"):
+        assert problem(await api.get(STATE, params={"modifiedAfter": spelling})) == (400, "invalid_request")
+    for query in ({"tag": "k"}, {"limit": 0}, {"limit": 1001}, {"cursor": "nonsense"}):
         assert problem(await api.get(STATE, params=query)) == (400, "invalid_request")
 
 

@@ -166,3 +166,13 @@ async def test_neither_revoking_nor_checking_reads_all_revocations(app, api, mon
     app.clock.advance(60)
     assert problem(await app.with_token(token).get("/stores")) == UNAUTHORIZED
     assert ok(await api.get("/tokens/self"))["scopes"] == ["*"] and len(rows) == 20
+
+
+async def test_a_name_holds_the_whole_chain_and_an_id_is_revoked_in_any_case(app):
+    api = app.caller(name="me")
+    for name in ("eu", "worker"):
+        minted = ok(await api.post("/tokens", json={"name": name, "scopes": ["*"]}))
+        api = app.with_token(minted["token"])
+    assert minted["name"] == "me/eu/worker"
+    ok(await app.api.post("/tokens/revoke", json={"id": minted["id"].upper()}))
+    assert (await api.get("/stores")).status_code == 401

@@ -133,7 +133,7 @@ def narrowed(parent: Grant, wanted: Grant, *, named: bool) -> Grant:
         raise Forbidden(f"A token can be at most {limits.TOKEN_CHAIN} mintings from one made with the signing key.")
     return Grant(
         id=wanted.id,
-        name=f"{parent.name.partition('/')[0]}/{wanted.name}" if named else parent.name,
+        name=f"{parent.name}/{wanted.name}" if named else parent.name,
         expires=min(wanted.expires, parent.expires),
         scopes=wanted.scopes,
         isolation=wanted.isolation or parent.isolation,

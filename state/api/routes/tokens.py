@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from msgspec.structs import asdict, replace
 from starlette.responses import Response
 
@@ -15,6 +17,9 @@ from taskstate.protocol import views
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import Forbidden, InvalidRequest, Unauthorized
 from taskstate.protocol.keys import NO_ISOLATION
+
+_HEX_ID = re.compile(r"[0-9a-f]{24}|[0-9a-f-]{36}", re.IGNORECASE)
+"""One of ours, or an Entra object id. An Entra token's own id is Base64, in which case matters."""
 
 routes = Endpoints()
 
@@ -59,6 +64,8 @@ async def revoke_token(call: Call, body: RevokeBody) -> Response:
         token_id, until = revoked.id, revoked.expires * times.SECOND
     elif body.id is not None and body.token is None:
         token_id, until = body.id.strip(), None
+        if _HEX_ID.fullmatch(token_id):
+            token_id = token_id.lower()
         unbound = grant.has(Permission.ALL) and grant.task is None and grant.isolation in (None, ANY_ISOLATION)
         if token_id != grant.id and not unbound:
             raise Forbidden("Revoking another token by its id takes the scope *, and no binding to a tenant or task.")

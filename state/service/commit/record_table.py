@@ -218,8 +218,8 @@ def _as_guessed(slots: dict[str, Slot[R]], guessed: dict[str, Versioned]) -> boo
 def _refuse_oversize(writes: list[Write], extra_bytes: int) -> None:
     size = sum(_size_as_sent(write.row) for write in writes)
     if size > limits.COMMIT_BYTES + extra_bytes:
-        raise CommitTooLarge(
-            f"A transaction's records may take {limits.COMMIT_BYTES:,} bytes as stored; these take {size:,}. "
+        raise CommitTooLarge(  # without their size, which would tell that of a sensitive value
+            f"A transaction's records may take {limits.COMMIT_BYTES:,} bytes as stored; these take more. "
             "That counts the entries that it checks or patches, but no value large enough to move to a blob."
         )
 
