@@ -5,7 +5,8 @@ the reaper asks which runs Temporal still has. A payload that was stored for one
 
 - any run of that id, since continue-as-new, retries, cron and resets pass payloads on;
 - a parent or a child, since a child's result is stored for either of them;
-- the runs that a schedule starts, whose ids only begin with it.
+- the runs that a schedule starts, whose ids are that id and a time;
+- for one of those, the schedule's later runs, which are given its result.
 """
 
 from __future__ import annotations
@@ -34,6 +35,8 @@ log = logging.getLogger("taskstate.temporal")
 
 _SIGHTING = "sighting"
 _PAYLOAD_ID = re.compile(rf"{PAYLOADS}[0-9a-f]{{32}}".encode())
+_SCHEDULED_ID = re.compile(r"(.*)-\d{4}-\d\d-\d\dT[\d:.]+Z", re.DOTALL)
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
 _NEEDS_ESCAPE = re.compile(r"""['"\\\x00-\x1f]""")
 _MAYBE_ENCRYPTED = b"__temporal_external_storage_reference"
 """The SDK marks a reference with this if it passes it through the payload codec."""
@@ -78,8 +81,10 @@ class _Sighting(Struct):
     """What must be known of a workflow after Temporal has forgotten it."""
 
     parents: list[str] = []
-    covers: datetime = datetime.min.replace(tzinfo=UTC)
-    """The readers of the payloads stored up to then are known."""
+    covers: datetime = _LONG_AGO
+    """The readers of the payloads stored up to then are known,"""
+    missed: datetime = _LONG_AGO
+    """but for those up to then, when a run that no pass saw stored one."""
 
 
 class _Pass:
@@ -88,6 +93,7 @@ class _Pass:
         self._client = driver.client
         self._grace = grace
         self._described: list[DescribeScheduleResponse] | None = None
+        self._first_runs: dict[str, WorkflowExecution | None] = {}
         self._referred: dict[str, set[str] | None] = {}
 
     async def reap(self, task: AsyncTask) -> None:
@@ -113,21 +119,39 @@ class _Pass:
         before = convert(await task.value(_SIGHTING, {}), _Sighting)
         # A callback takes the result to a Nexus caller, which is not known here.
         covers = payloads[-1].created if latest and not latest.raw_description.callbacks else before.covers
-        sighting = _Sighting(sorted({*before.parents, *(run.parent_id for run in own if run.parent_id)}), covers)
+        unseen = [entry.created for entry in self._older_than(own, payloads) if own and entry.created > before.covers]
+        parent_ids = sorted({*before.parents, *(run.parent_id for run in own if run.parent_id)})
+        sighting = _Sighting(parent_ids, covers, max([before.missed, *unseen]))
         if sighting != before:
             await task.save(_SIGHTING, sighting, ttl=NEVER)
 
-        if not (old := self._older_than(own, old)) or await self._is_scheduled(workflow_id):
+        if not (old := self._older_than(own, old)) or not (old := await self._without_schedules(workflow_id, old)):
             return []
         parents = [run for each in sighting.parents for run in await self._runs_of(each)]
         children = await self._children_of(workflow_id)
         old = self._older_than(parents + children, old)
         # A run that began later has such a payload only if it was passed on, and then its history says so.
-        for run in own + parents:
+        oldest_of_each_child = {run.id: run for run in sorted(children, key=lambda run: run.start_time, reverse=True)}
+        for run in [*own, *parents, *oldest_of_each_child.values()]:
             if old:
                 old = _without(old, await self._referred_to_by(run))
-        known = [entry for entry in old if entry.created <= sighting.covers]
-        return known + await self._older_than_every_run(old[len(known) :])
+        unknown = [entry for entry in old if not sighting.missed < entry.created <= sighting.covers]
+        known = [entry for entry in old if sighting.missed < entry.created <= sighting.covers]
+        return known + await self._older_than_every_run(unknown)
+
+    async def _without_schedules(self, workflow_id: str, payloads: list[Entry]) -> list[Entry]:
+        """Leaves out what a schedule holds or has passed on: its action's input, and its last run's result."""
+        schedules = await self._schedules()
+        if workflow_id in map(_action_id, schedules) or await self._first_scheduled_run(workflow_id):
+            return []
+        # An action keeps its input when its id is changed. One reference that cannot be read must not keep everything.
+        payloads = _without(payloads, {name for one in schedules for name in _references([one]) or ()})
+        if (action_id := _scheduled_as(workflow_id)) is None:
+            return payloads
+        # Each run is given the last result. So once one has begun without it, no later one gets it.
+        if first := await self._first_scheduled_run(action_id):
+            return _without(self._older_than([first], payloads), await self._referred_to_by(first))
+        return [] if any(action_id in _recent_action_ids(one) for one in schedules) else payloads
 
     def _older_than(self, runs: Iterable[WorkflowExecution], payloads: list[Entry]) -> list[Entry]:
         first = min((run.start_time for run in runs), default=None)
@@ -164,11 +188,13 @@ class _Pass:
             self._described = [schedule.raw_description for schedule in found if schedule]
         return self._described
 
-    async def _is_scheduled(self, workflow_id: str) -> bool:
-        if any(one.schedule.action.start_workflow.workflow_id == workflow_id for one in await self._schedules()):
-            return True
-        started = _at_least("WorkflowId", "STARTS_WITH", f"{workflow_id}-") + " AND TemporalScheduledById IS NOT NULL"
-        return (await self._temporal.count_workflows(started)).count > 0
+    async def _first_scheduled_run(self, action_id: str) -> WorkflowExecution | None:
+        """The oldest that Temporal still has."""
+        if action_id not in self._first_runs:
+            query = _at_least("WorkflowId", "STARTS_WITH", f"{action_id}-") + " AND TemporalScheduledById IS NOT NULL"
+            runs = [run async for run in self._temporal.list_workflows(query) if _scheduled_as(run.id) == action_id]
+            self._first_runs[action_id] = min(runs, key=lambda run: run.start_time, default=None)
+        return self._first_runs[action_id]
 
     async def _referred_to_by(self, run: WorkflowExecution) -> set[str] | None:
         if run.run_id not in self._referred:
@@ -176,6 +202,20 @@ class _Pass:
             history = await _unless(RPCStatusCode.NOT_FOUND, handle.fetch_history())
             self._referred[run.run_id] = _references(history.events if history else [])
         return self._referred[run.run_id]
+
+
+def _scheduled_as(workflow_id: str) -> str | None:
+    """The id in the action of the schedule that would start a run of this id."""
+    return match[1] if (match := _SCHEDULED_ID.fullmatch(workflow_id)) else None
+
+
+def _action_id(described: DescribeScheduleResponse) -> str:
+    return described.schedule.action.start_workflow.workflow_id
+
+
+def _recent_action_ids(described: DescribeScheduleResponse) -> set[str | None]:
+    started = (action.start_workflow_result.workflow_id for action in described.info.recent_actions)
+    return {_action_id(described), *map(_scheduled_as, started)}
 
 
 def _references(messages: Iterable[HistoryEvent | DescribeScheduleResponse]) -> set[str] | None:

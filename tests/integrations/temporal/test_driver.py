@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest, RegisterNamespaceRequest
-from temporalio.client import Client, Schedule, ScheduleActionStartWorkflow, ScheduleSpec
+from temporalio.client import Client, Schedule, ScheduleActionStartWorkflow, ScheduleSpec, ScheduleUpdate
 from temporalio.common import RetryPolicy
 from temporalio.converter import DataConverter, ExternalStorage
 from temporalio.service import RPCError, RPCStatusCode
@@ -230,6 +230,57 @@ async def test_a_schedule_keeps_its_input(address, taskstate_client, blobs):
 
         await eventually(emptied)
         blobs.assert_gone()
+
+
+async def test_a_schedule_keeps_its_last_result_and_its_input_under_another_id(address, taskstate_client, blobs):
+    def rename(now):
+        now.description.schedule.action.id = "report"
+        return ScheduleUpdate(now.description.schedule)
+
+    async def run_once():
+        await schedule.trigger()
+        [run] = await space.runs("report-", 1)
+        assert await asyncio.wait_for(space.client.get_workflow_handle(run.id).result(), 120) == LARGE
+        return run
+
+    async def listed():
+        return [each async for each in await space.client.list_schedules()]
+
+    async def keeps_only(*workflow_ids):
+        return await space.reap() == sorted(workflow_ids)
+
+    async with Namespace(address) as space:
+        action = ScheduleActionStartWorkflow(Echo.run, LARGE, id="old", **OPTIONS)
+        schedule = await space.client.create_schedule("s", Schedule(action, ScheduleSpec()))
+        await eventually(listed)
+        await schedule.update(rename)
+        first = await run_once()
+        assert await keeps_only("old", first.id)
+        await space.forget(first)
+        assert await keeps_only("old", first.id)
+        second = await run_once()
+        assert await keeps_only("old", first.id, second.id)
+        await space.forget(second)
+        third = await run_once()
+        assert await keeps_only("old", second.id, third.id)
+
+        await schedule.delete()
+        await space.forget(third)
+        await eventually(keeps_only)
+        blobs.assert_gone()
+
+
+async def test_a_new_run_of_an_id_does_not_vouch_for_one_that_no_pass_saw(address, taskstate_client):
+    async with Namespace(address) as space:
+        await space.client.start_workflow(Echo.run, args=["", 0, True], id="older", **OPTIONS)
+        await space.client.execute_workflow(Echo.run, LARGE, id="w", **OPTIONS)
+        older = await space.runs("older", 1)
+        await space.forget(*await space.runs("w", 1))
+        await asyncio.sleep(GRACE.total_seconds())
+        await space.client.execute_workflow(Echo.run, "small", id="w", **OPTIONS)
+        assert await space.reap() == ["w", "w"]
+        await space.forget(*older)
+        assert await space.reap() == []
 
 
 async def test_a_workflow_that_no_pass_saw_waits_for_all_that_began_before_it(address, taskstate_client, blobs):
