@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from airflow.listeners import hookimpl
 from airflow.sdk.plugins_manager import AirflowPlugin
 
-from taskstate import NotFound, StateClient, StateError
+from taskstate import NotFound, OutcomeUnknown, StateClient, StateError, Throttled, Unavailable
 from taskstate.integrations.airflow.runs import run_task_id, runs_prefix, setting
 from taskstate.protocol.keys import normal_segment
 
@@ -24,11 +24,13 @@ log = logging.getLogger("taskstate.airflow")
 
 _CLEANUP_SECONDS = 30 * 24 * 3600
 _CATCH_UP_SECONDS = 3600
+_QUIET_SECONDS = 120
+"""After an outage has held up the scheduler, events are left to the catch-up for this long."""
 
 
 class Listener:
     def __init__(self) -> None:
-        self._caught_up = -math.inf
+        self._caught_up = self._quiet_until = -math.inf
 
     @hookimpl
     def on_dag_run_running(self, dag_run: DagRun, msg: str) -> None:
@@ -46,6 +48,9 @@ class Listener:
         if not os.environ.get("TASKSTATE_URL"):  # Airflow loads a provider that is merely installed
             return
         task_id = run_task_id(run.dag_id, run.run_id)
+        if time.monotonic() < self._quiet_until:
+            log.warning("taskstate was out of reach a moment ago, so %s is not marked as %s.", task_id, status)
+            return
         try:
             # This holds up the scheduler, so it does not wait long.
             with StateClient(retries=1, timeout=10) as client:
@@ -54,30 +59,47 @@ class Listener:
                     client.report_task(task_id, status, cleanup_after=_cleanup_after(), reopen=True)
                 if status != "running" and self._caught_up + _CATCH_UP_SECONDS < time.monotonic():
                     self._caught_up = time.monotonic()
+                    reopen_cleared_runs(client)
                     complete_ended_runs(client)
-        except StateError:  # raised, it would keep the event from other providers' listeners
+        except StateError as error:  # raised, it would keep the event from other providers' listeners
+            if isinstance(error, Unavailable | OutcomeUnknown | Throttled):
+                self._quiet_until = time.monotonic() + _QUIET_SECONDS
             log.exception("The state of the DAG run %s could not be marked as %s.", task_id, status)
+
+
+def reopen_cleared_runs(client: StateClient) -> None:
+    """Airflow has no event for a run that was cleared and is waiting, as on a paused DAG."""
+    for task_id in _unfinished_runs(only_cleared=True):
+        with suppress(NotFound):
+            if client.get_task(task_id).cleanup.status == "scheduled":
+                client.reopen_task(task_id)
 
 
 def complete_ended_runs(client: StateClient, idle: timedelta = timedelta(days=1)) -> None:
     """Catches up on the ends that the listener missed, as when taskstate was out of reach or a run was deleted."""
+    tasks = [
+        task for task in client.tasks(prefix=runs_prefix(), cleanup="none", idle=idle) if not task.status.completed
+    ]
+    if not tasks:
+        return
+    unfinished = {normal_segment(task_id, "task id") for task_id in _unfinished_runs()}
+    for task in tasks:
+        if task.task_id not in unfinished:
+            client.complete_task(task.task_id, "canceled", cleanup_after=_cleanup_after())
+
+
+def _unfinished_runs(*, only_cleared: bool = False) -> list[str]:
+    """Their task ids."""
     # Workers load this module too, and have no database.
     from airflow.models.dagrun import DagRun
     from airflow.utils.session import create_session
     from airflow.utils.state import State
     from sqlalchemy import select
 
-    tasks = [
-        task for task in client.tasks(prefix=runs_prefix(), cleanup="none", idle=idle) if not task.status.completed
-    ]
-    if not tasks:
-        return
+    runs = select(DagRun.dag_id, DagRun.run_id).where(DagRun.state.in_(State.unfinished_dr_states))
     with create_session(scoped=False) as session:
-        rows = session.execute(select(DagRun.dag_id, DagRun.run_id).where(DagRun.state.in_(State.unfinished_dr_states)))
-        unfinished = {normal_segment(run_task_id(dag_id, run_id), "task id") for dag_id, run_id in rows}
-    for task in tasks:
-        if task.task_id not in unfinished:
-            client.complete_task(task.task_id, "canceled", cleanup_after=_cleanup_after())
+        rows = session.execute(runs.where(DagRun.clear_number > 0) if only_cleared else runs)
+        return [run_task_id(dag_id, run_id) for dag_id, run_id in rows]
 
 
 def _cleanup_after() -> int:

@@ -7,11 +7,12 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
-from taskstate import exact
+from taskstate import StateClient, Unavailable, exact
 from tests.integrations.services import accepts, free_port, running
 from tests.support.manual import example
 from tests.support.processes import eventually
@@ -50,7 +51,8 @@ FRAGILE_ID = "Fragile" + "x" * 240
 CATCH_UP = """
 from datetime import timedelta
 from taskstate import StateClient
-from taskstate.integrations.airflow.listener import complete_ended_runs
+from taskstate.integrations.airflow.listener import complete_ended_runs, reopen_cleared_runs
+reopen_cleared_runs(StateClient())
 complete_ended_runs(StateClient(), idle=timedelta(0))
 """
 
@@ -182,6 +184,27 @@ def missed_ends(airflow, client, blobs):
     waiting, deleted = exact("airflow:export:Waiting"), "airflow:export:deleted"
     for task_id in (waiting, deleted):
         client.store().task(task_id).save("x", 1)
+    airflow.call("PATCH", f"/dags/{FRAGILE_ID}", is_paused=True)
+    airflow.clear(FRAGILE_ID, "run", "load")
+    [cleared] = client.tasks(prefix="airflow:Fragile~exact~", cleanup="scheduled")
     subprocess.run([sys.executable, "-c", CATCH_UP], env=airflow.env, check=True)
+    assert client.get_task(cleared.task_id).cleanup.deadline is None
     assert client.get_task(waiting).cleanup.deadline is None
     assert_completed(client, deleted, "canceled")
+
+
+def test_an_outage_holds_up_the_scheduler_once(monkeypatch, tmp_path):
+    def unreachable(*_):
+        asked.append(1)
+        raise Unavailable("It is down.")
+
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path))
+    monkeypatch.setenv("TASKSTATE_URL", "http://127.0.0.1:1")
+    monkeypatch.setenv("TASKSTATE_TOKEN", "unused")
+    monkeypatch.setattr(StateClient, "get_task", unreachable)
+    from taskstate.integrations.airflow.listener import Listener
+
+    asked, listener = [], Listener()
+    for run_id in "abc":
+        listener.on_dag_run_success(SimpleNamespace(dag_id="export", run_id=run_id), "")
+    assert asked == [1]
