@@ -11,7 +11,6 @@ import errno
 import io
 import os
 import shutil
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -31,7 +30,6 @@ from taskstate.protocol.keys import normal_segment
 Info = dict[str, Any]
 
 _WRITE_OPTIONS = ("ttl", "keep_after_task", "sensitive", "tags")
-_NEW_DIRECTORIES = 256
 _WRITTEN_WHOLE = "taskstate files are written whole: with mode w or x, and in no transaction."
 
 
@@ -56,7 +54,6 @@ class TaskStateFileSystem(AbstractFileSystem):
             options.pop(name, None)
         self._defaults = given(**{name: options.pop(name, None) for name in _WRITE_OPTIONS})
         self._client = client
-        self._new_directories: deque[str] = deque(maxlen=_NEW_DIRECTORIES)
         self._client_for = lru_cache(1)(lambda *_environment: StateClient(url, token, **options))
         self._takes_options = bool(url or token or options)
         if self._takes_options and client is None:
@@ -111,17 +108,10 @@ class TaskStateFileSystem(AbstractFileSystem):
         else:
             children = {(names, entry is None): entry for names, entry in location.children()}
             found = [_info(location.at(names).path, entry) for (names, _), entry in children.items()]
-            if not found and (entry := location.entry()):
-                found = [_info(path, entry)]
-            elif not found and path not in self._new_directories.copy():
-                self.info(path)
+            if not found and (info := self.info(path))["type"] == "file":
+                found = [info]
         found.sort(key=lambda info: info["name"])
         return found if detail else [info["name"] for info in found]
-
-    def mkdir(self, path: str, create_parents: bool = True, **_: Any) -> None:
-        """Nothing is stored. DuckDB lists the directory that it has just made, so the latest list as empty."""
-        if not self.exists(path):
-            self._new_directories.append(self._strip_protocol(path))
 
     def find(
         self, path: str, maxdepth: int | None = None, withdirs: bool = False, detail: bool = False, **kwargs: Any

@@ -54,10 +54,12 @@ def test_a_hive_dataset_for_pyarrow_and_duckdb(fs, taskstate_client, blobs):
         assert db.sql(f"SELECT sum(total) FROM {source} WHERE city <> 'oslo'").fetchall() == [(13,)]
         db.sql(f"COPY (SELECT total FROM {source}) TO 'taskstate://{TASK}/all.parquet'")
         assert db.sql(f"SELECT count(*) FROM 'taskstate://{TASK}/all.parquet'").fetchall() == [(4,)]
-        db.sql(f"COPY (SELECT 1 a, 2 b) TO 'taskstate://{TASK}/new' (FORMAT parquet, PARTITION_BY (a))")
-        assert db.sql(f"SELECT b FROM 'taskstate://{TASK}/new/a=1/*.parquet'").fetchall() == [(2,)]
+        for name, how in (("parts", "PARTITION_BY (a)"), ("threads", "PER_THREAD_OUTPUT")):
+            url = f"taskstate://{TASK}/{name}"
+            db.sql(f"COPY (SELECT 1 a, 2 b) TO '{url}' (FORMAT parquet, {how}, OVERWRITE_OR_IGNORE)")
+            assert db.sql(f"SELECT b FROM '{url}/**/*.parquet'").fetchall() == [(2,)]
 
-    assert len(blobs.files()) == 6
+    assert len(blobs.files()) == 7
     taskstate_client.complete_task("export-7", cleanup_after=0)
     blobs.assert_gone()
 
@@ -167,10 +169,6 @@ def test_a_cached_file_system_with_options_follows_each_tests_tenant(taskstate_c
     assert taskstate_client.store().task("export-7").download_bytes("a") == b"1"
 
 
-def test_new_directories_list_as_empty_and_hide_no_file(fs):
-    for name in "ab":
-        fs.mkdir(f"{TASK}/{name}")
-    fs.pipe(f"{TASK}/b", b"1")
-    assert [fs.ls(f"{TASK}/{name}", detail=False) for name in "ab"] == [[], [f"{TASK}/b"]]
+def test_a_mistyped_option_is_refused_at_once(fs):
     with pytest.raises(TypeError, match="tll"):
         fsspec.filesystem("taskstate", tll=5)
