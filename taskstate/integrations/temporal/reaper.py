@@ -93,6 +93,8 @@ class _Pass:
         self._client = driver.client
         self._grace = grace
         self._described: list[DescribeScheduleResponse] | None = None
+        self._held_by_schedules: set[str] = set()
+        """One schedule whose references cannot be read adds none, or it would keep every payload."""
         self._first_runs: dict[str, WorkflowExecution | None] = {}
         self._referred: dict[str, set[str] | None] = {}
 
@@ -135,17 +137,15 @@ class _Pass:
         for run in [*own, *parents, *oldest_of_each_child.values()]:
             if old:
                 old = _without(old, await self._referred_to_by(run))
-        unknown = [entry for entry in old if not sighting.missed < entry.created <= sighting.covers]
         known = [entry for entry in old if sighting.missed < entry.created <= sighting.covers]
-        return known + await self._older_than_every_run(unknown)
+        return known + await self._older_than_every_run(_without(old, {entry.state_id for entry in known}))
 
     async def _without_schedules(self, workflow_id: str, payloads: list[Entry]) -> list[Entry]:
         """Leaves out what a schedule holds or has passed on: its action's input, and its last run's result."""
         schedules = await self._schedules()
         if workflow_id in map(_action_id, schedules) or await self._first_scheduled_run(workflow_id):
             return []
-        # An action keeps its input when its id is changed. One reference that cannot be read must not keep everything.
-        payloads = _without(payloads, {name for one in schedules for name in _references([one]) or ()})
+        payloads = _without(payloads, self._held_by_schedules)  # an action keeps its input when its id is changed
         if (action_id := _scheduled_as(workflow_id)) is None:
             return payloads
         # Each run is given the last result. So once one has begun without it, no later one gets it.
@@ -186,6 +186,7 @@ class _Pass:
             ]
             found = [await _unless(RPCStatusCode.NOT_FOUND, handle.describe()) for handle in handles]
             self._described = [schedule.raw_description for schedule in found if schedule]
+            self._held_by_schedules = {name for one in self._described for name in _references([one]) or ()}
         return self._described
 
     async def _first_scheduled_run(self, action_id: str) -> WorkflowExecution | None:
