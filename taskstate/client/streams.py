@@ -117,7 +117,7 @@ class _Writing:
     def _end(self, step: Awaitable[None]) -> None:
         if self._writer.inherited:
             return run_now(step)
-        # Not held any longer: the threads that send the last blocks may log into this very file.
+        # The step runs without `_turn`, because the threads that send the last blocks may log into this very file.
         with self._turn:
             self._takes_writes = False
         with self._ending:
