@@ -10,11 +10,11 @@ from state.config.settings import Settings
 from state.config.stores import Config
 from state.lifecycle.triggers import Triggers
 from state.ports import Account, Clock, EventSink
+from state.service.access.revocations import Revocations
 from state.service.health import Health
-from state.service.memory import MemoryBudget
-from state.service.revocations import Revocations
+from state.service.runtime.memory import MemoryBudget
+from state.service.runtime.waiters import Waiters
 from state.service.stores.registry import Stores
-from state.service.waiters import Waiters
 
 if TYPE_CHECKING:
     from state.adapters.azure.credentials import Identity

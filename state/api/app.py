@@ -19,7 +19,7 @@ from state.api.auth.tokens import Keyring
 from state.api.call import Call
 from state.api.dispatch import Resource
 from state.api.endpoints import ROOT, Endpoint, Endpoints
-from state.api.observed import Observed
+from state.api.request_telemetry import Observed
 from state.api.routes import ENDPOINTS as _DATA_ENDPOINTS
 from state.api.routing import Router
 from state.console.routes import console_routes

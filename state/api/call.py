@@ -16,8 +16,8 @@ from state.api import rendering
 from state.api.auth.access import Caller
 from state.api.auth.authentication import Authenticator
 from state.config.settings import BODY_LIMIT
-from state.model.operations import Found
-from state.service.memory import SMALL_BYTES, Share
+from state.model.writes.operations import Found
+from state.service.runtime.memory import SMALL_BYTES, Share
 from state.service.stores.store import Store
 from state.wiring import Services
 from taskstate.protocol import views

@@ -17,7 +17,7 @@ from state.api.locating import locate
 from state.api.rendering import problem_response
 from state.api.requests.base import NoQuery
 from state.api.write_headers import WRITE_HEADERS, actor_of
-from state.service.memory import SMALL_BYTES, NoRoom, current_share
+from state.service.runtime.memory import SMALL_BYTES, NoRoom, current_share
 from state.wiring import Services
 from taskstate.protocol import limits
 from taskstate.protocol.enums import Permission

@@ -15,9 +15,9 @@ from state.api.requests.blobs import SaveBlobQuery
 from state.api.requests.entries import PatchBody, SaveBody, Saving
 from state.config.stores import StoreConfig
 from state.model import times
-from state.model.operations import ALWAYS, Check, Content, Patch, Save
-from state.model.options import Condition, SaveOptions
-from state.service.pacing import paced
+from state.model.writes.operations import ALWAYS, Check, Content, Patch, Save
+from state.model.writes.options import Condition, SaveOptions
+from state.service.runtime.time_slices import paced
 from taskstate.protocol import jsontext, limits
 from taskstate.protocol.enums import Concurrency
 from taskstate.protocol.errors import InvalidRequest, quoted

@@ -12,10 +12,10 @@ from msgspec import UNSET, Raw
 from starlette.responses import Response
 
 from state.config.stores import StoreConfig
-from state.model.operations import Found
-from state.model.rules import Actor
-from state.model.tasks import Progress, Task
+from state.model.tasks.records import Progress, Task
 from state.model.times import to_datetime
+from state.model.writes.operations import Found
+from state.model.writes.rules import Actor
 from taskstate.protocol import views
 from taskstate.protocol.errors import StateError, Unauthorized
 from taskstate.protocol.keys import Namespace, segments_of

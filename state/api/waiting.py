@@ -17,11 +17,11 @@ from state.api.call import Call
 from state.api.inputs import bare_etag
 from state.api.rendering import json_response, problem_response
 from state.model import times
-from state.model.operations import Found
-from state.model.tasks import require_current
-from state.service import reads
+from state.model.tasks.records import require_current
+from state.model.writes.operations import Found
 from state.service.commit.watches import POLL, Subject
-from state.service.waiters import Waiter
+from state.service.entries import reads
+from state.service.runtime.waiters import Waiter
 from taskstate.protocol import views
 from taskstate.protocol.errors import NotFound, RequestTimeout, detached
 

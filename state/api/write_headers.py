@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from state.api.call import Call
 from state.api.endpoints import Endpoint
 from state.model import times
-from state.model.callers import IdempotencyKey, LockClaim, WriteId
-from state.model.rules import Actor
+from state.model.writes.callers import IdempotencyKey, LockClaim, WriteId
+from state.model.writes.rules import Actor
 from taskstate.protocol.coordination import (
     ATTEMPT,
     FENCE,

@@ -16,7 +16,7 @@ from state.archive import layout
 from state.archive.work import SMALL_FILE, ClientFor, Pipeline, Progress, Totals, about, pipelined, tenant_header
 from state.archive.writer import ArchiveWriter, FileWriter, writing
 from taskstate import Entry, Store, Task
-from taskstate.client.downloading import Writable
+from taskstate.client.files.downloading import Writable
 from taskstate.protocol import views
 from taskstate.protocol.errors import (
     BlobDamaged,

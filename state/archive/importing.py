@@ -15,7 +15,7 @@ from state.archive import layout
 from state.archive.reader import ArchiveReader, FileReader, reading
 from state.archive.work import SMALL_FILE, ClientFor, Pipeline, Progress, Totals, about, pipelined, tenant_header
 from taskstate import Result, StateClient, Store, Task
-from taskstate.client.values import given
+from taskstate.client.arguments import given
 from taskstate.protocol import limits, views
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import (

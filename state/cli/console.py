@@ -17,7 +17,7 @@ from state.cli.options import DEFAULT_DATA
 from state.config.stores import DEFAULT_STORE
 from state.console import PATH
 from taskstate import StateClient
-from taskstate.client.session import api_root
+from taskstate.client.http.session import api_root
 from taskstate.protocol.errors import Unavailable
 from taskstate.protocol.keys import ANY_ISOLATION
 

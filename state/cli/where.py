@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from state.model.where import Where as Filter
+from state.model.values.where import Where as Filter
 from taskstate.protocol.errors import InvalidRequest, quoted
 
 Where = Annotated[

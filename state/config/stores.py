@@ -15,7 +15,7 @@ import msgspec
 from state.config import containers
 from state.config.settings import STORES, Settings
 from state.model.records import NEVER
-from state.model.tasks import DEFAULT_FAIL_STALE_SECONDS, check_cleanup_after
+from state.model.tasks.records import DEFAULT_FAIL_STALE_SECONDS, check_cleanup_after
 from taskstate.protocol.enums import CaselessEnum, Concurrency, Consistency
 from taskstate.protocol.errors import Misconfigured, StateError, quoted
 from taskstate.protocol.views import CleanupAfter, Delay

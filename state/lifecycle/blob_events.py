@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from state.config.stores import StoreConfig
-from state.model.blobnames import parse_blob_name
+from state.model.blobs.names import parse_blob_name
 from state.service.blobs.outside_changes import follow_blob
 from state.service.blobs.uploads import complete_if_arrived
-from state.service.concurrency import each
+from state.service.runtime.concurrency import each
 from state.service.stores.registry import Stores
 from taskstate.protocol.errors import StateError
 

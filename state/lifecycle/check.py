@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from state.model import times
-from state.model.blobnames import parse_blob_name
-from state.model.blobs import Blob
-from state.model.damage import following, only_a_hash_can_tell, touched_outside
+from state.model.blobs.damage import following, only_a_hash_can_tell, touched_outside
+from state.model.blobs.names import parse_blob_name
+from state.model.blobs.stages import Blob
 from state.model.records import EMPTY, Record
 from state.ports import BlobChanged, BlobInfo
 from state.service.blobs.hashing import hash_of_blob
 from state.service.blobs.outside_changes import as_seen, follow_blob
-from state.service.concurrency import each
 from state.service.paging import batches
+from state.service.runtime.concurrency import each
 from state.service.stores.markers import MARKER_KEY
 from state.service.stores.store import Store
 from taskstate.protocol.errors import Misconfigured

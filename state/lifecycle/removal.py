@@ -11,15 +11,15 @@ from state.config.stores import StoreConfig
 from state.lifecycle.run import Run
 from state.lifecycle.task_cleanup import PAGE_RECORDS, CleanupPass, clean_rows
 from state.model import times
-from state.model.operations import Found
 from state.model.records import Record
-from state.model.removal import EVERY_GENERATION, FIRST_PASS_DELAY, after_removal, removed
-from state.model.rules import Actor
-from state.model.tasks import Progress, Task
+from state.model.tasks.records import Progress, Task
+from state.model.tasks.removal import EVERY_GENERATION, FIRST_PASS_DELAY, after_removal, removed
+from state.model.writes.operations import Found
+from state.model.writes.rules import Actor
 from state.ports import Versioned
-from state.service import reads
-from state.service.concurrency import each
+from state.service.entries import reads
 from state.service.paging import batches
+from state.service.runtime.concurrency import each
 from state.service.stores.registry import Stores
 from state.service.stores.store import Store
 from state.service.tasks.unrecorded import find_task, survey

@@ -17,10 +17,10 @@ from state.lifecycle.run import Run
 from state.lifecycle.task_events import TaskAttendant
 from state.model import times
 from state.ports import Conflict, Table, Uncertain, Versioned, Write
-from state.service.concurrency import each
+from state.service.access.tenants import is_claim
+from state.service.runtime.concurrency import each
 from state.service.stores.registry import Stores
 from state.service.tasks.documents import is_fresh
-from state.service.tenants import is_claim
 from taskstate.protocol import limits
 from taskstate.protocol.keys import stored_task_key
 

@@ -13,12 +13,12 @@ from state.config.stores import StoreConfig
 from state.lifecycle.run import Run
 from state.model import times
 from state.model.records import Record, after_close
-from state.model.removal import after_removal
-from state.model.tasks import Cleanup, Progress, Task
+from state.model.tasks.records import Cleanup, Progress, Task
+from state.model.tasks.removal import after_removal
 from state.ports import Versioned
 from state.service.blobs.deleting import Deletions, Slots, delete_retired_blobs, rewrite
-from state.service.concurrency import each
 from state.service.outbox import CLEANUP_DONE
+from state.service.runtime.concurrency import each
 from state.service.stores.registry import Stores
 from state.service.stores.store import Store
 from taskstate.protocol.errors import Unavailable

@@ -9,8 +9,8 @@ from state.lifecycle.due_records import process_due_records
 from state.lifecycle.run import Run
 from state.lifecycle.task_cleanup import CleanupPass
 from state.model import times
-from state.model.tasks import Task
-from state.service.concurrency import each
+from state.model.tasks.records import Task
+from state.service.runtime.concurrency import each
 from state.service.stores.markers import stores_ever_opened
 from state.service.stores.registry import Stores
 from taskstate.protocol.errors import InvalidKey, IsolationKeyConflict, Unavailable

@@ -10,7 +10,7 @@ from state.lifecycle.run import Run, traced
 from state.lifecycle.sweep import Sweep
 from state.lifecycle.task_events import TaskAttendant
 from state.model import times
-from state.service.concurrency import each
+from state.service.runtime.concurrency import each
 from state.service.stores.registry import Stores
 from taskstate.protocol.errors import Unavailable
 

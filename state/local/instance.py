@@ -20,7 +20,7 @@ from state.local.feed import Feed, FeedingAccount
 from state.local.storage_routes import StorageRoutes
 from state.model import times
 from state.ports import Clock
-from state.service.concurrency import each
+from state.service.runtime.concurrency import each
 from state.telemetry import log
 from state.wiring import Services, azure_accounts, embedded_accounts, event_sink
 from taskstate.protocol.errors import Misconfigured, StateError

@@ -20,7 +20,7 @@ from state.adapters.embedded.files import FileBlobs
 from state.adapters.embedded.signed_urls import READ, ROOT, WRITE, UrlSigner
 from state.api.call import declared_length
 from state.api.routes.blobs import UNTRUSTED
-from state.model.blobnames import parse_blob_name
+from state.model.blobs.names import parse_blob_name
 from state.ports import BlobInfo
 from state.service.blobs import uploads
 from state.service.stores.store import Store

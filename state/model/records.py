@@ -7,7 +7,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from state.model import times
-from state.model.blobs import ABORTED, COMMITTED, EXPIRED, Blob, Pending, Retired, looked_for, out_of_grace
+from state.model.blobs.stages import ABORTED, COMMITTED, EXPIRED, Blob, Pending, Retired, looked_for, out_of_grace
 from state.model.coordination import Lock, Writer
 from state.model.stored import Stored
 from taskstate.protocol.errors import TaskClosed

@@ -11,7 +11,7 @@ from typing import Protocol, runtime_checkable
 from state.config.stores import StoreConfig
 from state.model import times
 from state.ports import Conflict, Table, Uncertain, Write
-from state.service.concurrency import Once, each
+from state.service.runtime.concurrency import Once, each
 from state.service.stores.markers import HUB_KEY, MARKER_KEY
 from state.service.stores.registry import Stores
 from state.service.stores.store import Store

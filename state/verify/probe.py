@@ -11,9 +11,9 @@ import msgspec
 
 from state.model import times
 from state.ports import Clock
-from taskstate.client.runtimes import Runtime
-from taskstate.client.session import Session
-from taskstate.client.transport import Request, Response
+from taskstate.client.http.session import Session
+from taskstate.client.http.transport import Request, Response
+from taskstate.client.runtime.runtimes import Runtime
 from taskstate.protocol.errors import StateError, quoted
 from taskstate.protocol.keys import in_path
 

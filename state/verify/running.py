@@ -11,8 +11,8 @@ from state.model import times
 from state.ports import Clock
 from state.verify import coordination, entries, files, triggers
 from state.verify.probe import LEFTOVER_SECONDS, Check, CheckFailed, Probe, expect
-from taskstate.client.runtimes import AsyncRuntime
-from taskstate.client.session import Bearer, Session, open_session
+from taskstate.client.http.session import Bearer, Session, open_session
+from taskstate.client.runtime.runtimes import AsyncRuntime
 from taskstate.protocol.errors import StateError
 
 CHECKS = [*entries.checks, *files.checks, *coordination.checks, *triggers.checks]

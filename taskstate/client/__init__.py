@@ -1,14 +1,14 @@
 """The clients. Programs import these names from `taskstate`."""
 
-from taskstate.client.async_streams import AsyncReader, AsyncTextReader, AsyncTextWriter, AsyncWriter
 from taskstate.client.blocking import HeldLock, StateClient, Store, Task, Transaction
 from taskstate.client.client import AsyncStateClient, AsyncStore
+from taskstate.client.entries.transaction import AsyncTransaction
 from taskstate.client.errors import ChecksumMismatch
-from taskstate.client.locks import AsyncHeldLock, LockTimeout
+from taskstate.client.files.async_streams import AsyncReader, AsyncTextReader, AsyncTextWriter, AsyncWriter
+from taskstate.client.files.streams import Reader, TextReader, TextWriter, Writer
 from taskstate.client.results import Entry, Reference, Result
-from taskstate.client.streams import Reader, TextReader, TextWriter, Writer
-from taskstate.client.tasks import AsyncTask, TaskFailed
-from taskstate.client.transaction import AsyncTransaction
+from taskstate.client.tasks.locks import AsyncHeldLock, LockTimeout
+from taskstate.client.tasks.tasks import AsyncTask, TaskFailed
 
 __all__ = [
     "AsyncHeldLock",

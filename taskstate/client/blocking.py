@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
+from taskstate.client.admin.removal import Moving, Restoring
+from taskstate.client.admin.tenants import Tenants
+from taskstate.client.arguments import Seconds
 from taskstate.client.client import (
     DEFAULT_STORE,
     TIMEOUT_SECONDS,
@@ -13,22 +16,19 @@ from taskstate.client.client import (
     Operations,
     open_store,
 )
-from taskstate.client.files import Files
-from taskstate.client.listing import Listing
-from taskstate.client.locks import AsyncHeldLock, AsyncLocks
-from taskstate.client.moving import Moving, Restoring
-from taskstate.client.names import Id
-from taskstate.client.namespace import AsyncNamespace
+from taskstate.client.entries.listing import Listing
+from taskstate.client.entries.namespace import AsyncNamespace
+from taskstate.client.entries.transaction import TransactionBuilder
+from taskstate.client.entries.waiting import TaskWaiting, Waiting
+from taskstate.client.files.files import Files
+from taskstate.client.http.retrying import RETRIES
+from taskstate.client.http.session import Bearer, Credential, open_session
+from taskstate.client.ids import Id
 from taskstate.client.results import Result
-from taskstate.client.retrying import RETRIES
-from taskstate.client.runtimes import BlockingRuntime, run_now
-from taskstate.client.session import Bearer, Credential, open_session
-from taskstate.client.tasks import AsyncTask, CleanupAfter
-from taskstate.client.tenants import Tenants
-from taskstate.client.transaction import TransactionBuilder
-from taskstate.client.twins import blocking, entered, iterating
-from taskstate.client.values import Seconds
-from taskstate.client.waiting import TaskWaiting, Waiting
+from taskstate.client.runtime.blocking_methods import blocking, entered, iterating
+from taskstate.client.runtime.runtimes import BlockingRuntime, run_now
+from taskstate.client.tasks.locks import AsyncHeldLock, AsyncLocks
+from taskstate.client.tasks.tasks import AsyncTask, CleanupAfter
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS, LOCK_LEASE_SECONDS
 
 

@@ -9,20 +9,20 @@ from typing import Self
 
 import msgspec
 
-from taskstate.client import downloading
-from taskstate.client.locks import AsyncLocks
-from taskstate.client.moving import AsyncMoving
-from taskstate.client.names import Id, id_text, segment_path
-from taskstate.client.namespace import AsyncNamespace
+from taskstate.client.admin.removal import AsyncMoving
+from taskstate.client.admin.tenants import AsyncTenants
+from taskstate.client.arguments import Seconds, exact_seconds, given, moment
+from taskstate.client.entries.namespace import AsyncNamespace
+from taskstate.client.entries.waiting import AsyncTaskWaiting
+from taskstate.client.files import downloading
+from taskstate.client.files.uploading import Progress
+from taskstate.client.http.retrying import RETRIES
+from taskstate.client.http.session import Bearer, Credential, Session, open_session
+from taskstate.client.ids import Id, id_text, segment_path
 from taskstate.client.results import Entry, Reference
-from taskstate.client.retrying import RETRIES
-from taskstate.client.runtimes import AsyncRuntime
-from taskstate.client.session import Bearer, Credential, Session, open_session
-from taskstate.client.tasks import AsyncTask, CleanupAfter, report, report_fields, task_path
-from taskstate.client.tenants import AsyncTenants
-from taskstate.client.uploading import Progress
-from taskstate.client.values import Seconds, exact_seconds, given, moment
-from taskstate.client.waiting import AsyncTaskWaiting
+from taskstate.client.runtime.runtimes import AsyncRuntime
+from taskstate.client.tasks.locks import AsyncLocks
+from taskstate.client.tasks.tasks import AsyncTask, CleanupAfter, report, report_fields, task_path
 from taskstate.protocol import views
 from taskstate.protocol.errors import InvalidRequest
 from taskstate.protocol.keys import in_path, parse_key

@@ -3,7 +3,7 @@ from datetime import timedelta, timezone
 import pytest
 
 from state.model import times
-from state.service import listing
+from state.service.entries import listing
 from state.service.paging import to_cursor
 from taskstate.protocol import limits
 from tests.support.app import LARGE, STATE, STORE, TASK, ok, problem

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from state.service.commit import guesses
+from state.service.commit import row_cache
 from tests.support.app import STORE
 
 SIZE = 3_000_000
@@ -83,7 +83,7 @@ async def uncollected():
 
 @pytest.mark.parametrize("kind", REQUESTS)
 async def test_a_request_leaves_no_value_to_the_collector(app, kind, uncollected, monkeypatch):
-    monkeypatch.setattr(guesses, "_MEMORY_BYTES", 0)  # a value that is remembered too would not show
+    monkeypatch.setattr(row_cache, "_MEMORY_BYTES", 0)  # a value that is remembered too would not show
     other = app.another()
     assert await send(other, "PUT", "state/a", {"value": BIG}) == 201
     assert await send(other, "PUT", "state/p::1::0", {"value": 1}) == 201

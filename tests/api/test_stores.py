@@ -1,6 +1,6 @@
 import pytest
 
-from state.service import usage
+from state.service.entries import usage
 from taskstate.protocol.errors import Misconfigured
 from tests.support.app import STORE, TASK, ok, problem
 from tests.support.interference import unreachable

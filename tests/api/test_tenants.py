@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from state.api.auth.tokens import Keyring, new_grant
-from state.service import tenants
+from state.service.access import tenants
 from taskstate.protocol.errors import StorageFull
 from taskstate.protocol.keys import NO_ISOLATION, as_typed, exact, in_path
 from tests.support.app import SIGNING_KEY, STATE, STORE, TASK, ok, problem

@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from state.adapters.embedded import turns
+from state.adapters.embedded import write_lock
 from state.model import times
 from state.ports import Clock
 from state.service.commit import watches
@@ -129,16 +129,16 @@ async def test_a_process_waits_for_its_turn_to_write_but_not_for_a_frozen_one(tm
     await app.api.save("opened", 1)
     sibling = os.open(tmp_path / "state.db-turns", os.O_RDONLY)
     fcntl.flock(sibling, fcntl.LOCK_EX | fcntl.LOCK_NB)  # which also shows that the turn was given back
-    monkeypatch.setattr(turns, "_LONGEST_WAIT_SECONDS", 3600)
+    monkeypatch.setattr(write_lock, "_LONGEST_WAIT_SECONDS", 3600)
     saving = asyncio.create_task(app.api.save("key", 1))
     assert not (await asyncio.wait([saving], timeout=0.2))[0]
     fcntl.flock(sibling, fcntl.LOCK_UN)
     await saving
 
     fcntl.flock(sibling, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    monkeypatch.setattr(turns, "_LONGEST_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(write_lock, "_LONGEST_WAIT_SECONDS", 0.01)
     await app.api.save("key", 2)
-    monkeypatch.setattr(turns, "_LONGEST_WAIT_SECONDS", 3600)
+    monkeypatch.setattr(write_lock, "_LONGEST_WAIT_SECONDS", 3600)
     await asyncio.wait_for(app.api.save("key", 3), 60)  # it is not waited for a second time
     fcntl.flock(sibling, fcntl.LOCK_UN)
     await asyncio.sleep(0.1)

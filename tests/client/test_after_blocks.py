@@ -10,8 +10,8 @@ import anyio
 import pytest
 
 from taskstate import AsyncStateClient, LockTimeout, OutcomeUnknown, StateClient, Superseded
-from taskstate.client.transport import Response
-from taskstate.client.uploading import BLOCK_BYTES
+from taskstate.client.files.uploading import BLOCK_BYTES
+from taskstate.client.http.transport import Response
 from tests.client.tap import Tap
 from tests.support.processes import eventually
 

@@ -13,8 +13,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from taskstate import AsyncStateClient, OutcomeUnknown, PreconditionFailed, StateClient, Unavailable
-from taskstate.client.runtimes import AsyncRuntime, BlockingRuntime, run_now
-from taskstate.client.transport import NoAnswer, Request, is_loopback
+from taskstate.client.http.transport import NoAnswer, Request, is_loopback
+from taskstate.client.runtime.runtimes import AsyncRuntime, BlockingRuntime, run_now
 from tests.client.proxy import open_store, proxy_to, self_signed
 from tests.support.loopback import serving
 

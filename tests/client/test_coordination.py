@@ -19,7 +19,7 @@ from taskstate import (
     TaskCanceled,
     TaskFailed,
 )
-from taskstate.client import locks
+from taskstate.client.tasks import locks
 from tests.support.processes import eventually
 
 

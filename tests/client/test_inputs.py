@@ -19,8 +19,8 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 from taskstate import InvalidKey, InvalidRequest, StateClient, StateError
+from taskstate.client.arguments import seconds
 from taskstate.client.encoding import from_json, parse, to_json, to_json_for
-from taskstate.client.values import seconds
 
 LONG = "0.43333333333333330001"
 

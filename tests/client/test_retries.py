@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from taskstate import Forbidden, Misconfigured, OutcomeUnknown, StateClient, Throttled, Unavailable
-from taskstate.client.transport import NoAnswer, Response
+from taskstate.client.http.transport import NoAnswer, Response
 
 
 def problem(status, code, **headers):

@@ -13,9 +13,9 @@ from contextlib import closing, suppress
 import pytest
 
 from taskstate import AsyncStateClient, ChecksumMismatch, InvalidRequest, NotFound, PreconditionFailed, StateClient
-from taskstate.client import async_streams, files
-from taskstate.client.transport import Request, Response
-from taskstate.client.uploading import BLOCK_BYTES
+from taskstate.client.files import async_streams, files
+from taskstate.client.files.uploading import BLOCK_BYTES
+from taskstate.client.http.transport import Request, Response
 from tests.client.tap import Tap
 
 DATA = random.Random(0).randbytes(BLOCK_BYTES + 5)

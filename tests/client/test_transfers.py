@@ -10,9 +10,9 @@ import httpx
 import pytest
 
 from taskstate import ChecksumMismatch, Forbidden, InvalidRequest, NotFound, PreconditionFailed, StateClient
-from taskstate.client import uploading
-from taskstate.client.transport import NoAnswer, Response
-from taskstate.client.uploading import BLOCK_BYTES
+from taskstate.client.files import uploading
+from taskstate.client.files.uploading import BLOCK_BYTES
+from taskstate.client.http.transport import NoAnswer, Response
 from tests.client.tap import Tap
 from tests.support.processes import eventually
 from tests.support.server import serve

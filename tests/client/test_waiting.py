@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from taskstate import AsyncStateClient, StateClient
-from taskstate.client import session, waiting
+from taskstate.client.entries import waiting
+from taskstate.client.http import session
 from taskstate.protocol import limits
 from taskstate.protocol.errors import OutcomeUnknown, StoreNotFound
 from tests.support.server import serve

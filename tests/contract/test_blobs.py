@@ -1,6 +1,6 @@
 import pytest
 
-from state.model.blobnames import blob_name
+from state.model.blobs.names import blob_name
 from state.ports import BlobChanged, Clock
 
 NAME = "store/blob.1"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from state.model.blobnames import new_blob_id
+from state.model.blobs.names import new_blob_id
 from state.ports import Write
 from taskstate.protocol import limits
 from taskstate.protocol.keys import stored_key

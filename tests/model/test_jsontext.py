@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from state.model import merging
+from state.model.values import merging
 from taskstate.protocol import jsontext, limits
 from taskstate.protocol.errors import InvalidRequest
 from tests.support.reference import merge_patch

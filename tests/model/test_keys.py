@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from state.adapters.azure.cosmos_items import sort_key
-from state.model.blobnames import blob_name, parse_blob_name
+from state.model.blobs.names import blob_name, parse_blob_name
 from state.service.paging import from_cursor, to_cursor
 from taskstate.protocol.errors import InvalidKey, InvalidRequest
 from taskstate.protocol.keys import (

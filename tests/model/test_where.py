@@ -1,6 +1,6 @@
 import pytest
 
-from state.model.where import Where
+from state.model.values.where import Where
 from taskstate.protocol.errors import InvalidRequest
 
 VALUE = (

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from state.model.callers import IdempotencyKey, WriteId
-from state.model.operations import Check, Content, Delete, Get, Patch, Save
-from state.model.options import Condition, SaveOptions
-from state.model.rules import Actor
-from state.model.tasks import Report
+from state.model.tasks.records import Report
+from state.model.writes.callers import IdempotencyKey, WriteId
+from state.model.writes.operations import Check, Content, Delete, Get, Patch, Save
+from state.model.writes.options import Condition, SaveOptions
+from state.model.writes.rules import Actor
 from state.ports import BlobChanged
-from state.service import bulk, reads, writes
 from state.service.blobs import copies, uploads
+from state.service.entries import bulk, reads, writes
 from taskstate.protocol import limits
 from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import (

@@ -7,11 +7,11 @@ import itertools
 import pytest
 from msgspec.structs import replace
 
-from state.model.callers import IdempotencyKey
-from state.model.operations import Patch
-from state.model.options import Condition
-from state.service import bulk, writes
+from state.model.writes.callers import IdempotencyKey
+from state.model.writes.operations import Patch
+from state.model.writes.options import Condition
 from state.service.blobs import accepting
+from state.service.entries import bulk, writes
 from taskstate.protocol.errors import StateError
 from tests.proofs.callers import ACTOR, NAMESPACES, UNKNOWN, Call, Callers, Said, Step
 from tests.proofs.coordination import require_coordination

@@ -15,7 +15,7 @@ import httpx
 import pytest
 
 from taskstate import OutcomeUnknown, StorageFull, Unavailable
-from taskstate.client.uploading import BLOCK_BYTES
+from taskstate.client.files.uploading import BLOCK_BYTES
 from taskstate.protocol import limits
 from taskstate.protocol.limits import OPEN_UPLOADS
 from tests.proofs.scale import SCALE

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from state.lifecycle.removal import Position, Removal
 from state.lifecycle.task_cleanup import CleanupPass
-from state.model.operations import Content, Save
-from state.model.options import SaveOptions
-from state.model.rules import Actor
-from state.service import writes
+from state.model.writes.operations import Content, Save
+from state.model.writes.options import SaveOptions
+from state.model.writes.rules import Actor
+from state.service.entries import writes
 from taskstate.protocol.errors import CleanupInProgress, StateError
 from taskstate.protocol.keys import Namespace
 from tests.proofs.scale import SCALE

@@ -6,9 +6,11 @@ import pytest
 from msgspec.structs import replace
 
 from state.lifecycle import task_cleanup
-from state.model import locks, receipts, records, rules, tasks, times, write_ids
+from state.model import records, times
 from state.model.coordination import Lock
 from state.model.records import Record
+from state.model.tasks import records as task_rules
+from state.model.writes import locks, receipts, rules, write_ids
 from state.service.blobs import staging
 from state.service.commit import record_table, watches
 from state.service.tasks import recent
@@ -106,7 +108,7 @@ def timing_the_last_pass_from_the_first(patch):
 
 
 def the_wait_after_seeing_a_close(patch):
-    patch(tasks.Task, "known_closed", lambda task, now: True)
+    patch(task_rules.Task, "known_closed", lambda task, now: True)
 
 
 def the_attempt_check_on_writes(patch):
@@ -114,7 +116,7 @@ def the_attempt_check_on_writes(patch):
 
 
 def the_attempt_check_on_reports(patch):
-    patch(tasks, "require_current", lambda *_: None)
+    patch(task_rules, "require_current", lambda *_: None)
 
 
 def the_attempt_on_an_entrys_record(patch):
@@ -124,7 +126,9 @@ def the_attempt_on_an_entrys_record(patch):
 
 def noting_writes_to_a_stale_task(patch):
     patch(
-        task_records, "with_activity", lambda task, now, *more: None if task else tasks.with_activity(task, now, *more)
+        task_records,
+        "with_activity",
+        lambda task, now, *more: None if task else task_rules.with_activity(task, now, *more),
     )
 
 

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from starlette.responses import Response
 
 from state.api import waiting
-from state.model.attempts import Beginning, Heartbeat
-from state.model.callers import LockClaim
-from state.model.locks import Acquisition
-from state.model.tasks import Report
-from state.service import locks
+from state.model.tasks.attempts import Beginning, Heartbeat
+from state.model.tasks.records import Report
+from state.model.writes.callers import LockClaim
+from state.model.writes.locks import Acquisition
+from state.service.entries import locks
 from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import LockLost, NotFound, StateError
 from tests.proofs.callers import ACTOR, NAMESPACES, Said, Step

@@ -10,7 +10,7 @@ from unittest import mock
 from state.config.settings import Settings
 from state.config.stores import Config
 from state.model.records import Record
-from state.model.tasks import Task
+from state.model.tasks.records import Task
 from state.ports import BlobChanged, Clock, Conflict, Uncertain
 from state.service.blobs import copies
 from state.service.commit.codecs import Codec

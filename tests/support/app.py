@@ -11,7 +11,7 @@ from state.config.settings import Settings
 from state.config.stores import parse_config
 from state.lifecycle.check import check
 from state.local.instance import Instance
-from state.model.blobnames import parse_blob_name
+from state.model.blobs.names import parse_blob_name
 from state.ports import Document
 from tests.support.clock import ManualClock
 

@@ -8,8 +8,8 @@ import httpx
 import pytest
 
 from state.verify import running
-from taskstate.client.session import Bearer, open_session
-from taskstate.client.transport import Response
+from taskstate.client.http.session import Bearer, open_session
+from taskstate.client.http.transport import Response
 from tests.support.app import ORIGIN, App, ok
 
 

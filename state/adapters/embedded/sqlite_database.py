@@ -20,8 +20,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from state.adapters.embedded.reserve import DEFAULT_BYTES, Reserve
-from state.adapters.embedded.turns import Turns
 from state.adapters.embedded.worker_thread import WorkerThread
+from state.adapters.embedded.write_lock import Turns
 from state.ports import FORMAT, Conflict, Uncertain
 from taskstate.protocol import limits
 from taskstate.protocol.errors import Misconfigured, StateError, StorageFull, Unavailable, detached

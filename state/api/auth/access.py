@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from state.api.auth.tokens import ANY_ISOLATION, Grant
 from state.config.stores import StoreConfig
-from state.model.rules import Actor
+from state.model.writes.rules import Actor
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import Forbidden, InvalidKey, InvalidRequest, quoted
 from taskstate.protocol.keys import NO_ISOLATION, Namespace, exact, from_path, normal_segment, segments_of

@@ -15,7 +15,7 @@ from state.config.settings import Entra
 from state.model import times
 from state.ports import Clock
 from state.telemetry import log
-from taskstate.client.transport import proxy_for, tls_context
+from taskstate.client.http.transport import proxy_for, tls_context
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import Forbidden, InvalidKey, Unauthorized, Unavailable
 from taskstate.protocol.keys import normal_segment, segments_of

@@ -14,7 +14,7 @@ from msgspec import Struct
 from state.config.settings import SIGNING_KEYS
 from state.model import times
 from state.ports import Clock
-from state.service.tenants import conflict, same_spelling
+from state.service.access.tenants import conflict, same_spelling
 from taskstate.protocol import limits
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import Forbidden, InvalidRequest, Misconfigured, Unauthorized, quoted

@@ -8,7 +8,7 @@ from state.api.routes import (
     health,
     listing,
     locks,
-    moving,
+    removal,
     stores,
     tasks,
     tenants,
@@ -16,6 +16,6 @@ from state.api.routes import (
     uploads,
 )
 
-_MODULES = (entries, batches, blobs, uploads, copies, listing, locks, tasks, moving, stores, tenants, tokens, health)
+_MODULES = (entries, batches, blobs, uploads, copies, listing, locks, tasks, removal, stores, tenants, tokens, health)
 
 ENDPOINTS = [endpoint for module in _MODULES for endpoint in module.routes]

@@ -35,11 +35,11 @@ from state.api.requests.batches import (
     SaveOperation,
     TransactionBody,
 )
-from state.model.callers import WriteId
-from state.model.operations import Delete, Found, Get, Operation, Outcome, Save
-from state.model.rules import absent
-from state.service import bulk
-from state.service.writes import transact
+from state.model.writes.callers import WriteId
+from state.model.writes.operations import Delete, Found, Get, Operation, Outcome, Save
+from state.model.writes.rules import absent
+from state.service.entries import bulk
+from state.service.entries.writes import transact
 from taskstate.protocol import limits, views
 from taskstate.protocol.coordination import WRITE_ID
 from taskstate.protocol.enums import Op, Permission

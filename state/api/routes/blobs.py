@@ -15,12 +15,12 @@ from state.api.rendering import json_response, problem_response
 from state.api.requests.base import ReadQuery
 from state.api.requests.blobs import SaveBlobQuery
 from state.api.routes.entries import ENTRY, REFERENCE, not_modified, saved
-from state.model.operations import Content, Found, Save
 from state.model.times import to_datetime
+from state.model.writes.operations import Content, Found, Save
 from state.ports import BlobChanged
-from state.service import reads
 from state.service.blobs import accepting
-from state.service.writes import write
+from state.service.entries import reads
+from state.service.entries.writes import write
 from taskstate.protocol import views
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import Forbidden, RangeNotSatisfiable, quoted

@@ -9,10 +9,10 @@ from state.api.call import Call
 from state.api.endpoints import NAMESPACES, REPEATABLE, REPEATABLE_SAVE, Endpoints
 from state.api.requests.entries import PatchBody, SaveBody
 from state.api.requests.waiting import EntryQuery
-from state.model.operations import Delete, Found, Outcome
-from state.model.rules import require
-from state.service import reads
-from state.service.writes import write
+from state.model.writes.operations import Delete, Found, Outcome
+from state.model.writes.rules import require
+from state.service.entries import reads
+from state.service.entries.writes import write
 from taskstate.protocol import views
 from taskstate.protocol.enums import Permission
 

@@ -8,9 +8,9 @@ from state.api import inputs, waiting
 from state.api.call import Call
 from state.api.endpoints import GENERIC, NAMESPACES, TASK, Endpoints
 from state.api.requests.listing import ChildrenQuery, GenericListQuery, ListQuery
-from state.model.operations import Found
-from state.model.where import Where
-from state.service.listing import EntryFilter, Listing
+from state.model.values.where import Where
+from state.model.writes.operations import Found
+from state.service.entries.listing import EntryFilter, Listing
 from state.service.paging import from_cursor, to_cursor
 from taskstate.protocol import views
 from taskstate.protocol.enums import Kind, Permission

@@ -13,8 +13,8 @@ from state.api.rendering import json_response
 from state.api.requests.locks import AcquireBody, AcquireQuery, BreakQuery, LockListQuery, ReleaseBody, RenewBody
 from state.model import times
 from state.model.coordination import Lock
-from state.model.locks import Acquisition
-from state.service import locks
+from state.model.writes.locks import Acquisition
+from state.service.entries import locks
 from state.service.paging import from_cursor, to_cursor
 from taskstate.protocol import views
 from taskstate.protocol.enums import Permission

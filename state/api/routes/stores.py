@@ -10,9 +10,9 @@ from state.api.endpoints import Endpoints
 from state.api.rendering import json_response
 from state.api.requests.base import PageQuery
 from state.model import times
-from state.service.listing import EntryFilter
+from state.service.entries.listing import EntryFilter
+from state.service.entries.usage import HORIZONS, Amount, Usage, usage_page
 from state.service.paging import from_cursor, to_cursor
-from state.service.usage import HORIZONS, Amount, Usage, usage_page
 from taskstate.protocol import views
 from taskstate.protocol.enums import Kind, Permission
 from taskstate.protocol.keys import Namespace

@@ -11,9 +11,9 @@ from state.api.rendering import json_response
 from state.api.requests.tasks import AttemptBody, HeartbeatBody, RestoreBody, TaskBody, TaskListQuery
 from state.api.requests.waiting import WaitQuery
 from state.model import times
-from state.model.attempts import Beginning, Heartbeat
-from state.model.callers import IdempotencyKey
-from state.model.tasks import Report, Task
+from state.model.tasks.attempts import Beginning, Heartbeat
+from state.model.tasks.records import Report, Task
+from state.model.writes.callers import IdempotencyKey
 from state.service.paging import from_cursor, to_cursor
 from state.service.tasks import listing, unrecorded
 from taskstate.protocol import views

@@ -9,9 +9,9 @@ from state.api.endpoints import Endpoints
 from state.api.rendering import json_response
 from state.api.requests.listing import TenantsQuery
 from state.model import times
+from state.service.access.tenants import FIRST_PAGE, Claim
 from state.service.paging import from_cursor, to_cursor
 from state.service.stores.registry import Stores
-from state.service.tenants import FIRST_PAGE, Claim
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import NotFound, quoted
 from taskstate.protocol.keys import normal_segment, segments_of

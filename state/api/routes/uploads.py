@@ -12,7 +12,7 @@ from state.api.endpoints import NAMESPACES, REPEATABLE, Endpoints
 from state.api.rendering import json_response
 from state.api.requests.blobs import BeginUploadBody, CompleteUploadBody
 from state.api.routes.entries import ENTRY
-from state.model.blobs import ABORTED, COMMITTED, EXPIRED, SUPERSEDED
+from state.model.blobs.stages import ABORTED, COMMITTED, EXPIRED, SUPERSEDED
 from state.model.times import to_datetime
 from state.service.blobs import uploads
 from taskstate.protocol import views

@@ -16,8 +16,8 @@ from urllib.parse import unquote
 import httptools
 from starlette.types import ASGIApp
 
-from state.api.observed import Observed
 from state.api.rendering import problem_response
+from state.api.request_telemetry import Observed
 from state.local.http.exchange import Exchange
 from taskstate.protocol import limits
 from taskstate.protocol.errors import InvalidRequest

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from state.model.operations import Found, Patch
-from state.model.options import Condition
-from state.model.rules import Actor, absent, require
+from state.model.writes.operations import Found, Patch
+from state.model.writes.options import Condition
+from state.model.writes.rules import Actor, absent, require
 from state.ports import BlobChanged, BlobInfo
-from state.service import reads
 from state.service.blobs.hashing import hash_of_blob
 from state.service.blobs.outside_changes import follow_blob
+from state.service.entries import reads
+from state.service.entries.writes import write
 from state.service.stores.store import Store
-from state.service.writes import write
 from taskstate.protocol import limits
 from taskstate.protocol.errors import NotFound, PreconditionFailed, quoted
 from taskstate.protocol.keys import Key

@@ -5,21 +5,22 @@ from __future__ import annotations
 from msgspec import Struct
 from msgspec.structs import replace
 
-from state.model import receipts, times
-from state.model.blobnames import new_upload_id
-from state.model.blobs import CopySource, Pending, Upload
-from state.model.callers import IdempotencyKey
-from state.model.operations import Content, Found, Outcome, Save
-from state.model.options import Condition, SaveOptions
+from state.model import times
+from state.model.blobs.names import new_upload_id
+from state.model.blobs.stages import CopySource, Pending, Upload
 from state.model.records import EMPTY
-from state.model.rules import Actor, require
+from state.model.writes import receipts
+from state.model.writes.callers import IdempotencyKey
+from state.model.writes.operations import Content, Found, Outcome, Save
+from state.model.writes.options import Condition, SaveOptions
+from state.model.writes.rules import Actor, require
 from state.ports import BlobChanged
-from state.service import reads
 from state.service.blobs import uploads
 from state.service.blobs.deleting import abandon
-from state.service.concurrency import each
+from state.service.entries import reads
+from state.service.entries.writes import write
+from state.service.runtime.concurrency import each
 from state.service.stores.store import Store
-from state.service.writes import write
 from taskstate.protocol import limits
 from taskstate.protocol.errors import Forbidden, NotFound, PreconditionFailed, StorageFull, Unavailable, quoted
 from taskstate.protocol.keys import Key

@@ -6,12 +6,12 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
-from state.model.blob_rules import after_deletion
-from state.model.blobs import ABORTED
+from state.model.blobs.blob_rules import after_deletion
+from state.model.blobs.stages import ABORTED
 from state.model.records import EMPTY, Record, without_pending
-from state.service.blobs.spent_names import move_spent_names
+from state.service.blobs.deleted_uploads import move_spent_names
 from state.service.commit.record_table import Changes, CommitTooLarge, Slot
-from state.service.concurrency import chunks
+from state.service.runtime.concurrency import chunks
 from state.service.stores.store import Store
 from state.telemetry import log
 from taskstate.protocol import limits

@@ -8,14 +8,14 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from state.model.blob_rules import with_rewritten, with_stray
-from state.model.damage import Seen, following, only_a_hash_can_tell, touched_outside
+from state.model.blobs.blob_rules import with_rewritten, with_stray
+from state.model.blobs.damage import Seen, following, only_a_hash_can_tell, touched_outside
 from state.model.records import EMPTY, Entry, Record
-from state.model.rules import NeedsIO
+from state.model.writes.rules import NeedsIO
 from state.ports import BlobChanged, BlobInfo
+from state.service.blobs.deleted_uploads import find_retired
 from state.service.blobs.deleting import try_deleting_retired_blobs
 from state.service.blobs.hashing import hash_of_blob
-from state.service.blobs.spent_names import find_retired
 from state.service.commit.record_table import Changes
 from state.service.outbox import BLOB_MISSING
 from state.service.stores.store import Store

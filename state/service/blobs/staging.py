@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from state.model import times
-from state.model.blobnames import new_blob_id
-from state.model.blobs import Blob, Pending
-from state.model.operations import Content, Staged
+from state.model.blobs.names import new_blob_id
+from state.model.blobs.stages import Blob, Pending
+from state.model.blobs.upload_rules import with_pending
 from state.model.records import EMPTY, Record
-from state.model.rules import Actor
-from state.model.upload_rules import with_pending
+from state.model.writes.operations import Content, Staged
+from state.model.writes.rules import Actor
 from state.service.blobs.deleting import Slots, abandon
 from state.service.blobs.hashing import hash_of_bytes
 from state.service.commit.record_table import Changes

@@ -11,25 +11,25 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from state.model import times
-from state.model.blob_rules import upload_not_open
-from state.model.blobnames import new_upload_id
-from state.model.blobs import ABORTED, COMMITTED, SUPERSEDED, Blob, Pending, Upload
-from state.model.callers import IdempotencyKey
-from state.model.operations import Found, Outcome, Save, Staged
-from state.model.options import Condition, SaveOptions
+from state.model.blobs.blob_rules import upload_not_open
+from state.model.blobs.names import new_upload_id
+from state.model.blobs.stages import ABORTED, COMMITTED, SUPERSEDED, Blob, Pending, Upload
+from state.model.blobs.upload_rules import extended
 from state.model.records import EMPTY, Record
-from state.model.rules import Actor
-from state.model.upload_rules import extended
+from state.model.writes.callers import IdempotencyKey
+from state.model.writes.operations import Found, Outcome, Save, Staged
+from state.model.writes.options import Condition, SaveOptions
+from state.model.writes.rules import Actor
 from state.ports import BlobChanged, BlobInfo, SignedUrl
+from state.service.blobs.deleted_uploads import find_retired
 from state.service.blobs.deleting import abandon, give_up
 from state.service.blobs.hashing import hash_of_blob
-from state.service.blobs.spent_names import find_retired
 from state.service.blobs.staging import note_pending
 from state.service.commit.record_table import Changes
-from state.service.partitions import require_guardable
-from state.service.reads import visible
+from state.service.entries.partitions import require_guardable
+from state.service.entries.reads import visible
+from state.service.entries.writes import write
 from state.service.stores.store import Store
-from state.service.writes import write
 from taskstate.protocol import limits
 from taskstate.protocol.errors import (
     Forbidden,

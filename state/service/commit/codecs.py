@@ -9,7 +9,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from state.model.records import Record
-from state.model.tasks import Task
+from state.model.tasks.records import Task
 from state.ports import FORMAT, Row
 from taskstate.protocol.errors import Misconfigured, quoted
 

@@ -10,12 +10,12 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from state.model import times
-from state.model.rules import NeedsIO
+from state.model.writes.rules import NeedsIO
 from state.ports import Clock, Conflict, Row, Table, Uncertain, Versioned, Write
 from state.service.commit.codecs import Codec
-from state.service.commit.guesses import Guesses
+from state.service.commit.row_cache import Guesses
 from state.service.commit.watches import Watchers
-from state.service.memory import count_inline_value
+from state.service.runtime.memory import count_inline_value
 from taskstate.protocol import limits
 from taskstate.protocol.errors import OutcomeUnknown, StateError, Throttled, TooLarge, Unavailable
 

@@ -17,7 +17,7 @@ from typing import Protocol, runtime_checkable
 
 from state.model import times
 from state.ports import Clock, Table
-from state.service.concurrency import chunks, each
+from state.service.runtime.concurrency import chunks, each
 from taskstate.protocol import limits
 from taskstate.protocol.errors import StateError
 

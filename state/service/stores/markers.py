@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from state.config.stores import StoreConfig
-from state.model.blobnames import new_store_id
+from state.model.blobs.names import new_store_id
 from state.model.stored import Stored
 from state.ports import FORMAT, Account, Clock, Row, Table
 from state.service.commit.codecs import Codec, require_readable

@@ -10,18 +10,18 @@ from state.config import containers
 from state.config.settings import Settings
 from state.config.stores import Config, StoreConfig
 from state.model import times
-from state.model.rules import WriteDefaults
+from state.model.writes.rules import WriteDefaults
 from state.ports import Account, Clock, EventSink
+from state.service.access.tenants import Tenants
 from state.service.commit.codecs import RecordCodec
 from state.service.commit.record_table import RecordTable
-from state.service.concurrency import Once
 from state.service.outbox import Outbox
 from state.service.paging import batches
+from state.service.runtime.concurrency import Once
 from state.service.stores.markers import claim_hub, claim_store, stores_ever_opened
 from state.service.stores.store import IsRevoked, Store
 from state.service.tasks.documents import Reports
 from state.service.tasks.records import Tasks
-from state.service.tenants import Tenants
 from taskstate.protocol.errors import Misconfigured, StoreNotFound, quoted
 from taskstate.protocol.keys import Namespace
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from state.config.stores import StoreConfig
-from state.model.blobnames import blob_name
+from state.model.blobs.names import blob_name
 from state.model.records import Record
-from state.model.rules import Actor, WriteContext, WriteDefaults
-from state.model.tasks import NO_TASK
+from state.model.tasks.records import NO_TASK
+from state.model.writes.rules import Actor, WriteContext, WriteDefaults
 from state.ports import Blobs, Clock
 from state.service.commit.key_queue import KeyQueue
 from state.service.commit.record_table import RecordTable

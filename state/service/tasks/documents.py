@@ -12,7 +12,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from state.model.tasks import Report, Task, check_cleanup_after
+from state.model.tasks.records import Report, Task, check_cleanup_after
 from state.ports import Conflict, Document, Documents, Uncertain
 from state.telemetry import log
 from taskstate.protocol.enums import explained

@@ -6,7 +6,7 @@ from os.path import commonprefix
 
 from msgspec import Struct
 
-from state.model.tasks import Task
+from state.model.tasks.records import Task
 from state.service.paging import batches
 from state.service.tasks.records import Tasks
 from taskstate.protocol import limits

@@ -6,10 +6,10 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 
 from state.model import times
-from state.model.tasks import Task
+from state.model.tasks.records import Task
 from state.ports import Clock
 from state.service.commit.record_table import RecordTable, Slot
-from state.service.concurrency import Once
+from state.service.runtime.concurrency import Once
 
 
 class RecentTasks:

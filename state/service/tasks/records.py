@@ -11,9 +11,8 @@ from msgspec.structs import replace
 
 from state.config.stores import Config
 from state.model import times
-from state.model.attempts import Beginning, Heartbeat, after_heartbeat, begun
-from state.model.restoring import restored
-from state.model.tasks import (
+from state.model.tasks.attempts import Beginning, Heartbeat, after_heartbeat, begun
+from state.model.tasks.records import (
     NO_TASK,
     Report,
     Task,
@@ -25,6 +24,7 @@ from state.model.tasks import (
     settled,
     with_activity,
 )
+from state.model.tasks.restore import restored
 from state.ports import Clock, Document, Table
 from state.service.commit.codecs import TaskCodec
 from state.service.commit.key_queue import KeyQueue

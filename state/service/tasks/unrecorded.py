@@ -7,12 +7,12 @@ import logging
 from msgspec.structs import replace
 
 from state.model.stored import Stored
-from state.model.tasks import Task
+from state.model.tasks.records import Task
 from state.ports import Versioned
 from state.service.commit.codecs import Codec
 from state.service.commit.record_table import Changes, RecordTable
-from state.service.concurrency import each
 from state.service.paging import BATCH, past_prefix
+from state.service.runtime.concurrency import each
 from state.service.stores.registry import Stores
 from state.service.stores.store import Store
 from state.telemetry import log

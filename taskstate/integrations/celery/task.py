@@ -13,9 +13,9 @@ from celery import states
 from celery.exceptions import Ignore, Reject, Retry
 
 from taskstate import OutcomeUnknown, Store, Superseded, Task, TaskCompleted, Throttled, Unavailable
-from taskstate.client.leases import logger
-from taskstate.client.runtimes import run_now
-from taskstate.client.tasks import report, report_fields, task_path
+from taskstate.client.runtime.runtimes import run_now
+from taskstate.client.tasks.leases import logger
+from taskstate.client.tasks.tasks import report, report_fields, task_path
 from taskstate.integrations.celery.backend import TaskStateBackend, result_ttl
 from taskstate.integrations.common import NEVER, TASK_ID_BYTES, environment_client, segment, task_prefix
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS

@@ -22,7 +22,7 @@ from fsspec import AbstractFileSystem
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
 
 from taskstate import Entry, InvalidKey, NotFound, PreconditionFailed, StateClient, Task
-from taskstate.client.values import given
+from taskstate.client.arguments import given
 from taskstate.integrations.common import environment, environment_client
 from taskstate.integrations.fsspec.paths import Location
 from taskstate.protocol.keys import normal_segment

@@ -4,7 +4,7 @@ import pytest
 from celery import Celery
 
 from taskstate import Unavailable
-from taskstate.client import tasks
+from taskstate.client.tasks import tasks
 from taskstate.integrations.celery import TaskStateTask
 
 

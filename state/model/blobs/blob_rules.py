@@ -1,0 +1,108 @@
+"""How writes and deletions move a record's blobs on."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from state.model import times
+from state.model.blobs.stages import (
+    ABORTED,
+    COMMITTED,
+    EXPIRED,
+    SUPERSEDED,
+    Pending,
+    Retired,
+    out_of_grace,
+    superseding,
+)
+from state.model.records import Record, retire_current
+from state.model.tasks.records import TaskView
+from state.model.writes.operations import Staged
+from taskstate.protocol import limits
+from taskstate.protocol.errors import NotFound, TaskClosed, quoted
+from taskstate.protocol.keys import Key
+
+
+def retired_by_overwrite(record: Record, now: int, grace: int) -> tuple[Retired, ...]:
+    """The record's retired blobs once its current one is replaced. Only a file's has URLs out, so only it waits."""
+    if record.entry is None or record.entry.blob is None:
+        return record.retired
+    retired = record.retired + retire_current(record, now, grace if record.entry.is_file else 0)
+    early = [old.id for old in retired if old.in_grace][: -limits.BLOBS_IN_GRACE]
+    return tuple(out_of_grace(old, now) if old.id in early else old for old in retired)
+
+
+def with_stray(record: Record, blob_id: str, size: int, now: int) -> Record:
+    """Takes on a blob that no record named. It can never become current, but after a restore it may be wanted."""
+    stray = Retired(blob_id, now + times.STRAY_RETENTION, size=size, stray=True)
+    return replace(record, retired=(*record.retired, stray))
+
+
+def with_rewritten(record: Record, known: Retired, now: int) -> Record:
+    """An upload URL wrote a retired blob again, so it is due for deletion again."""
+    if known.in_grace or known.stray or known.due_at <= now:
+        return record
+    others = tuple(retired for retired in record.retired if retired.id != known.id)
+    return replace(record, retired=(*others, replace(known, due_at=now)))
+
+
+def without_spent_names(record: Record, full_key: str) -> tuple[Record, Record] | None:
+    """Once it has enough of them: the record without its spent names, and a record that holds them."""
+    spent = [retired for retired in record.retired if retired.spent]
+    if len(spent) < limits.SPENT_NAMES or record.owner is not None:
+        return None
+    last = max(retired.due_at for retired in spent)  # so that one call deletes them all
+    holder = Record(retired=tuple(replace(retired, due_at=last) for retired in spent), owner=full_key)
+    return replace(record, retired=tuple(retired for retired in record.retired if not retired.spent)), holder
+
+
+def after_deletion(record: Record, ids: Collection[str], began: int) -> Record:
+    """Drops the names of deleted blobs, but for those that could be written after the deletion `began`."""
+    retired = tuple(
+        Retired(old.id, old.writable_until, old.writable_until, outcome=old.outcome) if old.id in ids else old
+        for old in record.retired
+        if old.id not in ids or old.writable_until > began
+    )
+    return replace(record, retired=retired)
+
+
+def pending_after_write(record: Record, blob_id: str | None = None) -> tuple[Pending, ...]:
+    """After a delete, or a write of content, perhaps from this pending blob.
+
+    That supersedes every upload that would complete itself, except that an upload spares those begun after it.
+    """
+    for index, pending in enumerate(record.pending):  # they are in the order in which they began
+        if pending.id == blob_id:
+            later = record.pending[index + 1 :]
+            return superseding(record.pending[:index]) + (later if pending.upload else superseding(later))
+    return record.pending and superseding(record.pending)
+
+
+def upload_not_open(blob_id: str, outcome: str | None = None) -> NotFound:
+    reasons = {
+        None: "it is unknown here, or it has ended",
+        COMMITTED: "it was committed, and its entry has been replaced or deleted since",
+        SUPERSEDED: "a write or an upload that began later came first",
+        ABORTED: "it was aborted",
+        EXPIRED: "it expired",
+    }
+    return NotFound(f"The upload {quoted(blob_id)} is not open: {reasons.get(outcome, f'it was refused ({outcome})')}.")
+
+
+def usable(record: Record, staged: Staged, task: TaskView) -> bool:
+    pending = record.find_pending(staged.blob.id)
+    return pending is not None and not pending.outlived(task.generation)
+
+
+def committable(record: Record, staged: Staged, key: Key, task: TaskView) -> Staged:
+    """Also takes the end of the upload's latest URL, which may have been renewed since the caller looked."""
+    pending = record.find_pending(staged.blob.id)
+    if pending is None:
+        raise upload_not_open(staged.blob.id)
+    if pending.upload is not None and pending.upload.superseded:
+        raise upload_not_open(staged.blob.id, SUPERSEDED)
+    if pending.outlived(task.generation):
+        raise TaskClosed(f"The task {quoted(key.namespace.task_id)} closed after this upload began.")
+    return replace(staged, blob=replace(staged.blob, writable_until=pending.writable_until))

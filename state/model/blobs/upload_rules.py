@@ -1,0 +1,47 @@
+"""The rules for blobs that are still to be written."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from state.model import times
+from state.model.blobs.stages import Pending
+from state.model.records import Record
+from state.model.tasks.records import require_current
+from state.model.writes.rules import WriteContext, require, require_open
+from taskstate.protocol import limits
+from taskstate.protocol.errors import Throttled, quoted
+from taskstate.protocol.keys import Key
+
+
+def with_pending(record: Record, pending: Pending, key: Key, context: WriteContext) -> Record:
+    """Notes a blob that is about to be written."""
+    if pending.id in record.blob_ids:
+        return record
+    require_current(context.actor.attempt, context.task)
+    require_open(key, context.task, pending.keep_after_task)
+    if pending.upload is not None:
+        if context.actor.once is None:  # a repeat must get as far as its receipt, though the first changed the entry
+            require(pending.upload.condition, record.visible(context.now, context.task.generation), key)
+        if sum(other.upload is not None for other in record.pending) >= limits.OPEN_UPLOADS:
+            raise _crowded(record, context.now, f"{quoted(key.state_id)} has {limits.OPEN_UPLOADS} uploads open.")
+    most = limits.BLOB_NAMES if pending.upload is None else limits.BLOB_NAMES_FOR_UPLOAD
+    if len(record.pending) + len(record.retired) >= most:
+        detail = f"{quoted(key.state_id)} has {most:,} earlier blobs that storage has not deleted yet."
+        raise _crowded(record, context.now, detail)
+    return replace(record, pending=(*record.pending, replace(pending, generation=context.task.generation)))
+
+
+def extended(record: Record, blob_id: str, expires_at: int, writable_until: int) -> Record:
+    """Gives a pending blob more time."""
+    pending = tuple(
+        replace(one, expires_at=max(one.expires_at, expires_at), writable_until=max(one.writable_until, writable_until))
+        if one.id == blob_id
+        else one
+        for one in record.pending
+    )
+    return replace(record, pending=pending)
+
+
+def _crowded(record: Record, now: int, detail: str) -> Throttled:
+    return Throttled(detail, retry_after=max(1, ((record.due_at or now) - now) / times.SECOND))

@@ -1,0 +1,1 @@
+"""A task's record, and the rules for its reports, attempts, removal and restoration."""

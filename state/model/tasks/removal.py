@@ -1,0 +1,57 @@
+"""Removing a task or a tenant's state, kept entries included.
+
+A removal is a close: it raises the task's generation, and the two passes of the cleanup follow. They take kept entries
+as well, and the record is forgotten right after the last.
+"""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from state.model import times
+from state.model.coordination import Lock
+from state.model.records import Record, without_entry, without_pending
+from state.model.tasks.records import Cleanup, Task
+from taskstate.protocol.enums import Status
+
+EVERY_GENERATION = 2**53
+"""For generic state, which has no generations."""
+
+FIRST_PASS_DELAY = times.TASK_MEMORY + times.SECOND // 4
+"""Until then other instances may take writes for the old task. A kept one that the pass missed would stay readable."""
+
+
+def removed(task: Task | None, now: int) -> Task:
+    """The record of a task whose removal begins now. It keeps nothing that a caller reported but its status."""
+    task = task or Task(Status.CREATED, created=now, modified=now)
+    generation = max(now, task.generation + 1)
+    return Task(
+        task.status if task.status.completed else Status.CANCELED,
+        created=task.created,
+        modified=now,
+        completed_at=now,
+        deadline=now,
+        closed=True,
+        generation=generation,
+        cleanup=Cleanup(closed_at=now, due_at=now + FIRST_PASS_DELAY + times.CLOCK_SKEW),
+        report_id=task.report_id,
+        removed_generation=generation,
+    )
+
+
+def after_removal(record: Record, generation: int, now: int) -> Record:
+    """Retires all that was written before this generation.
+
+    What stays has no content: a writer who lost its reply needs it, and so does a lock's next fence.
+    """
+    if record.generation < generation:
+        if record.entry is not None:
+            record = without_entry(record, now)
+        if record.lock is not None and record.lock.holder:
+            record = replace(record, lock=Lock(record.lock.fence, lost=record.lock.fence))
+        if any(retired.stray for retired in record.retired):
+            due = (replace(old, due_at=now, stray=False) if old.stray else old for old in record.retired)
+            record = replace(record, retired=tuple(due))
+    if record.receipts:
+        record = replace(record, receipts=tuple(kept for kept in record.receipts if kept.generation >= generation))
+    return without_pending(record, [pending.id for pending in record.pending if pending.generation < generation], now)

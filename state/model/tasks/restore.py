@@ -1,0 +1,69 @@
+"""A task's record from a snapshot of it, as an import brings one."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from state.model import times
+from state.model.tasks.records import Attempt, Task, check_cleanup_after, existing_or_new
+from taskstate.protocol import limits
+from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS, LONGEST_LEASE_SECONDS, SHORTEST_LEASE_SECONDS
+from taskstate.protocol.enums import Status
+from taskstate.protocol.errors import InvalidRequest, PreconditionFailed
+from taskstate.protocol.views import TaskSnapshot
+
+
+def restored(task: Task | None, snapshot: TaskSnapshot, now: int, fail_stale_after: int) -> Task:
+    """Only where there is no task. `fail_stale_after` is the configured default."""
+    if task is not None and not task.removed:
+        raise PreconditionFailed("The task exists, and a restore never changes one.")
+    check_cleanup_after(snapshot.cleanup_state_after_seconds)
+    if not snapshot.status.completed and (snapshot.deadline or snapshot.completed_at):
+        raise InvalidRequest(f"A task that is {snapshot.status} has no `deadline` or `completedAt`.")
+    return replace(
+        existing_or_new(task, now),
+        status=snapshot.status,
+        created=_past(snapshot.created, now),
+        modified=_past(snapshot.modified, now),
+        active_at=_past(snapshot.last_activity, now),
+        completed_at=_past(snapshot.completed_at, now) if snapshot.status.completed else None,
+        cleanup_after=snapshot.cleanup_state_after_seconds,
+        deadline=None if snapshot.deadline is None else _instant(snapshot.deadline, now),
+        fail_stale_after=snapshot.fail_stale_after_seconds,
+        failure=snapshot.failure,
+        attempt=_attempt(snapshot, now, fail_stale_after),
+    )
+
+
+def _attempt(snapshot: TaskSnapshot, now: int, fail_stale_after: int) -> Attempt | None:
+    """With its lease, so that a task whose worker stays behind goes stale and is cleaned up in the end."""
+    if snapshot.attempt is None:
+        return None
+    heartbeat, lease_end = _past(snapshot.last_heartbeat, now), snapshot.lease_expires_at
+    seconds = ATTEMPT_LEASE_SECONDS if lease_end is None else (_instant(lease_end, now) - heartbeat) / times.SECOND
+    own = snapshot.fail_stale_after_seconds
+    return Attempt(
+        number=snapshot.attempt,
+        lease=round(min(max(seconds, SHORTEST_LEASE_SECONDS), LONGEST_LEASE_SECONDS) * times.SECOND),
+        heartbeat=heartbeat,
+        fail_stale_after=fail_stale_after if own is None else own,
+        leased=lease_end is not None and not snapshot.status.completed,
+        worker=snapshot.worker,
+        fraction=snapshot.progress.fraction if snapshot.progress else None,
+        message=snapshot.progress.message if snapshot.progress else None,
+        canceled=snapshot.status is Status.CANCELED,
+    )
+
+
+def _past(moment: datetime | None, now: int) -> int:
+    """The other server's clock may have been ahead."""
+    return now if moment is None else min(_instant(moment, now), now)
+
+
+def _instant(moment: datetime, now: int) -> int:
+    instant = times.from_datetime(moment)
+    if not 0 <= instant <= now + limits.SECONDS * times.SECOND + times.DAY:
+        raise InvalidRequest(f"{moment.isoformat()} is before 1970, or more than 68 years ahead.")
+    return instant

@@ -1,0 +1,151 @@
+"""From operations on one partition and the records that they name, to the one commit that applies them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from state.model.records import EMPTY, Receipt, Record
+from state.model.writes import locks, receipts, rules, write_ids
+from state.model.writes.callers import IdempotencyKey, WriteId
+from state.model.writes.operations import Operation, Outcome, Save
+from state.model.writes.rules import Fetched, NeedsIO, WriteContext
+from taskstate.protocol.errors import IdempotencyKeyReused, StateError, detached
+
+Result = Outcome | StateError
+
+
+class Group(Struct, frozen=True, gc=False):
+    """Operations that apply all together or not at all: a transaction's, or a single one."""
+
+    indexes: range
+    receipt_key: str | None = None
+    receipt_home: str | None = None
+    """The row that takes the receipt: its own, or the first key's when the commit has no room for another."""
+
+
+class Batch(Struct, frozen=True, gc=False):
+    operations: Sequence[Operation]
+    groups: Sequence[Group]
+    fetched: Sequence[Fetched]
+    """One for each operation."""
+    atomic: bool
+    lock_key: str | None = None
+
+
+class NeedsIOs(NeedsIO):
+    def __init__(self, by_index: list[tuple[int, NeedsIO]]) -> None:
+        super().__init__()
+        self.by_index = by_index
+
+
+class Decision:
+    """`changes` is what to commit, and `results` what to answer once that has succeeded. Raises `NeedsIOs`."""
+
+    def __init__(self, batch: Batch, records: Mapping[str, Record | None], context: WriteContext, unique: str) -> None:
+        self.changes: dict[str, Record | None] = {}
+        self.results: list[Result] = []
+        self.changes_state = False
+        self._batch = batch
+        self._records = records
+        self._context = context
+        self._unique = unique
+        self._needs: list[tuple[int, NeedsIO]] = []
+        self._blocked: set[str] = set()
+        for group in batch.groups:
+            try:
+                self.results += self._decide(group)
+            except IdempotencyKeyReused as refusal:
+                self.changes, self.changes_state = {}, False
+                self.results = [detached(refusal)] * len(batch.operations)
+                return
+            except StateError as refusal:
+                self.results += [detached(refusal)] * len(group.indexes)
+        if self._needs:
+            raise NeedsIOs(self._needs)
+        if batch.lock_key is not None and self.changes:
+            self.changes[batch.lock_key] = replace(self._record(batch.lock_key), written=context.now)
+
+    def _decide(self, group: Group) -> list[Outcome]:
+        once = self._context.actor.once
+        if group.receipt_key is None or group.receipt_home is None or not isinstance(once, IdempotencyKey):
+            return self._apply(group)
+        homes = (self._record(group.receipt_key), self._record(group.receipt_home))
+        if (receipt := receipts.find(homes, group.receipt_key, once, self._context)) is not None:
+            return self._replay(group, receipt)
+        operations = [self._batch.operations[index] for index in group.indexes]
+        before = [self._record(operation.key.full) for operation in operations]
+        result: list[Outcome] | StateError
+        try:
+            result = self._apply(group)
+        except receipts.RECORDED_REFUSALS as refusal:
+            result = detached(refusal)
+        if not self._needs:
+            receipt = receipts.issued(group.receipt_key, once, operations, result, self._context, before)
+            home = self._record(group.receipt_home)
+            self.changes[group.receipt_home] = receipts.with_receipt(home, receipt, self._context)
+        if isinstance(result, StateError):
+            raise result
+        return result
+
+    def _apply(self, group: Group) -> list[Outcome]:
+        batch, context, once = self._batch, self._context, self._context.actor.once
+        changes: dict[str, Record] = {}
+        outcomes: list[Outcome] = []
+        changes_state = False
+        for index in group.indexes:
+            operation = batch.operations[index]
+            key = operation.key.full
+            if key in self._blocked:  # it may depend on an earlier operation that has not been decided
+                continue
+            before = changes.get(key) or self._record(key)
+            save = operation if isinstance(once, WriteId) and isinstance(operation, Save) else None
+            if (
+                save
+                and isinstance(once, WriteId)
+                and (earlier := write_ids.earlier_outcome(save, once, before, context))
+            ):
+                return [earlier]
+            if index == group.indexes.start and batch.lock_key is not None and context.actor.lock is not None:
+                locks.require_held(self._record(batch.lock_key), context.actor.lock, context)
+            try:
+                after, outcome = rules.apply(
+                    operation, before, f"{self._unique}{index:02x}", context, batch.fetched[index]
+                )
+            except NeedsIO as need:
+                self._needs.append((index, detached(need)))
+                self._blocked.add(key)
+                continue
+            except StateError as refusal:
+                if batch.atomic:
+                    refusal.operation_index = index
+                    self._needs.clear()
+                raise
+            if save and after and isinstance(once, WriteId):
+                after = write_ids.with_writer(after, save, once, outcome, context.now)
+            outcomes.append(outcome)
+            changes_state |= after is not None
+            # Cosmos may ignore the condition on a batch's read, so a transaction holds a key by writing it.
+            if after is not None or batch.atomic:
+                changes[key] = after or rules.touched(before, context)
+        self.changes |= changes
+        self.changes_state |= changes_state
+        return outcomes
+
+    def _replay(self, group: Group, receipt: Receipt) -> list[Outcome]:
+        if (refusal := receipts.refusal(receipt)) is not None:
+            raise refusal
+        outcomes = []
+        for index, answer in zip(group.indexes, receipt.answers, strict=True):
+            operation, fetched = self._batch.operations[index], self._batch.fetched[index]
+            try:
+                record = self._record(operation.key.full)
+                outcomes.append(receipts.replayed(answer, operation, record, self._context, fetched))
+            except NeedsIO as need:
+                self._needs.append((index, detached(need)))
+        return outcomes
+
+    def _record(self, key: str) -> Record:
+        return self.changes.get(key) or self._records[key] or EMPTY

@@ -1,0 +1,105 @@
+"""A lock is an unlisted record in the partition of its name, so that a commit there can be conditional on it."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from state.model import times
+from state.model.coordination import Lock
+from state.model.records import Record
+from state.model.tasks.records import require_current
+from state.model.writes.callers import LockClaim
+from state.model.writes.rules import WriteContext
+from taskstate.protocol.errors import LockHeld, LockLost, TaskClosed, quoted
+from taskstate.protocol.keys import Namespace
+
+
+class Acquisition(Struct, frozen=True):
+    holder: str
+    """A hash of the holder's secret."""
+    lease: int
+    worker: str | None = None
+
+
+def row_prefix(namespace: Namespace) -> str:
+    """No state id begins with an empty segment, so no entry can have such a key."""
+    return f"{namespace.prefix}::lock::"
+
+
+def held(record: Record, now: int, generation: int) -> Lock | None:
+    """The lock, unless it was released, has run out, or its task has closed since it was acquired."""
+    lock = record.lock
+    return lock if lock and lock.holder and now < lock.expires_at and record.generation >= generation else None
+
+
+def acquired(record: Record, name: str, wanted: Acquisition, context: WriteContext) -> Record:
+    """The same holder asking again keeps its fence, or a lost reply would lock it out."""
+    now, last = context.now, record.lock
+    require_current(context.actor.attempt, context.task)
+    if context.task.closed:
+        raise TaskClosed("The task is past its cleanup deadline, and its locks went with it. Reopen it.")
+    if (current := held(record, now, context.task.generation)) is not None:
+        if current.holder != wanted.holder:
+            raise _held_by_another(name, current, now)
+        return _with_lock(record, _extended(current, wanted.lease, now), context)
+    # A record outlasts its fence by more than the clocks' skew, so the time keeps a fence growing once it is gone.
+    fence = max(now, last.fence + 1) if last else now
+    lost = fence - 1 if last is None else last.fence if last.holder else last.lost
+    return _with_lock(record, Lock(fence, lost, wanted.holder, wanted.worker, now, now + wanted.lease), context)
+
+
+def renewed(record: Record, claim: LockClaim, holder: str, lease: int, context: WriteContext) -> Record:
+    require_current(context.actor.attempt, context.task)
+    lock = require_held(record, claim, context, holder)
+    return _with_lock(record, _extended(lock, lease, context.now), context)
+
+
+def released(record: Record, name: str, fence: int | None, holder: str, context: WriteContext) -> Record | None:
+    """None if there is nothing left to release. A superseded attempt may still release its locks.
+
+    A holder that gave up while it was acquiring knows no fence, and releases whatever it got.
+    """
+    last = record.lock
+    if context.task.closed or (fence is None and (last is None or last.holder != holder)):
+        return None
+    if last and fence and last.lost < fence and (fence < last.fence or (fence == last.fence and not last.holder)):
+        return None
+    lock = require_held(record, LockClaim(name, fence or (last.fence if last else 0)), context, holder)
+    return _with_lock(record, Lock(lock.fence, lock.lost), context)
+
+
+def broken(record: Record, context: WriteContext) -> Record | None:
+    require_current(context.actor.attempt, context.task)
+    lock = held(record, context.now, context.task.generation)
+    return _with_lock(record, Lock(lock.fence, lost=lock.fence), context) if lock else None
+
+
+def require_held(record: Record, claim: LockClaim, context: WriteContext, holder: str | None = None) -> Lock:
+    lock = held(record, context.now, context.task.generation)
+    if lock is None or lock.fence != claim.fence or holder not in (None, lock.holder):
+        now_held = "No one holds it now." if lock is None else f"Now {_holder(lock)} holds it."
+        raise LockLost(
+            f"The lock {quoted(claim.name)} is not this caller's: it ran out, or was released or broken. {now_held}"
+        )
+    return lock
+
+
+def _extended(lock: Lock, lease: int, now: int) -> Lock:
+    return replace(lock, expires_at=max(lock.expires_at, now + lease))
+
+
+def _with_lock(record: Record, lock: Lock, context: WriteContext) -> Record:
+    generation = max(record.generation, context.task.generation)
+    attempt = max(record.attempt, context.task.attempt_number)
+    return replace(record, lock=lock, written=context.now, generation=generation, attempt=attempt)
+
+
+def _held_by_another(name: str, lock: Lock, now: int) -> LockHeld:
+    since = times.to_datetime(lock.acquired).isoformat(timespec="seconds")
+    detail = f"The lock {quoted(name)} has been held by {_holder(lock)} since {since}, with the fence {lock.fence}."
+    return LockHeld(detail, retry_after=(lock.expires_at - now) / times.SECOND)
+
+
+def _holder(lock: Lock) -> str:
+    return quoted(lock.worker) if lock.worker else "another caller"

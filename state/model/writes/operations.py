@@ -1,0 +1,108 @@
+"""What a caller can ask of one key, and what comes of it."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from state.model.blobs.stages import Blob
+from state.model.records import Entry
+from state.model.writes.options import Condition, SaveOptions
+from taskstate.protocol import limits
+from taskstate.protocol.keys import Key
+
+ALWAYS = Condition()
+
+
+class Content(Struct, frozen=True, gc=False):
+    """Bytes in hand: a file's, or with no content type, a value's JSON text."""
+
+    data: bytes
+    content_type: str | None = None
+
+    @property
+    def needs_blob(self) -> bool:
+        return self.content_type is not None or len(self.data) > limits.INLINE_VALUE_BYTES
+
+
+class Staged(Struct, frozen=True, gc=False):
+    """Bytes already in a pending blob."""
+
+    blob: Blob
+    size: int
+    content_type: str | None
+
+
+class Save(Struct, frozen=True, gc=False):
+    key: Key
+    content: Content | Staged
+    options: SaveOptions = SaveOptions()
+    condition: Condition = ALWAYS
+
+
+class Patch(Struct, frozen=True, gc=False):
+    key: Key
+    condition: Condition = ALWAYS
+    ttl: int | None = None
+    tags: dict[str, str] | None = None
+    keep_after_task: bool | None = None
+    merge: bytes | None = None
+    increment: bytes | None = None
+    replacement: bytes | None = None
+    minimum: bytes | None = None
+    """The value becomes the lower of itself and this."""
+    maximum: bytes | None = None
+    ttl_on_create: int | None = None
+    accepted: Blob | None = None
+    """The entry's own damaged blob, described as it now is."""
+
+    @property
+    def is_arithmetic(self) -> bool:
+        """Only such a patch can create its entry."""
+        return self.increment is not None or self.minimum is not None or self.maximum is not None
+
+    @property
+    def changes_value(self) -> bool:
+        return self.merge is not None or self.replacement is not None or self.is_arithmetic
+
+
+class Delete(Struct, frozen=True, gc=False):
+    key: Key
+    condition: Condition = ALWAYS
+
+
+class Check(Struct, frozen=True, gc=False):
+    key: Key
+    condition: Condition
+
+
+class Get(Struct, frozen=True, gc=False):
+    key: Key
+
+
+Operation = Save | Patch | Delete | Check | Get
+
+
+class Found(Struct, frozen=True, gc=False):
+    """An entry as an operation saw or left it."""
+
+    key: Key
+    entry: Entry
+    task_deadline: int | None = None
+    value: bytes | None = None
+
+    @property
+    def expires_at(self) -> int | None:
+        own = self.entry.expires_at
+        if self.task_deadline is None or self.entry.keep_after_task:
+            return own
+        return self.task_deadline if own is None else min(own, self.task_deadline)
+
+    def as_lost(self) -> Found:
+        assert self.entry.blob is not None
+        return replace(self, entry=replace(self.entry, blob=replace(self.entry.blob, missing=True)))
+
+
+class Outcome(Struct, frozen=True, gc=False):
+    existed: bool
+    found: Found | None = None

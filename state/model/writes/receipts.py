@@ -1,0 +1,112 @@
+"""A receipt holds the answer to a write that had an Idempotency-Key, and commits together with that write."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from state.model import times
+from state.model.records import Answer, Receipt, Record, Refusal
+from state.model.writes import rules
+from state.model.writes.callers import IdempotencyKey
+from state.model.writes.operations import Found, Get, Operation, Outcome, Patch, Save
+from state.model.writes.rules import Fetched, WriteContext
+from taskstate.protocol.errors import (
+    BY_CODE,
+    IdempotencyKeyReused,
+    InvalidRequest,
+    NotFound,
+    PreconditionFailed,
+    StateError,
+    TooLarge,
+)
+from taskstate.protocol.keys import Namespace
+
+RECORDED_REFUSALS = (PreconditionFailed, NotFound, InvalidRequest, TooLarge)
+"""Those that the entries caused. One about who may write, such as `Superseded`, must not be told to a successor."""
+
+
+def row_key(namespace: Namespace, partition: str, once: IdempotencyKey, item: int) -> str:
+    """No state id begins with an empty segment, so no entry can have such a key."""
+    digest = hashlib.sha256(f"{once.key} {item} {partition}".encode()).hexdigest()[:32]
+    return f"{namespace.prefix}::receipt::{digest}"
+
+
+def find(records: Iterable[Record], key: str, once: IdempotencyKey, context: WriteContext) -> Receipt | None:
+    for record in records:
+        for receipt in record.receipts:
+            if receipt.key == key[-32:] and receipt.valid(context.now, context.task.generation):
+                if receipt.fingerprint != once.fingerprint:
+                    raise IdempotencyKeyReused("This Idempotency-Key was used for another request. Send a new one.")
+                return receipt
+    return None
+
+
+def issued(
+    key: str,
+    once: IdempotencyKey,
+    operations: Sequence[Operation],
+    result: Sequence[Outcome] | StateError,
+    context: WriteContext,
+    before: Iterable[Record],
+) -> Receipt:
+    """`before` are the records that the operations met."""
+    # A kept entry can still be written once its task has closed, so its receipt must outlast the close too.
+    kept = any(record.entry and record.entry.keep_after_task for record in before)
+    expires_at = context.now + times.RECEIPT_RETENTION
+    receipt = Receipt(key[-32:], once.fingerprint, expires_at, context.task.generation, kept)
+    if isinstance(result, StateError):
+        return replace(receipt, refusal=Refusal(result.code, result.detail, result.operation_index))
+    kept |= any(outcome.found and outcome.found.entry.keep_after_task for outcome in result)
+    return replace(receipt, answers=tuple(map(_answer, operations, result)), keep_after_task=kept)
+
+
+def with_receipt(record: Record, receipt: Receipt, context: WriteContext) -> Record:
+    valid = (other for other in record.receipts if other.valid(context.now, context.task.generation))
+    return replace(record, receipts=(*valid, receipt), written=context.now)
+
+
+def moved(home: Record, key: str) -> tuple[Record, Record] | None:
+    """The record without the receipt that it holds for another row, and that row's record."""
+    moving = tuple(receipt for receipt in home.receipts if receipt.key == key[-32:])
+    staying = tuple(receipt for receipt in home.receipts if receipt not in moving)
+    return (replace(home, receipts=staying), Record(receipts=moving)) if moving else None
+
+
+def refusal(receipt: Receipt) -> StateError | None:
+    refused = receipt.refusal
+    return BY_CODE[refused.code](refused.detail, operation_index=refused.operation_index) if refused else None
+
+
+def replayed(answer: Answer, operation: Operation, record: Record, context: WriteContext, fetched: Fetched) -> Outcome:
+    """A value that the receipt does not hold is part of the answer only while the entry is unchanged."""
+    entry = answer.entry
+    if entry is None:
+        return Outcome(answer.existed)
+    if (tags := _tags(operation)) is not None:
+        entry = replace(entry, tags=tags)
+    value = None
+    if answer.number is not None:
+        value = answer.number.encode()
+    elif isinstance(operation, Patch) and operation.replacement is not None:
+        value = operation.replacement
+    elif isinstance(operation, Patch | Get) and record.entry is not None and record.entry.etag == entry.etag:
+        value = rules.readable_value(record, context.actor, fetched)
+    return Outcome(answer.existed, Found(operation.key, entry, context.task.deadline, value))
+
+
+def _answer(operation: Operation, outcome: Outcome) -> Answer:
+    if (found := outcome.found) is None:
+        return Answer(outcome.existed)
+    entry = found.entry if _tags(operation) is None else replace(found.entry, tags={})
+    counts = isinstance(operation, Patch) and operation.is_arithmetic
+    return Answer(outcome.existed, entry, found.value.decode() if counts and found.value else None)
+
+
+def _tags(operation: Operation) -> dict[str, str] | None:
+    """The tags that it sets. A repeat of the request brings them again, so a receipt need not hold them."""
+    if isinstance(operation, Save):
+        return operation.options.tags
+    return operation.tags if isinstance(operation, Patch) else None

@@ -1,0 +1,303 @@
+"""Each operation as a pure function from a key's record to its next."""
+
+from __future__ import annotations
+
+import math
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from state.model import times
+from state.model.blobs.blob_rules import committable, pending_after_write, retired_by_overwrite, usable
+from state.model.records import NEVER, Entry, Record, without_entry
+from state.model.tasks.records import TaskView, require_current
+from state.model.values import arithmetic, merging
+from state.model.writes.callers import IdempotencyKey, LockClaim, WriteId
+from state.model.writes.operations import Check, Content, Delete, Found, Get, Operation, Outcome, Patch, Save, Staged
+from state.model.writes.options import Condition, SaveOptions
+from taskstate.protocol import jsontext, limits
+from taskstate.protocol.errors import (
+    Forbidden,
+    InvalidRequest,
+    NotFound,
+    PreconditionFailed,
+    TaskClosed,
+    quoted,
+)
+from taskstate.protocol.keys import Key, looks_like_full_key
+
+
+class WriteDefaults(Struct, frozen=True, gc=False):
+    """A store's default TTLs, and how long a replaced blob stays for its readers."""
+
+    default_ttl: int = NEVER
+    default_task_ttl: int | None = None
+    grace: int = 0
+
+
+class Actor(Struct, frozen=True, gc=False):
+    name: str
+    reads_values: bool = False
+    reads_sensitive: bool = False
+    attempt: int = 0
+    """The attempt of the task that the caller writes as, or 0 for none."""
+    lock: LockClaim | None = None
+    once: IdempotencyKey | WriteId | None = None
+    """How to tell that this request is a repeat."""
+
+    def may_read(self, entry: Entry) -> bool:
+        return self.reads_values and (self.reads_sensitive or not entry.sensitive)
+
+
+class WriteContext(Struct, frozen=True, gc=False):
+    now: int
+    actor: Actor
+    task: TaskView
+    defaults: WriteDefaults
+
+
+class Fetched(Struct, gc=False):
+    """The I/O done so far on behalf of one operation."""
+
+    loaded: tuple[str, bytes] | None = None
+    """A large value, with the id of the blob that it came from."""
+    staged: tuple[Content, Staged] | None = None
+    merged: tuple[bytes, bytes] | None = None
+    """A value, and what the operation's merge makes of it."""
+    quick_merge_bytes: int = limits.INLINE_VALUE_BYTES
+    """A larger merge is left to the caller, who can pause it."""
+
+
+class NeedsIO(Exception):
+    """A rule cannot go on until the caller has done some I/O, put it in `Fetched`, and asked again.
+
+    Each kind calls `super().__init__()`, or its text would be its arguments, a caller's value among them.
+    """
+
+
+class NeedsValue(NeedsIO):
+    def __init__(self, entry: Entry) -> None:
+        super().__init__()
+        self.entry = entry
+
+
+class NeedsMerge(NeedsIO):
+    def __init__(self, value: bytes, patch: bytes) -> None:
+        super().__init__()
+        self.value = value
+        self.patch = patch
+
+
+class NeedsBlob(NeedsIO):
+    def __init__(self, content: Content, keep_after_task: bool) -> None:
+        super().__init__()
+        self.content = content
+        self.keep_after_task = keep_after_task
+
+
+def apply(
+    operation: Operation, record: Record, etag: str, context: WriteContext, fetched: Fetched
+) -> tuple[Record | None, Outcome]:
+    """The next record, or None when nothing changes, and what to tell the caller. `etag` is a fresh one."""
+    key = operation.key
+    entry = record.visible(context.now, context.task.generation)
+    lapsed = entry is None and record.entry is not None
+    if lapsed:
+        record = without_entry(record, context.now)
+    match operation:
+        case Get() if entry is None:
+            return None, Outcome(False)
+        case Get():
+            assert entry is not None
+            value = readable_value(record, context.actor, fetched)
+            return None, Outcome(True, Found(key, entry, context.task.deadline, value))
+        case Save(content=Staged(blob=blob)) if entry and entry.blob and entry.blob.id == blob.id:
+            return None, Outcome(True, Found(key, entry, context.task.deadline))
+    require_current(context.actor.attempt, context.task)
+    match operation:
+        case Save():
+            return _save(operation, record, etag, context, fetched)
+        case Patch():
+            return _patch(operation, record, etag, context, fetched)
+        case Delete():
+            require(operation.condition, entry, key)
+            before, record = record, replace(record, pending=pending_after_write(record))
+            if entry is None:
+                # A lapsed entry is cleared all the same, or a delete by prefix would meet it again and again.
+                return (touched(record, context) if lapsed or record != before else None), Outcome(False)
+            return _written(without_entry(record, context.now), context), Outcome(True)
+        case Check():
+            require(operation.condition, entry, key)
+            return None, Outcome(False) if entry is None else Outcome(True, Found(key, entry, context.task.deadline))
+
+
+def touched(record: Record, context: WriteContext) -> Record:
+    """A write that changes nothing a caller can see, by which a transaction holds a key that it only looked at."""
+    if record.entry is not None and record.visible(context.now, context.task.generation) is None:
+        record = without_entry(record, context.now)
+    return replace(record, written=context.now)
+
+
+def require(condition: Condition, entry: Entry | None, key: Key) -> None:
+    if entry is None:
+        if condition.etag is not None or condition.exists:
+            raise PreconditionFailed(f"{quoted(key.state_id)} does not exist, and the request needs it to.")
+    elif condition.exists is False:
+        raise PreconditionFailed(f"{quoted(key.state_id)} exists, and the request needs it not to.")
+    elif condition.etag is not None and condition.etag != entry.etag:
+        raise PreconditionFailed(f"The etag {quoted(condition.etag)} is not the current one of {quoted(key.state_id)}.")
+
+
+def absent(key: Key) -> NotFound:
+    hint = " That looks like a full key: the references route resolves those."
+    return NotFound(f"There is no entry {quoted(key.state_id)}.{hint if looks_like_full_key(key.state_id) else ''}")
+
+
+def _save(save: Save, record: Record, etag: str, context: WriteContext, fetched: Fetched) -> tuple[Record, Outcome]:
+    key, options, old = save.key, save.options, record.entry
+    require_open(key, context.task, bool(options.keep_after_task))
+    require(save.condition, old, key)
+    entry = new_entry(key, options, old, etag, context)
+    record = _holding(record, key, entry, save.content, context, fetched)
+    assert record.entry is not None
+    return record, Outcome(old is not None, Found(key, record.entry, context.task.deadline))
+
+
+def _patch(patch: Patch, record: Record, etag: str, context: WriteContext, fetched: Fetched) -> tuple[Record, Outcome]:
+    key, old, now = patch.key, record.entry, context.now
+    keep = patch.keep_after_task if patch.keep_after_task is not None else old is not None and old.keep_after_task
+    require_open(key, context.task, keep)
+    require(patch.condition, old, key)
+    if old is not None:
+        entry = replace(old, etag=etag, modified=now, modified_by=context.actor.name, keep_after_task=keep)
+    elif patch.is_arithmetic:
+        entry = new_entry(key, SaveOptions(patch.ttl_on_create, keep_after_task=keep), None, etag, context)
+    else:
+        raise absent(key)
+
+    if patch.accepted is not None:
+        entry = replace(entry, blob=patch.accepted)
+    if patch.tags is not None:
+        entry = replace(entry, tags=patch.tags)
+    # The default for task state is a net for abandoned tasks, and must not take a result that is now to be kept.
+    ttl = context.defaults.default_ttl if patch.ttl is None and keep and entry.ttl_is_task_default else patch.ttl
+    if ttl is not None:
+        entry = replace(entry, ttl=ttl, expires_at=_expiry(ttl, now), ttl_is_task_default=False)
+
+    value: bytes | None
+    if patch.changes_value:
+        value = _patched_value(patch, record, context.actor, fetched)
+        record = _holding(record, key, entry, Content(value), context, fetched)
+    else:
+        value = readable_value(record, context.actor, fetched)
+        record = _written(replace(record, entry=entry), context)
+    assert record.entry is not None
+    return record, Outcome(old is not None, Found(key, record.entry, context.task.deadline, value))
+
+
+def _patched_value(patch: Patch, record: Record, actor: Actor, fetched: Fetched) -> bytes:
+    old, name = record.entry, quoted(patch.key.state_id)
+    if old is not None and old.sensitive and not actor.reads_sensitive:
+        raise Forbidden(f"{name} is sensitive: patching its value needs the scope sensitive:read.")
+    if old is not None and old.is_file:
+        raise InvalidRequest(f"{name} holds a blob, so it has no value to patch.")
+    if patch.replacement is not None:
+        return patch.replacement
+    if (bound := patch.minimum or patch.maximum) is not None:
+        return (
+            bound if old is None else arithmetic.extreme(min if patch.minimum else max, _value(record, fetched), bound)
+        )
+    value = b"0" if old is None else _value(record, fetched)
+    if patch.increment is not None:
+        return jsontext.within_limits(arithmetic.add(value, patch.increment))
+    assert patch.merge is not None
+    if len(value) + len(patch.merge) <= fetched.quick_merge_bytes:
+        return jsontext.finished(merging.merge(value, patch.merge))
+    if fetched.merged is None or fetched.merged[0] != value:
+        raise NeedsMerge(value, patch.merge)
+    return fetched.merged[1]
+
+
+def readable_value(record: Record, actor: Actor, fetched: Fetched) -> bytes | None:
+    entry = record.entry
+    return _value(record, fetched) if entry and not entry.is_file and actor.may_read(entry) else None
+
+
+def _value(record: Record, fetched: Fetched) -> bytes:
+    assert record.entry is not None
+    if record.entry.blob is None:
+        assert record.value is not None
+        return record.value
+    if fetched.loaded is None or fetched.loaded[0] != record.entry.blob.id:
+        raise NeedsValue(record.entry)
+    return fetched.loaded[1]
+
+
+def new_entry(key: Key, options: SaveOptions, old: Entry | None, etag: str, context: WriteContext) -> Entry:
+    now, name, ttl = context.now, context.actor.name, options.ttl
+    sensitive = old is not None and old.sensitive if options.sensitive is None else options.sensitive
+    keep = old is not None and old.keep_after_task if options.keep_after_task is None else options.keep_after_task
+    task_default = options.ttl_is_task_default
+    if ttl is None and options.expires_at is not None:
+        ttl = max(1, math.ceil((options.expires_at - now) / times.SECOND))
+    elif ttl is None:
+        ttl = context.defaults.default_ttl
+        if key.namespace.task_id is not None and not keep and context.defaults.default_task_ttl is not None:
+            ttl, task_default = context.defaults.default_task_ttl, True
+    created, created_by = (now, name) if old is None else (old.created, old.created_by)
+    return Entry(
+        etag=etag,
+        created=created,
+        created_by=created_by,
+        modified=now,
+        modified_by=name,
+        size=0,
+        ttl=ttl,
+        expires_at=_expiry(ttl, now) if options.expires_at is None else options.expires_at,
+        ttl_is_task_default=task_default,
+        tags=options.tags,
+        sensitive=sensitive,
+        keep_after_task=keep,
+        spelling=key.spelling if old is None else old.spelling,
+    )
+
+
+def _holding(
+    record: Record, key: Key, entry: Entry, content: Content | Staged, context: WriteContext, fetched: Fetched
+) -> Record:
+    """The record with this entry, holding this content in place of what was there."""
+    retired = retired_by_overwrite(record, context.now, context.defaults.grace)
+    if isinstance(content, Content):
+        if not content.needs_blob:
+            entry = replace(entry, size=len(content.data), content_type=None, blob=None)
+            pending = pending_after_write(record)
+            return _written(replace(record, entry=entry, value=content.data, pending=pending, retired=retired), context)
+        staged = fetched.staged
+        if staged is None or staged[0] != content or not usable(record, staged[1], context.task):
+            raise NeedsBlob(content, entry.keep_after_task)
+        content = staged[1]
+    else:
+        content = committable(record, content, key, context.task)
+    entry = replace(entry, size=content.size, content_type=content.content_type, blob=content.blob)
+    pending = pending_after_write(record, content.blob.id)
+    return _written(replace(record, entry=entry, value=None, pending=pending, retired=retired), context)
+
+
+def _written(record: Record, context: WriteContext) -> Record:
+    """Marks a caller's write."""
+    generation = max(record.generation, context.task.generation)
+    was_kept = record.was_kept or (record.entry is not None and record.entry.keep_after_task)
+    attempt = max(record.attempt, context.task.attempt_number)
+    return replace(record, written=context.now, generation=generation, attempt=attempt, was_kept=was_kept)
+
+
+def require_open(key: Key, task: TaskView, keep_after_task: bool) -> None:
+    if task.closed and not keep_after_task:
+        raise TaskClosed(
+            f"The task {quoted(key.namespace.task_id)} is past its cleanup deadline. "
+            "Reopen it, or save with keepAfterTask."
+        )
+
+
+def _expiry(ttl: int, now: int) -> int | None:
+    return None if ttl == NEVER else now + ttl * times.SECOND

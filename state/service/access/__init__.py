@@ -1,0 +1,1 @@
+"""What the hub stores about callers: tenants' claims and revoked tokens."""

@@ -1,0 +1,83 @@
+"""Revoked tokens. An instance looks up each token that it meets twice a minute, however many have been revoked."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from state.model import times
+from state.model.stored import Stored
+from state.ports import Conflict, Uncertain, Write
+from state.service.commit.codecs import Codec
+from state.service.commit.record_table import Changes, RecordTable
+from state.service.runtime.concurrency import Once
+from state.service.stores.registry import Stores
+from taskstate.protocol.errors import StateError
+
+_PARTITION = "revoked"
+_PREFIX = "revoked::"
+_SAMPLE = 20
+_KEPT_PAST_EXPIRY = 6 * times.DAY
+"""An upload asks about the token that began it when it commits, which may be five days after the token's end."""
+
+
+class Revocation(Stored, frozen=True):
+    at: int
+    by: str
+    until: int | None = None
+    """The token's expiry, where it is known. Those minted from it end no later."""
+
+
+class Revocations:
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
+        self._clock = stores.clock
+        self._table = RecordTable(stores.control, Codec(Revocation), stores.clock)
+        self._lookups: OrderedDict[tuple[str, ...], tuple[int, Once[bool]]] = OrderedDict()
+        self._revoked_here: OrderedDict[str, tuple[int, None]] = OrderedDict()
+        """Lately, so that a lookup made before may not have seen it."""
+
+    async def covers(self, token_ids: Iterable[str]) -> bool:
+        """Whether any of a token's id and its parents' is revoked. Raises rather than give an answer that is old."""
+        chain, now = tuple(token_ids), self._clock.monotonic()
+        lookup = self._lookups.get(chain)
+        if lookup is None or now - lookup[0] >= times.REVOCATION_MEMORY:
+            _drop_old(self._lookups, now)
+            lookup = self._lookups[chain] = now, Once(partial(self._look_up, chain))
+        return await lookup[1].get() or not self._revoked_here.keys().isdisjoint(chain)
+
+    async def revoke(self, token_id: str, by: str, until: int | None) -> None:
+        key = _PREFIX + token_id
+
+        async def decide(records: dict[str, Revocation | None]) -> tuple[Changes[Revocation], None]:
+            return ({} if records[key] else {key: Revocation(self._clock.now(), by, until)}), None
+
+        await self._table.update(_PARTITION, (key,), decide, repeatable=True)
+        now = self._clock.monotonic()
+        _drop_old(self._revoked_here, now)
+        self._revoked_here.setdefault(token_id, (now, None))
+        with suppress(StateError, Conflict, Uncertain):  # the next revocation will try
+            await self._remove_spent_near(key)
+
+    async def _look_up(self, chain: tuple[str, ...]) -> bool:
+        await self._stores.ready()
+        return bool(await self._stores.control.read(_PARTITION, [_PREFIX + name for name in dict.fromkeys(chain)]))
+
+    async def _remove_spent_near(self, key: str) -> None:
+        """Ids are random, so a key's neighbours are a fair sample. That keeps the spent rows to about one in twenty."""
+        table = self._stores.control
+        rows = await table.scan(_PREFIX, after=key, limit=_SAMPLE, partition=_PARTITION)
+        if len(rows) < _SAMPLE:
+            rows += await table.scan(_PREFIX, before=key, limit=_SAMPLE - len(rows), partition=_PARTITION)
+        long_ago = self._clock.now() - _KEPT_PAST_EXPIRY
+        spent = [found for found in rows if (self._table.record(found).until or long_ago) < long_ago]
+        if spent:
+            await table.commit(_PARTITION, [Write(found.row.key, None, found.revision) for found in spent])
+
+
+def _drop_old(oldest_first: OrderedDict[Any, tuple[int, Any]], now: int) -> None:
+    while oldest_first and now - next(iter(oldest_first.values()))[0] >= times.REVOCATION_MEMORY:
+        oldest_first.popitem(last=False)

@@ -1,0 +1,1 @@
+"""Reading, writing and listing a store's entries and locks."""

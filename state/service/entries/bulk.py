@@ -1,0 +1,150 @@
+"""Many independent operations in one call: grouped by partition, a few partitions at a time, a result for each."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from state.model import times
+from state.model.writes.batches import Result
+from state.model.writes.operations import Content, Delete, Found, Operation, Outcome, Save
+from state.model.writes.rules import Actor, absent
+from state.ports import Versioned
+from state.service.commit.record_table import CommitTooLarge
+from state.service.entries import reads
+from state.service.entries.responses import ResponseBudget, loaded
+from state.service.entries.writes import batch_size, write_each
+from state.service.runtime.concurrency import chunks, each
+from state.service.stores.store import Store
+from taskstate.protocol import limits
+from taskstate.protocol.errors import IdempotencyKeyReused, StateError, TooLarge, Unavailable, detached
+from taskstate.protocol.keys import SEPARATOR, Key, stored_key
+
+T = TypeVar("T")
+
+_TIME_ALLOWED = times.MINUTE
+_MOST_COUNTED = 100_000
+
+
+async def get_many(store: Store, actor: Actor, keys: Sequence[Key], *, eventual: bool) -> list[Found | StateError]:
+    async def read(partition: str, indexes: Sequence[int]) -> list[Found | StateError]:
+        slots = await store.records.read(partition, list({keys[i].full: None for i in indexes}), eventual=eventual)
+        records = [(keys[index], slots[keys[index].full].record) for index in indexes]
+        found = await reads.all_visible(store, records)
+        return [entry or absent(key) for entry, (key, _) in zip(found, records, strict=True)]
+
+    results = _fitted(store, await _by_partition(store, keys, read, _hundreds), actor)
+    large = {
+        i: found for i, found in enumerate(results) if isinstance(found, Found) and reads.needs_loading(found, actor)
+    }
+    if not large:
+        return results
+    fresh = dict(zip(large, await each(large.values(), lambda found: loaded(store, actor, found)), strict=True))
+    return _fitted(store, [fresh.get(index, result) for index, result in enumerate(results)], actor)
+
+
+async def write_many(store: Store, actor: Actor, operations: Sequence[Operation]) -> list[Result]:
+    """Operations on the same key apply in their order."""
+
+    size = batch_size(actor)
+    positions: dict[int, int] = {}
+    reused: dict[str, IdempotencyKeyReused] = {}
+
+    async def commit(partition: str, indexes: Sequence[int]) -> list[Result]:
+        if partition in reused:  # this request may have more items than the key's own, and they have no receipts
+            return [reused[partition]] * len(indexes)
+        results = await write_each(store, actor, [operations[index] for index in indexes], positions[indexes[0]])
+        if isinstance(results[0], IdempotencyKeyReused):
+            reused[partition] = results[0]
+        return results
+
+    def batches(indexes: list[int]) -> list[Sequence[int]]:
+        # A value that moves to a blob goes alone, so that a failure of the blob store is its own.
+        found: list[Sequence[int]] = []
+        start = 0
+        for position, index in enumerate(indexes):
+            positions[index] = position
+            if _needs_blob(operations[index]):
+                found += [*chunks(indexes[start:position], size), [index]]
+                start = position + 1
+        return found + chunks(indexes[start:], size)
+
+    return await _by_partition(store, [operation.key for operation in operations], commit, batches)
+
+
+async def delete_prefix(store: Store, actor: Actor, root: Key, *, itself: bool) -> tuple[int, bool]:
+    """Deletes up to 1,000 entries under `root`, then perhaps `root`. Returns how many, and if that was all."""
+    rows = await _scan_under(store, root, "")
+    done = len(rows) < limits.BULK_ITEMS
+    keys = [stored_key(found.row.key) for found in rows] + ([root] if done and itself else [])
+    results = await write_many(store, actor, [Delete(key) for key in keys])
+    errors = [result for result in results if isinstance(result, StateError)]
+    deleted = sum(isinstance(result, Outcome) and result.existed for result in results)
+    if errors and not deleted:
+        raise errors[0]
+    return deleted, done and not errors
+
+
+async def count_prefix(store: Store, root: Key, *, itself: bool) -> tuple[int, bool]:
+    """How many entries `delete_prefix` would delete in all, and whether the count reached their end."""
+    record = await store.records.get(store.partition(root), root.full) if itself else None
+    total, after = int(await reads.visible(store, root, record) is not None), ""
+    for _ in range(_MOST_COUNTED // limits.BULK_ITEMS):
+        rows = await _scan_under(store, root, after)
+        records = [(stored_key(found.row.key), store.records.record(found)) for found in rows]
+        total += sum(entry is not None for entry in await reads.all_visible(store, records))
+        if len(rows) < limits.BULK_ITEMS:
+            return total, True
+        after = rows[-1].row.key
+    return total, False
+
+
+async def _scan_under(store: Store, root: Key, after: str) -> list[Versioned]:
+    partition = root.namespace.partition_under(root.state_id + SEPARATOR, store.config.partition_depth)
+    return await store.records.table.scan(
+        root.full + SEPARATOR, after=after, limit=limits.BULK_ITEMS, partition=partition, listed_only=True
+    )
+
+
+async def _by_partition(
+    store: Store,
+    keys: Sequence[Key],
+    run: Callable[[str, Sequence[int]], Awaitable[list[T | StateError]]],
+    batches: Callable[[list[int]], list[Sequence[int]]],
+) -> list[T | StateError]:
+    groups: dict[str, list[int]] = {}
+    for index, key in enumerate(keys):
+        groups.setdefault(store.partition(key), []).append(index)
+    results: dict[int, T | StateError] = {}
+    deadline = store.clock.monotonic() + _TIME_ALLOWED
+
+    async def run_group(partition: str) -> None:
+        # Not by recursion: a closure that calls itself is a cycle, and would keep the request until a collection.
+        waiting = batches(groups[partition])
+        while waiting:
+            indexes = waiting.pop(0)
+            try:
+                if store.clock.monotonic() > deadline:
+                    raise Unavailable("The call ran out of time before this item. Send it again.", retry_after=1)
+                results.update(zip(indexes, await run(partition, indexes), strict=True))
+            except CommitTooLarge:
+                waiting[:0] = chunks(indexes, (len(indexes) + 1) // 2)
+            except StateError as error:
+                results.update(dict.fromkeys(indexes, detached(error)))
+
+    await each(groups, run_group)
+    return [results[index] for index in range(len(keys))]
+
+
+def _hundreds(indexes: list[int]) -> list[Sequence[int]]:
+    return chunks(indexes, limits.TRANSACTION_OPERATIONS)
+
+
+def _needs_blob(operation: Operation) -> bool:
+    return isinstance(operation, Save) and isinstance(operation.content, Content) and operation.content.needs_blob
+
+
+def _fitted(store: Store, results: list[Found | StateError], actor: Actor) -> list[Found | StateError]:
+    budget = ResponseBudget(actor, values=True, body_limit=store.body_limit)
+    response_full = TooLarge("The response is full. Ask for this id again.")
+    return [response_full if isinstance(result, Found) and not budget.takes(result) else result for result in results]

@@ -1,0 +1,243 @@
+"""Listing entries, a bounded page at a time."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from os.path import commonprefix
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from state.model.records import Entry
+from state.model.values.where import Where
+from state.model.writes.operations import Found
+from state.model.writes.rules import Actor
+from state.ports import Versioned
+from state.service.entries import reads
+from state.service.entries.responses import ResponseBudget, loaded
+from state.service.paging import BATCH, just_before, past_prefix
+from state.service.runtime.concurrency import each
+from state.service.stores.store import Store
+from taskstate.protocol import limits
+from taskstate.protocol.enums import Kind
+from taskstate.protocol.errors import BlobDamaged, BlobMissing, NotFound, StateError
+from taskstate.protocol.keys import SEPARATOR, Namespace, stored_key
+
+PAGE_FILTERED_BYTES = 32 * limits.MIB
+"""A page ends once its filter has read this much of values."""
+_ROWS_PER_CALL = 20
+"""What a storage call counts as at least, among the rows that a page may examine."""
+_ROWS_PER_CHILD = 8
+
+Item = Found | str
+"""An entry, or a sub-prefix as the start of a full key."""
+
+
+class EntryFilter(Struct, frozen=True):
+    kind: Kind = Kind.GENERIC
+    prefixes: tuple[str, ...] = ("",)
+    """Of the state id; any may match."""
+    start: str = ""
+    """The lowest state id that may match."""
+    end: str | None = None
+    """The lowest that no longer does."""
+    tags: tuple[tuple[str, str], ...] = ()
+    has_blob: bool | None = None
+    modified_after: int | None = None
+    modified_before: int | None = None
+    where: Where | None = None
+
+    def matches(self, state_id: str, entry: Entry) -> bool:
+        """All but `where`, which needs the value."""
+        return (
+            state_id.startswith(self.prefixes)
+            and self.start <= state_id
+            and (self.end is None or state_id < self.end)
+            and all(entry.tags.get(name) == value for name, value in self.tags)
+            and self.has_blob in (None, entry.is_file)
+            and (self.modified_after is None or entry.modified > self.modified_after)
+            and (self.modified_before is None or entry.modified < self.modified_before)
+        )
+
+    def ranges(self, namespace: Namespace) -> list[str]:
+        """In key order: `state::` sorts before `task::`."""
+        own = [namespace.prefix + commonprefix(self.prefixes)]  # noqa: RUF071 - these are not paths
+        if namespace.task_id is not None or self.kind is Kind.GENERIC:
+            return own
+        return (own if self.kind is Kind.ALL else []) + [f"{namespace.tenant_prefix}task::"]
+
+
+@dataclass
+class Listing:
+    """One page's work. Make a new one for each."""
+
+    store: Store
+    actor: Actor
+    namespace: Namespace
+    wanted: EntryFilter
+    limit: int
+    values: bool = False
+    eventual: bool = False
+    reverse: bool = False
+    parent: str | None = None
+    """To list one level: what its state ids start with. Entries further down come as their sub-prefix, once."""
+
+    _position: str = field(default="", init=False)
+    """The last key or sub-prefix that has been dealt with."""
+    _rows_examined: int = field(default=0, init=False)
+    _bytes_filtered: int = field(default=0, init=False)
+
+    async def page(self, cursor: str) -> tuple[list[Item], str | None]:
+        """The items past the cursor, and where to go on, unless that was all."""
+        self._position = cursor
+        page: list[Item] = []
+        budget = self._budget()
+        async with aclosing(self._batches()) as batches:
+            async for rows in batches:
+                for key, found in zip((found.row.key for found in rows), await self._visible(rows), strict=True):
+                    if self._is_passed(key):
+                        continue
+                    item = found and await self._item(found)
+                    if item is not None:
+                        if len(page) == self.limit or (isinstance(item, Found) and not budget.takes(item)):
+                            return await self._with_values(page, self._position)
+                        page.append(item)
+                    self._position = item if isinstance(item, str) else key
+                    if self._bytes_filtered >= PAGE_FILTERED_BYTES:
+                        return await self._with_values(page, self._position)
+                if self._rows_examined >= limits.PAGE_EXAMINED:
+                    return await self._with_values(page, self._position)
+        return await self._with_values(page, None)
+
+    async def _batches(self) -> AsyncGenerator[list[Versioned], None]:
+        """Each begins at the position that the one before has led to, so a sub-prefix's other rows are never read."""
+        values = self.values or self.wanted.where is not None
+        size = self.limit + 1  # one more tells a full last page from one that has a successor
+        if self.parent is not None:
+            size = min(size, _ROWS_PER_CHILD)
+        for prefix in sorted(self.wanted.ranges(self.namespace), reverse=self.reverse):
+            while True:
+                size = min(size, BATCH) if values else size
+                after, before = self._bounds(prefix)
+                rows = await self.store.records.table.scan(
+                    prefix,
+                    after=after,
+                    before=before,
+                    reverse=self.reverse,
+                    limit=size,
+                    partition=self._partition(prefix),
+                    listed_only=True,
+                    values=values,
+                    eventual=self.eventual,
+                )
+                if rows:
+                    self._rows_examined += max(len(rows), _ROWS_PER_CALL)
+                    yield rows
+                if len(rows) < size:
+                    break
+                size = self._next_size(size, rows)
+
+    def _partition(self, prefix: str) -> str | None:
+        if not prefix.startswith(own := self.namespace.prefix):
+            return None
+        return self.namespace.partition_under(prefix.removeprefix(own), self.store.config.partition_depth)
+
+    def _bounds(self, prefix: str) -> tuple[str, str | None]:
+        lows, highs = [""], []
+        if prefix.startswith(own := self.namespace.prefix):  # among many tasks' rows, a state id has no one place
+            lows += [just_before(own + self.wanted.start)] if self.wanted.start else []
+            highs += [] if self.wanted.end is None else [own + self.wanted.end]
+        if self._position and self.reverse:
+            highs.append(self._position)
+        elif self._position:
+            lows.append(past_prefix(self._position) if self._is_at_sub_prefix() else self._position)
+        return max(lows), min(highs, default=None)
+
+    def _next_size(self, size: int, rows: list[Versioned]) -> int:
+        if self.parent is None:
+            return max(size, BATCH)
+        # Small while sub-prefixes are deep, since all but one of their rows are wasted.
+        children = {self._sub_prefix(found.row.key) or found.row.key for found in rows}
+        is_searching = not self._is_at_sub_prefix() and self._sub_prefix(self._position) is not None
+        return min(BATCH, 2 * size if is_searching else _ROWS_PER_CHILD * len(children))
+
+    def _is_at_sub_prefix(self) -> bool:
+        return self.parent is not None and self._position.endswith(SEPARATOR)
+
+    def _is_passed(self, key: str) -> bool:
+        return self._is_at_sub_prefix() and key.startswith(self._position)
+
+    def _sub_prefix(self, key: str) -> str | None:
+        if self.parent is None:
+            return None
+        end = key.find(SEPARATOR, len(self.namespace.prefix + self.parent))
+        return None if end < 0 else key[: end + len(SEPARATOR)]
+
+    async def _visible(self, rows: list[Versioned]) -> list[Found | None]:
+        """For each row, its entry, if that is there and matches all but `where`."""
+        records = ((stored_key(found.row.key), self.store.records.record(found)) for found in rows)
+        return await reads.all_visible(
+            self.store,
+            [
+                (key, record if record.entry and self.wanted.matches(key.state_id, record.entry) else None)
+                for key, record in records
+            ],
+        )
+
+    async def _item(self, found: Found) -> Item | None:
+        matching = found if self.wanted.where is None else await self._filtered(found, self.wanted.where)
+        if matching is None:
+            return None
+        return self._sub_prefix(found.key.full) or (matching if self.values else replace(matching, value=None))
+
+    async def _filtered(self, found: Found, where: Where) -> Found | None:
+        # A value that the caller may not read counts for nothing, or the place where a page ends would tell its size.
+        if found.entry.is_file or not self.actor.may_read(found.entry):
+            return None
+        self._bytes_filtered += found.entry.size
+        if found.value is not None:
+            await asyncio.sleep(0)  # SQLite's scans never yield, and a page of small values can take a second
+            return found if where.matches(found.value) else None
+        # Counted as at least this much, so that a page loads at most a hundred.
+        self._bytes_filtered += max(0, PAGE_FILTERED_BYTES * _ROWS_PER_CALL // limits.PAGE_EXAMINED - found.entry.size)
+        fresh = await self._loaded(found)
+        if fresh is None or fresh.value is None:
+            return None
+        matches = await asyncio.to_thread(where.matches, fresh.value)
+        return fresh if matches else None
+
+    async def _loaded(self, found: Found) -> Found | None:
+        """With its large value, unless that is lost. None if the entry has meanwhile gone, or no longer matches."""
+        fresh = await loaded(self.store, self.actor, found)
+        if isinstance(fresh, BlobMissing | BlobDamaged):  # one such value must not make the rest unlistable
+            return found.as_lost() if isinstance(fresh, BlobMissing) else found
+        if isinstance(fresh, NotFound):
+            return None
+        if isinstance(fresh, StateError):
+            raise fresh
+        if not self.actor.may_read(fresh.entry):
+            fresh = replace(fresh, value=None)
+        return fresh if self.wanted.matches(fresh.key.state_id, fresh.entry) else None
+
+    async def _with_values(self, page: list[Item], last: str | None) -> tuple[list[Item], str | None]:
+        def lacks_value(item: Item) -> bool:
+            return isinstance(item, Found) and item.value is None and reads.needs_loading(item, self.actor)
+
+        async def load(item: Item) -> Item | None:
+            return await self._loaded(item) if isinstance(item, Found) and lacks_value(item) else item
+
+        if not self.values or not any(map(lacks_value, page)):
+            return page, last
+        full: list[Item] = []
+        budget = self._budget()
+        for item in filter(None, await each(page, load)):
+            if isinstance(item, Found) and not budget.takes(item):
+                return full, full[-1] if isinstance(full[-1], str) else full[-1].key.full
+            full.append(item)
+        return full, last
+
+    def _budget(self) -> ResponseBudget:
+        return ResponseBudget(self.actor, values=self.values, body_limit=self.store.body_limit)

@@ -1,0 +1,145 @@
+"""Reading one entry, its value, or its blob."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from state.model import times
+from state.model.blobs.stages import Blob
+from state.model.records import Entry, Record
+from state.model.tasks.records import NO_TASK, TaskView
+from state.model.writes.operations import Found
+from state.model.writes.rules import Actor, absent
+from state.ports import BlobChanged, SignedUrl
+from state.service.blobs.hashing import hash_of_bytes
+from state.service.blobs.outside_changes import follow_blob
+from state.service.runtime.concurrency import each
+from state.service.runtime.memory import make_room
+from state.service.stores.store import Store
+from taskstate.protocol.errors import BlobDamaged, BlobMissing, NotFound, Throttled, quoted
+from taskstate.protocol.keys import Key, Namespace
+
+T = TypeVar("T")
+
+_MOST_ATTEMPTS = 20
+
+
+async def get(store: Store, actor: Actor, key: Key) -> Found:
+    return await using(store, key, lambda found: with_value(store, actor, found))
+
+
+async def with_value(store: Store, actor: Actor, found: Found) -> Found:
+    """Raises `BlobChanged`."""
+    if not needs_loading(found, actor):
+        return found
+    return replace(found, value=await fetch(store, found.key, found.entry, 0, found.entry.size))
+
+
+async def using(store: Store, key: Key, use: Callable[[Found], Awaitable[T]], *, eventual: bool = False) -> T:
+    """Runs `use` on the entry, and again on its successor if its blob went between the two reads."""
+    for _ in range(_MOST_ATTEMPTS):
+        found = await visible(store, key, await store.records.get(store.partition(key), key.full, eventual=eventual))
+        if found is None:
+            raise absent(key)
+        try:
+            return await use(found)
+        except BlobChanged:
+            await refuse_if_lost(store, key, found.entry)
+            eventual = False
+    raise Throttled(f"{quoted(key.state_id)} is being replaced faster than it can be read.", retry_after=1)
+
+
+async def visible(store: Store, key: Key, record: Record | None) -> Found | None:
+    if record is None:
+        return None
+    task = await store.tasks.view(key.namespace, record.generation) if _ends_with_task(key, record) else NO_TASK
+    return _found(key, record, task, store.clock.now())
+
+
+async def all_visible(store: Store, records: Sequence[tuple[Key, Record | None]]) -> list[Found | None]:
+    """Asks once about each task, since a closed one is read afresh every time."""
+    generations: dict[Namespace, int] = {}
+    for key, record in records:
+        if record and _ends_with_task(key, record):
+            generations[key.namespace] = max(record.generation, generations.get(key.namespace, 0))
+    tasks = {}
+    if generations:
+        views = await each(generations, lambda namespace: store.tasks.view(namespace, generations[namespace]))
+        tasks = dict(zip(generations, views, strict=True))
+    now = store.clock.now()
+    return [_found(key, record, tasks.get(key.namespace, NO_TASK), now) if record else None for key, record in records]
+
+
+def _ends_with_task(key: Key, record: Record) -> bool:
+    return key.namespace.task_id is not None and record.entry is not None and not record.entry.keep_after_task
+
+
+def _found(key: Key, record: Record, task: TaskView, now: int) -> Found | None:
+    entry = record.visible(now, task.generation)
+    return None if entry is None else Found(key, entry, task.deadline, record.value)
+
+
+def needs_loading(found: Found, actor: Actor) -> bool:
+    return found.entry.blob is not None and not found.entry.is_file and actor.may_read(found.entry)
+
+
+def require_file(found: Found) -> None:
+    if not found.entry.is_file:
+        raise NotFound(f"{quoted(found.key.state_id)} holds a value, not a blob.")
+
+
+async def fetch(store: Store, key: Key, entry: Entry, start: int, length: int) -> bytes:
+    """Bytes of the entry's blob, verified if they are all of it. Raises `BlobChanged`."""
+    blob = entry.blob
+    assert blob is not None
+    if blob.missing or blob.damaged:
+        raise BlobChanged
+    await make_room(length)
+    data = await store.blobs.get(store.blob_name(key.full, blob.id), blob.etag, start, length)
+    if length == entry.size and blob.sha256 is not None and (sha256 := await hash_of_bytes(data)) != blob.sha256:
+        await follow_blob(store, key, blob.id, hashes={blob.etag: sha256})
+        raise BlobChanged
+    return data
+
+
+async def require_unchanged(store: Store, key: Key, blob: Blob) -> None:
+    """Before storage itself is left to read the blob. Raises `BlobChanged`."""
+    info = await store.blobs.stat(store.blob_name(key.full, blob.id))
+    if blob.missing or blob.damaged or info is None or info.etag != blob.etag:
+        raise BlobChanged
+
+
+async def download_url(store: Store, found: Found, disposition: str) -> tuple[SignedUrl, int]:
+    """A URL for the entry's blob, and its end. Raises `BlobChanged`."""
+    entry = found.entry
+    assert entry.blob is not None and entry.content_type is not None
+    await require_unchanged(store, found.key, entry.blob)
+    expires_at = store.clock.now() + times.DOWNLOAD_URL
+    expires_at = min(expires_at, found.expires_at or expires_at)
+    name = store.blob_name(found.key.full, entry.blob.id)
+    return await store.blobs.download_url(name, entry.content_type, disposition, expires_at), expires_at
+
+
+async def refuse_if_lost(store: Store, key: Key, entry: Entry) -> None:
+    """After `BlobChanged`: returns if reading the record again will get further."""
+    assert entry.blob is not None
+    blob = (await follow_blob(store, key, entry.blob.id)).blob
+    if blob is None or blob.id != entry.blob.id:
+        return
+    if blob.missing:
+        raise blob_missing(key, entry)
+    if blob.damaged:
+        raise BlobDamaged(
+            f"The blob of {quoted(key.state_id)} is not what was written: it changed in storage, and not by this app. "
+            "Restore it, save the entry again, or take it as it is with `taskstate accept` (POST .../blob/accept)."
+        )
+
+
+def blob_missing(key: Key, entry: Entry) -> BlobMissing:
+    return BlobMissing(
+        f"The blob of {quoted(key.state_id)} was {'removed from' if entry.is_file else 'removed or changed in'} "
+        "storage, and not by this app. Restore it, or save or delete the entry."
+    )

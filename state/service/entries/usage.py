@@ -1,0 +1,100 @@
+"""What a store holds and why, by tenant and task. This scans, so it is asked for a page at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from state.model import times
+from state.model.records import Record
+from state.model.tasks.records import NO_TASK, Task
+from state.model.writes.operations import Found
+from state.model.writes.rules import Actor
+from state.service.paging import batches
+from state.service.runtime.concurrency import each
+from state.service.stores.markers import MARKER_KEY
+from state.service.stores.store import Store
+from taskstate.protocol.keys import Namespace, stored_key
+
+HORIZONS = (times.HOUR, times.DAY, 7 * times.DAY, 30 * times.DAY)
+
+_PAGE_RECORDS = 5000
+
+
+@dataclass
+class Amount:
+    entries: int = 0
+    bytes: int = 0
+
+
+@dataclass
+class Usage:
+    namespace: Namespace
+    task: Task | None
+    expiring: Amount = field(default_factory=Amount)
+    never_expiring: Amount = field(default_factory=Amount)
+    awaiting_deletion: Amount = field(default_factory=Amount)
+    uploading: Amount = field(default_factory=Amount)
+    expiring_by_horizon: dict[int | None, Amount] = field(default_factory=dict)
+    until_task_ends: Amount = field(default_factory=Amount)
+
+
+async def usage_page(store: Store, actor: Actor, prefixes: Sequence[str], after: str) -> tuple[list[Usage], str | None]:
+    by_namespace: dict[Namespace, list[tuple[str, Record]]] = {}
+    examined, last = 0, None
+    async for rows in batches(store.records.table, prefixes, after, first=1000):
+        for found in rows:
+            if found.row.key != MARKER_KEY:
+                key = found.row.key
+                by_namespace.setdefault(stored_key(key).namespace, []).append((key, store.records.record(found)))
+        examined += len(rows)
+        if examined >= _PAGE_RECORDS:
+            last = key
+            break
+    totals = await each(by_namespace, lambda namespace: _total(store, actor, namespace, by_namespace[namespace]))
+    return [usage for usage in totals if usage != Usage(usage.namespace, usage.task)], last
+
+
+async def _total(store: Store, actor: Actor, namespace: Namespace, records: list[tuple[str, Record]]) -> Usage:
+    task = None if namespace.task_id is None else await store.tasks.records.get(namespace.task_key, namespace.task_key)
+    usage, view, now = Usage(namespace, task), task.view if task else NO_TASK, store.clock.now()
+    task_is_open = namespace.task_id is not None and not (task and task.status.completed)
+    for key, record in records:
+        entry = record.entry
+        if actor.reads_sensitive or (entry is not None and not entry.sensitive):
+            usage.awaiting_deletion.bytes += sum(retired.size for retired in record.retired)
+        if entry is None:  # also a lock or a receipt
+            continue
+        expires_at = Found(stored_key(key), entry, view.deadline).expires_at
+        if record.visible(now, view.generation) is None or (expires_at is not None and expires_at <= now):
+            amounts = [usage.awaiting_deletion]
+        elif expires_at is not None:
+            horizon = next((horizon for horizon in HORIZONS if expires_at - now <= horizon), None)
+            amounts = [usage.expiring, usage.expiring_by_horizon.setdefault(horizon, Amount())]
+        elif task_is_open and not entry.keep_after_task:
+            amounts = [usage.never_expiring, usage.until_task_ends]
+        else:
+            amounts = [usage.never_expiring]
+        for amount in amounts:
+            amount.entries += 1
+            amount.bytes += entry.size if actor.may_read(entry) else 0
+    usage.uploading = await _uploading(store, actor, records)
+    return usage
+
+
+async def _uploading(store: Store, actor: Actor, records: list[tuple[str, Record]]) -> Amount:
+    """Only storage knows how far an upload has got."""
+    count, names = 0, []
+    for key, record in records:
+        for pending in record.pending:
+            if pending.upload is not None:
+                count += 1
+                sensitive = pending.upload.options.sensitive or (record.entry is not None and record.entry.sensitive)
+                if actor.reads_sensitive or not sensitive:
+                    names.append(store.blob_name(key, pending.id))
+
+    async def size(name: str) -> int:
+        info = await store.blobs.stat(name)
+        return info.size if info else await store.blobs.staged_bytes(name)
+
+    return Amount(count, sum(await each(names, size)))

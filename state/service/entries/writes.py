@@ -1,0 +1,220 @@
+"""Every caller's write: one operation, a transaction, or a batch of independent operations, on one partition."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Awaitable, Sequence
+from contextlib import nullcontext
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from state.model.records import EMPTY, Record
+from state.model.values import merging
+from state.model.writes import locks, receipts
+from state.model.writes.batches import Batch, Decision, Group, NeedsIOs, Result
+from state.model.writes.callers import IdempotencyKey
+from state.model.writes.operations import Delete, Get, Operation, Outcome
+from state.model.writes.rules import Actor, Fetched, NeedsBlob, NeedsIO, NeedsMerge, NeedsValue
+from state.ports import BlobChanged
+from state.service.blobs.deleting import Slots, try_deleting_retired_blobs
+from state.service.blobs.staging import Staging
+from state.service.commit.record_table import Changes, CommitTooLarge
+from state.service.entries.full_partition import delete_by_removing
+from state.service.entries.partitions import require_guardable, require_one_partition
+from state.service.entries.reads import fetch, refuse_if_lost
+from state.service.runtime.concurrency import each
+from state.service.runtime.time_slices import paced
+from state.service.stores.store import Store
+from state.telemetry import log
+from taskstate.protocol import limits
+from taskstate.protocol.errors import InvalidRequest, StateError, StorageFull, Throttled, TooLarge
+
+_MOST_ROUNDS = 20
+_BLOB_WIDTH = 8
+_RECEIPT_AND_LOCK_BYTES = 150_000
+"""Allowed on top of a commit's limit, so that a transaction does not outgrow it by having a key or a lock."""
+
+_full_key = attrgetter("key.full")
+
+
+async def write(store: Store, actor: Actor, operation: Operation) -> Outcome:
+    (result,) = await write_each(store, actor, (operation,))
+    if isinstance(result, StateError):
+        raise result
+    return result
+
+
+def write_each(
+    store: Store, actor: Actor, operations: Sequence[Operation], first_item: int = 0
+) -> Awaitable[list[Result]]:
+    """In order and in one commit, but a refusal leaves the other operations alone.
+
+    `first_item` counts the request's earlier operations on this partition, each of which has a receipt of its own.
+    """
+    return _Write(store, actor, operations, first_item, atomic=False).run()
+
+
+def batch_size(actor: Actor) -> int:
+    """How many operations `write_each` takes, since a lock and each receipt are rows of the same commit."""
+    return (limits.TRANSACTION_OPERATIONS - (actor.lock is not None)) // (1 + isinstance(actor.once, IdempotencyKey))
+
+
+async def transact(store: Store, actor: Actor, operations: Sequence[Operation]) -> list[Outcome]:
+    require_one_partition(store, [operation.key for operation in operations])
+    if all(isinstance(operation, Get) for operation in operations):
+        results = await _Write(store, replace(actor, lock=None, once=None), operations, 0, atomic=True).read()
+    else:
+        results = await _Write(store, actor, operations, 0, atomic=True).run()
+    if isinstance(results[0], StateError):
+        raise results[0]
+    return [result for result in results if isinstance(result, Outcome)]
+
+
+class _Write:
+    __slots__ = ("_actor", "_batch", "_keys", "_namespace", "_partition", "_reads_only", "_staging", "_store")
+
+    def __init__(
+        self, store: Store, actor: Actor, operations: Sequence[Operation], first_item: int, *, atomic: bool
+    ) -> None:
+        first = operations[0].key
+        self._store = store
+        self._actor = actor
+        self._namespace = first.namespace
+        self._partition = store.partition(first)
+        self._keys = list(dict.fromkeys(map(_full_key, operations)))
+        self._staging: Staging | None = None
+        self._reads_only = False
+
+        lock_key = None
+        if actor.lock is not None:
+            require_guardable(store, actor.lock, first)
+            lock_key = locks.row_prefix(first.namespace) + actor.lock.name
+            self._keys.append(lock_key)
+            if len(self._keys) > limits.TRANSACTION_OPERATIONS:
+                raise InvalidRequest(
+                    f"Under a lock, a transaction names at most {limits.TRANSACTION_OPERATIONS - 1} different ids: "
+                    "the lock is one row of its commit."
+                )
+        count = len(operations)
+        groups = [Group(range(count))] if atomic else [Group(range(index, index + 1)) for index in range(count)]
+        if isinstance(actor.once, IdempotencyKey):
+            full = len(self._keys) == limits.TRANSACTION_OPERATIONS
+            keys = [
+                receipts.row_key(first.namespace, self._partition, actor.once, first_item + n)
+                for n in range(len(groups))
+            ]
+            groups = [
+                Group(group.indexes, key, first.full if full else key) for group, key in zip(groups, keys, strict=True)
+            ]
+            # Last, so that it is read after the record that it may just have moved out of.
+            self._keys += keys
+        fetched = [Fetched(quick_merge_bytes=limits.INLINE_VALUE_BYTES // count) for _ in operations]
+        self._batch = Batch(operations, groups, fetched, atomic, lock_key)
+
+    async def run(self) -> list[Result]:
+        try:
+            results, slots = await self._store.writers.run(self._keys, self._with_io)
+        except StateError:
+            if self._staging is not None:
+                await self._staging.abandon_unused({})
+            raise
+        if self._staging is not None:
+            await self._staging.abandon_unused(slots)
+        if (group := self._batch.groups[0]).receipt_home != group.receipt_key:
+            slots |= await self._move_receipt(group)
+        if any(slot.record and slot.record.retired for slot in slots.values()):
+            await try_deleting_retired_blobs(self._store, self._partition, slots)
+        return results
+
+    async def read(self) -> list[Result]:
+        """For a transaction of gets alone, which writes only if the keys never hold still for two reads."""
+        self._reads_only = True
+        try:
+            return await self.run()
+        except CommitTooLarge:
+            raise Throttled("The keys kept changing while they were read.", retry_after=1) from None
+
+    async def _with_io(self) -> tuple[list[Result], Slots]:
+        for _ in range(_MOST_ROUNDS + 3 * len(self._batch.operations)):
+            try:
+                return await self._commit()
+            except NeedsIOs as raised:
+                needs = raised.by_index
+            _refuse_oversize(sum(need.entry.size for _, need in needs if isinstance(need, NeedsValue)))
+            await each(needs, self._fetch, _BLOB_WIDTH)
+        raise Throttled("Other writers kept replacing the same large value, and nothing was written.", retry_after=1)
+
+    async def _commit(self) -> tuple[list[Result], Slots]:
+        table = self._store.records
+        if self._reads_only and (slots := await table.snapshot(self._partition, self._keys)) is not None:
+            return (await self._decide({key: slot.record for key, slot in slots.items()}))[1], {}
+        try:
+            return await table.update(
+                self._partition,
+                self._keys,
+                self._decide,
+                repeatable=False,
+                # A transaction reads first: that costs it two calls, where a wrong guess would cost three.
+                guess=not self._batch.atomic,
+                extra_bytes=_RECEIPT_AND_LOCK_BYTES if self._actor.once or self._actor.lock else 0,
+            )
+        except StorageFull:
+            if not all(isinstance(operation, Delete) for operation in self._batch.operations):
+                raise
+        return await delete_by_removing(self._store, self._partition, self._keys, self._decide)
+
+    async def _decide(self, records: dict[str, Record | None]) -> tuple[Changes[Record], list[Result]]:
+        context = await self._store.write_context(self._namespace, self._actor, records.values())
+        decision = Decision(self._batch, records, context, self._store.records.unique(11))
+        results = decision.results
+        if self._batch.atomic:
+            _refuse_oversize(sum(len(r.found.value or b"") for r in results if isinstance(r, Outcome) and r.found))
+        if decision.changes_state and self._namespace.task_id is not None:
+            await self._store.tasks.note_activity(self._namespace)
+        return decision.changes, results
+
+    async def _fetch(self, indexed: tuple[int, NeedsIO]) -> None:
+        index, need = indexed
+        key, fetched = self._batch.operations[index].key, self._batch.fetched[index]
+        try:
+            if isinstance(need, NeedsBlob):
+                self._staging = self._staging or Staging(self._store, self._actor)
+                staged = await self._staging.stage(key, need.content, need.keep_after_task)
+                fetched.staged = need.content, staged
+            elif isinstance(need, NeedsMerge):
+                # A parsed patch can take ten times its text, so large ones go one at a time.
+                async with self._store.large_patches if len(need.patch) > limits.MIB else nullcontext():
+                    fetched.merged = need.value, await paced(merging.merge(need.value, need.patch))
+            elif isinstance(need, NeedsValue) and (blob := need.entry.blob):
+                fetched.loaded = fetched.merged = fetched.staged = None  # they were for a value that has been replaced
+                try:
+                    fetched.loaded = blob.id, await fetch(self._store, key, need.entry, 0, need.entry.size)
+                except BlobChanged:
+                    await refuse_if_lost(self._store, key, need.entry)
+        except StateError as error:
+            error.operation_index = index if self._batch.atomic else None
+            raise
+
+    async def _move_receipt(self, group: Group) -> Slots:
+        """Gives a full transaction's receipt its own row, or a busy first key would collect a day's worth of them."""
+        home, key = group.receipt_home, group.receipt_key
+        assert home is not None and key is not None
+
+        async def decide(records: dict[str, Record | None]) -> tuple[Changes[Record], None]:
+            moved = receipts.moved(records[home] or EMPTY, key)
+            return ({} if moved is None else dict(zip((home, key), moved, strict=True))), None
+
+        try:
+            return (await self._store.records.update(self._partition, (home, key), decide, repeatable=True))[1]
+        except StateError as error:  # a repeat finds it where it is
+            log(logging.WARNING, "receipt_not_moved", store=self._store.config.name, reason=error.detail)
+            return {}
+
+
+def _refuse_oversize(size: int) -> None:
+    """A value that is patched or got is held in memory, and is part of the response."""
+    if size > limits.VALUE_BYTES:
+        raise TooLarge(
+            f"The values that one request patches or gets may take {limits.VALUE_BYTES:,} bytes, not {size:,}."
+        )

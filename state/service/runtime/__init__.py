@@ -1,0 +1,1 @@
+"""How an instance shares its time and memory among requests."""

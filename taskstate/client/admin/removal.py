@@ -1,0 +1,109 @@
+"""Methods for removing tasks and tenants, and those that an export and an import are built on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from taskstate.client.entries import bulk
+from taskstate.client.entries.handle import Handle
+from taskstate.client.files import uploading
+from taskstate.client.http.session import Session
+from taskstate.client.ids import Id, id_text, segment_path
+from taskstate.client.results import Entry, Result
+from taskstate.client.runtime.blocking_methods import blocking
+from taskstate.protocol import views
+from taskstate.protocol.errors import PreconditionFailed
+
+RemovalProgress = Callable[[views.Removal], object]
+"""Gets the totals so far."""
+
+
+class AsyncMoving:
+    _session: Session
+
+    async def remove_task(
+        self,
+        task_id: Id,
+        *,
+        isolation_key: Id | None = None,
+        dry_run: bool = False,
+        progress: RemovalProgress | None = None,
+    ) -> views.Removal:
+        """Removes a task and its state in every store, kept entries too. One that is absent is no error."""
+        path = f"/tasks/{segment_path(task_id, 'task id')}"
+        return await _remove(self._session.under(isolation_key), "DELETE", path, dry_run, progress)
+
+    async def purge_tenant(
+        self, isolation_key: Id, *, dry_run: bool = False, progress: RemovalProgress | None = None
+    ) -> views.Removal:
+        """Removes all that a tenant has in every store, and its tasks."""
+        session = self._session.under(id_text(isolation_key, "isolation key"))
+        return await _remove(session, "POST", "/purge", dry_run, progress)
+
+    async def restore_task(self, task_id: Id, task: views.TaskSnapshot, *, isolation_key: Id | None = None) -> bool:
+        """Creates a task as it was on another server. Returns False, and changes nothing, if it exists."""
+        path = f"/tasks/{segment_path(task_id, 'task id')}/restore"
+        try:
+            await self._session.under(isolation_key).call("POST", path, json=task, repeatable=True)
+        except PreconditionFailed:
+            return False
+        return True
+
+    async def reach(self, *, isolation_key: Id | None = None) -> views.Reach:
+        """Whether there are stores or tenants that the token cannot see. It also checks the key's spelling."""
+        return await self._session.under(isolation_key).fetch(views.Reach, "GET", "/reach")
+
+
+class Moving:
+    remove_task = blocking(AsyncMoving.remove_task)
+    purge_tenant = blocking(AsyncMoving.purge_tenant)
+    restore_task = blocking(AsyncMoving.restore_task)
+    reach = blocking(AsyncMoving.reach)
+
+
+class AsyncRestoring(Handle):
+    """Saves that take their options as the HTTP API names them, `expiresAt` among them."""
+
+    async def restore_values(self, items: Sequence[Mapping[str, Any]]) -> list[Result]:
+        """A bulk save that leaves no receipts: after a lost reply, a create-only item may find its own entry."""
+        texts = [msgspec.Raw(msgspec.json.encode(item)) for item in items]
+        return await bulk.write_in_parts(self._session, f"{self._path}/bulk/save", texts, None)
+
+    async def restore_file(
+        self,
+        state_id: Id,
+        source: uploading.Source,
+        content_type: str,
+        options: Mapping[str, Any],
+        *,
+        progress: uploading.Progress | None = None,
+    ) -> Entry:
+        path = self._entry(state_id)
+        return await uploading.upload(self._session, path, source, dict(options), content_type, progress)
+
+
+class Restoring:
+    restore_values = blocking(AsyncRestoring.restore_values)
+    restore_file = blocking(AsyncRestoring.restore_file)
+
+
+async def _remove(
+    session: Session, method: str, path: str, dry_run: bool, progress: RemovalProgress | None
+) -> views.Removal:
+    total, cursor = views.Removal(0, 0, {}), None
+    while True:
+        query = {"dryRun": dry_run, "cursor": cursor}
+        step = await session.fetch(views.RemovalStep, method, path, query=query, repeatable=True)
+        total.tasks += step.tasks
+        total.entries += step.entries
+        for name, more in step.stores.items():
+            amount = total.stores.setdefault(name, views.Amount(0, 0))
+            amount.entries += more.entries
+            amount.bytes += more.bytes
+        if progress is not None:
+            progress(total)
+        if (cursor := step.cursor) is None:
+            return total

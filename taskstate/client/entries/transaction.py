@@ -1,0 +1,127 @@
+"""Building a transaction."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Self
+
+from taskstate.client.arguments import Number, Seconds, Tags, given, patch_fields, save_fields
+from taskstate.client.encoding import to_json
+from taskstate.client.http.session import Session
+from taskstate.client.http.write_names import Once
+from taskstate.client.ids import Id, id_text
+from taskstate.client.results import Result, Results
+from taskstate.protocol.errors import InvalidRequest
+from taskstate.protocol.keys import refuse_two_spellings
+
+
+class TransactionBuilder:
+    """Operations on one partition, applied in order, all together or not at all. The methods chain."""
+
+    def __init__(self, session: Session, path: str, idempotency_key: Id | None) -> None:
+        self._session = session
+        self._path = path
+        self._idempotency_key = idempotency_key
+        self._operations: list[dict[str, Any]] = []
+        self._sent = False
+        self._process = os.getpid()
+        self.results: list[Result] = []
+
+    def get(self, state_id: Id) -> Self:
+        """Reads the entry as the operations before it left it. If there is none, its result has the status 404."""
+        return self._add("get", state_id, {})
+
+    def save(
+        self,
+        state_id: Id,
+        value: Any,
+        *,
+        ttl: Seconds | None = None,
+        tags: Tags | None = None,
+        sensitive: bool | None = None,
+        keep_after_task: bool | None = None,
+        etag: str | None = None,
+        create_only: bool | None = None,
+    ) -> Self:
+        fields = save_fields(ttl, tags, sensitive, keep_after_task, etag, create_only)
+        return self._add("save", state_id, fields | {"value": to_json(value)})
+
+    def patch(
+        self,
+        state_id: Id,
+        *,
+        merge: Any = None,
+        increment: Number | None = None,
+        min: Number | None = None,
+        max: Number | None = None,
+        ttl: Seconds | None = None,
+        ttl_on_create: Seconds | None = None,
+        tags: Tags | None = None,
+        keep_after_task: bool | None = None,
+        etag: str | None = None,
+    ) -> Self:
+        fields = patch_fields(
+            merge=merge,
+            increment=increment,
+            min=min,
+            max=max,
+            ttl=ttl,
+            ttl_on_create=ttl_on_create,
+            tags=tags,
+            keep_after_task=keep_after_task,
+            etag=etag,
+        )
+        return self._add("patch", state_id, fields)
+
+    def delete(self, state_id: Id, *, etag: str | None = None) -> Self:
+        return self._add("delete", state_id, given(etag=etag))
+
+    def check(self, state_id: Id, *, etag: str | None = None, exists: bool = True) -> Self:
+        return self._add("check", state_id, given(etag=etag, exists=exists))
+
+    def _add(self, op: str, state_id: Id, fields: dict[str, Any]) -> Self:
+        self._require_unsent()
+        self._operations.append({"op": op, "id": id_text(state_id), **fields})
+        return self
+
+    async def _commit(self) -> list[Result]:
+        self._require_unsent()
+        self._sent = True
+        operations = self._operations
+        if not operations:
+            return []
+        refuse_two_spellings(operation["id"] for operation in operations)
+        reads = self._idempotency_key is None and all(operation["op"] in ("get", "check") for operation in operations)
+        once = None if reads else Once(self._idempotency_key)
+        body = {"operations": operations}
+        self.results = (
+            await self._session.fetch(Results, "POST", self._path, json=body, repeatable=True, once=once)
+        ).results
+        for operation, result in zip(operations, self.results, strict=True):
+            if operation["op"] == "save" and result.entry is not None:
+                result.entry.json = operation["value"]
+        return self.results
+
+    def _require_unsent(self) -> None:
+        if self._sent:
+            raise InvalidRequest("This transaction has been sent. Begin another.")
+        if os.getpid() != self._process:
+            raise InvalidRequest("Only the process that began a transaction can go on with it. Begin another.")
+
+    def _commits_at_exit(self, failure: type[BaseException] | None) -> bool:
+        """A forked child that leaves the block must not apply its parent's operations a second time."""
+        return failure is None and not self._sent and os.getpid() == self._process
+
+
+class AsyncTransaction(TransactionBuilder):
+    """Commits at the end of an `async with` block that did not raise, or at `commit`."""
+
+    async def commit(self) -> list[Result]:
+        return await self._commit()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if self._commits_at_exit(failure):
+            await self._commit()

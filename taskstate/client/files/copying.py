@@ -1,0 +1,50 @@
+"""Copies on the server. A large one takes several requests, and no bytes pass through the client."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+
+from taskstate.client.arguments import given
+from taskstate.client.files.uploading import Progress, give_up
+from taskstate.client.http.session import Session
+from taskstate.client.http.write_names import Once
+from taskstate.client.ids import Id, id_text
+from taskstate.client.results import Entry, Reference
+from taskstate.protocol import views
+from taskstate.protocol.keys import from_path
+
+CopySource = Id | Reference | Entry
+
+
+def source_fields(source: CopySource, namespace_path: str) -> dict[str, Any]:
+    """An id is in the namespace whose path is /stores/<store>[/tasks/<task>]."""
+    if isinstance(source, Entry):
+        return dict(source.reference)
+    if isinstance(source, Mapping):
+        return dict(source)
+    store, *task = (from_path(unquote(name)) for name in namespace_path.split("/")[2::2])
+    return given(stateStoreName=store, taskId=task[0] if task else None, stateId=id_text(source))
+
+
+async def copy(
+    session: Session, path: str, body: dict[str, Any], idempotency_key: Id | None, progress: Progress | None
+) -> Entry:
+    once = Once(idempotency_key)
+    try:
+        while (response := await session.call("POST", f"{path}/copy", json=body, once=once)).status == 202:
+            step = msgspec.json.decode(response.content, type=views.CopyProgress)
+            body["uploadId"] = step.upload_id
+            if progress is not None:
+                progress(step.copied, step.size)
+    except BaseException:
+        if "uploadId" in body:
+            await session.runtime.clean_up(give_up(session, path, body["uploadId"]))
+        raise
+    entry = msgspec.json.decode(response.content, type=Entry)
+    if progress is not None and entry.size is not None:
+        progress(entry.size, entry.size)
+    return entry

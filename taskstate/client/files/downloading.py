@@ -1,0 +1,99 @@
+"""Downloads of a whole file, to a path or a stream. Always verified."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+from taskstate.client.files.file_version import FileVersion
+from taskstate.client.files.sources import checked_path
+from taskstate.client.files.uploading import BLOCK_BYTES, Progress
+from taskstate.client.http.session import Session
+from taskstate.client.results import Entry
+from taskstate.client.runtime.runtimes import Runtime
+from taskstate.protocol.errors import InvalidRequest
+
+
+class Writable(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+
+
+Target = str | os.PathLike[str] | Writable
+
+
+async def download(session: Session, path: str, target: Target, progress: Progress | None) -> Entry:
+    async with _opened(target, session.runtime) as stream:
+        version = await FileVersion.current(session, path, BLOCK_BYTES - 1)
+        received = 0
+
+        def write(data: bytes) -> None:
+            # An unbuffered stream may take only a part.
+            while isinstance(written := stream.write(data), int) and written < len(data):
+                data = data[written:]
+
+        async def deliver(data: bytes) -> None:
+            nonlocal received
+            await session.runtime.offload(lambda: write(data))
+            received += len(data)
+            if progress is not None:
+                progress(received, version.size)
+
+        await version.read(0, version.size, deliver)
+    return version.entry
+
+
+@asynccontextmanager
+async def _opened(target: Target, runtime: Runtime) -> AsyncIterator[Writable]:
+    """A path gets its content by one rename, once all of it is verified and on disk."""
+    if not isinstance(target, str | os.PathLike):
+        if isinstance(target, io.TextIOBase) or not hasattr(target, "write"):
+            raise InvalidRequest(f"A download goes to a path or a binary stream, not to {type(target).__name__}.")
+        if isinstance(target, io.IOBase) and (target.closed or not target.writable()):
+            raise InvalidRequest("The stream is not open for writing.")
+        yield target
+        return
+    final, draft = await runtime.offload(lambda: _final_and_draft(Path(checked_path(target))))
+    try:
+        with await runtime.offload(lambda: open(draft or final, "wb")) as file:
+            yield file if draft is None else _WriteBehind(file)
+            if draft is not None:
+                file.flush()
+                await runtime.offload(lambda: os.fsync(file.fileno()))
+        if draft is not None:
+            await runtime.offload(lambda: draft.replace(final))
+    finally:
+        if draft is not None:
+            draft.unlink(missing_ok=True)
+
+
+class _WriteBehind:
+    """Has the disk work while the download goes on, so that the sync at the end has little left to wait for."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def write(self, data: bytes) -> None:
+        self._file.write(data)
+        if sys.platform == "linux":  # where this advice starts the writing, and does not wait for it
+            os.posix_fadvise(self._file.fileno(), self._file.tell() - len(data), len(data), os.POSIX_FADV_DONTNEED)
+
+
+def _final_and_draft(target: Path) -> tuple[Path, Path | None]:
+    if target.exists() and not target.is_file():  # a pipe or a device is written to, never replaced
+        return target, None
+    final = target.resolve()
+    if not final.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "No such folder", str(target.parent))
+    draft = final.with_name(f".taskstate-{secrets.token_hex(6)}.part")
+    draft.touch(exist_ok=False)
+    if final.exists():
+        shutil.copymode(final, draft)
+    return final, draft

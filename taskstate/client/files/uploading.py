@@ -1,0 +1,208 @@
+"""Uploads: through the API when small, else straight to storage, in parallel blocks."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from taskstate.client.arguments import given
+from taskstate.client.errors import ChecksumMismatch
+from taskstate.client.files import sources
+from taskstate.client.http.session import Session
+from taskstate.client.http.write_names import Once
+from taskstate.client.ids import Id
+from taskstate.client.results import Entry
+from taskstate.client.runtime.runtimes import Window
+from taskstate.protocol import limits, views
+from taskstate.protocol.errors import Forbidden, InvalidRequest, StateError, TooLarge, UploadIncomplete
+
+T = TypeVar("T")
+
+BLOCK_BYTES = 8 * limits.MIB
+
+Source = sources.Source
+Progress = Callable[[int, int | None], object]
+"""Gets the bytes moved so far, and the total if it is known."""
+
+
+class Uploader:
+    """Takes a file's bytes piece by piece. Nothing is saved before `finish`, and after any error it needs `abort`."""
+
+    def __init__(
+        self,
+        session: Session,
+        path: str,
+        fields: dict[str, Any],
+        idempotency_key: Id | None,
+        progress: Progress | None = None,
+        expected_size: int | None = None,
+    ) -> None:
+        self.size = 0
+        self._session = session
+        self._path = path
+        self._fields = fields
+        self._idempotency_key = idempotency_key
+        self._progress = progress
+        self._expected_size = expected_size
+        self._hash = hashlib.sha256()
+        self._held = bytearray()
+        self._window = Window(session.runtime, self._count)
+        self._block_ids: list[str] = []
+        self._queued = self._sent = 0
+        self._ticket: views.UploadTicket | None = None
+        self._renew_at = 0.0
+
+    async def write(self, data: memoryview) -> None:
+        self.size += len(data)
+        while len(data) >= (room := self._block_bytes - len(self._held)):
+            block, self._held, data = _joined(self._held, data[:room]), bytearray(), data[room:]
+            await self._put_block(block)
+        self._held += data
+        if self._ticket is not None:  # a slow writer may take longer than a URL's life to fill its next block
+            await self._valid_ticket()
+
+    async def finish(self) -> Entry:
+        rest, self._held = bytes(self._held), bytearray()
+        entry = await (self._finish_blocks(rest) if self._block_ids else self._send_whole(rest))
+        if not entry.redacted and (entry.size != self.size or entry.sha256 != self._hash.hexdigest()):
+            raise ChecksumMismatch(f"What was stored as {entry.state_id} differs from what was read. Upload it again.")
+        return entry
+
+    async def abort(self) -> None:
+        await self._session.runtime.clean_up(self._abort())
+
+    async def _abort(self) -> None:
+        await self._window.abandon()
+        if self._ticket is not None:
+            await give_up(self._session, self._path, self._ticket.upload_id)
+
+    @property
+    def _block_bytes(self) -> int:
+        # With no size to go by, blocks double each 10,000, so that their number stays within the limit.
+        doubled = BLOCK_BYTES << (len(self._block_ids) // 10_000)
+        return max(doubled, (self._expected_size or 0) // limits.BLOB_BLOCKS + 1)
+
+    async def _send_whole(self, data: bytes) -> Entry:
+        await self._session.runtime.offload(lambda: self._hash.update(data))
+        entry = None
+        if len(data) <= await self._session.body_limit(len(data)):
+            with suppress(TooLarge):  # the limit was lowered, or a proxy has its own
+                entry = await self._through_api(data)
+        if entry is None:
+            ticket = await self._valid_ticket()
+            entry = await self._commit(ticket, ticket.url, ticket.headers, data)
+        await self._count(len(data))
+        return entry
+
+    async def _through_api(self, data: bytes) -> Entry:
+        query = dict(self._fields)
+        headers = {"content-type": query.pop("contentType", "application/octet-stream")}
+        if "etag" in query:
+            headers["if-match"] = query.pop("etag")
+        tags = query.pop("tags", {})
+        if any(":" in name for name in tags):  # in the query string it would silently become part of the value
+            raise InvalidRequest("A tag's name has no colon.")
+        query["tag"] = [f"{name}:{value}" for name, value in tags.items()]
+        once = Once.for_save(self._fields, self._idempotency_key)
+        path = f"{self._path}/blob"
+        return await self._session.fetch(Entry, "PUT", path, query=query, content=data, headers=headers, once=once)
+
+    async def _put_block(self, block: bytes) -> None:
+        async def put(url: str, offset: int) -> int:
+            hint = {"x-block-offset": str(offset)}  # it saves the embedded backend a copy, and means nothing to Azure
+            await self._session.storage("PUT", url, hint, block)
+            return len(block)
+
+        await self._session.runtime.offload(lambda: self._hash.update(block))
+        ticket = await self._valid_ticket()
+        block_id = base64.b64encode(b"%06d" % len(self._block_ids)).decode()
+        self._block_ids.append(block_id)
+        await self._window.add(put(f"{ticket.url}&comp=block&blockid={quote(block_id, safe='')}", self._queued))
+        self._queued += len(block)
+
+    async def _finish_blocks(self, rest: bytes) -> Entry:
+        if rest:
+            await self._put_block(rest)
+        await self._window.drain()
+        ticket = await self._valid_ticket()
+        listing = f"<BlockList>{''.join(f'<Latest>{block_id}</Latest>' for block_id in self._block_ids)}</BlockList>"
+        headers = {name: value for name, value in ticket.headers.items() if name != "x-ms-blob-type"}
+        return await self._commit(ticket, f"{ticket.url}&comp=blocklist", headers, listing.encode())
+
+    async def _commit(self, ticket: views.UploadTicket, url: str, headers: dict[str, str], body: bytes) -> Entry:
+        """Sends the request that makes the blob, and completes the upload."""
+        path = f"{self._path}/uploads/{ticket.upload_id}/complete"
+        sent = {"sha256": self._hash.hexdigest(), "size": self.size}
+        try:
+            await self._session.storage("PUT", url, headers, body)
+        except (InvalidRequest, Forbidden):
+            # A resend may be refused because the first one arrived. Only completing can tell.
+            with suppress(UploadIncomplete):
+                return await self._post(Entry, path, sent)
+            raise
+        return await self._post(Entry, path, sent)
+
+    async def _valid_ticket(self) -> views.UploadTicket:
+        """Renews it half-way through its life, so that an upload may take any time."""
+        if self._ticket is None:
+            # Beginning twice only leaves an upload to expire.
+            ticket = await self._post(views.UploadTicket, f"{self._path}/uploads", self._fields)
+        elif time.time() >= self._renew_at:
+            path = f"{self._path}/uploads/{self._ticket.upload_id}/renew"
+            ticket = await self._session.fetch(views.UploadTicket, "POST", path, repeatable=True)
+        else:
+            return self._ticket
+        self._ticket, self._renew_at = ticket, (time.time() + ticket.expires_at.timestamp()) / 2
+        return ticket
+
+    async def _post(self, shape: type[T], path: str, body: dict[str, Any]) -> T:
+        once = None if self._idempotency_key is None else Once(self._idempotency_key)
+        return await self._session.fetch(shape, "POST", path, json=body, repeatable=True, once=once)
+
+    async def _count(self, size: int) -> None:
+        self._sent += size
+        if self._progress is not None:
+            self._progress(self._sent, self._expected_size)
+
+
+def _joined(held: bytearray, more: memoryview) -> bytes:
+    """A file is read a block at a time, and such a piece needs no copy. A caller's buffer does, since it may change."""
+    if not held and isinstance(more.obj, bytes) and len(more.obj) == len(more):
+        return more.obj
+    return b"".join((held, more))
+
+
+async def upload(
+    session: Session,
+    path: str,
+    source: Source,
+    fields: dict[str, Any],
+    content_type: str | None,
+    progress: Progress | None,
+    idempotency_key: Id | None = None,
+) -> Entry:
+    """`fields` are a save's options, as the API names them."""
+    fields = fields | given(contentType=content_type or sources.guessed_type(source))
+    with sources.opened(source, session.runtime) as (pieces, size):
+        uploader = Uploader(session, path, fields, idempotency_key, progress, size)
+        try:
+            async for piece in pieces:
+                await uploader.write(piece)
+            return await uploader.finish()
+        except BaseException:
+            await uploader.abort()
+            raise
+
+
+async def give_up(session: Session, path: str, upload_id: str) -> None:
+    """Aborts an upload after a failure. It hardly retries: the failure is waiting, and the upload expires anyway."""
+    with suppress(StateError):
+        await replace(session, retries=min(1, session.retries), timeout=10).call(
+            "DELETE", f"{path}/uploads/{upload_id}", repeatable=True
+        )

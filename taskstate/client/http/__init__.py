@@ -1,0 +1,1 @@
+"""Sending requests: the session, its retries, and the two HTTP libraries under it."""

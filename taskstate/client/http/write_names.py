@@ -1,0 +1,97 @@
+"""Names a write, so that the server can tell a resend from a new write and never applies it twice."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from taskstate.client.ids import Id, id_text
+from taskstate.protocol.coordination import IDEMPOTENCY_KEY, IDEMPOTENCY_KEY_LENGTH, WRITE_AGE, WRITE_ID
+from taskstate.protocol.errors import InvalidRequest
+
+_FITS_A_HEADER = re.compile(rf"[!#-~]{{1,{IDEMPOTENCY_KEY_LENGTH}}}")
+
+
+class Once(Struct, frozen=True):
+    """How a write is named. By default it is by an idempotency key, for which the server stores a receipt."""
+
+    key: Id | None = None
+    """The caller's own idempotency key. Without one, each call makes its own."""
+    overwrites: bool = False
+    """The write is an unconditional save. A write id is enough for that, and it costs no receipt."""
+
+    @classmethod
+    def for_save(cls, fields: Mapping[str, Any], key: Id | None = None) -> Once:
+        """`fields` are those of `values.save_fields`."""
+        return cls(key, overwrites="etag" not in fields and fields.get("concurrency") != "firstWrite")
+
+
+class NamedWrite:
+    """One write through all its sends, which a `with` block spans. Each `part` of a bulk call is a write."""
+
+    def __init__(self, once: Once, part: int = 0) -> None:
+        self._writer = _idle_writer() if once.overwrites and once.key is None else None
+        self._key = os.urandom(16).hex() if once.key is None else _header_for(once.key, part)
+        self._sent_at = 0.0
+        self.in_doubt = False
+        """One of its sends may have been applied."""
+
+    @property
+    def has_receipt(self) -> bool:
+        return self._writer is None
+
+    def headers(self) -> dict[str, str]:
+        """For the next send."""
+        if self._writer is None:
+            return {IDEMPOTENCY_KEY: self._key}
+        headers = {WRITE_ID: f"{self._writer.name}.{self._writer.count}"}
+        if self.in_doubt:
+            headers[WRITE_AGE] = f"{max(0, time.time() - self._sent_at):.3f}"
+        else:
+            self._sent_at = time.time()  # not the monotonic clock, which stops while a machine is suspended
+        return headers
+
+    def __enter__(self) -> NamedWrite:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._writer is not None:
+            _idle_writers.append(self._writer)
+
+
+class _Writer:
+    """A random name with a count. It has one write in flight at a time, so a higher count proves a write ended."""
+
+    def __init__(self) -> None:
+        self.process = os.getpid()
+        self.name = os.urandom(8).hex()
+        self.count = 0
+
+
+_idle_writers: list[_Writer] = []
+"""The last one is taken first, since a record remembers only its latest few writers."""
+
+
+def _idle_writer() -> _Writer:
+    try:
+        writer = _idle_writers.pop()
+    except IndexError:
+        writer = _Writer()
+    if writer.process != os.getpid():
+        writer = _Writer()
+    writer.count += 1
+    return writer
+
+
+def _header_for(key: Id, part: int) -> str:
+    if not (text := id_text(key, "idempotency key")):
+        raise InvalidRequest("The idempotency key is empty.")
+    if part == 0 and _FITS_A_HEADER.fullmatch(text):
+        return text
+    return hashlib.sha256(f"{part} {text}".encode(errors="surrogatepass")).hexdigest()

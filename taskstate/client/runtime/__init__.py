@@ -1,0 +1,1 @@
+"""How one set of coroutines serves both the blocking client and the asynchronous one."""

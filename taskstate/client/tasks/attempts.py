@@ -1,0 +1,148 @@
+"""One attempt of a task, as its worker sees it: heartbeats, progress, and whether it has been stopped."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+from taskstate.client.arguments import given
+from taskstate.client.http.session import Session
+from taskstate.client.runtime.background import Repeater
+from taskstate.client.tasks.leases import RENEWALS_PER_LEASE, RETRY_SECONDS, impatient, logger, with_headers
+from taskstate.protocol.coordination import ATTEMPT, ATTEMPT_LEASE_SECONDS, MESSAGE_LENGTH
+from taskstate.protocol.errors import (
+    InvalidRequest,
+    OutcomeUnknown,
+    StateError,
+    Superseded,
+    TaskCanceled,
+    Throttled,
+    Unavailable,
+)
+
+_SHORTEST_PAUSE = 1.0
+"""Between heartbeats that progress or a look at `canceled` asks for."""
+_BURST = 5
+"""So many reports of progress may follow each other at once."""
+
+
+class Attempt:
+    def __init__(self, session: Session, task_path: str, number: int | None, lease: float | None = None) -> None:
+        """Only the process that began the attempt knows its `lease`, and keeps it.
+
+        With no `number`, it is the attempt that the token is bound to, if any.
+        """
+        self.number = number
+        self.stopped_by: Superseded | TaskCanceled | None = None
+        self._unbound = session
+        self._path = task_path
+        self._lease = lease
+        self._repeater: tuple[int, Repeater] | None = None
+        self._progress: dict[str, Any] = {}
+        self._check_wanted = False
+        self._next_check = -math.inf
+        self._sent = time.monotonic() if lease else -math.inf
+        self._failed = False
+        self._burst_from = -math.inf
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Attempt, (self._unbound, self._path, self.number)
+
+    @property
+    def session(self) -> Session:
+        headers = {} if self.number is None else {ATTEMPT: str(self.number)}
+        return replace(with_headers(self._unbound, headers), on_error=self.notice)
+
+    def notice(self, error: StateError) -> None:
+        if isinstance(error, Superseded | TaskCanceled):
+            self.stopped_by = type(error)(error.detail)
+
+    def keep_alive(self) -> None:
+        self._repeater = os.getpid(), self._unbound.runtime.repeat(self._step)
+
+    async def finish(self) -> None:
+        """Ends the heartbeats, after one for progress that is still unsent."""
+        self._lease, self._check_wanted = None, False
+        if (repeater := self._own_repeater()) is not None:
+            self._repeater = None
+            await repeater.stop()
+        if self._progress and self.stopped_by is None:
+            await self._send_quietly()
+
+    async def report_progress(self, fraction: float | None, message: str | None) -> None:
+        if fraction is not None and not (isinstance(fraction, Real) and 0 <= fraction <= 1):
+            raise InvalidRequest(f"Progress is a fraction from 0 to 1, not {fraction!r}.")
+        if message is not None and not isinstance(message, str):
+            raise InvalidRequest(f"A progress message is text, not {type(message).__name__}.")
+        if self.stopped_by is not None:
+            raise type(self.stopped_by)(self.stopped_by.detail)
+        earlier = self._progress.get("progress")
+        self._progress = given(
+            progress=earlier if fraction is None else float(fraction),
+            message=message and message[:MESSAGE_LENGTH].encode(errors="replace").decode(),
+        )
+        now = time.monotonic()
+        self._burst_from = max(self._burst_from, now - _BURST * _SHORTEST_PAUSE)
+        if self._burst_from + _SHORTEST_PAUSE > now:
+            self._wake()
+            return
+        self._burst_from += _SHORTEST_PAUSE
+        try:
+            await self._send()
+        except (Unavailable, Throttled, OutcomeUnknown):  # no reason to fail the work; a heartbeat carries it later
+            self._wake()
+
+    def check_soon(self) -> None:
+        """For a loop that asks whether it should stop: it need not wait for the next regular heartbeat."""
+        if self.stopped_by is None and (now := time.monotonic()) >= self._next_check:
+            self._check_wanted, self._next_check = True, now + _SHORTEST_PAUSE
+            self._wake()
+
+    def _own_repeater(self) -> Repeater | None:
+        return self._repeater[1] if self._repeater is not None and self._repeater[0] == os.getpid() else None
+
+    def _wake(self) -> None:
+        if (repeater := self._own_repeater()) is None or not repeater.wake():
+            self._lease = None  # in a forked child, the lease is the parent's to keep
+            self.keep_alive()
+
+    async def _step(self) -> float | None:
+        if (pause := self._pause()) is not None and self._sent + pause <= time.monotonic():
+            await self._send_quietly()
+            pause = self._pause()
+        return None if pause is None else max(0.0, self._sent + pause - time.monotonic())
+
+    def _pause(self) -> float | None:
+        """From the last heartbeat to the next, if there is to be one."""
+        if self.stopped_by is not None:
+            return None
+        pauses = [self._lease / RENEWALS_PER_LEASE] if self._lease else []
+        if self._lease and self._failed:
+            pauses.append(RETRY_SECONDS)
+        if self._check_wanted or (self._progress and (self._lease or not self._failed)):
+            pauses.append(_SHORTEST_PAUSE)
+        return min(pauses, default=None)
+
+    async def _send_quietly(self) -> None:
+        was_failing = self._failed
+        try:
+            await self._send()
+        except Exception as error:
+            if self.stopped_by is None and not was_failing:
+                logger.warning("A heartbeat failed: %s", error)
+
+    async def _send(self) -> None:
+        body, self._sent, self._check_wanted = self._progress, time.monotonic(), False
+        session = impatient(self.session, self._lease or ATTEMPT_LEASE_SECONDS)
+        try:
+            await session.call("POST", f"{self._path}/heartbeat", json=body, repeatable=True)
+        except Exception:
+            self._failed = True
+            raise
+        self._failed = False
+        if self._progress is body:
+            self._progress = {}
