@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Sequence
 from functools import cache
 from urllib.parse import unquote_to_bytes
 
-import msgspec
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -19,7 +18,7 @@ from state.api.auth.tokens import Keyring
 from state.api.call import Call
 from state.api.dispatch import Resource
 from state.api.endpoints import ROOT, Endpoint, Endpoints
-from state.api.request_telemetry import Observed
+from state.api.request_telemetry import RequestTelemetry
 from state.api.routes import ENDPOINTS as _DATA_ENDPOINTS
 from state.api.routing import Router
 from state.console.routes import console_routes
@@ -52,7 +51,7 @@ def create_app(services: Services, keyring: Keyring, more_routes: Sequence[Route
             scope["path"] = "/".join(map(_decoded_part, scope["raw_path"].split(b"/")))
         return router(scope, receive, send)
 
-    return Observed(app)
+    return RequestTelemetry(app)
 
 
 def _decoded_part(raw: bytes) -> str:
@@ -72,4 +71,4 @@ async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
 
 @cache
 def _openapi_json() -> bytes:
-    return msgspec.json.encode(openapi.document(ENDPOINTS))
+    return openapi.document(ENDPOINTS)

@@ -124,7 +124,7 @@ class Call:
     def eventual(self, asked: Consistency | None) -> bool:
         return (asked or self.store.config.consistency) is Consistency.EVENTUAL
 
-    def entry(self, found: Found) -> views.Entry:
+    def entry(self, found: Found) -> views.EntryInfo:
         return rendering.entry(found, self.store.config, self.caller.actor)
 
     def entry_response(self, found: Found, status: int = 200) -> Response:

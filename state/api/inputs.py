@@ -17,7 +17,7 @@ from state.config.stores import StoreConfig
 from state.model import times
 from state.model.writes.operations import ALWAYS, Check, Content, Patch, Save
 from state.model.writes.options import Condition, SaveOptions
-from state.service.runtime.time_slices import paced
+from state.service.runtime.time_slices import in_time_slices
 from taskstate.protocol import jsontext, limits
 from taskstate.protocol.enums import Concurrency
 from taskstate.protocol.errors import InvalidRequest, quoted
@@ -167,7 +167,7 @@ async def _checked_value(raw: Raw) -> bytes:
     if len(raw) <= _QUICK_CHECK_BYTES:
         return jsontext.within_limits(bytes(raw))
     await asyncio.sleep(0)  # a bulk call has up to a thousand of these
-    return await paced(jsontext.checking(bytes(raw)))
+    return await in_time_slices(jsontext.checking(bytes(raw)))
 
 
 def _one_etag(text: str) -> str:

@@ -17,6 +17,8 @@ from taskstate.protocol import views
 Schema = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{name}"
+_SUFFIXED = re.compile(rb"\b(Entry|Task)Info\b")
+"""Class names whose suffix tells them from the client's classes. The API has one entry and one task, and drops it."""
 _BINARY = {"*/*": {"schema": {"type": "string", "format": "binary"}}}
 _PATH_EXAMPLES = {
     "store": "DefaultStateStore",
@@ -28,7 +30,12 @@ _PATH_EXAMPLES = {
 }
 
 
-def document(endpoints: Sequence[Endpoint]) -> Schema:
+def document(endpoints: Sequence[Endpoint]) -> bytes:
+    """The document as JSON."""
+    return _SUFFIXED.sub(rb"\1", msgspec.json.encode(_document(endpoints)))
+
+
+def _document(endpoints: Sequence[Endpoint]) -> Schema:
     shapes: list[type] = [views.Problem, SaveItem, DeleteItem, *OPERATIONS.values()]
     shapes += [shape for e in endpoints for shape in (e.body, e.query, e.returns) if shape and shape is not bytes]
     shapes += [shape for endpoint in endpoints for shape in endpoint.also_returns.values()]

@@ -12,7 +12,7 @@ from msgspec import UNSET, Raw
 from starlette.responses import Response
 
 from state.config.stores import StoreConfig
-from state.model.tasks.records import Progress, Task
+from state.model.tasks.records import StoreProgress, TaskRecord
 from state.model.times import to_datetime
 from state.model.writes.operations import Found
 from state.model.writes.rules import Actor
@@ -54,10 +54,10 @@ def problem(error: StateError) -> views.Problem:
     return views.Problem("about:blank", HTTPStatus(error.status).phrase, error.status, error.code, error.detail, index)
 
 
-def entry(found: Found, store: StoreConfig, actor: Actor) -> views.Entry:
+def entry(found: Found, store: StoreConfig, actor: Actor) -> views.EntryInfo:
     """Every entry in every response is made here, so no route can forget to redact one."""
     key, stored, expires_at = found.key, found.entry, found.expires_at
-    view = views.Entry(
+    view = views.EntryInfo(
         key.full,
         key.state_id,
         segments_of(stored.spelling or key.state_id),
@@ -97,7 +97,7 @@ def entry(found: Found, store: StoreConfig, actor: Actor) -> views.Entry:
     return view
 
 
-def task(namespace: Namespace, record: Task, stores: list[StoreConfig], now: int) -> views.Task:
+def task(namespace: Namespace, record: TaskRecord, stores: list[StoreConfig], now: int) -> views.TaskInfo:
     """`stores` are those that the caller may know of."""
     assert namespace.task_id is not None
     cleanup = record.cleanup if record.closed else None
@@ -105,7 +105,7 @@ def task(namespace: Namespace, record: Task, stores: list[StoreConfig], now: int
     progress = cleanup.stores if cleanup else {}
     parts = {}
     for store in stores if cleanup else ():
-        part = progress.get(store.name.lower(), Progress())
+        part = progress.get(store.name.lower(), StoreProgress())
         done = part.done or (finished_at is not None and store.name.lower() in progress)
         parts[store.name] = views.StoreCleanup(part.entries, part.blobs, done, part.error)
     errors = [f"{name}: {part.error}" for name, part in parts.items() if part.error]
@@ -113,7 +113,7 @@ def task(namespace: Namespace, record: Task, stores: list[StoreConfig], now: int
         errors = ["The cleanup is failing in a store. See the app's log."]
     attempt = record.attempt
     reports_progress = attempt is not None and (attempt.fraction is not None or attempt.message is not None)
-    return views.Task(
+    return views.TaskInfo(
         id=namespace.task_key,
         task_id=namespace.task_id,
         spelling=record.spelling or segments_of(namespace.task_id)[0],

@@ -19,7 +19,7 @@ _METHODS = frozenset({"GET", "HEAD", "PUT", "POST", "PATCH", "DELETE"})
 _CLIENT_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
 
 
-class Observed:
+class RequestTelemetry:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         # Even a span that goes nowhere costs a tenth of a read.

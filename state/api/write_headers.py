@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from state.api.call import Call
 from state.api.endpoints import Endpoint
 from state.model import times
-from state.model.writes.callers import IdempotencyKey, LockClaim, WriteId
+from state.model.writes.callers import IdempotencyKey, LockGuard, WriteId
 from state.model.writes.rules import Actor
 from taskstate.protocol.coordination import (
     ATTEMPT,
@@ -54,12 +54,12 @@ def actor_of(call: Call, endpoint: Endpoint, query_string: bytes, body: bytes) -
         if LOCK not in given:
             raise InvalidRequest(f"{FENCE} goes with {LOCK}, which names the lock.")
         name = call.namespace.key(from_path(unquote(given[LOCK]))).state_id
-        actor = replace(actor, lock=LockClaim(name, _number(given, FENCE)))
+        actor = replace(actor, lock=LockGuard(name, _number(given, FENCE)))
     if IDEMPOTENCY_KEY in given:
         if WRITE_ID in given:
             raise InvalidRequest(f"Send {IDEMPOTENCY_KEY} or {WRITE_ID}, not both.")
-        return replace(actor, once=_idempotency_key(call, endpoint, given[IDEMPOTENCY_KEY], query_string, body))
-    return replace(actor, once=_write_id(given)) if WRITE_ID in given or WRITE_AGE in given else actor
+        return replace(actor, write_name=_idempotency_key(call, endpoint, given[IDEMPOTENCY_KEY], query_string, body))
+    return replace(actor, write_name=_write_id(given)) if WRITE_ID in given or WRITE_AGE in given else actor
 
 
 def _idempotency_key(call: Call, endpoint: Endpoint, text: str, query_string: bytes, body: bytes) -> IdempotencyKey:

@@ -168,7 +168,7 @@ class _Export:
 
     def _add_entry(self, entry: Entry, file: FileWriter | None) -> None:
         self._archive.add_entry(
-            layout.Entry(
+            layout.ArchivedEntry(
                 store=entry.state_store_name,
                 isolation_key=self._as_typed(entry.isolation_key),
                 task_id=entry.task_id,
@@ -188,7 +188,7 @@ class _Export:
         self._report()
 
     def _copy_task(self, task_id: str, header: str | None) -> None:
-        def fetch() -> views.Task | None:
+        def fetch() -> views.TaskInfo | None:
             try:
                 return self._client_for(None).get_task(task_id, isolation_key=header)
             except NotFound:  # it was forgotten, and only its kept entries are left
@@ -196,11 +196,11 @@ class _Export:
 
         self._pipeline.add(fetch, lambda task: self._add_task(task) if task else None)
 
-    def _add_task(self, task: views.Task) -> None:
+    def _add_task(self, task: views.TaskInfo) -> None:
         snapshot = msgspec.convert(msgspec.to_builtins(task) | {"deadline": task.cleanup.deadline}, views.TaskSnapshot)
         task_id = as_typed(task.task_id, [task.spelling])
         self._archive.add_task(
-            layout.Task(isolation_key=self._as_typed(task.isolation_key), task_id=task_id, task=snapshot)
+            layout.ArchivedTask(isolation_key=self._as_typed(task.isolation_key), task_id=task_id, task=snapshot)
         )
         self.done.tasks += 1
 

@@ -127,13 +127,13 @@ class _Import:
         self._reach = reach
         self._overwrite = overwrite
         self._progress = progress
-        self._values: list[layout.Entry] = []
+        self._values: list[layout.ArchivedEntry] = []
         self._value_bytes = 0
         self._near_deadlines: dict[str, datetime] = {}
         self._handled = Totals()
         self.result = Imported()
 
-    def add_task(self, task: layout.Task) -> None:
+    def add_task(self, task: layout.ArchivedTask) -> None:
         def count(created: bool) -> None:
             self._handled.tasks += 1
             self._progress(self._handled)
@@ -148,7 +148,7 @@ class _Import:
             partial(self._client_for(None).restore_task, task.task_id, task.task, isolation_key=header), count
         )
 
-    def add_entry(self, entry: layout.Entry, file: FileReader | None) -> None:
+    def add_entry(self, entry: layout.ArchivedEntry, file: FileReader | None) -> None:
         if self._has_expired(entry):
             self.result.expired_entries += 1
             self._count_handled(entry)
@@ -173,7 +173,7 @@ class _Import:
 
         self._pipeline.add(partial(namespace.restore_values, items), count, size)
 
-    def _has_expired(self, entry: layout.Entry) -> bool:
+    def _has_expired(self, entry: layout.ArchivedEntry) -> bool:
         """By the archive's deadline, even where the task exists here and is open."""
         if _has_passed(entry.expires_at):
             return True
@@ -181,7 +181,7 @@ class _Import:
             return False
         return _has_passed(self._near_deadlines.get(_task_key(entry.isolation_key, entry.task_id)))
 
-    def _add_value(self, entry: layout.Entry) -> None:
+    def _add_value(self, entry: layout.ArchivedEntry) -> None:
         if self._values and _owner(self._values[0]) != _owner(entry):
             self.send_values()
         self._values.append(entry)
@@ -189,7 +189,9 @@ class _Import:
         if len(self._values) == limits.BULK_ITEMS or self._value_bytes >= SMALL_FILE:
             self.send_values()
 
-    def _upload(self, namespace: Store | Task, entry: layout.Entry, source: bytes | FileReader) -> StateError | None:
+    def _upload(
+        self, namespace: Store | Task, entry: layout.ArchivedEntry, source: bytes | FileReader
+    ) -> StateError | None:
         def report(sent: int, _: int | None) -> None:
             self._progress(replace(self._handled, bytes=self._handled.bytes + sent))
 
@@ -201,7 +203,7 @@ class _Import:
             return error
         return None
 
-    def _fields(self, entry: layout.Entry) -> dict[str, Any]:
+    def _fields(self, entry: layout.ArchivedEntry) -> dict[str, Any]:
         """Every option is stated, so that neither the store's defaults nor a replaced entry's flags apply."""
         return given(
             ttl=entry.ttl,
@@ -213,12 +215,12 @@ class _Import:
             concurrency="lastWrite" if self._overwrite else "firstWrite",
         )
 
-    def _namespace(self, entry: layout.Entry) -> Store | Task:
+    def _namespace(self, entry: layout.ArchivedEntry) -> Store | Task:
         header = tenant_header(entry.isolation_key, self._reach)
         store = self._client_for(entry.store).store(entry.store, isolation_key=header)
         return store if entry.task_id is None else store.task(entry.task_id)
 
-    def _count(self, entry: layout.Entry, error: StateError | None) -> None:
+    def _count(self, entry: layout.ArchivedEntry, error: StateError | None) -> None:
         result = self.result
         if error is None:
             result.entries += 1
@@ -234,13 +236,13 @@ class _Import:
             raise about(error, *_owner(entry), entry.id)
         self._count_handled(entry)
 
-    def _count_handled(self, entry: layout.Entry) -> None:
+    def _count_handled(self, entry: layout.ArchivedEntry) -> None:
         self._handled.entries += 1
         self._handled.bytes += entry.size
         self._progress(self._handled)
 
 
-def _owner(entry: layout.Entry) -> tuple[str, str | None, str | None]:
+def _owner(entry: layout.ArchivedEntry) -> tuple[str, str | None, str | None]:
     return entry.store, entry.isolation_key, entry.task_id
 
 

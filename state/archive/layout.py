@@ -38,7 +38,7 @@ class File(Archived, kw_only=True):
     content_type: str
 
 
-class Entry(Archived, kw_only=True):
+class ArchivedEntry(Archived, kw_only=True):
     store: str
     isolation_key: str | None = None
     task_id: str | None = None
@@ -63,7 +63,7 @@ class Entry(Archived, kw_only=True):
         return self.file.size if self.file else len((self.json or "").encode())
 
 
-class Task(Archived, kw_only=True):
+class ArchivedTask(Archived, kw_only=True):
     isolation_key: str | None = None
     task_id: str
     task: views.TaskSnapshot

@@ -16,7 +16,7 @@ from state.archive import layout
 from taskstate.protocol import limits
 from taskstate.protocol.errors import InvalidRequest, quoted
 
-L = TypeVar("L", layout.Entry, layout.Task)
+L = TypeVar("L", layout.ArchivedEntry, layout.ArchivedTask)
 
 # RuntimeError covers a member that is encrypted, or compressed by a method that Python lacks.
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
@@ -53,14 +53,14 @@ class ArchiveReader:
     def file_bytes(self) -> int:
         return sum(member.file_size for member in self._archive.infolist() if member.filename.endswith(".bin"))
 
-    def tasks(self) -> Iterator[layout.Task]:
+    def tasks(self) -> Iterator[layout.ArchivedTask]:
         for part in self.manifest.tasks:
-            yield from self._lines(part, layout.Task)
+            yield from self._lines(part, layout.ArchivedTask)
 
-    def entries(self) -> Iterator[tuple[layout.Entry, FileReader | None]]:
+    def entries(self) -> Iterator[tuple[layout.ArchivedEntry, FileReader | None]]:
         """A file can be read until the next entry is asked for."""
         for part in self.manifest.entries:
-            entries = self._lines(part, layout.Entry)
+            entries = self._lines(part, layout.ArchivedEntry)
             if not any(entry.file for entry in entries):
                 yield from ((entry, None) for entry in entries)
                 continue

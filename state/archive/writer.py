@@ -50,11 +50,11 @@ class ArchiveWriter:
         self._files: IO[bytes] | None = None
         self._offset = 0
 
-    def add_entry(self, entry: layout.Entry) -> None:
+    def add_entry(self, entry: layout.ArchivedEntry) -> None:
         if self._entries.add(entry):
             self._end_entries()
 
-    def add_task(self, task: layout.Task) -> None:
+    def add_task(self, task: layout.ArchivedTask) -> None:
         if self._tasks.add(task):
             self._end_entries()  # a zip is written a member at a time
             self._end(self._tasks)

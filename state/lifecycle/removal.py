@@ -12,7 +12,7 @@ from state.lifecycle.run import Run
 from state.lifecycle.task_cleanup import PAGE_RECORDS, CleanupPass, clean_rows
 from state.model import times
 from state.model.records import Record
-from state.model.tasks.records import Progress, Task
+from state.model.tasks.records import StoreProgress, TaskRecord
 from state.model.tasks.removal import EVERY_GENERATION, FIRST_PASS_DELAY, after_removal, removed
 from state.model.writes.operations import Found
 from state.model.writes.rules import Actor
@@ -165,10 +165,10 @@ class Removal:
         pairs = list(zip(namespaces, closed, strict=True))
         return await each(pairs, lambda pair: self._first_pass(*pair), _TASKS_AT_ONCE)
 
-    async def _close(self, namespace: Namespace) -> Task:
+    async def _close(self, namespace: Namespace) -> TaskRecord:
         tasks = self._stores.tasks
 
-        async def decide(task: Task | None) -> tuple[Task | None, Task]:
+        async def decide(task: TaskRecord | None) -> tuple[TaskRecord | None, TaskRecord]:
             if task is not None and task.removed and not task.gone:
                 return None, task
             after = removed(task, self._stores.clock.now())
@@ -177,14 +177,16 @@ class Removal:
         await tasks.settle(namespace)  # or a report that is waiting in its document would bring the task back
         return await tasks.change(namespace, decide, repeatable=True)
 
-    async def _first_pass(self, namespace: Namespace, before: Task) -> bool:
+    async def _first_pass(self, namespace: Namespace, before: TaskRecord) -> bool:
         await CleanupPass(self._stores, namespace, before, self._run).carry_on()
         after = await self._stores.tasks.records.get(namespace.task_key, namespace.task_key)
         if after is None or after.cleanup is None or after.generation != before.generation:
             return after is None or not after.removed or after.gone
         assert before.cleanup is not None
         for name in self._usable:
-            was, now = (cleanup.stores.get(name.lower(), Progress()) for cleanup in (before.cleanup, after.cleanup))
+            was, now = (
+                cleanup.stores.get(name.lower(), StoreProgress()) for cleanup in (before.cleanup, after.cleanup)
+            )
             self._amount(name).entries += now.entries - was.entries
         if error := next((progress.error for progress in after.cleanup.stores.values() if progress.error), None):
             raise _unfinished(error)

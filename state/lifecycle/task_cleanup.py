@@ -13,7 +13,7 @@ from state.config.stores import StoreConfig
 from state.lifecycle.run import Run
 from state.model import times
 from state.model.records import Record, after_close
-from state.model.tasks.records import Cleanup, Progress, Task
+from state.model.tasks.records import Cleanup, StoreProgress, TaskRecord
 from state.model.tasks.removal import after_removal
 from state.ports import Versioned
 from state.service.blobs.deleting import Deletions, Slots, delete_retired_blobs, rewrite
@@ -30,7 +30,7 @@ PAGE_RECORDS = 1000
 class CleanupPass:
     """Several instances may work on one pass at once: every step is conditional, and can be repeated."""
 
-    def __init__(self, stores: Stores, namespace: Namespace, task: Task, run: Run) -> None:
+    def __init__(self, stores: Stores, namespace: Namespace, task: TaskRecord, run: Run) -> None:
         assert task.cleanup is not None
         self._stores = stores
         self._namespace = namespace
@@ -44,10 +44,10 @@ class CleanupPass:
         steps = await each(left, self._clean_store)
         await self._record({config.name.lower(): step for config, step in zip(left, steps, strict=True)}, final=True)
 
-    def _progress(self, config: StoreConfig) -> Progress:
-        return self._cleanup.stores.get(config.name.lower(), Progress())
+    def _progress(self, config: StoreConfig) -> StoreProgress:
+        return self._cleanup.stores.get(config.name.lower(), StoreProgress())
 
-    async def _clean_store(self, config: StoreConfig) -> Progress:
+    async def _clean_store(self, config: StoreConfig) -> StoreProgress:
         """Returns where it got to, with the counts that have not been recorded yet."""
         step = replace(self._progress(config), entries=0, blobs=0, error=self._run.unreachable.get(config.name))
         try:
@@ -72,22 +72,22 @@ class CleanupPass:
             return replace(step, error=reason)
         return step
 
-    async def _clean_page(self, store: Store, rows: list[Versioned], step: Progress) -> Progress:
+    async def _clean_page(self, store: Store, rows: list[Versioned], step: StoreProgress) -> StoreProgress:
         now = store.clock.now()
 
         def close(record: Record) -> Record:
             return after_close(after_removal(record, self._removed_generation, now), self._generation, now)
 
         entries, deletions = await clean_rows(store, self._namespace.task_key, rows, close)
-        return Progress(
+        return StoreProgress(
             entries=step.entries + entries,
             blobs=step.blobs + deletions.deleted,
             cursor=rows[-1].row.key if rows else step.cursor,
             stuck=step.stuck or bool(deletions.stuck),
         )
 
-    async def _record(self, steps: dict[str, Progress], *, final: bool) -> None:
-        async def decide(task: Task | None) -> tuple[Task | None, Task | None]:
+    async def _record(self, steps: dict[str, StoreProgress], *, final: bool) -> None:
+        async def decide(task: TaskRecord | None) -> tuple[TaskRecord | None, TaskRecord | None]:
             if task is None or task.cleanup is None or task.generation != self._generation:
                 return None, None
             before = task.cleanup
@@ -112,19 +112,19 @@ class CleanupPass:
         left = [
             progress
             for config in self._stores.configs
-            if not (progress := cleanup.stores.get(config.name.lower(), Progress())).done
+            if not (progress := cleanup.stores.get(config.name.lower(), StoreProgress())).done
         ]
         if left and all(progress.error for progress in left):
             return replace(cleanup, due_at=now + times.backoff(cleanup.failures), failures=cleanup.failures + 1)
         if left:
             return cleanup
-        counts = {name: Progress(progress.entries, progress.blobs) for name, progress in cleanup.stores.items()}
+        counts = {name: StoreProgress(progress.entries, progress.blobs) for name, progress in cleanup.stores.items()}
         if cleanup.finished_at is None:
             # Not from `closed_at`: the close itself may have landed late, and writes began until it had.
             return Cleanup(cleanup.closed_at, now + times.IN_FLIGHT, now, counts)
         return Cleanup(cleanup.closed_at, None, cleanup.finished_at, counts)
 
-    def _summary(self, task: Task) -> dict[str, Any]:
+    def _summary(self, task: TaskRecord) -> dict[str, Any]:
         assert task.cleanup is not None
         return {
             "taskId": self._namespace.task_id,
@@ -153,11 +153,11 @@ async def clean_rows(
     return entries, await delete_retired_blobs(store, partition, slots)
 
 
-def _advanced(cleanup: Cleanup, steps: dict[str, Progress], same_pass: bool) -> Cleanup:
+def _advanced(cleanup: Cleanup, steps: dict[str, StoreProgress], same_pass: bool) -> Cleanup:
     """Counts always add up. A position counts only in the pass that reached it."""
     stores = dict(cleanup.stores)
     for name, step in steps.items():
-        known = stores.get(name, Progress())
+        known = stores.get(name, StoreProgress())
         position = step if same_pass and not known.done else known
         stores[name] = replace(position, entries=known.entries + step.entries, blobs=known.blobs + step.blobs)
     return replace(cleanup, stores=stores)

@@ -9,7 +9,7 @@ from state.lifecycle.due_records import process_due_records
 from state.lifecycle.run import Run
 from state.lifecycle.task_cleanup import CleanupPass
 from state.model import times
-from state.model.tasks.records import Task
+from state.model.tasks.records import TaskRecord
 from state.service.runtime.concurrency import each
 from state.service.stores.markers import stores_ever_opened
 from state.service.stores.registry import Stores
@@ -47,7 +47,7 @@ class TaskAttendant:
             if task.forget_at is not None and task.forget_at <= self._stores.clock.now():
                 await self._forget(namespace, task)
 
-    async def _forget(self, namespace: Namespace, task: Task) -> None:
+    async def _forget(self, namespace: Namespace, task: TaskRecord) -> None:
         """Unless a store missed the cleanup by being out of the configuration: only this record hides its entries."""
         assert task.cleanup is not None
         missed = (await stores_ever_opened(self._stores.control)).keys() - task.cleanup.stores.keys()
@@ -57,14 +57,14 @@ class TaskAttendant:
         is_back = any(config.name.lower() in missed for config in self._stores.configs)
         due_at = self._stores.clock.now() + (0 if is_back else times.TASK_RETENTION)
 
-        async def one_more_pass(current: Task | None) -> tuple[Task | None, None]:
+        async def one_more_pass(current: TaskRecord | None) -> tuple[TaskRecord | None, None]:
             if current is None or current.cleanup is None or current.cleanup.due_at is not None:
                 return None, None
             return replace(current, cleanup=replace(current.cleanup, due_at=due_at)), None
 
         await self._stores.tasks.change(namespace, one_more_pass, repeatable=True)
 
-    async def _clean_if_due(self, namespace: Namespace, task: Task, run: Run) -> None:
+    async def _clean_if_due(self, namespace: Namespace, task: TaskRecord, run: Run) -> None:
         due_at = task.cleanup.due_at if task.cleanup else None
         if due_at is None or due_at > self._stores.clock.now() or namespace in self._cleaning or run.out_of_time:
             return

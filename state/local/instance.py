@@ -25,7 +25,7 @@ from state.telemetry import log
 from state.wiring import Services, azure_accounts, embedded_accounts, event_sink
 from taskstate.protocol.errors import Misconfigured, StateError
 
-_TURN = 2 * times.SECOND
+_TIME_SLICE = 2 * times.SECOND
 """How long the feed or the sweep works at a stretch, so that one large cleanup does not keep the rest waiting."""
 
 
@@ -84,10 +84,10 @@ class Instance:
         triggers, pause = self.services.triggers, self.services.settings.sweep_seconds
 
         async def feed() -> None:
-            await triggers.tasks_changed(await self.feed.next_batch(), _TURN)
+            await triggers.tasks_changed(await self.feed.next_batch(), _TIME_SLICE)
 
         async def timer() -> None:
-            if not (await triggers.sweep(_TURN)).out_of_time:
+            if not (await triggers.sweep(_TIME_SLICE)).out_of_time:
                 await asyncio.sleep(pause)
 
         await asyncio.gather(_forever(feed, 0), *([_forever(timer, pause)] if sweeps else []))

@@ -15,7 +15,7 @@ from taskstate.protocol.errors import TaskClosed
 NEVER = -1
 
 
-class Entry(Stored, frozen=True):
+class StoredEntry(Stored, frozen=True):
     etag: str
     created: int
     created_by: str
@@ -46,7 +46,7 @@ class Answer(Stored, frozen=True):
     """One operation's outcome, without content."""
 
     existed: bool = False
-    entry: Entry | None = None
+    entry: StoredEntry | None = None
     number: str | None = None
     """The result of an increment, a min or a max."""
 
@@ -71,7 +71,7 @@ class Receipt(Stored, frozen=True):
 
 
 class Record(Stored, frozen=True):
-    entry: Entry | None = None
+    entry: StoredEntry | None = None
     written: int = 0
     """When a caller last wrote here."""
     generation: int = 0
@@ -92,7 +92,7 @@ class Record(Stored, frozen=True):
     value: bytes | None = None
     """The entry's JSON text, when it is small. Stored beside the record, so that a scan can leave it out."""
 
-    def visible(self, now: int, generation: int) -> Entry | None:
+    def visible(self, now: int, generation: int) -> StoredEntry | None:
         """The entry, unless its TTL is over or its task has closed since it was written."""
         entry = self.entry
         if entry is None or entry.expired(now) or (self.generation < generation and not entry.keep_after_task):
@@ -137,7 +137,7 @@ class Record(Stored, frozen=True):
             moments.append(entry.expires_at)
         return min(moments, default=None)
 
-    def spent(self, now: int) -> bool:
+    def removable(self, now: int) -> bool:
         """Whether the record can be removed."""
         return self.entry is None and not self.names_blobs and self.needed_until <= now
 

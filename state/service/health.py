@@ -11,7 +11,7 @@ from typing import Protocol, runtime_checkable
 from state.config.stores import StoreConfig
 from state.model import times
 from state.ports import Conflict, Table, Uncertain, Write
-from state.service.runtime.concurrency import Once, each
+from state.service.runtime.concurrency import SharedResult, each
 from state.service.stores.markers import HUB_KEY, MARKER_KEY
 from state.service.stores.registry import Stores
 from state.service.stores.store import Store
@@ -37,14 +37,14 @@ class Health:
     def __init__(self, stores: Stores) -> None:
         self._stores = stores
         self._clock = stores.clock
-        self._probe = Once(self._probe_all)
+        self._probe = SharedResult(self._probe_all)
         self._stale_at: float = float("inf")
         self._next_blob_write: dict[str, int] = {}
 
     async def failures(self) -> list[StateError | None]:
         """For each store, what keeps it from working."""
         if self._clock.monotonic() >= self._stale_at:
-            self._probe, self._stale_at = Once(self._probe_all), float("inf")
+            self._probe, self._stale_at = SharedResult(self._probe_all), float("inf")
         return await self._probe.get()
 
     async def _probe_all(self) -> list[StateError | None]:

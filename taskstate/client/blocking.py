@@ -47,7 +47,7 @@ class Transaction(TransactionBuilder):
 
 
 class Namespace(Files, Listing, Waiting, Restoring):
-    _twin: AsyncNamespace
+    _async: AsyncNamespace
 
     get = blocking(AsyncNamespace.get)
     value = blocking(AsyncNamespace.value)
@@ -64,28 +64,28 @@ class Namespace(Files, Listing, Waiting, Restoring):
     count_prefix = blocking(AsyncNamespace.count_prefix)
 
     def transaction(self, *, idempotency_key: Id | None = None) -> Transaction:
-        twin = self._twin.transaction()
-        return Transaction(twin._session, twin._path, idempotency_key)
+        handle = self._async.transaction()
+        return Transaction(handle._session, handle._path, idempotency_key)
 
 
 class HeldLock(Namespace):
     """The state that the lock was taken on. A write through it commits only while the lock is still held."""
 
-    _twin: AsyncHeldLock
+    _async: AsyncHeldLock
 
-    def __init__(self, twin: AsyncHeldLock) -> None:
-        self._twin = twin
-        self.name = twin.name
-        self.fence = twin.fence
+    def __init__(self, handle: AsyncHeldLock) -> None:
+        self._async = handle
+        self.name = handle.name
+        self.fence = handle.fence
 
     @property
     def lost(self) -> bool:
         """Whether the lock is known to be gone, or could not be renewed in time."""
-        return self._twin.lost
+        return self._async.lost
 
 
 class Locks:
-    _twin: Any
+    _async: Any
 
     locks = iterating(AsyncLocks.locks)
     break_lock = blocking(AsyncLocks.break_lock)
@@ -103,34 +103,34 @@ class Locks:
 
         A block that lost its lock on the way ends in `LockLost`.
         """
-        with entered(self._twin.lock(name, lease=lease, timeout=timeout, worker=worker)) as held:
+        with entered(self._async.lock(name, lease=lease, timeout=timeout, worker=worker)) as held:
             yield HeldLock(held)
 
 
 class Task(Namespace, Locks):
     """One task's state in one store."""
 
-    _twin: AsyncTask
+    _async: AsyncTask
 
-    def __init__(self, twin: AsyncTask) -> None:
-        self._twin = twin
-        self.id = twin.id
+    def __init__(self, handle: AsyncTask) -> None:
+        self._async = handle
+        self.id = handle.id
 
     progress = blocking(AsyncTask.progress)
 
     @property
     def attempt(self) -> int | None:
-        return self._twin.attempt
+        return self._async.attempt
 
     @property
     def canceled(self) -> bool:
         """Whether the attempt has been canceled. It never blocks; a loop that keeps asking knows within two seconds."""
-        return self._twin.canceled
+        return self._async.canceled
 
     @property
     def superseded(self) -> bool:
         """Like `canceled`, for whether a newer attempt has begun."""
-        return self._twin.superseded
+        return self._async.superseded
 
     @contextmanager
     def running(
@@ -147,7 +147,7 @@ class Task(Namespace, Locks):
 
         It ends in `Superseded` if a newer attempt has begun, and in `TaskCanceled` if the task was canceled.
         """
-        manager = self._twin.running(
+        manager = self._async.running(
             lease=lease,
             take_over=take_over,
             worker=worker,
@@ -162,17 +162,17 @@ class Task(Namespace, Locks):
 class Store(Namespace, Locks):
     """A store's generic state."""
 
-    _twin: AsyncStore
+    _async: AsyncStore
 
-    def __init__(self, twin: AsyncStore) -> None:
-        self._twin = twin
-        self.name = twin.name
+    def __init__(self, handle: AsyncStore) -> None:
+        self._async = handle
+        self.name = handle.name
 
     usage = iterating(AsyncStore.usage)
 
     def task(self, task_id: Id, *, attempt: int | None = None) -> Task:
         """With `attempt`, the handle writes as that attempt, which another process keeps alive."""
-        return Task(self._twin.task(task_id, attempt=attempt))
+        return Task(self._async.task(task_id, attempt=attempt))
 
 
 class StateClient(TaskWaiting, Moving, Tenants):
@@ -195,7 +195,7 @@ class StateClient(TaskWaiting, Moving, Tenants):
     ) -> None:
         bearer = Bearer(token, credential, audience)
         self._session = open_session(BlockingRuntime(), url, bearer, isolation_key, retries, timeout)
-        self._twin = Operations(self._session)
+        self._async = Operations(self._session)
 
     close = blocking(Operations.close)
     stores = blocking(Operations.stores)

@@ -85,7 +85,7 @@ class Operations(AsyncTaskWaiting, AsyncMoving, AsyncTenants):
         failure: str | None = None,
         fail_stale_after: Seconds | None = None,
         isolation_key: Id | None = None,
-    ) -> views.Task:
+    ) -> views.TaskInfo:
         """`cleanup_after` is the time from completion to cleanup: one, or one for each status. -1 is never."""
         body = given(status=status, failure=failure) | report_fields(cleanup_after, fail_stale_after, reopen)
         return await report(self._session.under(isolation_key), task_path(task_id), body)
@@ -98,7 +98,7 @@ class Operations(AsyncTaskWaiting, AsyncMoving, AsyncTenants):
         cleanup_after: CleanupAfter | None = None,
         failure: str | None = None,
         isolation_key: Id | None = None,
-    ) -> views.Task:
+    ) -> views.TaskInfo:
         if str(status).lower() in ("created", "running"):
             raise InvalidRequest(f"A task completes as succeeded, failed or canceled, not as {status}.")
         return await self.report_task(
@@ -107,16 +107,16 @@ class Operations(AsyncTaskWaiting, AsyncMoving, AsyncTenants):
 
     async def cancel_task(
         self, task_id: Id, *, cleanup_after: CleanupAfter | None = None, isolation_key: Id | None = None
-    ) -> views.Task:
+    ) -> views.TaskInfo:
         """Its running attempt can no longer write or succeed, and a new one needs `reopen`."""
         return await self.report_task(task_id, "canceled", cleanup_after=cleanup_after, isolation_key=isolation_key)
 
-    async def reopen_task(self, task_id: Id, *, isolation_key: Id | None = None) -> views.Task:
+    async def reopen_task(self, task_id: Id, *, isolation_key: Id | None = None) -> views.TaskInfo:
         """Back to running. Before its deadline it keeps its state; after it, it starts afresh."""
         return await self.report_task(task_id, "running", reopen=True, isolation_key=isolation_key)
 
-    async def get_task(self, task_id: Id, *, isolation_key: Id | None = None) -> views.Task:
-        return await self._session.under(isolation_key).fetch(views.Task, "GET", task_path(task_id))
+    async def get_task(self, task_id: Id, *, isolation_key: Id | None = None) -> views.TaskInfo:
+        return await self._session.under(isolation_key).fetch(views.TaskInfo, "GET", task_path(task_id))
 
     def tasks(
         self,
@@ -130,7 +130,7 @@ class Operations(AsyncTaskWaiting, AsyncMoving, AsyncTenants):
         prefix: str | None = None,
         isolation_key: Id | None = None,
         all_tenants: bool = False,
-    ) -> AsyncIterator[views.Task]:
+    ) -> AsyncIterator[views.TaskInfo]:
         """`idle` finds those with no activity for that long. `all_tenants` needs a token that reaches them all."""
         query = {
             "status": status,

@@ -47,7 +47,7 @@ BLOB_NAMES = 1200
 """Pending and retired blobs on one record. Only blobs that cannot be deleted add up to so many."""
 BLOB_NAMES_FOR_UPLOAD = 1000
 """Direct uploads stop short, and leave room for other saves."""
-SPENT_NAMES = 32
+DELETED_UPLOADS = 32
 """Names of deleted uploads that a record collects before they move to a row of their own."""
 
 TOKEN_CHAIN = 8

@@ -83,7 +83,7 @@ async def test_a_large_merge_is_computed_once_and_pauses_for_others(api, monkeyp
             yield
 
     monkeypatch.setattr(merging, "merge", observed)
-    monkeypatch.setattr(time_slices, "_TURN_SECONDS", 0)
+    monkeypatch.setattr(time_slices, "_SLICE_SECONDS", 0)
     response = await api.patch(f"{STATE}/a", json={"merge": {"k7": "seven"}})
     assert json.loads(response.content)["value"] == value | {"k7": "seven"}
     assert turns.count(0) == 1 and turns.index(2) > 20

@@ -241,7 +241,7 @@ async def test_a_renewed_upload_keeps_its_blocks_and_goes_on_at_another_instance
 
 
 async def test_a_key_takes_uploads_without_end_and_its_record_stays_small(app, api, monkeypatch):
-    for name, small in {"BLOBS_IN_GRACE": 2, "SPENT_NAMES": 3, "BLOB_NAMES_FOR_UPLOAD": 6}.items():
+    for name, small in {"BLOBS_IN_GRACE": 2, "DELETED_UPLOADS": 3, "BLOB_NAMES_FOR_UPLOAD": 6}.items():
         monkeypatch.setattr(limits, name, small)
     store, tickets = await app.store(), []
     for _ in range(14):

@@ -238,7 +238,7 @@ def test_mistakes_are_refused_with_their_cause(store, tap):
 
 def test_a_direct_upload_with_a_content_encoding_downloads_as_stored(store):
     stored, ticket = gzip.compress(DATA, 0), store.begin_upload("a")
-    store._twin._session.runtime._transport.send(
+    store._async._session.runtime._transport.send(
         Request("PUT", ticket.url, ticket.headers | {"content-encoding": "gzip"}, stored, 60)
     )
     store.complete_upload("a", ticket.upload_id)

@@ -110,7 +110,7 @@ class Callers:
         async def send(instance, again):
             age = round((true_time() - began) * 1000) if again else None
             once = WriteId(name, 1, age) if plain else IdempotencyKey(name, name)
-            return await self._run(await instance.store(), namespace, steps, replace(actor, once=once))
+            return await self._run(await instance.store(), namespace, steps, replace(actor, write_name=once))
 
         async def run(_):
             in_doubt = twin_after is not None

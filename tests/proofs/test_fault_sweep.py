@@ -160,7 +160,7 @@ async def waiting(callers, instance):
 
 async def transacting_in_full(callers, instance):
     """A hundred keys leave its receipt no row of its own in the commit."""
-    actor = replace(ACTOR, once=IdempotencyKey("key", "request"))
+    actor = replace(ACTOR, write_name=IdempotencyKey("key", "request"))
     operations = [Patch(NAMESPACES["task"].key(str(n)), ttl=600, increment=b"1") for n in range(100)]
     with contextlib.suppress(StateError, Died):
         await writes.transact(await instance.store(), actor, operations)

@@ -108,7 +108,7 @@ def timing_the_last_pass_from_the_first(patch):
 
 
 def the_wait_after_seeing_a_close(patch):
-    patch(task_rules.Task, "known_closed", lambda task, now: True)
+    patch(task_rules.TaskRecord, "known_closed", lambda task, now: True)
 
 
 def the_attempt_check_on_writes(patch):

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from state.api import waiting
 from state.model.tasks.attempts import Beginning, Heartbeat
 from state.model.tasks.records import Report
-from state.model.writes.callers import LockClaim
+from state.model.writes.callers import LockGuard
 from state.model.writes.locks import Acquisition
 from state.service.entries import locks
 from taskstate.protocol.enums import Status
@@ -83,7 +83,7 @@ class Workers:
         if (lock := await _or_none(run())) is None:
             return None
         self.holdings.append(holding := Holding(namespace, lock.fence, asked, true_time(), asked + LEASE, holder))
-        return holding, replace(actor, lock=LockClaim(_lock(namespace).state_id, lock.fence))
+        return holding, replace(actor, lock=LockGuard(_lock(namespace).state_id, lock.fence))
 
     async def renew(self, instance, holding):
         start = true_time()

@@ -10,7 +10,7 @@ from unittest import mock
 from state.config.settings import Settings
 from state.config.stores import Config
 from state.model.records import Record
-from state.model.tasks.records import Task
+from state.model.tasks.records import TaskRecord
 from state.ports import BlobChanged, Clock, Conflict, Uncertain
 from state.service.blobs import copies
 from state.service.commit.codecs import Codec
@@ -24,7 +24,7 @@ EPOCH = 1_800_000_000
 TASK_KEY = "task::job"
 SETTINGS = Settings({"TASKSTATE_UPLOAD_WINDOW_SECONDS": "60", "TASKSTATE_BLOB_GRACE_SECONDS": "20"})
 
-_CODECS = {kind: Codec(kind) for kind in (Record, Task)}
+_CODECS = {kind: Codec(kind) for kind in (Record, TaskRecord)}
 _CONDITIONAL = {"commit", "write", "remove"}
 
 
@@ -52,7 +52,7 @@ def run_in_virtual_time(main):
         with (
             # So that a few small files take the paths of many large ones.
             mock.patch.multiple(copies, IN_MEMORY_BYTES=0, BLOCK_BYTES=3),
-            mock.patch.object(limits, "SPENT_NAMES", 2),
+            mock.patch.object(limits, "DELETED_UPLOADS", 2),
             asyncio.Runner(loop_factory=loop_factory) as runner,
         ):
             return runner.run(main)
@@ -220,7 +220,7 @@ class World:
 
     def task(self):
         found = self.storage.table("control").rows.get(TASK_KEY)
-        return found and self._decode(found, Task)
+        return found and self._decode(found, TaskRecord)
 
     def require_nothing_left_over(self):
         """Once settled, storage holds living entries and their blobs, and nothing else."""

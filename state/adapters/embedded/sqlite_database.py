@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 
 from state.adapters.embedded.reserve import DEFAULT_BYTES, Reserve
 from state.adapters.embedded.worker_thread import WorkerThread
-from state.adapters.embedded.write_lock import Turns
+from state.adapters.embedded.write_lock import WriteLock
 from state.ports import FORMAT, Conflict, Uncertain
 from taskstate.protocol import limits
 from taskstate.protocol.errors import Misconfigured, StateError, StorageFull, Unavailable, detached
@@ -53,7 +53,7 @@ class Database:
         # A checkpoint may grow the file by all that the log holds, and must fit in the reserve.
         self._log_bytes = min(16 * limits.MIB, (reserve.size or DEFAULT_BYTES) // 3)
         self._thread = WorkerThread("sqlite-commit")
-        self._turns = Turns(path.with_name(f"{path.name}-turns"))
+        self._write_lock = WriteLock(path.with_name(f"{path.name}-turns"))
         self._waiting: list[tuple[Step, asyncio.Future[Any]]] = []
         self._flushing: asyncio.Task[None] | None = None
         self._revisions = map(f"{secrets.token_hex(6)}-{{:x}}".format, itertools.count())
@@ -137,13 +137,13 @@ class Database:
         while self._waiting:
             if self.shared:
                 await self._let_group_grow()
-                await self._turns.take()
+                await self._write_lock.acquire()
             group, self._waiting = self._waiting, []
             try:
                 outcomes = await self._commit_making_room([step for step, _ in group])
             except Exception as error:
                 outcomes = [error] * len(group)
-            self._turns.end()
+            self._write_lock.release()
             for (_, done), outcome in zip(group, outcomes, strict=True):
                 if not done.done():
                     done.set_exception(outcome) if isinstance(outcome, Exception) else done.set_result(outcome)
@@ -203,7 +203,7 @@ class Database:
             writer.commit()
             if self._nearly_full:
                 _empty_log(writer)
-            self._turns.end()  # here, so that the next process need not wait for this one's event loop
+            self._write_lock.release()  # here, so that the next process need not wait for this one's event loop
 
         outcomes: list[Any] = []
         try:

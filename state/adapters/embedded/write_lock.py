@@ -17,15 +17,15 @@ from state.adapters.embedded.worker_thread import WorkerThread
 _LONGEST_WAIT_SECONDS = 1
 
 
-class Turns:
+class WriteLock:
     def __init__(self, lock_file: Path) -> None:
         self._lock_file = lock_file
-        self._thread = WorkerThread("sqlite-turn")
+        self._thread = WorkerThread("sqlite-write-lock")
         self._held: int | None = None
         self._given_up: asyncio.Future[None] | None = None
         """The last wait that took too long. While it lasts, the turn's holder is stuck."""
 
-    async def take(self) -> None:
+    async def acquire(self) -> None:
         if self._given_up is not None and not self._given_up.done():
             return
         with suppress(OSError):  # a TimeoutError is one
@@ -37,7 +37,7 @@ class Turns:
                 raise
             self._held = descriptor
 
-    def end(self) -> None:
+    def release(self) -> None:
         """From any thread, and whether the turn is held or not."""
         held, self._held = self._held, None
         if held is not None:

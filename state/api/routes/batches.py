@@ -172,7 +172,7 @@ async def _operation(call: Call, text: Raw) -> tuple[str, Operation]:
 
 async def _write_many(call: Call, ids: list[str], operations: Sequence[Operation | StateError]) -> Response:
     refuse_two_spellings(ids)
-    if isinstance(call.caller.actor.once, WriteId):
+    if isinstance(call.caller.actor.write_name, WriteId):
         keys = [operation.key.full for operation in operations if not isinstance(operation, StateError)]
         if len(set(keys)) < len(keys):
             raise InvalidRequest(f"With {WRITE_ID}, a request names each id once.")

@@ -38,7 +38,7 @@ routes = Endpoints()
     "PUT",
     f"{ENTRY}/blob",
     Permission.WRITE,
-    views.Entry,
+    views.EntryInfo,
     under=NAMESPACES,
     statuses=(200, 201),
     conditional=True,
@@ -100,14 +100,14 @@ async def get_blob_url(call: Call, query: ReadQuery) -> Response:
     return await reads.using(call.store, call.key, respond, eventual=call.eventual(query.consistency))
 
 
-@routes.add("POST", f"{REFERENCE}/blob/verify", Permission.READ, views.Entry)
-@routes.add("POST", f"{ENTRY}/blob/verify", Permission.READ, views.Entry, under=NAMESPACES)
+@routes.add("POST", f"{REFERENCE}/blob/verify", Permission.READ, views.EntryInfo)
+@routes.add("POST", f"{ENTRY}/blob/verify", Permission.READ, views.EntryInfo, under=NAMESPACES)
 async def verify_blob(call: Call) -> Response:
     """Compare the blob with the size and hash that were written, and get the entry with `blobDamaged` up to date."""
     return call.entry_response(await accepting.verify(call.store, call.key))
 
 
-@routes.add("POST", f"{ENTRY}/blob/accept", Permission.WRITE, views.Entry, under=NAMESPACES, conditional=True)
+@routes.add("POST", f"{ENTRY}/blob/accept", Permission.WRITE, views.EntryInfo, under=NAMESPACES, conditional=True)
 async def accept_blob(call: Call) -> Response:
     """Take a damaged blob as it now is. The entry gets its size and hash, and can be read again."""
     condition = inputs.condition(None, call.headers)

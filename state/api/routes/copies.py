@@ -25,7 +25,7 @@ routes = Endpoints()
     "POST",
     f"{ENTRY}/copy",
     Permission.WRITE,
-    views.Entry,
+    views.EntryInfo,
     under=NAMESPACES,
     statuses=(200, 201, 202),
     conditional=True,

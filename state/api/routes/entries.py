@@ -22,8 +22,8 @@ REFERENCE = "/stores/{store}/references/{fullKey}"
 routes = Endpoints()
 
 
-@routes.add("GET", REFERENCE, Permission.READ, views.Entry, statuses=(200, 304), conditional=True)
-@routes.add("GET", ENTRY, Permission.READ, views.Entry, under=NAMESPACES, statuses=(200, 304), conditional=True)
+@routes.add("GET", REFERENCE, Permission.READ, views.EntryInfo, statuses=(200, 304), conditional=True)
+@routes.add("GET", ENTRY, Permission.READ, views.EntryInfo, under=NAMESPACES, statuses=(200, 304), conditional=True)
 async def get_entry(call: Call, query: EntryQuery) -> Response:
     """Get an entry with its value."""
 
@@ -39,7 +39,7 @@ async def get_entry(call: Call, query: EntryQuery) -> Response:
     "PUT",
     ENTRY,
     Permission.WRITE,
-    views.Entry,
+    views.EntryInfo,
     under=NAMESPACES,
     statuses=(200, 201),
     conditional=True,
@@ -51,7 +51,7 @@ async def save_entry(call: Call, body: SaveBody) -> Response:
     return saved(call, await write(call.store, call.caller.actor, operation))
 
 
-@routes.add("PATCH", ENTRY, Permission.WRITE, views.Entry, under=NAMESPACES, conditional=True, headers=REPEATABLE)
+@routes.add("PATCH", ENTRY, Permission.WRITE, views.EntryInfo, under=NAMESPACES, conditional=True, headers=REPEATABLE)
 async def patch_entry(call: Call, body: PatchBody) -> Response:
     """Change an entry's expiry, tags or value atomically. What the patch does not name stays."""
     outcome = await write(call.store, call.caller.actor, await inputs.parse_patch(call.key, body, call.headers))

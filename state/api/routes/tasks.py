@@ -12,7 +12,7 @@ from state.api.requests.tasks import AttemptBody, HeartbeatBody, RestoreBody, Ta
 from state.api.requests.waiting import WaitQuery
 from state.model import times
 from state.model.tasks.attempts import Beginning, Heartbeat
-from state.model.tasks.records import Report, Task
+from state.model.tasks.records import Report, TaskRecord
 from state.model.writes.callers import IdempotencyKey
 from state.service.paging import from_cursor, to_cursor
 from state.service.tasks import listing, unrecorded
@@ -28,7 +28,7 @@ _BEFORE_ALL = SEPARATOR
 """A position that sorts before every task's key."""
 
 
-@routes.add("PUT", "/tasks/{taskId}", Permission.TASKS_WRITE, views.Task, headers=(ATTEMPT, IDEMPOTENCY_KEY))
+@routes.add("PUT", "/tasks/{taskId}", Permission.TASKS_WRITE, views.TaskInfo, headers=(ATTEMPT, IDEMPOTENCY_KEY))
 async def report_task(call: Call, body: TaskBody) -> Response:
     """Report a task's status. Completing it sets the deadline at which its state goes."""
     if body.failure is not None and body.status not in (Status.FAILED, Status.CANCELED):
@@ -42,7 +42,12 @@ async def report_task(call: Call, body: TaskBody) -> Response:
 
 
 @routes.add(
-    "POST", "/tasks/{taskId}/attempts", Permission.TASKS_WRITE, views.Task, statuses=(201,), headers=(IDEMPOTENCY_KEY,)
+    "POST",
+    "/tasks/{taskId}/attempts",
+    Permission.TASKS_WRITE,
+    views.TaskInfo,
+    statuses=(201,),
+    headers=(IDEMPOTENCY_KEY,),
 )
 async def begin_attempt(call: Call, body: AttemptBody) -> Response:
     """Begin an attempt, which supersedes any earlier one. Name it in X-Attempt from then on, and send heartbeats."""
@@ -54,7 +59,7 @@ async def begin_attempt(call: Call, body: AttemptBody) -> Response:
     return json_response(_view(call, call.namespace, task), 201)
 
 
-@routes.add("POST", "/tasks/{taskId}/heartbeat", Permission.TASKS_WRITE, views.Task, headers=(ATTEMPT,))
+@routes.add("POST", "/tasks/{taskId}/heartbeat", Permission.TASKS_WRITE, views.TaskInfo, headers=(ATTEMPT,))
 async def send_heartbeat(call: Call, body: HeartbeatBody) -> Response:
     """Renew an attempt's lease, and say how far it is. A 409 tells it to stop."""
     if not (attempt := call.caller.actor.attempt):
@@ -65,7 +70,7 @@ async def send_heartbeat(call: Call, body: HeartbeatBody) -> Response:
     return json_response(_view(call, call.namespace, task))
 
 
-@routes.add("POST", "/tasks/{taskId}/restore", Permission.TASKS_WRITE, views.Task, statuses=(201,))
+@routes.add("POST", "/tasks/{taskId}/restore", Permission.TASKS_WRITE, views.TaskInfo, statuses=(201,))
 async def restore_task(call: Call, body: RestoreBody) -> Response:
     """Create a task as it was on another server, with its deadline. One that exists is left alone, with a 412."""
     stores = call.services.stores
@@ -73,12 +78,12 @@ async def restore_task(call: Call, body: RestoreBody) -> Response:
     return json_response(_view(call, call.namespace, await stores.tasks.restore(call.namespace, body)), 201)
 
 
-@routes.add("GET", "/tasks/{taskId}", Permission.TASKS_READ, views.Task, statuses=(200, 304))
+@routes.add("GET", "/tasks/{taskId}", Permission.TASKS_READ, views.TaskInfo, statuses=(200, 304))
 async def get_task(call: Call, query: WaitQuery) -> Response:
     """Get a task's status, and how far its cleanup is."""
     stores, namespace = call.services.stores, call.namespace
 
-    async def read() -> views.Task:
+    async def read() -> views.TaskInfo:
         task = await unrecorded.find_task(stores, namespace)
         if task is None:
             document = await stores.tasks.reports.documents.read(namespace.document_id)
@@ -128,11 +133,11 @@ def _require_all_tenants(call: Call) -> None:
         raise InvalidRequest("allTenants and X-Isolation-Key do not go together.")
 
 
-def _view(call: Call, namespace: Namespace, task: Task) -> views.Task:
+def _view(call: Call, namespace: Namespace, task: TaskRecord) -> views.TaskInfo:
     stores = [store for store in call.services.stores.configs if call.caller.may_use(store)]
     return rendering.task(namespace, task, stores, call.services.clock.now())
 
 
 def _request_id(call: Call) -> str | None:
-    once = call.caller.actor.once
-    return once.key + once.fingerprint if isinstance(once, IdempotencyKey) else None
+    write_name = call.caller.actor.write_name
+    return write_name.key + write_name.fingerprint if isinstance(write_name, IdempotencyKey) else None

@@ -39,7 +39,7 @@ async def begin_upload(call: Call, body: BeginUploadBody) -> Response:
 
     To make it repeatable, send one Idempotency-Key here and when you complete it.
     """
-    if body.auto_complete and call.caller.actor.once is not None:
+    if body.auto_complete and call.caller.actor.write_name is not None:
         raise InvalidRequest("An upload with autoComplete takes no Idempotency-Key: no request commits it.")
     ticket = await uploads.begin(
         call.store,
@@ -54,7 +54,7 @@ async def begin_upload(call: Call, body: BeginUploadBody) -> Response:
     return _ticket_response(call, ticket, 201)
 
 
-@routes.add("POST", f"{UPLOAD}/complete", Permission.WRITE, views.Entry, under=NAMESPACES, headers=REPEATABLE)
+@routes.add("POST", f"{UPLOAD}/complete", Permission.WRITE, views.EntryInfo, under=NAMESPACES, headers=REPEATABLE)
 async def complete_upload(call: Call, body: CompleteUploadBody) -> Response:
     """Commit a direct upload. Its conditions are checked again and its TTL starts now. A repeat writes nothing."""
     sha256 = body.sha256 and body.sha256.lower()

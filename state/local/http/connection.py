@@ -17,7 +17,7 @@ import httptools
 from starlette.types import ASGIApp
 
 from state.api.rendering import problem_response
-from state.api.request_telemetry import Observed
+from state.api.request_telemetry import RequestTelemetry
 from state.local.http.exchange import Exchange
 from taskstate.protocol import limits
 from taskstate.protocol.errors import InvalidRequest
@@ -230,7 +230,7 @@ class Connection(asyncio.Protocol):
     def _refuse(self, reason: str) -> None:
         """After the requests that came before, since the caller matches answers to requests by their order."""
         self._parser = None
-        refusal = Observed(problem_response(InvalidRequest(reason)))
+        refusal = RequestTelemetry(problem_response(InvalidRequest(reason)))
         self._enqueue(Exchange(self, refusal, {"type": "http", "method": "", "headers": []}, False, False))
 
     def _head_is_too_long(self) -> bool:

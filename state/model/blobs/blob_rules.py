@@ -48,10 +48,10 @@ def with_rewritten(record: Record, known: Retired, now: int) -> Record:
     return replace(record, retired=(*others, replace(known, due_at=now)))
 
 
-def without_spent_names(record: Record, full_key: str) -> tuple[Record, Record] | None:
+def without_deleted_uploads(record: Record, full_key: str) -> tuple[Record, Record] | None:
     """Once it has enough of them: the record without its spent names, and a record that holds them."""
     spent = [retired for retired in record.retired if retired.spent]
-    if len(spent) < limits.SPENT_NAMES or record.owner is not None:
+    if len(spent) < limits.DELETED_UPLOADS or record.owner is not None:
         return None
     last = max(retired.due_at for retired in spent)  # so that one call deletes them all
     holder = Record(retired=tuple(replace(retired, due_at=last) for retired in spent), owner=full_key)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 from msgspec.structs import replace
 
-from state.model.records import Entry
+from state.model.records import StoredEntry
 
 OUTSIDE = "(outside)"
 
@@ -20,17 +20,17 @@ class Seen(Struct, frozen=True):
     """If it was read."""
 
 
-def touched_outside(entry: Entry, seen: Seen) -> bool:
+def touched_outside(entry: StoredEntry, seen: Seen) -> bool:
     assert entry.blob is not None
     return entry.blob.missing or seen.etag != entry.blob.etag
 
 
-def only_a_hash_can_tell(entry: Entry, seen: Seen) -> bool:
+def only_a_hash_can_tell(entry: StoredEntry, seen: Seen) -> bool:
     assert entry.blob is not None
     return entry.blob.sha256 is not None and seen.size == _written_size(entry)
 
 
-def following(entry: Entry, seen: Seen | None, now: int, fresh_etag: str) -> Entry:
+def following(entry: StoredEntry, seen: Seen | None, now: int, fresh_etag: str) -> StoredEntry:
     """The entry, made to agree with its blob. The same bytes under another ETag change nothing that a caller sees."""
     blob = entry.blob
     assert blob is not None
@@ -57,5 +57,5 @@ def following(entry: Entry, seen: Seen | None, now: int, fresh_etag: str) -> Ent
     )
 
 
-def _written_size(entry: Entry) -> int:
+def _written_size(entry: StoredEntry) -> int:
     return entry.size if entry.blob is None or entry.blob.written_size is None else entry.blob.written_size

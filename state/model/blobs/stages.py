@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from state.model import times
 from state.model.stored import Stored
-from state.model.writes.callers import LockClaim
+from state.model.writes.callers import LockGuard
 from state.model.writes.options import Condition, SaveOptions
 
 COMMITTED, SUPERSEDED, ABORTED, EXPIRED = "committed", "superseded", "aborted", "expired"
@@ -51,7 +51,7 @@ class Upload(Stored, frozen=True):
     look_at: int | None = None
     """When the sweep next looks whether the blob has arrived. None unless its arrival is to commit it."""
     attempt: int = 0
-    lock: LockClaim | None = None
+    lock: LockGuard | None = None
     """The attempt and the lock that it was begun under guard its commit, whoever completes it."""
     spelling: str | None = None
     token_ids: tuple[str, ...] = ()

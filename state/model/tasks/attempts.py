@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from state.model import times
-from state.model.tasks.records import Attempt, Report, Task, reported, require_current
+from state.model.tasks.records import Attempt, Report, TaskRecord, reported, require_current
 from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import AttemptRunning, TaskCanceled, quoted
 from taskstate.protocol.views import CleanupAfter
@@ -29,8 +29,8 @@ class Heartbeat(Struct, frozen=True):
 
 
 def begun(
-    task: Task | None, beginning: Beginning, now: int, cleanup_after: CleanupAfter | None, fail_stale_after: int
-) -> Task:
+    task: TaskRecord | None, beginning: Beginning, now: int, cleanup_after: CleanupAfter | None, fail_stale_after: int
+) -> TaskRecord:
     """The task, running a new attempt. The last two arguments are the configured defaults."""
     last = task.attempt if task else None
     if task is not None and task.status is Status.CANCELED and not beginning.report.reopen:
@@ -50,7 +50,7 @@ def begun(
     return replace(task, attempt=attempt, failure=None, active_at=now)
 
 
-def after_heartbeat(task: Task, heartbeat: Heartbeat, now: int) -> Task:
+def after_heartbeat(task: TaskRecord, heartbeat: Heartbeat, now: int) -> TaskRecord:
     """A late heartbeat leaves a completed task as it is."""
     require_current(heartbeat.attempt, task.view)
     attempt = task.attempt

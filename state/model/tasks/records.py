@@ -41,7 +41,7 @@ class Report(Stored, frozen=True):
     fail_stale_after_seconds: int | None = None
 
 
-class Progress(Stored, frozen=True):
+class StoreProgress(Stored, frozen=True):
     """One store's part of a cleanup. The counts add up over both passes; the rest is about the current one."""
 
     entries: int = 0
@@ -61,7 +61,7 @@ class Cleanup(Stored, frozen=True):
     """None after the last pass."""
     finished_at: int | None = None
     """When the first pass ended."""
-    stores: dict[str, Progress] = {}
+    stores: dict[str, StoreProgress] = {}
     failures: int = 0
 
 
@@ -104,7 +104,7 @@ class TaskView(Struct, frozen=True):
 NO_TASK = TaskView()
 
 
-class Task(Stored, frozen=True):
+class TaskRecord(Stored, frozen=True):
     status: Status
     created: int
     modified: int
@@ -242,11 +242,11 @@ def require_current(attempt: int, task: TaskView) -> None:
         raise Superseded(f"The task was cleaned up after the attempt {attempt} began.")
 
 
-def existing_or_new(task: Task | None, now: int) -> Task:
+def existing_or_new(task: TaskRecord | None, now: int) -> TaskRecord:
     """A new task takes over what a removed one still needs: its generation, and its last pass."""
     if task is not None and not task.removed:
         return task
-    new = Task(Status.CREATED, created=now, modified=now, active_at=now)
+    new = TaskRecord(Status.CREATED, created=now, modified=now, active_at=now)
     if task is None:
         return new
     if now < task.reopens_at:
@@ -263,7 +263,7 @@ def existing_or_new(task: Task | None, now: int) -> Task:
     )
 
 
-def with_activity(task: Task | None, now: int) -> Task | None:
+def with_activity(task: TaskRecord | None, now: int) -> TaskRecord | None:
     """The record to write before a write to the task's state, or None if it says enough already."""
     if task is None or task.removed:
         return existing_or_new(task, now)
@@ -272,7 +272,9 @@ def with_activity(task: Task | None, now: int) -> Task | None:
     return replace(task, active_at=now)
 
 
-def reported(task: Task | None, report: Report, now: int, configured: CleanupAfter | None, attempt: int = 0) -> Task:
+def reported(
+    task: TaskRecord | None, report: Report, now: int, configured: CleanupAfter | None, attempt: int = 0
+) -> TaskRecord:
     """The task after a report, from that attempt or from none. The same report twice is the same as once."""
     check_cleanup_after(report.cleanup_state_after_seconds)
     if task is not None and _repeats_its_end(task, report, attempt):
@@ -295,14 +297,14 @@ def reported(task: Task | None, report: Report, now: int, configured: CleanupAft
     return replace(after, attempt=current)
 
 
-def _repeats_its_end(task: Task, report: Report, attempt: int) -> bool:
+def _repeats_its_end(task: TaskRecord, report: Report, attempt: int) -> bool:
     """A report that stopped its own attempt may be sent again, and changes nothing."""
     if task.attempt is None or task.attempt.number != attempt or task.status is not report.status:
         return False
     return task.status is Status.CANCELED or (task.status is Status.FAILED and task.closed)
 
 
-def _with_status(task: Task, report: Report, now: int, configured: CleanupAfter | None) -> Task:
+def _with_status(task: TaskRecord, report: Report, now: int, configured: CleanupAfter | None) -> TaskRecord:
     status, own = report.status, report.cleanup_state_after_seconds
     if task.status is Status.SUCCEEDED and status is not Status.SUCCEEDED and not report.reopen:
         raise TaskCompleted(f"The task has succeeded. To make it {status} again, send reopen: true.")
@@ -328,7 +330,7 @@ def _with_status(task: Task, report: Report, now: int, configured: CleanupAfter 
     return replace(after, completed_at=completed_at)
 
 
-def folded(task: Task | None, report: Report, now: int, configured: CleanupAfter | None) -> Task | None:
+def folded(task: TaskRecord | None, report: Report, now: int, configured: CleanupAfter | None) -> TaskRecord | None:
     """Like `reported`, for an orchestrator's document: there is no one to refuse, so the record remembers."""
     try:
         return reported(task, report, now, configured)
@@ -338,7 +340,7 @@ def folded(task: Task | None, report: Report, now: int, configured: CleanupAfter
         return task and replace(task, refusal=refusal.detail)
 
 
-def settled(task: Task, now: int, configured: CleanupAfter | None) -> Task:
+def settled(task: TaskRecord, now: int, configured: CleanupAfter | None) -> TaskRecord:
     """The task after what time has brought about."""
     if task.deferred is not None and task.reopens_at <= now:
         return folded(replace(task, deferred=None), task.deferred, now, configured) or task

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from state.model import times
 from state.model.coordination import Lock
 from state.model.records import Record, without_entry, without_pending
-from state.model.tasks.records import Cleanup, Task
+from state.model.tasks.records import Cleanup, TaskRecord
 from taskstate.protocol.enums import Status
 
 EVERY_GENERATION = 2**53
@@ -21,11 +21,11 @@ FIRST_PASS_DELAY = times.TASK_MEMORY + times.SECOND // 4
 """Until then other instances may take writes for the old task. A kept one that the pass missed would stay readable."""
 
 
-def removed(task: Task | None, now: int) -> Task:
+def removed(task: TaskRecord | None, now: int) -> TaskRecord:
     """The record of a task whose removal begins now. It keeps nothing that a caller reported but its status."""
-    task = task or Task(Status.CREATED, created=now, modified=now)
+    task = task or TaskRecord(Status.CREATED, created=now, modified=now)
     generation = max(now, task.generation + 1)
-    return Task(
+    return TaskRecord(
         task.status if task.status.completed else Status.CANCELED,
         created=task.created,
         modified=now,

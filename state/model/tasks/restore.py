@@ -7,7 +7,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from state.model import times
-from state.model.tasks.records import Attempt, Task, check_cleanup_after, existing_or_new
+from state.model.tasks.records import Attempt, TaskRecord, check_cleanup_after, existing_or_new
 from taskstate.protocol import limits
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS, LONGEST_LEASE_SECONDS, SHORTEST_LEASE_SECONDS
 from taskstate.protocol.enums import Status
@@ -15,7 +15,7 @@ from taskstate.protocol.errors import InvalidRequest, PreconditionFailed
 from taskstate.protocol.views import TaskSnapshot
 
 
-def restored(task: Task | None, snapshot: TaskSnapshot, now: int, fail_stale_after: int) -> Task:
+def restored(task: TaskRecord | None, snapshot: TaskSnapshot, now: int, fail_stale_after: int) -> TaskRecord:
     """Only where there is no task. `fail_stale_after` is the configured default."""
     if task is not None and not task.removed:
         raise PreconditionFailed("The task exists, and a restore never changes one.")

@@ -69,11 +69,11 @@ class Decision:
             self.changes[batch.lock_key] = replace(self._record(batch.lock_key), written=context.now)
 
     def _decide(self, group: Group) -> list[Outcome]:
-        once = self._context.actor.once
-        if group.receipt_key is None or group.receipt_home is None or not isinstance(once, IdempotencyKey):
+        write_name = self._context.actor.write_name
+        if group.receipt_key is None or group.receipt_home is None or not isinstance(write_name, IdempotencyKey):
             return self._apply(group)
         homes = (self._record(group.receipt_key), self._record(group.receipt_home))
-        if (receipt := receipts.find(homes, group.receipt_key, once, self._context)) is not None:
+        if (receipt := receipts.find(homes, group.receipt_key, write_name, self._context)) is not None:
             return self._replay(group, receipt)
         operations = [self._batch.operations[index] for index in group.indexes]
         before = [self._record(operation.key.full) for operation in operations]
@@ -83,7 +83,7 @@ class Decision:
         except receipts.RECORDED_REFUSALS as refusal:
             result = detached(refusal)
         if not self._needs:
-            receipt = receipts.issued(group.receipt_key, once, operations, result, self._context, before)
+            receipt = receipts.issued(group.receipt_key, write_name, operations, result, self._context, before)
             home = self._record(group.receipt_home)
             self.changes[group.receipt_home] = receipts.with_receipt(home, receipt, self._context)
         if isinstance(result, StateError):
@@ -91,7 +91,7 @@ class Decision:
         return result
 
     def _apply(self, group: Group) -> list[Outcome]:
-        batch, context, once = self._batch, self._context, self._context.actor.once
+        batch, context, write_name = self._batch, self._context, self._context.actor.write_name
         changes: dict[str, Record] = {}
         outcomes: list[Outcome] = []
         changes_state = False
@@ -101,11 +101,11 @@ class Decision:
             if key in self._blocked:  # it may depend on an earlier operation that has not been decided
                 continue
             before = changes.get(key) or self._record(key)
-            save = operation if isinstance(once, WriteId) and isinstance(operation, Save) else None
+            save = operation if isinstance(write_name, WriteId) and isinstance(operation, Save) else None
             if (
                 save
-                and isinstance(once, WriteId)
-                and (earlier := write_ids.earlier_outcome(save, once, before, context))
+                and isinstance(write_name, WriteId)
+                and (earlier := write_ids.earlier_outcome(save, write_name, before, context))
             ):
                 return [earlier]
             if index == group.indexes.start and batch.lock_key is not None and context.actor.lock is not None:
@@ -123,8 +123,8 @@ class Decision:
                     refusal.operation_index = index
                     self._needs.clear()
                 raise
-            if save and after and isinstance(once, WriteId):
-                after = write_ids.with_writer(after, save, once, outcome, context.now)
+            if save and after and isinstance(write_name, WriteId):
+                after = write_ids.with_writer(after, save, write_name, outcome, context.now)
             outcomes.append(outcome)
             changes_state |= after is not None
             # Cosmos may ignore the condition on a batch's read, so a transaction holds a key by writing it.

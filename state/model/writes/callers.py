@@ -7,7 +7,7 @@ from msgspec import Struct
 from state.model.stored import Stored
 
 
-class LockClaim(Stored, frozen=True):
+class LockGuard(Stored, frozen=True):
     """The write is to commit only while this acquisition of a lock lasts."""
 
     name: str

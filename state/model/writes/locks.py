@@ -9,7 +9,7 @@ from state.model import times
 from state.model.coordination import Lock
 from state.model.records import Record
 from state.model.tasks.records import require_current
-from state.model.writes.callers import LockClaim
+from state.model.writes.callers import LockGuard
 from state.model.writes.rules import WriteContext
 from taskstate.protocol.errors import LockHeld, LockLost, TaskClosed, quoted
 from taskstate.protocol.keys import Namespace
@@ -49,9 +49,9 @@ def acquired(record: Record, name: str, wanted: Acquisition, context: WriteConte
     return _with_lock(record, Lock(fence, lost, wanted.holder, wanted.worker, now, now + wanted.lease), context)
 
 
-def renewed(record: Record, claim: LockClaim, holder: str, lease: int, context: WriteContext) -> Record:
+def renewed(record: Record, guard: LockGuard, holder: str, lease: int, context: WriteContext) -> Record:
     require_current(context.actor.attempt, context.task)
-    lock = require_held(record, claim, context, holder)
+    lock = require_held(record, guard, context, holder)
     return _with_lock(record, _extended(lock, lease, context.now), context)
 
 
@@ -65,7 +65,7 @@ def released(record: Record, name: str, fence: int | None, holder: str, context:
         return None
     if last and fence and last.lost < fence and (fence < last.fence or (fence == last.fence and not last.holder)):
         return None
-    lock = require_held(record, LockClaim(name, fence or (last.fence if last else 0)), context, holder)
+    lock = require_held(record, LockGuard(name, fence or (last.fence if last else 0)), context, holder)
     return _with_lock(record, Lock(lock.fence, lock.lost), context)
 
 
@@ -75,12 +75,12 @@ def broken(record: Record, context: WriteContext) -> Record | None:
     return _with_lock(record, Lock(lock.fence, lost=lock.fence), context) if lock else None
 
 
-def require_held(record: Record, claim: LockClaim, context: WriteContext, holder: str | None = None) -> Lock:
+def require_held(record: Record, guard: LockGuard, context: WriteContext, holder: str | None = None) -> Lock:
     lock = held(record, context.now, context.task.generation)
-    if lock is None or lock.fence != claim.fence or holder not in (None, lock.holder):
+    if lock is None or lock.fence != guard.fence or holder not in (None, lock.holder):
         now_held = "No one holds it now." if lock is None else f"Now {_holder(lock)} holds it."
         raise LockLost(
-            f"The lock {quoted(claim.name)} is not this caller's: it ran out, or was released or broken. {now_held}"
+            f"The lock {quoted(guard.name)} is not this caller's: it ran out, or was released or broken. {now_held}"
         )
     return lock
 

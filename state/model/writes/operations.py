@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from state.model.blobs.stages import Blob
-from state.model.records import Entry
+from state.model.records import StoredEntry
 from state.model.writes.options import Condition, SaveOptions
 from taskstate.protocol import limits
 from taskstate.protocol.keys import Key
@@ -87,7 +87,7 @@ class Found(Struct, frozen=True, gc=False):
     """An entry as an operation saw or left it."""
 
     key: Key
-    entry: Entry
+    entry: StoredEntry
     task_deadline: int | None = None
     value: bytes | None = None
 

@@ -28,17 +28,17 @@ RECORDED_REFUSALS = (PreconditionFailed, NotFound, InvalidRequest, TooLarge)
 """Those that the entries caused. One about who may write, such as `Superseded`, must not be told to a successor."""
 
 
-def row_key(namespace: Namespace, partition: str, once: IdempotencyKey, item: int) -> str:
+def row_key(namespace: Namespace, partition: str, write_name: IdempotencyKey, item: int) -> str:
     """No state id begins with an empty segment, so no entry can have such a key."""
-    digest = hashlib.sha256(f"{once.key} {item} {partition}".encode()).hexdigest()[:32]
+    digest = hashlib.sha256(f"{write_name.key} {item} {partition}".encode()).hexdigest()[:32]
     return f"{namespace.prefix}::receipt::{digest}"
 
 
-def find(records: Iterable[Record], key: str, once: IdempotencyKey, context: WriteContext) -> Receipt | None:
+def find(records: Iterable[Record], key: str, write_name: IdempotencyKey, context: WriteContext) -> Receipt | None:
     for record in records:
         for receipt in record.receipts:
             if receipt.key == key[-32:] and receipt.valid(context.now, context.task.generation):
-                if receipt.fingerprint != once.fingerprint:
+                if receipt.fingerprint != write_name.fingerprint:
                     raise IdempotencyKeyReused("This Idempotency-Key was used for another request. Send a new one.")
                 return receipt
     return None
@@ -46,7 +46,7 @@ def find(records: Iterable[Record], key: str, once: IdempotencyKey, context: Wri
 
 def issued(
     key: str,
-    once: IdempotencyKey,
+    write_name: IdempotencyKey,
     operations: Sequence[Operation],
     result: Sequence[Outcome] | StateError,
     context: WriteContext,
@@ -56,7 +56,7 @@ def issued(
     # A kept entry can still be written once its task has closed, so its receipt must outlast the close too.
     kept = any(record.entry and record.entry.keep_after_task for record in before)
     expires_at = context.now + times.RECEIPT_RETENTION
-    receipt = Receipt(key[-32:], once.fingerprint, expires_at, context.task.generation, kept)
+    receipt = Receipt(key[-32:], write_name.fingerprint, expires_at, context.task.generation, kept)
     if isinstance(result, StateError):
         return replace(receipt, refusal=Refusal(result.code, result.detail, result.operation_index))
     kept |= any(outcome.found and outcome.found.entry.keep_after_task for outcome in result)

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from state.model import times
 from state.model.blobs.blob_rules import committable, pending_after_write, retired_by_overwrite, usable
-from state.model.records import NEVER, Entry, Record, without_entry
+from state.model.records import NEVER, Record, StoredEntry, without_entry
 from state.model.tasks.records import TaskView, require_current
 from state.model.values import arithmetic, merging
-from state.model.writes.callers import IdempotencyKey, LockClaim, WriteId
+from state.model.writes.callers import IdempotencyKey, LockGuard, WriteId
 from state.model.writes.operations import Check, Content, Delete, Found, Get, Operation, Outcome, Patch, Save, Staged
 from state.model.writes.options import Condition, SaveOptions
 from taskstate.protocol import jsontext, limits
@@ -41,11 +41,11 @@ class Actor(Struct, frozen=True, gc=False):
     reads_sensitive: bool = False
     attempt: int = 0
     """The attempt of the task that the caller writes as, or 0 for none."""
-    lock: LockClaim | None = None
-    once: IdempotencyKey | WriteId | None = None
+    lock: LockGuard | None = None
+    write_name: IdempotencyKey | WriteId | None = None
     """How to tell that this request is a repeat."""
 
-    def may_read(self, entry: Entry) -> bool:
+    def may_read(self, entry: StoredEntry) -> bool:
         return self.reads_values and (self.reads_sensitive or not entry.sensitive)
 
 
@@ -76,7 +76,7 @@ class NeedsIO(Exception):
 
 
 class NeedsValue(NeedsIO):
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: StoredEntry) -> None:
         super().__init__()
         self.entry = entry
 
@@ -138,7 +138,7 @@ def touched(record: Record, context: WriteContext) -> Record:
     return replace(record, written=context.now)
 
 
-def require(condition: Condition, entry: Entry | None, key: Key) -> None:
+def require(condition: Condition, entry: StoredEntry | None, key: Key) -> None:
     if entry is None:
         if condition.etag is not None or condition.exists:
             raise PreconditionFailed(f"{quoted(key.state_id)} does not exist, and the request needs it to.")
@@ -233,7 +233,7 @@ def _value(record: Record, fetched: Fetched) -> bytes:
     return fetched.loaded[1]
 
 
-def new_entry(key: Key, options: SaveOptions, old: Entry | None, etag: str, context: WriteContext) -> Entry:
+def new_entry(key: Key, options: SaveOptions, old: StoredEntry | None, etag: str, context: WriteContext) -> StoredEntry:
     now, name, ttl = context.now, context.actor.name, options.ttl
     sensitive = old is not None and old.sensitive if options.sensitive is None else options.sensitive
     keep = old is not None and old.keep_after_task if options.keep_after_task is None else options.keep_after_task
@@ -245,7 +245,7 @@ def new_entry(key: Key, options: SaveOptions, old: Entry | None, etag: str, cont
         if key.namespace.task_id is not None and not keep and context.defaults.default_task_ttl is not None:
             ttl, task_default = context.defaults.default_task_ttl, True
     created, created_by = (now, name) if old is None else (old.created, old.created_by)
-    return Entry(
+    return StoredEntry(
         etag=etag,
         created=created,
         created_by=created_by,
@@ -263,7 +263,7 @@ def new_entry(key: Key, options: SaveOptions, old: Entry | None, etag: str, cont
 
 
 def _holding(
-    record: Record, key: Key, entry: Entry, content: Content | Staged, context: WriteContext, fetched: Fetched
+    record: Record, key: Key, entry: StoredEntry, content: Content | Staged, context: WriteContext, fetched: Fetched
 ) -> Record:
     """The record with this entry, holding this content in place of what was there."""
     retired = retired_by_overwrite(record, context.now, context.defaults.grace)

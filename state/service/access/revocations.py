@@ -13,7 +13,7 @@ from state.model.stored import Stored
 from state.ports import Conflict, Uncertain, Write
 from state.service.commit.codecs import Codec
 from state.service.commit.record_table import Changes, RecordTable
-from state.service.runtime.concurrency import Once
+from state.service.runtime.concurrency import SharedResult
 from state.service.stores.registry import Stores
 from taskstate.protocol.errors import StateError
 
@@ -36,7 +36,7 @@ class Revocations:
         self._stores = stores
         self._clock = stores.clock
         self._table = RecordTable(stores.control, Codec(Revocation), stores.clock)
-        self._lookups: OrderedDict[tuple[str, ...], tuple[int, Once[bool]]] = OrderedDict()
+        self._lookups: OrderedDict[tuple[str, ...], tuple[int, SharedResult[bool]]] = OrderedDict()
         self._revoked_here: OrderedDict[str, tuple[int, None]] = OrderedDict()
         """Lately, so that a lookup made before may not have seen it."""
 
@@ -46,7 +46,7 @@ class Revocations:
         lookup = self._lookups.get(chain)
         if lookup is None or now - lookup[0] >= times.REVOCATION_MEMORY:
             _drop_old(self._lookups, now)
-            lookup = self._lookups[chain] = now, Once(partial(self._look_up, chain))
+            lookup = self._lookups[chain] = now, SharedResult(partial(self._look_up, chain))
         return await lookup[1].get() or not self._revoked_here.keys().isdisjoint(chain)
 
     async def revoke(self, token_id: str, by: str, until: int | None) -> None:
@@ -60,13 +60,13 @@ class Revocations:
         _drop_old(self._revoked_here, now)
         self._revoked_here.setdefault(token_id, (now, None))
         with suppress(StateError, Conflict, Uncertain):  # the next revocation will try
-            await self._remove_spent_near(key)
+            await self._remove_expired_near(key)
 
     async def _look_up(self, chain: tuple[str, ...]) -> bool:
         await self._stores.ready()
         return bool(await self._stores.control.read(_PARTITION, [_PREFIX + name for name in dict.fromkeys(chain)]))
 
-    async def _remove_spent_near(self, key: str) -> None:
+    async def _remove_expired_near(self, key: str) -> None:
         """Ids are random, so a key's neighbours are a fair sample. That keeps the spent rows to about one in twenty."""
         table = self._stores.control
         rows = await table.scan(_PREFIX, after=key, limit=_SAMPLE, partition=_PARTITION)

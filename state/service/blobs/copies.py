@@ -100,14 +100,14 @@ async def resume(copy: Copy, actor: Actor, upload_id: str) -> Outcome | Unfinish
 
 async def _earlier_outcome(copy: Copy, actor: Actor) -> Outcome | None:
     """A repeat needs no source: a job that copies an entry often deletes it next."""
-    if not isinstance(actor.once, IdempotencyKey):
+    if not isinstance(actor.write_name, IdempotencyKey):
         return None
     store, key = copy.store, copy.key
-    row = receipts.row_key(key.namespace, store.partition(key), actor.once, 0)
+    row = receipts.row_key(key.namespace, store.partition(key), actor.write_name, 0)
     slots = await store.records.read(store.partition(key), (key.full, row))
     target, home = (slots[name].record or EMPTY for name in (key.full, row))
     context = await store.write_context(key.namespace, actor, (target, home))
-    if (receipt := receipts.find((home,), row, actor.once, context)) is None:
+    if (receipt := receipts.find((home,), row, actor.write_name, context)) is None:
         return None
     if (refusal := receipts.refusal(receipt)) is not None:
         raise refusal

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 
-from state.model.blobs.blob_rules import without_spent_names
+from state.model.blobs.blob_rules import without_deleted_uploads
 from state.model.blobs.stages import Retired
 from state.model.records import EMPTY, Record
 from state.service.commit.record_table import ABSENT, Changes, Slot
@@ -17,13 +17,13 @@ from state.service.stores.store import Store
 from taskstate.protocol.keys import stored_key
 
 
-async def move_spent_names(store: Store, partition: str, key: str, slot: Slot[Record]) -> None:
-    if (split := without_spent_names(slot.record or EMPTY, key)) is None:
+async def move_deleted_uploads(store: Store, partition: str, key: str, slot: Slot[Record]) -> None:
+    if (split := without_deleted_uploads(slot.record or EMPTY, key)) is None:
         return
     row_key = _row_key(key, split[1])
 
     async def decide(records: dict[str, Record | None]) -> tuple[Changes[Record], None]:
-        split = without_spent_names(records[key] or EMPTY, key)
+        split = without_deleted_uploads(records[key] or EMPTY, key)
         if split is None or records[row_key] is not None or _row_key(key, split[1]) != row_key:
             return {}, None  # the next deletion tries again
         return {key: split[0], row_key: split[1]}, None

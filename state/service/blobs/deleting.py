@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from state.model.blobs.blob_rules import after_deletion
 from state.model.blobs.stages import ABORTED
 from state.model.records import EMPTY, Record, without_pending
-from state.service.blobs.deleted_uploads import move_spent_names
+from state.service.blobs.deleted_uploads import move_deleted_uploads
 from state.service.commit.record_table import Changes, CommitTooLarge, Slot
 from state.service.runtime.concurrency import chunks
 from state.service.stores.store import Store
@@ -42,7 +42,7 @@ async def rewrite(
         for key, before in records.items():
             after = change(key, before or EMPTY)
             ended += before is not None and before.entry is not None and after.entry is None
-            if (kept := None if after.spent(now) else after) != before:
+            if (kept := None if after.removable(now) else after) != before:
                 changes[key] = kept
         return changes, ended
 
@@ -86,7 +86,7 @@ async def delete_retired_blobs(store: Store, partition: str, slots: Slots) -> De
     touched = {key: slots[key] for key in deleted}
     _, touched = await rewrite(store, partition, touched, lambda key, old: after_deletion(old, deleted[key], began))
     for key, slot in touched.items():
-        await move_spent_names(store, partition, key, slot)
+        await move_deleted_uploads(store, partition, key, slot)
     return Deletions(sum(map(len, deleted.values())), {key for (key, _), name in due.items() if name in left})
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from state.model.blobs.blob_rules import with_rewritten, with_stray
 from state.model.blobs.damage import Seen, following, only_a_hash_can_tell, touched_outside
-from state.model.records import EMPTY, Entry, Record
+from state.model.records import EMPTY, Record, StoredEntry
 from state.model.writes.rules import NeedsIO
 from state.ports import BlobChanged, BlobInfo
 from state.service.blobs.deleted_uploads import find_retired
@@ -42,7 +42,7 @@ async def follow_blob(
     """
     partition, name, hashes = store.partition(key), store.blob_name(key.full, blob_id), dict(hashes or {})
 
-    async def followed(entry: Entry, info: BlobInfo | None) -> Entry:
+    async def followed(entry: StoredEntry, info: BlobInfo | None) -> StoredEntry:
         seen = as_seen(info, hashes)
         if info and seen and seen.sha256 is None and info.size <= limits.HASHED_BYTES:
             doubtful = verify or touched_outside(entry, seen)
@@ -83,7 +83,7 @@ def as_seen(info: BlobInfo | None, hashes: dict[str, str]) -> Seen | None:
     return None if info is None else Seen(info.etag, info.size, info.content_type, hashes.get(info.etag))
 
 
-async def _announce_loss(store: Store, key: Key, entry: Entry) -> None:
+async def _announce_loss(store: Store, key: Key, entry: StoredEntry) -> None:
     assert entry.blob is not None
     # The blob may be gone only because the entry was replaced since the first read, and an event cannot be recalled.
     record = await store.records.get(store.partition(key), key.full)

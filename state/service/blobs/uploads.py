@@ -189,10 +189,10 @@ async def require_open(store: Store, key: Key, record: Record, upload_id: str, *
 
 def requesting(actor: Actor, key: Key, request: object) -> Actor:
     """Has an Idempotency-Key stand for what is saved, since each repeat of an upload or a copy has another id."""
-    if not isinstance(actor.once, IdempotencyKey):
+    if not isinstance(actor.write_name, IdempotencyKey):
         return actor
-    fingerprint = hashlib.sha256(msgspec.json.encode([actor.once.key, key.full, request])).hexdigest()[:32]
-    return replace(actor, once=replace(actor.once, fingerprint=fingerprint))
+    fingerprint = hashlib.sha256(msgspec.json.encode([actor.write_name.key, key.full, request])).hexdigest()[:32]
+    return replace(actor, write_name=replace(actor.write_name, fingerprint=fingerprint))
 
 
 async def commit(store: Store, actor: Actor, key: Key, pending: Pending, info: BlobInfo, sha256: str | None) -> Outcome:

@@ -9,7 +9,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from state.model.records import Record
-from state.model.tasks.records import Task
+from state.model.tasks.records import TaskRecord
 from state.ports import FORMAT, Row
 from taskstate.protocol.errors import Misconfigured, quoted
 
@@ -61,14 +61,14 @@ class RecordCodec(Codec[Record]):
         return Row(key, partition, body, record.value, stamp, listed, record.due_at, disposable)
 
 
-class TaskCodec(Codec[Task]):
+class TaskCodec(Codec[TaskRecord]):
     def __init__(self) -> None:
-        super().__init__(Task)
+        super().__init__(TaskRecord)
 
-    def encode(self, key: str, partition: str, record: Task, stamp: str) -> Row:
+    def encode(self, key: str, partition: str, record: TaskRecord, stamp: str) -> Row:
         return Row(key, partition, _with_format(record), stamp=stamp, due_at=record.due_at)
 
 
-def _with_format(record: Record | Task) -> bytes:
+def _with_format(record: Record | TaskRecord) -> bytes:
     """An instance of format 1 would drop unknown fields. It expects an object, so it fails on this array."""
     return _encode((FORMAT, record))

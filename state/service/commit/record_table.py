@@ -13,7 +13,7 @@ from state.model import times
 from state.model.writes.rules import NeedsIO
 from state.ports import Clock, Conflict, Row, Table, Uncertain, Versioned, Write
 from state.service.commit.codecs import Codec
-from state.service.commit.row_cache import Guesses
+from state.service.commit.row_cache import RowCache
 from state.service.commit.watches import Watchers
 from state.service.runtime.memory import count_inline_value
 from taskstate.protocol import limits
@@ -52,9 +52,9 @@ class RecordTable(Generic[R]):
         self.table = table
         self._codec = codec
         self._clock = clock
-        self._guesses = Guesses()
+        self._row_cache = RowCache()
         self._random = random.Random()
-        self.watchers = Watchers(table, clock, self.read, self._guesses.last_revision)
+        self.watchers = Watchers(table, clock, self.read, self._row_cache.last_revision)
 
     def unique(self, size: int) -> str:
         """That many random bytes in hex, for a name that is no secret. A system call for each would slow bulk saves."""
@@ -80,7 +80,7 @@ class RecordTable(Generic[R]):
         for key in keys:
             found = rows.get(key)
             slots[key] = slot = ABSENT if found is None else self.slot(found)
-            self._guesses.remember(key, found)
+            self._row_cache.remember(key, found)
             self.watchers.was_read(key, slot.revision)
         return slots
 
@@ -118,8 +118,8 @@ class RecordTable(Generic[R]):
         `extra_bytes`: what the commit may take beyond its limit.
         """
         began = self._clock.monotonic()
-        guessed, odds = self._guesses.guess(keys) if guess and known is None else ({}, None)
-        guess = odds is not None and odds.favourable
+        guessed, hit_rate = self._row_cache.guess(keys) if guess and known is None else ({}, None)
+        guess = hit_rate is not None and hit_rate.favourable
         if known is not None:
             slots = {key: known[key] for key in keys}
         elif guess:
@@ -130,9 +130,9 @@ class RecordTable(Generic[R]):
             slots = await self.read(partition, keys)
 
         for attempt in range(_MOST_ATTEMPTS):
-            if odds is not None and not guess:  # so a guess is judged also when it was not used
-                odds.note(_as_guessed(slots, guessed))
-                odds = None
+            if hit_rate is not None and not guess:  # so a guess is judged also when it was not used
+                hit_rate.note(_as_guessed(slots, guessed))
+                hit_rate = None
             # A guess counts only once a commit has checked it: it never refuses a write or answers without one.
             try:
                 changes, result = await decide({key: slot.record for key, slot in slots.items()})
@@ -150,8 +150,8 @@ class RecordTable(Generic[R]):
                         if attempt > 1:
                             await self._clock.sleep(random.uniform(0, min(2**attempt, 250)))
                     else:
-                        if odds is not None:
-                            odds.note(True)
+                        if hit_rate is not None:
+                            hit_rate.note(True)
                         return result, slots
             if self._clock.monotonic() - began > times.COMMIT_WINDOW:
                 break
@@ -206,7 +206,7 @@ class RecordTable(Generic[R]):
         for write, revision in zip(writes, revisions, strict=True):
             key, row = write.key, write.row
             slots[key] = ABSENT if row is None else Slot(changes[key], revision, row.stamp)
-            self._guesses.remember(key, None if row is None or revision is None else Versioned(row, revision))
+            self._row_cache.remember(key, None if row is None or revision is None else Versioned(row, revision))
             self.watchers.was_committed(key, revision)
         return slots
 

@@ -12,7 +12,7 @@ _MEMORY_BYTES = 16 * limits.MIB
 _OBJECT_BYTES = 600
 
 
-class Odds:
+class HitRate:
     """How often a kind of guess has lately been right. A right one saves a call, and a wrong one costs one."""
 
     __slots__ = ("_right", "favourable")
@@ -26,25 +26,25 @@ class Odds:
         self.favourable = self._right > 0.5
 
 
-class Guesses:
+class RowCache:
     """Rows and not records: most are never asked for again, and a record is many more objects to keep and to free."""
 
     def __init__(self) -> None:
         self._seen: OrderedDict[str, tuple[Versioned, int]] = OrderedDict()
         """With each one's size in memory, the oldest first."""
         self._bytes = 0
-        self._odds_if_seen, self._odds_if_unseen = Odds(), Odds()
+        self._hit_rate_if_seen, self._hit_rate_if_unseen = HitRate(), HitRate()
 
     def last_revision(self, key: str) -> str | None:
         return self._seen[key][0].revision if key in self._seen else None
 
-    def guess(self, keys: Sequence[str]) -> tuple[dict[str, Versioned], Odds]:
+    def guess(self, keys: Sequence[str]) -> tuple[dict[str, Versioned], HitRate]:
         """The rows of those keys that it has seen. The guess is that the others are absent."""
         rows = {}
         for key in keys:
             if key in self._seen:
                 rows[key] = self._seen[key][0]
-        return rows, self._odds_if_seen if rows else self._odds_if_unseen
+        return rows, self._hit_rate_if_seen if rows else self._hit_rate_if_unseen
 
     def remember(self, key: str, found: Versioned | None) -> None:
         seen = self._seen

@@ -11,7 +11,7 @@ from os.path import commonprefix
 from msgspec import Struct
 from msgspec.structs import replace
 
-from state.model.records import Entry
+from state.model.records import StoredEntry
 from state.model.values.where import Where
 from state.model.writes.operations import Found
 from state.model.writes.rules import Actor
@@ -50,7 +50,7 @@ class EntryFilter(Struct, frozen=True):
     modified_before: int | None = None
     where: Where | None = None
 
-    def matches(self, state_id: str, entry: Entry) -> bool:
+    def matches(self, state_id: str, entry: StoredEntry) -> bool:
         """All but `where`, which needs the value."""
         return (
             state_id.startswith(self.prefixes)

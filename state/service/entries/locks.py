@@ -8,7 +8,7 @@ from state.model import times
 from state.model.coordination import Lock
 from state.model.records import EMPTY, Record
 from state.model.writes import locks
-from state.model.writes.callers import LockClaim
+from state.model.writes.callers import LockGuard
 from state.model.writes.rules import Actor, WriteContext
 from state.service.commit.record_table import Changes
 from state.service.commit.watches import Subject
@@ -44,9 +44,9 @@ async def acquire(
 
 
 async def renew(store: Store, actor: Actor, name: Key, fence: int, holder: str, lease: int) -> Lock:
-    claim = LockClaim(name.state_id, fence)
+    guard = LockGuard(name.state_id, fence)
     lock = await _change(
-        store, actor, name, lambda record, context: locks.renewed(record, claim, holder, lease, context)
+        store, actor, name, lambda record, context: locks.renewed(record, guard, holder, lease, context)
     )
     assert lock is not None
     return lock

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from os.path import commonprefix
 
-from state.model.writes.callers import LockClaim
+from state.model.writes.callers import LockGuard
 from state.service.stores.store import Store
 from taskstate.protocol.errors import CrossPartition, quoted
 from taskstate.protocol.keys import PARTITION_RULE, SEPARATOR, Key, stored_key
@@ -19,8 +19,8 @@ def require_one_partition(store: Store, keys: Sequence[Key]) -> None:
             raise CrossPartition(detail, operation_index=index)
 
 
-def require_guardable(store: Store, claim: LockClaim, key: Key) -> None:
-    lock = stored_key(key.namespace.prefix + claim.name)
+def require_guardable(store: Store, guard: LockGuard, key: Key) -> None:
+    lock = stored_key(key.namespace.prefix + guard.name)
     if store.partition(lock) != store.partition(key):
         raise CrossPartition(
             f"A lock guards the keys in the partition of its name, but {_apart(store, lock, key, (lock, key))} "

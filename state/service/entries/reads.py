@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from state.model import times
 from state.model.blobs.stages import Blob
-from state.model.records import Entry, Record
+from state.model.records import Record, StoredEntry
 from state.model.tasks.records import NO_TASK, TaskView
 from state.model.writes.operations import Found
 from state.model.writes.rules import Actor, absent
@@ -91,7 +91,7 @@ def require_file(found: Found) -> None:
         raise NotFound(f"{quoted(found.key.state_id)} holds a value, not a blob.")
 
 
-async def fetch(store: Store, key: Key, entry: Entry, start: int, length: int) -> bytes:
+async def fetch(store: Store, key: Key, entry: StoredEntry, start: int, length: int) -> bytes:
     """Bytes of the entry's blob, verified if they are all of it. Raises `BlobChanged`."""
     blob = entry.blob
     assert blob is not None
@@ -123,7 +123,7 @@ async def download_url(store: Store, found: Found, disposition: str) -> tuple[Si
     return await store.blobs.download_url(name, entry.content_type, disposition, expires_at), expires_at
 
 
-async def refuse_if_lost(store: Store, key: Key, entry: Entry) -> None:
+async def refuse_if_lost(store: Store, key: Key, entry: StoredEntry) -> None:
     """After `BlobChanged`: returns if reading the record again will get further."""
     assert entry.blob is not None
     blob = (await follow_blob(store, key, entry.blob.id)).blob
@@ -138,7 +138,7 @@ async def refuse_if_lost(store: Store, key: Key, entry: Entry) -> None:
         )
 
 
-def blob_missing(key: Key, entry: Entry) -> BlobMissing:
+def blob_missing(key: Key, entry: StoredEntry) -> BlobMissing:
     return BlobMissing(
         f"The blob of {quoted(key.state_id)} was {'removed from' if entry.is_file else 'removed or changed in'} "
         "storage, and not by this app. Restore it, or save or delete the entry."

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from state.model import times
 from state.model.records import Record
-from state.model.tasks.records import NO_TASK, Task
+from state.model.tasks.records import NO_TASK, TaskRecord
 from state.model.writes.operations import Found
 from state.model.writes.rules import Actor
 from state.service.paging import batches
@@ -30,7 +30,7 @@ class Amount:
 @dataclass
 class Usage:
     namespace: Namespace
-    task: Task | None
+    task: TaskRecord | None
     expiring: Amount = field(default_factory=Amount)
     never_expiring: Amount = field(default_factory=Amount)
     awaiting_deletion: Amount = field(default_factory=Amount)

@@ -24,7 +24,7 @@ from state.service.entries.full_partition import delete_by_removing
 from state.service.entries.partitions import require_guardable, require_one_partition
 from state.service.entries.reads import fetch, refuse_if_lost
 from state.service.runtime.concurrency import each
-from state.service.runtime.time_slices import paced
+from state.service.runtime.time_slices import in_time_slices
 from state.service.stores.store import Store
 from state.telemetry import log
 from taskstate.protocol import limits
@@ -57,13 +57,15 @@ def write_each(
 
 def batch_size(actor: Actor) -> int:
     """How many operations `write_each` takes, since a lock and each receipt are rows of the same commit."""
-    return (limits.TRANSACTION_OPERATIONS - (actor.lock is not None)) // (1 + isinstance(actor.once, IdempotencyKey))
+    return (limits.TRANSACTION_OPERATIONS - (actor.lock is not None)) // (
+        1 + isinstance(actor.write_name, IdempotencyKey)
+    )
 
 
 async def transact(store: Store, actor: Actor, operations: Sequence[Operation]) -> list[Outcome]:
     require_one_partition(store, [operation.key for operation in operations])
     if all(isinstance(operation, Get) for operation in operations):
-        results = await _Write(store, replace(actor, lock=None, once=None), operations, 0, atomic=True).read()
+        results = await _Write(store, replace(actor, lock=None, write_name=None), operations, 0, atomic=True).read()
     else:
         results = await _Write(store, actor, operations, 0, atomic=True).run()
     if isinstance(results[0], StateError):
@@ -98,10 +100,10 @@ class _Write:
                 )
         count = len(operations)
         groups = [Group(range(count))] if atomic else [Group(range(index, index + 1)) for index in range(count)]
-        if isinstance(actor.once, IdempotencyKey):
+        if isinstance(actor.write_name, IdempotencyKey):
             full = len(self._keys) == limits.TRANSACTION_OPERATIONS
             keys = [
-                receipts.row_key(first.namespace, self._partition, actor.once, first_item + n)
+                receipts.row_key(first.namespace, self._partition, actor.write_name, first_item + n)
                 for n in range(len(groups))
             ]
             groups = [
@@ -157,7 +159,7 @@ class _Write:
                 repeatable=False,
                 # A transaction reads first: that costs it two calls, where a wrong guess would cost three.
                 guess=not self._batch.atomic,
-                extra_bytes=_RECEIPT_AND_LOCK_BYTES if self._actor.once or self._actor.lock else 0,
+                extra_bytes=_RECEIPT_AND_LOCK_BYTES if self._actor.write_name or self._actor.lock else 0,
             )
         except StorageFull:
             if not all(isinstance(operation, Delete) for operation in self._batch.operations):
@@ -185,7 +187,7 @@ class _Write:
             elif isinstance(need, NeedsMerge):
                 # A parsed patch can take ten times its text, so large ones go one at a time.
                 async with self._store.large_patches if len(need.patch) > limits.MIB else nullcontext():
-                    fetched.merged = need.value, await paced(merging.merge(need.value, need.patch))
+                    fetched.merged = need.value, await in_time_slices(merging.merge(need.value, need.patch))
             elif isinstance(need, NeedsValue) and (blob := need.entry.blob):
                 fetched.loaded = fetched.merged = fetched.staged = None  # they were for a value that has been replaced
                 try:

@@ -40,7 +40,7 @@ def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-class Once(Generic[T]):
+class SharedResult(Generic[T]):
     """A result made on first use. Callers share an attempt, and a failed one is made again by the next."""
 
     def __init__(self, make: Callable[[], Coroutine[Any, Any, T]]) -> None:

@@ -22,7 +22,7 @@ _MEDIUM_BYTES = limits.MIB
 
 
 @dataclass
-class _Claim:
+class _Request:
     holder: object
     size: int
     granted: asyncio.Future[None]
@@ -35,11 +35,11 @@ class Pool:
         self.used = 0
         self._capacity = capacity
         self._held: dict[object, int] = {}
-        self._claims: list[_Claim] = []
+        self._queue: list[_Request] = []
 
     def try_hold(self, holder: object, size: int) -> bool:
         """Raises what `holder` has to `size`, if there is room now."""
-        fits = self._fits(holder, size, queue_ahead=bool(self._claims))
+        fits = self._fits(holder, size, queue_ahead=bool(self._queue))
         if fits:
             self._grow(holder, size)
         return fits
@@ -47,15 +47,15 @@ class Pool:
     async def hold(self, holder: object, size: int) -> None:
         if self.try_hold(holder, size):
             return
-        claim = _Claim(holder, size, asyncio.get_running_loop().create_future())
-        self._claims.append(claim)
+        request = _Request(holder, size, asyncio.get_running_loop().create_future())
+        self._queue.append(request)
         try:
-            await asyncio.wait([claim.granted], timeout=WAIT_SECONDS)
+            await asyncio.wait([request.granted], timeout=WAIT_SECONDS)
         finally:
-            if not claim.granted.done():
-                self._claims.remove(claim)
+            if not request.granted.done():
+                self._queue.remove(request)
                 self._grant()
-        if not claim.granted.done():
+        if not request.granted.done():
             raise Throttled("The app is busy with other large requests, and nothing was written.", retry_after=1)
 
     def resize(self, holder: object, size: int) -> None:
@@ -83,13 +83,13 @@ class Pool:
         return self.used + more <= self._capacity and (holder in self._held or not queue_ahead)
 
     def _grant(self) -> None:
-        claims, self._claims = self._claims, []
-        for claim in claims:
-            if self._fits(claim.holder, claim.size, queue_ahead=bool(self._claims)):
-                self._grow(claim.holder, claim.size)
-                claim.granted.set_result(None)
+        queue, self._queue = self._queue, []
+        for request in queue:
+            if self._fits(request.holder, request.size, queue_ahead=bool(self._queue)):
+                self._grow(request.holder, request.size)
+                request.granted.set_result(None)
             else:
-                self._claims.append(claim)
+                self._queue.append(request)
 
 
 class MemoryBudget:

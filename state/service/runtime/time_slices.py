@@ -13,17 +13,17 @@ from taskstate.protocol.jsontext import Steps
 
 T = TypeVar("T")
 
-_TURN_SECONDS = 0.002
+_SLICE_SECONDS = 0.002
 
 
-async def paced(steps: Steps[T]) -> T:
-    turn_ends = time.perf_counter() + _TURN_SECONDS
+async def in_time_slices(steps: Steps[T]) -> T:
+    slice_ends = time.perf_counter() + _SLICE_SECONDS
     while True:
         try:
             next(steps)
         except StopIteration as finished:
             result: T = finished.value
             return result
-        if time.perf_counter() > turn_ends:
+        if time.perf_counter() > slice_ends:
             await asyncio.sleep(0)
-            turn_ends = time.perf_counter() + _TURN_SECONDS
+            slice_ends = time.perf_counter() + _SLICE_SECONDS

@@ -65,14 +65,14 @@ class Placement(Stored, frozen=True):
 _PLACEMENTS = Codec(Placement)
 
 
-async def claim_hub(control: Table, clock: Clock) -> None:
+async def mark_hub(control: Table, clock: Clock) -> None:
     async def decide(_: Marker | None) -> Marker:
         return Marker(FORMAT)
 
     await _settle(RecordTable(control, _MarkerCodec(), clock), HUB_KEY, decide)
 
 
-async def claim_store(
+async def mark_store(
     config: StoreConfig, table: Table, control: Table, account: Callable[[str | None], Account], clock: Clock
 ) -> str:
     """The store's id. Its name, place and partition depth may change only while it is empty."""

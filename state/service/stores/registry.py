@@ -17,8 +17,8 @@ from state.service.commit.codecs import RecordCodec
 from state.service.commit.record_table import RecordTable
 from state.service.outbox import Outbox
 from state.service.paging import batches
-from state.service.runtime.concurrency import Once
-from state.service.stores.markers import claim_hub, claim_store, stores_ever_opened
+from state.service.runtime.concurrency import SharedResult
+from state.service.stores.markers import mark_hub, mark_store, stores_ever_opened
 from state.service.stores.store import IsRevoked, Store
 from state.service.tasks.documents import Reports
 from state.service.tasks.records import Tasks
@@ -47,8 +47,8 @@ class Stores:
         self._settings = settings
         self._account = account
         self._is_revoked = is_revoked
-        self._hub = Once(self._open_hub)
-        self._stores = {store.name: Once(partial(self._open_store, store)) for store in self.configs}
+        self._hub = SharedResult(self._open_hub)
+        self._stores = {store.name: SharedResult(partial(self._open_store, store)) for store in self.configs}
 
     def config(self, name: str) -> StoreConfig:
         try:
@@ -93,7 +93,7 @@ class Stores:
 
     async def _open_hub(self) -> None:
         await self.control.open()
-        await claim_hub(self.control, self.clock)
+        await mark_hub(self.control, self.clock)
         await self.tasks.reports.documents.open()
         if self.outbox.sink is not None:
             await self.outbox.table.open()
@@ -106,7 +106,7 @@ class Stores:
         await blobs.open()
         grace = round(self._settings.blob_grace_seconds * times.SECOND)
         return Store(
-            id=await claim_store(config, table, self.control, self._account, self.clock),
+            id=await mark_store(config, table, self.control, self._account, self.clock),
             config=config,
             body_limit=self._settings.body_limit,
             defaults=WriteDefaults(config.default_ttl, config.default_task_ttl, grace),

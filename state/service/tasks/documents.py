@@ -12,7 +12,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from state.model.tasks.records import Report, Task, check_cleanup_after
+from state.model.tasks.records import Report, TaskRecord, check_cleanup_after
 from state.ports import Conflict, Document, Documents, Uncertain
 from state.telemetry import log
 from taskstate.protocol.enums import explained
@@ -50,7 +50,7 @@ class Reports:
         elif is_fresh(document):
             await self.mark_seen(document, reason)
 
-    async def announce(self, document_id: str, task: Task) -> None:
+    async def announce(self, document_id: str, task: TaskRecord) -> None:
         """Writes what the record already holds, which wakes the trigger. An orchestrator's newer report stays."""
         said = msgspec.to_builtins(Report(task.status, task.cleanup_after))
         for _ in range(_MOST_ATTEMPTS):

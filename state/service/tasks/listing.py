@@ -6,7 +6,7 @@ from os.path import commonprefix
 
 from msgspec import Struct
 
-from state.model.tasks.records import Task
+from state.model.tasks.records import TaskRecord
 from state.service.paging import batches
 from state.service.tasks.records import Tasks
 from taskstate.protocol import limits
@@ -25,7 +25,7 @@ class TaskFilter(Struct, frozen=True):
     prefixes: tuple[str, ...] = ("",)
     """Of the task id; any may match."""
 
-    def matches(self, task_id: str, task: Task, now: int) -> bool:
+    def matches(self, task_id: str, task: TaskRecord, now: int) -> bool:
         return (
             not task.gone
             and task_id.startswith(self.prefixes)
@@ -40,9 +40,9 @@ class TaskFilter(Struct, frozen=True):
 
 async def list_tasks(
     tasks: Tasks, tenant: Namespace | None, wanted: TaskFilter, *, now: int, after: str, limit: int
-) -> tuple[list[tuple[Namespace, Task]], str | None]:
+) -> tuple[list[tuple[Namespace, TaskRecord]], str | None]:
     """Without a tenant, every tenant's tasks, and then those of none."""
-    page: list[tuple[Namespace, Task]] = []
+    page: list[tuple[Namespace, TaskRecord]] = []
     examined = 0
     start = f"task::{commonprefix(wanted.prefixes)}"  # noqa: RUF071 - these are not paths
     ranges = ["isolation::", start] if tenant is None else [tenant.tenant_prefix + start]

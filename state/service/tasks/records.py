@@ -15,7 +15,7 @@ from state.model.tasks.attempts import Beginning, Heartbeat, after_heartbeat, be
 from state.model.tasks.records import (
     NO_TASK,
     Report,
-    Task,
+    TaskRecord,
     TaskView,
     existing_or_new,
     folded,
@@ -72,11 +72,11 @@ class Tasks:
             return
         key = namespace.task_key
 
-        async def decide(records: dict[str, Task | None]) -> tuple[Changes[Task], None]:
+        async def decide(records: dict[str, TaskRecord | None]) -> tuple[Changes[TaskRecord], None]:
             task = with_activity(records[key], self._clock.now())
             return ({} if task is None else {key: _spelled(task, records[key], namespace)}), None
 
-        async def unnoted() -> Slot[Task] | None:
+        async def unnoted() -> Slot[TaskRecord] | None:
             slot = await (self._recent.get(key) or self._recent.read(key))
             return None if with_activity(slot.record, self._clock.now()) is None else slot
 
@@ -92,12 +92,14 @@ class Tasks:
 
     async def report(
         self, namespace: Namespace, report: Report, *, attempt: int = 0, request_id: str | None = None
-    ) -> Task:
+    ) -> TaskRecord:
         return await self._request(
             namespace, request_id, lambda task, now: reported(task, report, now, self._cleanup_after, attempt)
         )
 
-    async def begin_attempt(self, namespace: Namespace, beginning: Beginning, request_id: str | None = None) -> Task:
+    async def begin_attempt(
+        self, namespace: Namespace, beginning: Beginning, request_id: str | None = None
+    ) -> TaskRecord:
         return await self._request(
             namespace,
             request_id,
@@ -106,15 +108,15 @@ class Tasks:
             ),
         )
 
-    async def restore(self, namespace: Namespace, snapshot: TaskSnapshot) -> Task:
+    async def restore(self, namespace: Namespace, snapshot: TaskSnapshot) -> TaskRecord:
         return await self._request(
             namespace, None, lambda task, now: restored(task, snapshot, now, self._fail_stale_after)
         )
 
-    async def heartbeat(self, namespace: Namespace, heartbeat: Heartbeat) -> Task:
+    async def heartbeat(self, namespace: Namespace, heartbeat: Heartbeat) -> TaskRecord:
         """One read and one commit. It writes no document, so it wakes no trigger."""
 
-        async def decide(task: Task | None) -> tuple[Task | None, Task | None]:
+        async def decide(task: TaskRecord | None) -> tuple[TaskRecord | None, TaskRecord | None]:
             now = self._clock.now()
             require_current(heartbeat.attempt, task.view if task else NO_TASK)
             if task is None or task.unsettled(now):
@@ -127,12 +129,12 @@ class Tasks:
         return task
 
     async def _request(
-        self, namespace: Namespace, request_id: str | None, change: Callable[[Task | None, int], Task]
-    ) -> Task:
+        self, namespace: Namespace, request_id: str | None, change: Callable[[TaskRecord | None, int], TaskRecord]
+    ) -> TaskRecord:
         """A caller's change of the task's status."""
         await self.settle(namespace)
 
-        async def decide(task: Task | None) -> tuple[Task | None, Task]:
+        async def decide(task: TaskRecord | None) -> tuple[TaskRecord | None, TaskRecord]:
             if task is not None and request_id is not None and task.request_id == request_id:
                 return None, task
             now = self._clock.now()
@@ -148,12 +150,12 @@ class Tasks:
             log(logging.WARNING, "task_document_not_written", task=namespace.task_key, reason=error.detail)
         return task
 
-    async def settle(self, namespace: Namespace, document_id: str | None = None) -> Task | None:
+    async def settle(self, namespace: Namespace, document_id: str | None = None) -> TaskRecord | None:
         """Brings the record up to date: first with its documents, which may have moved the deadline, then with time."""
 
         async def decide(
-            before: Task | None,
-        ) -> tuple[Task | None, tuple[Task | None, list[tuple[Document, str | None]]]]:
+            before: TaskRecord | None,
+        ) -> tuple[TaskRecord | None, tuple[TaskRecord | None, list[tuple[Document, str | None]]]]:
             # Documents are read after the record, and the record is then written, so an instance that read an older
             # document fails its commit.
             ids = dict.fromkeys(
@@ -175,14 +177,14 @@ class Tasks:
     async def change(
         self,
         namespace: Namespace,
-        decide: Callable[[Task | None], Awaitable[tuple[Task | None, T]]],
+        decide: Callable[[TaskRecord | None], Awaitable[tuple[TaskRecord | None, T]]],
         *,
         repeatable: bool,
     ) -> T:
         """`decide` returns the record to write, or None for no write, and a result."""
         key, waited_for = namespace.task_key, 0
 
-        async def decide_one(records: dict[str, Task | None]) -> tuple[Changes[Task], T]:
+        async def decide_one(records: dict[str, TaskRecord | None]) -> tuple[Changes[TaskRecord], T]:
             nonlocal waited_for
             before = records[key]
             task, result = await decide(before)
@@ -201,7 +203,7 @@ class Tasks:
         """Removes the record and documents of a task that closed long ago, or was removed."""
         key = namespace.task_key
 
-        async def decide(records: dict[str, Task | None]) -> tuple[Changes[Task], None]:
+        async def decide(records: dict[str, TaskRecord | None]) -> tuple[Changes[TaskRecord], None]:
             task = records[key]
             if task is None or task.forget_at is None or task.forget_at > self._clock.now():
                 return {}, None
@@ -212,8 +214,8 @@ class Tasks:
         await self.records.update(key, (key,), decide, repeatable=True)
 
     def _fold(
-        self, task: Task | None, document: Document, namespace: Namespace, now: int
-    ) -> tuple[Task | None, str | None]:
+        self, task: TaskRecord | None, document: Document, namespace: Namespace, now: int
+    ) -> tuple[TaskRecord | None, str | None]:
         try:
             task = folded(task, parse_report(document), now, self._cleanup_after)
         except StateError as malformed:
@@ -223,7 +225,7 @@ class Tasks:
         return task, task.refusal if task else None
 
 
-def _spelled(task: Task, before: Task | None, namespace: Namespace) -> Task:
+def _spelled(task: TaskRecord, before: TaskRecord | None, namespace: Namespace) -> TaskRecord:
     """A new task takes the spelling of the request that made it."""
     is_new = before is None or (before.removed and not task.removed)
     return replace(task, spelling=namespace.task_spelling) if is_new else task

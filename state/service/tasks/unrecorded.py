@@ -7,7 +7,7 @@ import logging
 from msgspec.structs import replace
 
 from state.model.stored import Stored
-from state.model.tasks.records import Task
+from state.model.tasks.records import TaskRecord
 from state.ports import Versioned
 from state.service.commit.codecs import Codec
 from state.service.commit.record_table import Changes, RecordTable
@@ -30,7 +30,7 @@ class Survey(Stored, frozen=True):
     """By store name: the key that its search goes on after, or None once it is complete."""
 
 
-async def find_task(stores: Stores, namespace: Namespace) -> Task | None:
+async def find_task(stores: Stores, namespace: Namespace) -> TaskRecord | None:
     """The task as it is now, or None if it does not exist."""
     task = await stores.tasks.settle(namespace)
     if task is not None:
@@ -90,7 +90,7 @@ async def _search(store: Store, after: str) -> str | None:
     return after
 
 
-async def _give_record(store: Store, namespace: Namespace, rows: list[Versioned]) -> Task | None:
+async def _give_record(store: Store, namespace: Namespace, rows: list[Versioned]) -> TaskRecord | None:
     """The task's record, which is made if these rows of its state call for one."""
     now = store.clock.now()
     # A kept entry in a later format belongs to a task that had a record, and was forgotten after its cleanup.
@@ -104,8 +104,8 @@ async def _give_record(store: Store, namespace: Namespace, rows: list[Versioned]
         return None
     created, written = min(entry.created for entry in entries), max(entry.modified for entry in entries)
 
-    async def decide(task: Task | None) -> tuple[Task | None, Task]:
-        made = Task(Status.CREATED, created=created, modified=created, active_at=written)
+    async def decide(task: TaskRecord | None) -> tuple[TaskRecord | None, TaskRecord]:
+        made = TaskRecord(Status.CREATED, created=created, modified=created, active_at=written)
         return (made, made) if task is None else (None, task)
 
     return await store.tasks.change(Namespace(namespace.isolation, namespace.task_id), decide, repeatable=True)

@@ -11,7 +11,7 @@ from msgspec import Raw
 from taskstate.client.arguments import given
 from taskstate.client.http.retrying import NOTHING_WRITTEN, Retries
 from taskstate.client.http.session import Session, after_doubt
-from taskstate.client.http.write_names import NamedWrite, Once
+from taskstate.client.http.write_names import NamedWrite, WriteName
 from taskstate.client.ids import Id, id_text
 from taskstate.client.results import Result, Results
 from taskstate.protocol import limits, views
@@ -67,14 +67,16 @@ async def read_in_parts(session: Session, path: str, ids: Sequence[Raw], query: 
     return [results[index] for index in range(len(ids))]
 
 
-async def write_in_parts(session: Session, path: str, items: Sequence[Raw], once: Once | None) -> list[Result]:
+async def write_in_parts(
+    session: Session, path: str, items: Sequence[Raw], write_name: WriteName | None
+) -> list[Result]:
     """`items` name distinct keys unless they are deleted, so sending one again reorders nothing.
 
-    Without `once`, the caller must not mind an item being applied twice.
+    Without `write_name`, the caller must not mind an item being applied twice.
     """
     results: list[Result] = []
     for number, part in enumerate(_parts(range(len(items)), items)):
-        with nullcontext() if once is None else NamedWrite(once, number) as write:
+        with nullcontext() if write_name is None else NamedWrite(write_name, number) as write:
             results += (await _settle(session, path, "items", part, write)).values()
     return results
 
@@ -94,7 +96,7 @@ async def _settle(
         # A receipt answers only the very same request.
         sent = {index: item for index, item in part.items() if index in waiting or (write and write.has_receipt)}
         body = {field: list(sent.values())}
-        answer = await session.fetch(Results, "POST", path, json=body, query=query, repeatable=True, once=write)
+        answer = await session.fetch(Results, "POST", path, json=body, query=query, repeatable=True, write_name=write)
         results |= {index: result for index, result in zip(sent, answer.results, strict=True) if index in waiting}
         errors = {index: error for index in waiting if isinstance(error := results[index].error, _UNSETTLED)}
         if not errors:

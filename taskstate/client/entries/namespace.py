@@ -18,7 +18,7 @@ from taskstate.client.entries.listing import AsyncListing
 from taskstate.client.entries.transaction import AsyncTransaction
 from taskstate.client.entries.waiting import AsyncWaiting
 from taskstate.client.files.files import AsyncFiles
-from taskstate.client.http.write_names import Once
+from taskstate.client.http.write_names import WriteName
 from taskstate.client.ids import Id, id_text
 from taskstate.client.results import Entry, Result
 from taskstate.protocol import jsontext, views
@@ -69,8 +69,10 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
     ) -> Entry:
         """Replaces the whole entry, but `sensitive` and `keep_after_task` stay unless they are given."""
         fields, text = save_fields(ttl, tags, sensitive, keep_after_task, etag, create_only), to_json(value)
-        once = Once.for_save(fields, idempotency_key)
-        entry = await self._session.fetch(Entry, "PUT", self._entry(state_id), json=fields | {"value": text}, once=once)
+        write_name = WriteName.for_save(fields, idempotency_key)
+        entry = await self._session.fetch(
+            Entry, "PUT", self._entry(state_id), json=fields | {"value": text}, write_name=write_name
+        )
         entry.json = text
         return entry
 
@@ -101,7 +103,9 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
             keep_after_task=keep_after_task,
             etag=etag,
         )
-        return await self._session.fetch(Entry, "PATCH", self._entry(state_id), json=body, once=Once(idempotency_key))
+        return await self._session.fetch(
+            Entry, "PATCH", self._entry(state_id), json=body, write_name=WriteName(idempotency_key)
+        )
 
     async def increment(
         self, state_id: Id, by: Number = 1, *, ttl_on_create: Seconds | None = None, idempotency_key: Id | None = None
@@ -139,7 +143,9 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
             else:
                 method, body = "PATCH", options | {"replace": text, "etag": entry.etag}
             try:
-                entry = await self._session.fetch(Entry, method, self._entry(state_id), json=body, once=Once())
+                entry = await self._session.fetch(
+                    Entry, method, self._entry(state_id), json=body, write_name=WriteName()
+                )
             except (PreconditionFailed, NotFound):
                 if (now := time.monotonic()) >= deadline:
                     raise PreconditionFailed(
@@ -157,8 +163,8 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
 
     async def delete(self, state_id: Id, *, etag: str | None = None, idempotency_key: Id | None = None) -> bool:
         """Returns whether there was an entry."""
-        headers, once = given(**{"if-match": etag}), Once(idempotency_key)
-        response = await self._session.call("DELETE", self._entry(state_id), headers=headers, once=once)
+        headers, write_name = given(**{"if-match": etag}), WriteName(idempotency_key)
+        response = await self._session.call("DELETE", self._entry(state_id), headers=headers, write_name=write_name)
         return response.headers.get("x-deleted") == "true"
 
     def transaction(self, *, idempotency_key: Id | None = None) -> AsyncTransaction:
@@ -188,8 +194,8 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         for text in texts.values():
             jsontext.within_limits(bytes(text))  # one too large for any request must not fail the call half-way
         items = [to_json(item | fields | {"value": texts[item["id"]]}) for item in bulk.with_etags(texts, etags)]
-        once = Once(idempotency_key) if etags else Once.for_save(fields, idempotency_key)
-        results = await bulk.write_in_parts(self._session, f"{self._path}/bulk/save", items, once)
+        write_name = WriteName(idempotency_key) if etags else WriteName.for_save(fields, idempotency_key)
+        results = await bulk.write_in_parts(self._session, f"{self._path}/bulk/save", items, write_name)
         for result, text in zip(results, texts.values(), strict=True):
             if result.entry is not None:
                 result.entry.json = text
@@ -204,7 +210,9 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         idempotency_key: Id | None = None,
     ) -> list[Result]:
         items = [to_json(item) for item in bulk.with_etags(bulk.id_list(state_ids), etags)]
-        results = await bulk.write_in_parts(self._session, f"{self._path}/bulk/delete", items, Once(idempotency_key))
+        results = await bulk.write_in_parts(
+            self._session, f"{self._path}/bulk/delete", items, WriteName(idempotency_key)
+        )
         return bulk.checked(results) if raise_on_error else results
 
     async def delete_prefix(self, prefix: Id, *, progress: Callable[[int], object] | None = None) -> int:

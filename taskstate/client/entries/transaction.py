@@ -8,7 +8,7 @@ from typing import Any, Self
 from taskstate.client.arguments import Number, Seconds, Tags, given, patch_fields, save_fields
 from taskstate.client.encoding import to_json
 from taskstate.client.http.session import Session
-from taskstate.client.http.write_names import Once
+from taskstate.client.http.write_names import WriteName
 from taskstate.client.ids import Id, id_text
 from taskstate.client.results import Result, Results
 from taskstate.protocol.errors import InvalidRequest
@@ -92,10 +92,10 @@ class TransactionBuilder:
             return []
         refuse_two_spellings(operation["id"] for operation in operations)
         reads = self._idempotency_key is None and all(operation["op"] in ("get", "check") for operation in operations)
-        once = None if reads else Once(self._idempotency_key)
+        write_name = None if reads else WriteName(self._idempotency_key)
         body = {"operations": operations}
         self.results = (
-            await self._session.fetch(Results, "POST", self._path, json=body, repeatable=True, once=once)
+            await self._session.fetch(Results, "POST", self._path, json=body, repeatable=True, write_name=write_name)
         ).results
         for operation, result in zip(operations, self.results, strict=True):
             if operation["op"] == "save" and result.entry is not None:

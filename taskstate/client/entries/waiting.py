@@ -189,20 +189,20 @@ class AsyncTaskWaiting:
 
     def watch_task(
         self, task_id: Id, *, timeout: Timeout = None, isolation_key: Id | None = None
-    ) -> AsyncIterator[views.Task | None]:
+    ) -> AsyncIterator[views.TaskInfo | None]:
         """The task as it is now, and again after each change. None stands for no task."""
         deadline = _Deadline(timeout, f"the task {quoted(id_text(task_id, 'task id'))}")
         path = f"/tasks/{segment_path(task_id, 'task id')}"
-        return _Followed(self._session.under(isolation_key), deadline, views.Task, path).states()
+        return _Followed(self._session.under(isolation_key), deadline, views.TaskInfo, path).states()
 
     async def wait_task(
         self,
         task_id: Id,
         *,
-        until: Callable[[views.Task], bool] | None = None,
+        until: Callable[[views.TaskInfo], bool] | None = None,
         timeout: Timeout = None,
         isolation_key: Id | None = None,
-    ) -> views.Task:
+    ) -> views.TaskInfo:
         """The task, as soon as `until` holds for it: by default, when it has completed. It need not exist yet."""
         states = self.watch_task(task_id, timeout=timeout, isolation_key=isolation_key)
         return await _first(states, until or (lambda task: task.status.completed))

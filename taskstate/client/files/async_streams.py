@@ -183,7 +183,7 @@ class AsyncWriter(_AsyncFile):
         self._uploader = uploader
         self._in_block = self._ended = False
         self._failure: BaseException | None = None
-        self._turn = asyncio.Lock()
+        self._writing = asyncio.Lock()
         """A write pauses at the end of a block, and another must not get in between its parts."""
 
     @property
@@ -200,7 +200,7 @@ class AsyncWriter(_AsyncFile):
         if self.inherited:
             raise InvalidRequest("Only the process that opened a file can write it. Open another in this one.")
         view = byte_view(data)
-        async with self._turn:
+        async with self._writing:
             self._require_no_failure()
             if self._ended:  # it was aborted while this write waited
                 self._require_open()
@@ -212,7 +212,7 @@ class AsyncWriter(_AsyncFile):
         self.closed = True
         if self._in_block or self.inherited:
             return
-        async with self._turn:
+        async with self._writing:
             self._require_no_failure()
             if not self._ended:
                 self.entry = await self._or_abort(self._uploader.finish())

@@ -11,7 +11,7 @@ import msgspec
 from taskstate.client.arguments import given
 from taskstate.client.files.uploading import Progress, give_up
 from taskstate.client.http.session import Session
-from taskstate.client.http.write_names import Once
+from taskstate.client.http.write_names import WriteName
 from taskstate.client.ids import Id, id_text
 from taskstate.client.results import Entry, Reference
 from taskstate.protocol import views
@@ -33,9 +33,9 @@ def source_fields(source: CopySource, namespace_path: str) -> dict[str, Any]:
 async def copy(
     session: Session, path: str, body: dict[str, Any], idempotency_key: Id | None, progress: Progress | None
 ) -> Entry:
-    once = Once(idempotency_key)
+    write_name = WriteName(idempotency_key)
     try:
-        while (response := await session.call("POST", f"{path}/copy", json=body, once=once)).status == 202:
+        while (response := await session.call("POST", f"{path}/copy", json=body, write_name=write_name)).status == 202:
             step = msgspec.json.decode(response.content, type=views.CopyProgress)
             body["uploadId"] = step.upload_id
             if progress is not None:

@@ -132,7 +132,7 @@ class AsyncFiles(Handle):
 
         `source` is an id here, or any entry or reference. `target` is an id here, or in the store or task `to`.
         """
-        into = self if to is None else to._twin if isinstance(to, Files) else to
+        into = self if to is None else to._async if isinstance(to, Files) else to
         if not isinstance(into, AsyncFiles) or not self._same_tenant(into):
             raise InvalidRequest("`to` is a store or a task of the same client and tenant.")
         body = save_fields(ttl, tags, sensitive, keep_after_task, etag, create_only)
@@ -228,7 +228,7 @@ class AsyncFiles(Handle):
 
 
 class Files:
-    _twin: AsyncFiles
+    _async: AsyncFiles
 
     upload = blocking(AsyncFiles.upload)
     download = blocking(AsyncFiles.download)
@@ -260,7 +260,7 @@ class Files:
         Reading fetches only the ranges read, all of one version. Writing takes a save's options, streams to storage,
         and saves when the file is closed without an exception.
         """
-        file, text = run_now(self._twin._open_binary(state_id, mode, **options))
+        file, text = run_now(self._async._open_binary(state_id, mode, **options))
         if isinstance(file, AsyncReader):
             return Reader(file) if text is None else TextReader(Reader(file), text)
         return Writer(file) if text is None else TextWriter(AsyncTextWriter(file, text))

@@ -63,7 +63,7 @@ class _Writing:
 
     def __init__(self, writer: AsyncWriter | AsyncTextWriter) -> None:
         self._writer = writer
-        self._turn, self._ending = threading.RLock(), threading.RLock()
+        self._writing, self._ending = threading.RLock(), threading.RLock()
         self._takes_writes = True
         self._queued: deque[Any] = deque()
         """The write that is under way, then those that interrupted it: a signal handler's, or a line of a log."""
@@ -82,7 +82,7 @@ class _Writing:
     def write(self, data: Any) -> int:
         if self._writer.inherited:  # which is refused; the locks may have been copied while they were held
             return run_now(self._writer.write(data))
-        with self._turn:
+        with self._writing:
             if not self._takes_writes:
                 raise ValueError("I/O operation on closed file.")
             if self._queued:
@@ -117,8 +117,8 @@ class _Writing:
     def _end(self, step: Awaitable[None]) -> None:
         if self._writer.inherited:
             return run_now(step)
-        # The step runs without `_turn`, because the threads that send the last blocks may log into this very file.
-        with self._turn:
+        # The step runs without `_writing`, because the threads that send the last blocks may log into this very file.
+        with self._writing:
             self._takes_writes = False
         with self._ending:
             return run_now(step)

@@ -15,7 +15,7 @@ from taskstate.client.arguments import given
 from taskstate.client.errors import ChecksumMismatch
 from taskstate.client.files import sources
 from taskstate.client.http.session import Session
-from taskstate.client.http.write_names import Once
+from taskstate.client.http.write_names import WriteName
 from taskstate.client.ids import Id
 from taskstate.client.results import Entry
 from taskstate.client.runtime.runtimes import Window
@@ -109,9 +109,11 @@ class Uploader:
         if any(":" in name for name in tags):  # in the query string it would silently become part of the value
             raise InvalidRequest("A tag's name has no colon.")
         query["tag"] = [f"{name}:{value}" for name, value in tags.items()]
-        once = Once.for_save(self._fields, self._idempotency_key)
+        write_name = WriteName.for_save(self._fields, self._idempotency_key)
         path = f"{self._path}/blob"
-        return await self._session.fetch(Entry, "PUT", path, query=query, content=data, headers=headers, once=once)
+        return await self._session.fetch(
+            Entry, "PUT", path, query=query, content=data, headers=headers, write_name=write_name
+        )
 
     async def _put_block(self, block: bytes) -> None:
         async def put(url: str, offset: int) -> int:
@@ -162,8 +164,8 @@ class Uploader:
         return ticket
 
     async def _post(self, shape: type[T], path: str, body: dict[str, Any]) -> T:
-        once = None if self._idempotency_key is None else Once(self._idempotency_key)
-        return await self._session.fetch(shape, "POST", path, json=body, repeatable=True, once=once)
+        write_name = None if self._idempotency_key is None else WriteName(self._idempotency_key)
+        return await self._session.fetch(shape, "POST", path, json=body, repeatable=True, write_name=write_name)
 
     async def _count(self, size: int) -> None:
         self._sent += size

@@ -18,7 +18,7 @@ from taskstate.client.arguments import Seconds, exact_seconds, given
 from taskstate.client.errors import from_problem
 from taskstate.client.http.retrying import NOTHING_WRITTEN, Retries, backoff
 from taskstate.client.http.transport import NoAnswer, Request, Response
-from taskstate.client.http.write_names import NamedWrite, Once
+from taskstate.client.http.write_names import NamedWrite, WriteName
 from taskstate.client.ids import Id, segment_path
 from taskstate.client.runtime.runtimes import Runtime
 from taskstate.protocol import limits, views
@@ -139,14 +139,14 @@ class Session:
         content: bytes | None = None,
         headers: Mapping[str, str] | None = None,
         repeatable: bool = False,
-        once: Once | NamedWrite | None = None,
+        write_name: WriteName | NamedWrite | None = None,
         accept: Container[int] = (),
         waits: float = 0,
     ) -> Response:
         """A request to the API. Any status but a success, or one in `accept`, is raised.
 
         After a lost reply, a GET is sent again. So is a write that is `repeatable`, because a second arrival can
-        change nothing, or one that `once` names. A long poll says for how many seconds the server `waits`.
+        change nothing, or one that `write_name` names. A long poll says for how many seconds the server `waits`.
         """
         sent = {"authorization": await self.bearer.header(self.runtime), **self.headers, **(headers or {})}
         if (tenant := self.isolation_key) is not None:
@@ -164,7 +164,7 @@ class Session:
             )
         url = f"{self.root}{path}?{parameters}" if parameters else self.root + path
         request = Request(method, url, sent, content, self.timeout + waits, long_poll=waits > 0)
-        with NamedWrite(once) if isinstance(once, Once) else nullcontext(once) as write:
+        with NamedWrite(write_name) if isinstance(write_name, WriteName) else nullcontext(write_name) as write:
             try:
                 response = await self._send(request, accept, repeatable, write)
             except StateError as failure:

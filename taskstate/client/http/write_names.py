@@ -18,7 +18,7 @@ from taskstate.protocol.errors import InvalidRequest
 _FITS_A_HEADER = re.compile(rf"[!#-~]{{1,{IDEMPOTENCY_KEY_LENGTH}}}")
 
 
-class Once(Struct, frozen=True):
+class WriteName(Struct, frozen=True):
     """How a write is named. By default it is by an idempotency key, for which the server stores a receipt."""
 
     key: Id | None = None
@@ -27,7 +27,7 @@ class Once(Struct, frozen=True):
     """The write is an unconditional save. A write id is enough for that, and it costs no receipt."""
 
     @classmethod
-    def for_save(cls, fields: Mapping[str, Any], key: Id | None = None) -> Once:
+    def for_save(cls, fields: Mapping[str, Any], key: Id | None = None) -> WriteName:
         """`fields` are those of `values.save_fields`."""
         return cls(key, overwrites="etag" not in fields and fields.get("concurrency") != "firstWrite")
 
@@ -35,9 +35,9 @@ class Once(Struct, frozen=True):
 class NamedWrite:
     """One write through all its sends, which a `with` block spans. Each `part` of a bulk call is a write."""
 
-    def __init__(self, once: Once, part: int = 0) -> None:
-        self._writer = _idle_writer() if once.overwrites and once.key is None else None
-        self._key = os.urandom(16).hex() if once.key is None else _header_for(once.key, part)
+    def __init__(self, write_name: WriteName, part: int = 0) -> None:
+        self._writer = _idle_writer() if write_name.overwrites and write_name.key is None else None
+        self._key = os.urandom(16).hex() if write_name.key is None else _header_for(write_name.key, part)
         self._sent_at = 0.0
         self.in_doubt = False
         """One of its sends may have been applied."""

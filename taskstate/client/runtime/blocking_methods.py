@@ -16,7 +16,7 @@ T = TypeVar("T")
 def blocking(method: Callable[Concatenate[Any, P], Awaitable[T]]) -> Callable[Concatenate[Any, P], T]:
     @wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return run_now(method(self._twin, *args, **kwargs))
+        return run_now(method(self._async, *args, **kwargs))
 
     return call
 
@@ -24,7 +24,7 @@ def blocking(method: Callable[Concatenate[Any, P], Awaitable[T]]) -> Callable[Co
 def iterating(method: Callable[Concatenate[Any, P], AsyncIterator[T]]) -> Callable[Concatenate[Any, P], Iterator[T]]:
     @wraps(method)
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        items = method(self._twin, *args, **kwargs)
+        items = method(self._async, *args, **kwargs)
         while True:
             try:
                 yield run_now(anext(items))

@@ -51,7 +51,7 @@ class _Lease:
         self.renewed_by: int | None = os.getpid()
         self._session = session
         self._path = path
-        self._claim = {"holder": holder, "fence": fence}
+        self._acquisition = {"holder": holder, "fence": fence}
         self._seconds = seconds
         self._renew_at = began + seconds / RENEWALS_PER_LEASE
 
@@ -67,7 +67,7 @@ class _Lease:
         if (began := time.monotonic()) >= self._renew_at:
             session = replace(impatient(self._session, self._seconds), on_error=self.notice)
             try:
-                body = self._claim | {"lease": self._seconds}
+                body = self._acquisition | {"lease": self._seconds}
                 await session.call("POST", f"{self._path}/renew", json=body, repeatable=True)
             except Exception as error:
                 logger.info("A lock was not renewed: %s", error)
@@ -80,7 +80,7 @@ class _Lease:
         """Raises `LockLost`. After any other failure the lease runs out by itself, and the work has been done."""
         await renewals.stop()
         try:
-            await self._session.call("POST", f"{self._path}/release", json=self._claim, repeatable=True)
+            await self._session.call("POST", f"{self._path}/release", json=self._acquisition, repeatable=True)
         except LockLost:
             self.lost = True
             raise

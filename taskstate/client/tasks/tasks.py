@@ -11,7 +11,7 @@ from typing import Any, Self
 from taskstate.client.arguments import Seconds, exact_seconds, given, seconds
 from taskstate.client.entries.namespace import AsyncNamespace
 from taskstate.client.http.session import Session
-from taskstate.client.http.write_names import Once
+from taskstate.client.http.write_names import WriteName
 from taskstate.client.ids import Id, id_text, segment_path
 from taskstate.client.tasks.attempts import Attempt
 from taskstate.client.tasks.binding import Binding, Role, may_be_pooled
@@ -84,13 +84,15 @@ class AsyncTask(AsyncNamespace, AsyncLocks):
         """
         body = given(lease=exact_seconds(lease), takeOver=take_over, worker=worker or this_worker())
         body |= report_fields(cleanup_after, fail_stale_after, reopen)
-        task = await self._unbound.fetch(views.Task, "POST", f"{self._task_path}/attempts", json=body, once=Once())
+        task = await self._unbound.fetch(
+            views.TaskInfo, "POST", f"{self._task_path}/attempts", json=body, write_name=WriteName()
+        )
         attempt, process = Attempt(self._unbound, self._task_path, task.attempt, exact_seconds(lease)), os.getpid()
         role, job, runtime = _role(attempt), copy(self), self._unbound.runtime
         job._binding = Binding(role, of_block=True)
         self._binding.enter(role)
         attempt.keep_alive()
-        ended: views.Task | None = None
+        ended: views.TaskInfo | None = None
         try:
             try:
                 yield job
@@ -113,7 +115,7 @@ class AsyncTask(AsyncNamespace, AsyncLocks):
         return role.attempt.stopped_by
 
 
-def _may_be_resumed(task: views.Task) -> bool:
+def _may_be_resumed(task: views.TaskInfo) -> bool:
     return task.status is Status.FAILED and task.cleanup.deadline != task.completed_at
 
 
@@ -134,16 +136,16 @@ def report_fields(cleanup_after: CleanupAfter | None, fail_stale_after: Seconds 
     return given(cleanupStateAfterSeconds=delay, failStaleAfterSeconds=seconds(fail_stale_after), reopen=reopen or None)
 
 
-async def report(session: Session, path: str, body: dict[str, Any]) -> views.Task:
-    return await session.fetch(views.Task, "PUT", path, json=body, once=Once())
+async def report(session: Session, path: str, body: dict[str, Any]) -> views.TaskInfo:
+    return await session.fetch(views.TaskInfo, "PUT", path, json=body, write_name=WriteName())
 
 
-async def _report_end(attempt: Attempt, path: str, body: dict[str, Any]) -> views.Task:
+async def _report_end(attempt: Attempt, path: str, body: dict[str, Any]) -> views.TaskInfo:
     await attempt.finish()
     return await report(attempt.session, path, body)
 
 
-async def _report_failure(attempt: Attempt, path: str, failure: BaseException) -> views.Task | None:
+async def _report_failure(attempt: Attempt, path: str, failure: BaseException) -> views.TaskInfo | None:
     """Returns the task, if the report was accepted."""
     # An exception's message could hold a secret, and a task's failure is for anyone with tasks:read.
     reason = failure.reason if isinstance(failure, TaskFailed) else type(failure).__name__

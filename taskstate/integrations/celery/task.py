@@ -103,4 +103,4 @@ class TaskStateTask(celery.Task):
             delays["failed"] = max(delays["failed"], _REDELIVERY_SECONDS)
             # Sent as this attempt, so that it cannot touch the next one.
             body = {"status": "running", **report_fields(delays, None, reopen=False)}
-            run_now(report(job._twin._session, task_path(job.id), body))
+            run_now(report(job._async._session, task_path(job.id), body))

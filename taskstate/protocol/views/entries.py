@@ -40,7 +40,7 @@ class EntryFields(View):
     state_reference: StateReference
 
 
-class Entry(EntryFields):
+class EntryInfo(EntryFields):
     size: int | UnsetType = UNSET
     sha256: str | UnsetType | None = UNSET
     redacted: bool | UnsetType = UNSET
@@ -54,14 +54,14 @@ class Entry(EntryFields):
 
 
 class EntryPage(View):
-    items: list[Entry]
+    items: list[EntryInfo]
     cursor: str | None
 
 
 class Result(View):
     id: str
     status: int
-    entry: Entry | UnsetType = UNSET
+    entry: EntryInfo | UnsetType = UNSET
     deleted: bool | UnsetType = UNSET
     error: Problem | UnsetType = UNSET
 

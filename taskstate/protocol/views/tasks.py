@@ -42,7 +42,7 @@ class TaskProgress(View):
     message: _Message | None
 
 
-class Task(View):
+class TaskInfo(View):
     id: str
     task_id: str
     spelling: str
@@ -69,7 +69,7 @@ class Task(View):
 
 
 class TaskPage(View):
-    items: list[Task]
+    items: list[TaskInfo]
     cursor: str | None
 
 
