@@ -22,6 +22,7 @@ from taskstate.protocol import jsontext, limits
 from taskstate.protocol.enums import Concurrency
 from taskstate.protocol.errors import InvalidRequest, quoted
 from taskstate.protocol.keys import Key
+from taskstate.protocol.limits import NEVER
 
 NO_HEADERS: Mapping[str, str] = {}
 
@@ -102,7 +103,7 @@ def blob_options(query: SaveBlobQuery) -> SaveOptions:
 
 def _options(given: Saving | SaveBlobQuery, tags: dict[str, str]) -> SaveOptions:
     ttl, expires_at = _ttl(given.ttl), moment(given.expires_at, "expiresAt")
-    if expires_at is not None and (ttl == -1 or not 0 <= expires_at < _YEAR_3000):
+    if expires_at is not None and (ttl == NEVER or not 0 <= expires_at < _YEAR_3000):
         raise InvalidRequest("expiresAt takes a time from 1970 to 2999, and does not go with ttl: -1.")
     task_default = given.ttl_is_task_default and ttl is not None
     return SaveOptions(ttl, tags, given.sensitive, given.keep_after_task, expires_at, task_default)

@@ -13,6 +13,7 @@ import msgspec
 from state.api.endpoints import ROOT, TASK, Endpoint
 from state.api.requests.batches import OPERATIONS, DeleteItem, SaveItem
 from taskstate.protocol import views
+from taskstate.protocol.keys import DEFAULT_STORE
 
 Schema = dict[str, Any]
 
@@ -21,8 +22,8 @@ _SUFFIXED = re.compile(rb"\b(Entry|Task)Info\b")
 """Class names whose suffix tells them from the client's classes. The API has one entry and one task, and drops it."""
 _BINARY = {"*/*": {"schema": {"type": "string", "format": "binary"}}}
 _PATH_EXAMPLES = {
-    "store": "DefaultStateStore",
-    "storeName": "DefaultStateStore",
+    "store": DEFAULT_STORE,
+    "storeName": DEFAULT_STORE,
     "taskId": "export-7",
     "id": "order::7::lines",
     "fullKey": "task::export-7::state::report",

@@ -29,6 +29,7 @@ from taskstate.protocol.errors import (
     quoted,
 )
 from taskstate.protocol.keys import ANY_ISOLATION, NO_ISOLATION, as_typed
+from taskstate.protocol.limits import NEVER
 
 W = TypeVar("W", bound=Writable)
 
@@ -175,7 +176,7 @@ class _Export:
                 id=as_typed(entry.state_id, entry.segments),
                 ttl=entry.ttl,
                 ttl_is_task_default=entry.ttl_is_task_default,
-                expires_at=None if entry.ttl == -1 else entry.ttl_expires_at or entry.expires_at,
+                expires_at=None if entry.ttl == NEVER else entry.ttl_expires_at or entry.expires_at,
                 tags=entry.tags,
                 sensitive=entry.sensitive,
                 keep_after_task=entry.keep_after_task,

@@ -14,12 +14,11 @@ import typer
 from state.cli import options
 from state.cli.connection import find_server
 from state.cli.options import DEFAULT_DATA
-from state.config.stores import DEFAULT_STORE
 from state.console import PATH
 from taskstate import StateClient
 from taskstate.client.http.session import api_root
 from taskstate.protocol.errors import Unavailable
-from taskstate.protocol.keys import ANY_ISOLATION
+from taskstate.protocol.keys import ANY_ISOLATION, DEFAULT_STORE
 
 _BROWSER_SECONDS = 60
 

@@ -18,9 +18,9 @@ from state.cli.connection import open_namespace
 from state.cli.options import DEFAULT_DATA
 from state.cli.references import open_source
 from taskstate import Entry, Store, Task
-from taskstate.client.client import DEFAULT_STORE
 from taskstate.protocol import jsontext, limits
 from taskstate.protocol.errors import InvalidRequest, TooLarge
+from taskstate.protocol.keys import DEFAULT_STORE
 
 _NEGATIVE = re.compile(r"-\d[\d.eE+-]*")
 

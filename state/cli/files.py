@@ -12,8 +12,8 @@ from state.cli.connection import connect, open_namespace, restricted_stores
 from state.cli.entries import report_saved
 from state.cli.options import DEFAULT_DATA
 from state.cli.references import open_source
-from taskstate.client.client import DEFAULT_STORE
 from taskstate.protocol.errors import InvalidRequest
+from taskstate.protocol.keys import DEFAULT_STORE
 
 
 def upload(

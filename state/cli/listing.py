@@ -12,9 +12,8 @@ from state.cli.connection import open_namespace
 from state.cli.options import DEFAULT_DATA
 from state.cli.output import Bytes
 from taskstate import Entry
-from taskstate.client.client import DEFAULT_STORE
 from taskstate.protocol.errors import InvalidRequest
-from taskstate.protocol.keys import as_typed
+from taskstate.protocol.keys import DEFAULT_STORE, as_typed
 
 
 def list_entries(

@@ -11,9 +11,9 @@ from state.cli import options, output
 from state.cli.connection import open_namespace
 from state.cli.options import DEFAULT_DATA
 from state.cli.program import exit_code, require_runnable, run_program
-from taskstate.client.client import DEFAULT_STORE
 from taskstate.protocol.coordination import LOCK_LEASE_SECONDS
 from taskstate.protocol.errors import LockLost, NotFound, quoted
+from taskstate.protocol.keys import DEFAULT_STORE
 
 app = typer.Typer(help="See and break locks.", no_args_is_help=True)
 

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 
 import typer
 
-from state.model.records import NEVER
 from taskstate.protocol import limits
 from taskstate.protocol.coordination import LONGEST_LEASE_SECONDS, SHORTEST_LEASE_SECONDS
 from taskstate.protocol.errors import InvalidRequest, quoted
+from taskstate.protocol.limits import NEVER
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _NUMBER = re.compile(r"[0-9]{1,12}(?:\.[0-9]{1,6})?")

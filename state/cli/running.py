@@ -15,21 +15,19 @@ from state.cli.options import DEFAULT_DATA
 from state.cli.program import exit_code, require_runnable, run_program
 from state.config.settings import SIGNING_KEYS
 from taskstate import StateClient, Task, TaskFailed
-from taskstate.client.client import DEFAULT_STORE
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
 from taskstate.protocol.enums import Permission, Status
 from taskstate.protocol.errors import (
+    OUTAGES,
     Forbidden,
-    OutcomeUnknown,
     StateError,
     StoreNotFound,
     TaskCanceled,
     TaskCompleted,
-    Throttled,
     Unauthorized,
-    Unavailable,
     quoted,
 )
+from taskstate.protocol.keys import DEFAULT_STORE
 
 _LOOK_SECONDS = 10
 
@@ -94,7 +92,7 @@ def run(
                     raise TaskFailed(_failure(code))
         except (TaskCompleted, TaskCanceled) as refusal:
             raise type(refusal)(refusal.detail.replace("send reopen: true", "add --reopen")) from None
-        except (Unavailable, Throttled, OutcomeUnknown) as error:
+        except OUTAGES as error:
             if code == 0:
                 raise type(error)(f"The program succeeded, but reporting that failed. {error.detail}") from None
             raise

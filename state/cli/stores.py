@@ -19,6 +19,7 @@ from state.cli.options import DEFAULT_DATA
 from taskstate.protocol import views
 from taskstate.protocol.errors import Forbidden
 from taskstate.protocol.keys import as_typed, normal_segment
+from taskstate.protocol.limits import NEVER
 
 _SHOWN = 25
 
@@ -147,4 +148,4 @@ def _describe(amount: views.Amount) -> str:
 
 
 def _ttl(seconds: int | None) -> object:
-    return "never" if seconds == -1 else seconds
+    return "never" if seconds == NEVER else seconds

@@ -15,7 +15,7 @@ from state.cli import options, output
 from state.cli.connection import open_namespace
 from state.cli.options import DEFAULT_DATA
 from taskstate import Entry
-from taskstate.client.client import DEFAULT_STORE
+from taskstate.protocol.keys import DEFAULT_STORE
 
 
 def watch(

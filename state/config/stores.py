@@ -14,13 +14,13 @@ import msgspec
 
 from state.config import containers
 from state.config.settings import STORES, Settings
-from state.model.records import NEVER
 from state.model.tasks.records import DEFAULT_FAIL_STALE_SECONDS, check_cleanup_after
 from taskstate.protocol.enums import CaselessEnum, Concurrency, Consistency
 from taskstate.protocol.errors import Misconfigured, StateError, quoted
+from taskstate.protocol.keys import DEFAULT_STORE
+from taskstate.protocol.limits import NEVER
 from taskstate.protocol.views import CleanupAfter, Delay
 
-DEFAULT_STORE = "DefaultStateStore"
 DEFAULT_FILE = "state-stores.yaml"
 
 _SECTIONS = ("stateStores", "cleanupStateAfterSeconds", "failStaleAfterSeconds")

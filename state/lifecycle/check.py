@@ -9,7 +9,7 @@ from datetime import datetime
 from state.model import times
 from state.model.blobs.damage import following, only_a_hash_can_tell, touched_outside
 from state.model.blobs.names import parse_blob_name
-from state.model.blobs.stages import Blob
+from state.model.blobs.stages import Blob, RetiredState
 from state.model.records import EMPTY, Record
 from state.ports import BlobChanged, BlobInfo
 from state.service.blobs.hashing import hash_of_blob
@@ -99,7 +99,7 @@ class _Check:
                 except Misconfigured:
                     self._findings.unreadable.append(key)
                     continue
-                # Locks, receipts and spent names are rows too, under ids that begin with an empty segment.
+                # Locks, receipts and deleted uploads have rows too, under ids that begin with an empty segment.
                 self._findings.records += not stored_key(key).state_id.startswith(SEPARATOR)
                 self._named |= {(record.owner or key, blob_id) for blob_id in record.blob_ids}
                 self._note_held(key, record)
@@ -173,7 +173,7 @@ class _Check:
         self._findings.held += [
             Held(self._store.blob_name(key, retired.id), key, times.to_datetime(retired.due_at))
             for retired in record.retired
-            if retired.stray and only in (None, retired.id)
+            if retired.state is RetiredState.STRAY and only in (None, retired.id)
         ]
 
     def _report(self) -> None:

@@ -7,12 +7,10 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from state.model import times
-from state.model.blobs.stages import ABORTED, COMMITTED, EXPIRED, Blob, Pending, Retired, looked_for, out_of_grace
+from state.model.blobs.stages import Blob, Pending, Retired, UploadOutcome, looked_for, out_of_grace
 from state.model.coordination import Lock, Writer
 from state.model.stored import Stored
-from taskstate.protocol.errors import TaskClosed
-
-NEVER = -1
+from taskstate.protocol.limits import NEVER
 
 
 class StoredEntry(Stored, frozen=True):
@@ -152,7 +150,12 @@ def without_entry(record: Record, now: int) -> Record:
 
 
 def without_pending(
-    record: Record, ids: Collection[str], now: int, outcome: str = ABORTED, *, still_writable: bool = True
+    record: Record,
+    ids: Collection[str],
+    now: int,
+    outcome: UploadOutcome = UploadOutcome.ABORTED,
+    *,
+    still_writable: bool = True,
 ) -> Record:
     """Retires these pending blobs, after which no commit can make them current."""
     given_up = tuple(
@@ -170,7 +173,7 @@ def after_expiry(record: Record, now: int) -> Record:
     """Retires what time has ended. The caller has looked for every self-completing upload that was due at `now`."""
     if record.entry is not None and record.entry.expired(now):
         record = without_entry(record, now)
-    record = without_pending(record, [p.id for p in record.pending if p.expires_at <= now], now, EXPIRED)
+    record = without_pending(record, [p.id for p in record.pending if p.expires_at <= now], now, UploadOutcome.EXPIRED)
     return replace(record, pending=tuple(looked_for(pending, now) for pending in record.pending))
 
 
@@ -184,12 +187,14 @@ def after_close(record: Record, generation: int, now: int) -> Record:
         record = replace(record, lock=Lock(record.lock.fence, lost=record.lock.fence))
     if record.receipts:
         record = replace(record, receipts=tuple(kept for kept in record.receipts if kept.valid(now, generation)))
-    return without_pending(record, [p.id for p in record.pending if p.outlived(generation)], now, TaskClosed.code)
+    return without_pending(
+        record, [p.id for p in record.pending if p.outlived(generation)], now, UploadOutcome.TASK_CLOSED
+    )
 
 
 def retire_current(record: Record, now: int, grace: int) -> tuple[Retired, ...]:
     entry = record.entry
     if entry is None or entry.blob is None:
         return ()
-    outcome = COMMITTED if entry.blob.writable_until else None
+    outcome = UploadOutcome.COMMITTED if entry.blob.writable_until else None
     return (Retired(entry.blob.id, now + grace, entry.blob.writable_until, entry.size, grace > 0, outcome),)

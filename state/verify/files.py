@@ -6,8 +6,8 @@ import base64
 import secrets
 from typing import Any
 
-from state.service.blobs.copies import IN_MEMORY_BYTES
 from state.verify.probe import LEFTOVER_SECONDS, CheckFailed, Checks, Probe, expect
+from taskstate.protocol.limits import COPY_IN_MEMORY_BYTES
 
 checks = Checks()
 
@@ -60,7 +60,7 @@ async def no_overwrite(probe: Probe) -> None:
 
 @checks.add("a copy", "The storage account's network rules: storage itself reads the source, by a signed URL.")
 async def copy(probe: Probe) -> None:
-    target, data = probe.entry("copy"), secrets.token_bytes(IN_MEMORY_BYTES + 1)  # too large to pass through the app
+    target, data = probe.entry("copy"), secrets.token_bytes(COPY_IN_MEMORY_BYTES + 1)
     await upload(probe, probe.entry("original"), data)
     request = {"source": f"{probe.prefix}original", "ttl": LEFTOVER_SECONDS}
     while "uploadId" in (answer := await probe.json("POST", f"{target}/copy", request)):

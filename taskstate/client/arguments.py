@@ -12,8 +12,7 @@ from taskstate.client.encoding import from_json as from_json
 from taskstate.client.encoding import plain_scalar
 from taskstate.client.encoding import to_json as to_json
 from taskstate.protocol.errors import InvalidRequest, quoted
-
-NEVER = -1
+from taskstate.protocol.limits import NEVER
 
 Seconds = float | timedelta
 Tags = Mapping[str, str]

@@ -9,13 +9,7 @@ from typing import Any, Self
 from taskstate.client.admin.removal import Moving, Restoring
 from taskstate.client.admin.tenants import Tenants
 from taskstate.client.arguments import Seconds
-from taskstate.client.client import (
-    DEFAULT_STORE,
-    TIMEOUT_SECONDS,
-    AsyncStore,
-    Operations,
-    open_store,
-)
+from taskstate.client.client import TIMEOUT_SECONDS, AsyncStore, Operations, open_store
 from taskstate.client.entries.listing import Listing
 from taskstate.client.entries.namespace import AsyncNamespace
 from taskstate.client.entries.transaction import TransactionBuilder
@@ -30,6 +24,7 @@ from taskstate.client.runtime.runtimes import BlockingRuntime, run_now
 from taskstate.client.tasks.locks import AsyncHeldLock, AsyncLocks
 from taskstate.client.tasks.tasks import AsyncTask, CleanupAfter
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS, LOCK_LEASE_SECONDS
+from taskstate.protocol.keys import DEFAULT_STORE
 
 
 class Transaction(TransactionBuilder):

@@ -25,9 +25,8 @@ from taskstate.client.tasks.locks import AsyncLocks
 from taskstate.client.tasks.tasks import AsyncTask, CleanupAfter, report, report_fields, task_path
 from taskstate.protocol import views
 from taskstate.protocol.errors import InvalidRequest
-from taskstate.protocol.keys import in_path, parse_key
+from taskstate.protocol.keys import DEFAULT_STORE, in_path, parse_key
 
-DEFAULT_STORE = "DefaultStateStore"
 TIMEOUT_SECONDS = 240.0
 """Longer than the platform's own 230 s, so that the server's answer comes first."""
 

@@ -9,10 +9,8 @@ from functools import lru_cache
 from urllib.parse import quote
 
 from taskstate import StateClient
-from taskstate.client.client import DEFAULT_STORE
-from taskstate.protocol.keys import exact, normal_segment
+from taskstate.protocol.keys import DEFAULT_STORE, exact, normal_segment
 
-NEVER = -1
 TASK_ID_BYTES = 160
 """Leaves room in a key for a tenant and a state id."""
 DIGEST_LENGTH = 32

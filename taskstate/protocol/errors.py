@@ -183,6 +183,9 @@ class StorageFull(StateError):
     status, code = 507, "storage_full"
 
 
+OUTAGES = (Unavailable, Throttled, OutcomeUnknown)
+"""The errors which say that the app or its storage is down or overloaded, and nothing about the request itself."""
+
 BY_CODE = {kind.code: kind for kind in StateError.__subclasses__()}
 
 

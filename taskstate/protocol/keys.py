@@ -18,6 +18,9 @@ from msgspec import Struct
 from taskstate.protocol import limits
 from taskstate.protocol.errors import InvalidKey, quoted
 
+DEFAULT_STORE = "DefaultStateStore"
+"""The store that always exists."""
+
 SEPARATOR = "::"
 PARTITION_RULE = "a key's partition is its id less the last segment, but never cut below two segments"
 ANY_ISOLATION = "*"

@@ -25,6 +25,8 @@ CONTENT_TYPE_LENGTH = 256
 ETAG_LENGTH = 128
 SECONDS = 2**31 - 1
 """The longest TTL or cleanup delay: 68 years."""
+NEVER = -1
+"""The TTL or delay that does not end."""
 
 TRANSACTION_OPERATIONS = 100
 COMMIT_BYTES = 1_000_000
@@ -36,6 +38,8 @@ PAGE_EXAMINED = 2000
 
 BLOB_BLOCKS = 50_000
 """Blob Storage's limit for one blob."""
+COPY_IN_MEMORY_BYTES = MIB
+"""The app copies a file of up to this size by reading and saving it, which takes fewer calls than a copy in blocks."""
 HASHED_BYTES = 256 * MIB
 """The largest blob that a request or an event reads whole, to hash it. `check` reads any."""
 

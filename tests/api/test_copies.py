@@ -14,7 +14,7 @@ def either_way(request, monkeypatch):
 
 
 def by_blocks(monkeypatch):
-    monkeypatch.setattr(copies, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(limits, "COPY_IN_MEMORY_BYTES", 0)
     monkeypatch.setattr(copies, "BLOCK_BYTES", 4)
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from starlette.responses import Response
 
 from state.api import inputs
@@ -12,7 +10,7 @@ from state.api.endpoints import NAMESPACES, REPEATABLE, Endpoints
 from state.api.rendering import json_response
 from state.api.requests.blobs import BeginUploadBody, CompleteUploadBody
 from state.api.routes.entries import ENTRY
-from state.model.blobs.stages import ABORTED, COMMITTED, EXPIRED, SUPERSEDED
+from state.model.blobs.stages import UploadOutcome
 from state.model.times import to_datetime
 from state.service.blobs import uploads
 from taskstate.protocol import views
@@ -93,7 +91,9 @@ def _ticket_response(call: Call, ticket: uploads.Ticket, status: int) -> Respons
     return json_response(views.UploadTicket(ticket.upload_id, url, ticket.target.headers, expires_at), status)
 
 
-def _state_response(call: Call, outcome: Any) -> Response:
-    if outcome in (uploads.OPEN, COMMITTED, SUPERSEDED, ABORTED, EXPIRED):
-        return json_response(views.UploadState(_id(call), outcome))
-    return json_response(views.UploadState(_id(call), "refused", outcome))
+def _state_response(call: Call, outcome: UploadOutcome) -> Response:
+    match outcome.value:
+        case "open" | "committed" | "superseded" | "aborted" | "expired" as status:
+            return json_response(views.UploadState(_id(call), status))
+        case code:
+            return json_response(views.UploadState(_id(call), "refused", code))

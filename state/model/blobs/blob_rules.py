@@ -7,16 +7,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from state.model import times
-from state.model.blobs.stages import (
-    ABORTED,
-    COMMITTED,
-    EXPIRED,
-    SUPERSEDED,
-    Pending,
-    Retired,
-    out_of_grace,
-    superseding,
-)
+from state.model.blobs.stages import Pending, Retired, RetiredState, UploadOutcome, out_of_grace, superseding
 from state.model.records import Record, retire_current
 from state.model.tasks.records import TaskView
 from state.model.writes.operations import Staged
@@ -30,7 +21,7 @@ def retired_by_overwrite(record: Record, now: int, grace: int) -> tuple[Retired,
     if record.entry is None or record.entry.blob is None:
         return record.retired
     retired = record.retired + retire_current(record, now, grace if record.entry.is_file else 0)
-    early = [old.id for old in retired if old.in_grace][: -limits.BLOBS_IN_GRACE]
+    early = [old.id for old in retired if old.state is RetiredState.IN_GRACE][: -limits.BLOBS_IN_GRACE]
     return tuple(out_of_grace(old, now) if old.id in early else old for old in retired)
 
 
@@ -42,20 +33,20 @@ def with_stray(record: Record, blob_id: str, size: int, now: int) -> Record:
 
 def with_rewritten(record: Record, known: Retired, now: int) -> Record:
     """An upload URL wrote a retired blob again, so it is due for deletion again."""
-    if known.in_grace or known.stray or known.due_at <= now:
+    if known.state in (RetiredState.IN_GRACE, RetiredState.STRAY) or known.due_at <= now:
         return record
     others = tuple(retired for retired in record.retired if retired.id != known.id)
-    return replace(record, retired=(*others, replace(known, due_at=now)))
+    return replace(record, retired=(*others, known.to_delete(now)))
 
 
 def without_deleted_uploads(record: Record, full_key: str) -> tuple[Record, Record] | None:
     """Once it has enough of them: the record without its spent names, and a record that holds them."""
-    spent = [retired for retired in record.retired if retired.spent]
-    if len(spent) < limits.DELETED_UPLOADS or record.owner is not None:
+    deleted = [retired for retired in record.retired if retired.state is RetiredState.DELETED]
+    if len(deleted) < limits.DELETED_UPLOADS or record.owner is not None:
         return None
-    last = max(retired.due_at for retired in spent)  # so that one call deletes them all
-    holder = Record(retired=tuple(replace(retired, due_at=last) for retired in spent), owner=full_key)
-    return replace(record, retired=tuple(retired for retired in record.retired if not retired.spent)), holder
+    last = max(retired.due_at for retired in deleted)  # so that one call deletes them all
+    holder = Record(retired=tuple(replace(retired, due_at=last) for retired in deleted), owner=full_key)
+    return replace(record, retired=tuple(retired for retired in record.retired if retired not in deleted)), holder
 
 
 def after_deletion(record: Record, ids: Collection[str], began: int) -> Record:
@@ -80,13 +71,13 @@ def pending_after_write(record: Record, blob_id: str | None = None) -> tuple[Pen
     return record.pending and superseding(record.pending)
 
 
-def upload_not_open(blob_id: str, outcome: str | None = None) -> NotFound:
+def upload_not_open(blob_id: str, outcome: UploadOutcome | None = None) -> NotFound:
     reasons = {
         None: "it is unknown here, or it has ended",
-        COMMITTED: "it was committed, and its entry has been replaced or deleted since",
-        SUPERSEDED: "a write or an upload that began later came first",
-        ABORTED: "it was aborted",
-        EXPIRED: "it expired",
+        UploadOutcome.COMMITTED: "it was committed, and its entry has been replaced or deleted since",
+        UploadOutcome.SUPERSEDED: "a write or an upload that began later came first",
+        UploadOutcome.ABORTED: "it was aborted",
+        UploadOutcome.EXPIRED: "it expired",
     }
     return NotFound(f"The upload {quoted(blob_id)} is not open: {reasons.get(outcome, f'it was refused ({outcome})')}.")
 
@@ -102,7 +93,7 @@ def committable(record: Record, staged: Staged, key: Key, task: TaskView) -> Sta
     if pending is None:
         raise upload_not_open(staged.blob.id)
     if pending.upload is not None and pending.upload.superseded:
-        raise upload_not_open(staged.blob.id, SUPERSEDED)
+        raise upload_not_open(staged.blob.id, UploadOutcome.SUPERSEDED)
     if pending.outlived(task.generation):
         raise TaskClosed(f"The task {quoted(key.namespace.task_id)} closed after this upload began.")
     return replace(staged, blob=replace(staged.blob, writable_until=pending.writable_until))

@@ -6,6 +6,8 @@ record when the blob has been deleted and nothing can write it again. That is wh
 
 from __future__ import annotations
 
+from enum import Enum, StrEnum, auto
+
 from msgspec.structs import replace
 
 from state.model import times
@@ -13,7 +15,36 @@ from state.model.stored import Stored
 from state.model.writes.callers import LockGuard
 from state.model.writes.options import Condition, SaveOptions
 
-COMMITTED, SUPERSEDED, ABORTED, EXPIRED = "committed", "superseded", "aborted", "expired"
+
+class UploadOutcome(StrEnum):
+    """What became of an upload. The outcomes after `EXPIRED` are refusals, and each is the code of its error."""
+
+    OPEN = "open"
+    COMMITTED = "committed"
+    SUPERSEDED = "superseded"
+    ABORTED = "aborted"
+    EXPIRED = "expired"
+    PRECONDITION_FAILED = "precondition_failed"
+    TASK_CLOSED = "task_closed"
+    TASK_CANCELED = "task_canceled"
+    LOCK_LOST = "lock_lost"
+    FORBIDDEN = "forbidden"
+    IDEMPOTENCY_KEY_REUSED = "idempotency_key_reused"
+    INVALID_REQUEST = "invalid_request"
+    STORAGE_FULL = "storage_full"
+
+
+class RetiredState(Enum):
+    """Why a record still names a blob that is not its entry's."""
+
+    IN_GRACE = auto()
+    """The blob was replaced, and stays for callers who hold a URL to it."""
+    STRAY = auto()
+    """The blob was found with no record naming it, and stays in case someone wants it back."""
+    TO_DELETE = auto()
+    """Nothing needs the blob."""
+    DELETED = auto()
+    """The blob is gone, but its upload URL could still write it. It is deleted once more when that URL has ended."""
 
 
 class Blob(Stored, frozen=True):
@@ -77,34 +108,43 @@ class Pending(Stored, frozen=True):
     def due_at(self) -> int:
         return min(self.expires_at, (self.upload and self.upload.look_at) or self.expires_at)
 
-    def outcome(self, ending: str) -> str | None:
-        """To be kept with its name, if it ends in this way."""
-        return None if self.upload is None else SUPERSEDED if self.upload.superseded else ending
+    def outcome(self, ending: UploadOutcome) -> UploadOutcome | None:
+        """The outcome to store when the blob ends in this way. A blob that is not an upload's has none."""
+        if self.upload is None:
+            return None
+        return UploadOutcome.SUPERSEDED if self.upload.superseded else ending
 
     def outlived(self, generation: int) -> bool:
         return self.generation < generation and not self.keep_after_task
 
 
 class Retired(Stored, frozen=True):
+    """A blob that is to be deleted at `due_at`. Read `state`, and not the two flags in which it is stored."""
+
     id: str
     due_at: int
     writable_until: int = 0
     size: int = 0
     """0 once the blob has been deleted, and when it is not known."""
     in_grace: bool = False
-    outcome: str | None = None
-    """What became of the upload that wrote it: COMMITTED, SUPERSEDED, ABORTED, EXPIRED, or a refusal's error code."""
+    outcome: UploadOutcome | None = None
+    """What became of the upload that wrote the blob."""
     stray: bool = False
-    """It was found with no record naming it, and is kept until `due_at` in case someone wants it back."""
 
     @property
-    def spent(self) -> bool:
-        """All that is left to do is to delete it once more, when its upload URL can no longer write it."""
-        return self.due_at == self.writable_until and not self.in_grace
+    def state(self) -> RetiredState:
+        if self.in_grace:
+            return RetiredState.IN_GRACE
+        if self.stray:
+            return RetiredState.STRAY
+        return RetiredState.DELETED if self.due_at == self.writable_until else RetiredState.TO_DELETE
+
+    def to_delete(self, now: int) -> Retired:
+        return replace(self, due_at=now, in_grace=False, stray=False)
 
 
 def out_of_grace(retired: Retired, now: int) -> Retired:
-    return replace(retired, due_at=now, in_grace=False) if retired.in_grace else retired
+    return retired.to_delete(now) if retired.state is RetiredState.IN_GRACE else retired
 
 
 def looked_for(pending: Pending, now: int) -> Pending:

@@ -10,7 +10,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from state.model import times
-from state.model.records import NEVER
 from state.model.stored import Stored
 from taskstate.protocol.enums import CleanupStatus, Status
 from taskstate.protocol.errors import (
@@ -23,6 +22,7 @@ from taskstate.protocol.errors import (
     TaskCompleted,
     quoted,
 )
+from taskstate.protocol.limits import NEVER
 from taskstate.protocol.views import CleanupAfter
 
 DEFAULT_CLEANUP_SECONDS = 30 * 24 * 3600

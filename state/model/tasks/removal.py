@@ -9,6 +9,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from state.model import times
+from state.model.blobs.stages import RetiredState
 from state.model.coordination import Lock
 from state.model.records import Record, without_entry, without_pending
 from state.model.tasks.records import Cleanup, TaskRecord
@@ -49,9 +50,8 @@ def after_removal(record: Record, generation: int, now: int) -> Record:
             record = without_entry(record, now)
         if record.lock is not None and record.lock.holder:
             record = replace(record, lock=Lock(record.lock.fence, lost=record.lock.fence))
-        if any(retired.stray for retired in record.retired):
-            due = (replace(old, due_at=now, stray=False) if old.stray else old for old in record.retired)
-            record = replace(record, retired=tuple(due))
+        retired = (old.to_delete(now) if old.state is RetiredState.STRAY else old for old in record.retired)
+        record = replace(record, retired=tuple(retired))
     if record.receipts:
         record = replace(record, receipts=tuple(kept for kept in record.receipts if kept.generation >= generation))
     return without_pending(record, [pending.id for pending in record.pending if pending.generation < generation], now)

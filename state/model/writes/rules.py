@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from state.model import times
 from state.model.blobs.blob_rules import committable, pending_after_write, retired_by_overwrite, usable
-from state.model.records import NEVER, Record, StoredEntry, without_entry
+from state.model.records import Record, StoredEntry, without_entry
 from state.model.tasks.records import TaskView, require_current
 from state.model.values import arithmetic, merging
 from state.model.writes.callers import IdempotencyKey, LockGuard, WriteId
@@ -25,6 +25,7 @@ from taskstate.protocol.errors import (
     quoted,
 )
 from taskstate.protocol.keys import Key, looks_like_full_key
+from taskstate.protocol.limits import NEVER
 
 
 class WriteDefaults(Struct, frozen=True, gc=False):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from state.model import times
 from state.model.blobs.names import new_upload_id
-from state.model.blobs.stages import CopySource, Pending, Upload
+from state.model.blobs.stages import CopySource, Pending, Upload, UploadOutcome
 from state.model.records import EMPTY
 from state.model.writes import receipts
 from state.model.writes.callers import IdempotencyKey
@@ -25,8 +25,6 @@ from taskstate.protocol import limits
 from taskstate.protocol.errors import Forbidden, NotFound, PreconditionFailed, StorageFull, Unavailable, quoted
 from taskstate.protocol.keys import Key
 
-IN_MEMORY_BYTES = limits.MIB
-"""A smaller file is simply read and saved, which takes fewer calls."""
 BLOCK_BYTES = 64 * limits.MIB
 
 _BLOCKS_AT_ONCE = 4
@@ -60,7 +58,7 @@ async def begin(copy: Copy, actor: Actor, token_ids: tuple[str, ...] = ()) -> Ou
         require(Condition(copy.source_etag), entry, copy.source)
         if entry.blob is None:
             return found, found.value
-        if entry.is_file and entry.size > IN_MEMORY_BYTES:
+        if entry.is_file and entry.size > limits.COPY_IN_MEMORY_BYTES:
             await reads.require_unchanged(copy.source_store, copy.source, entry.blob)
             return found, None
         return found, await reads.fetch(copy.source_store, copy.source, entry, 0, entry.size)
@@ -132,7 +130,7 @@ async def _step(copy: Copy, actor: Actor, pending: Pending, began: int) -> Outco
             await reads.require_unchanged(copy.source_store, copy.source, source.blob)
         except (BlobChanged, StorageFull) as error:
             refusal = error if isinstance(error, StorageFull) else _source_gone(copy.source)
-            await abandon(store, copy.key, (pending.id,), refusal.code, still_writable=True)
+            await abandon(store, copy.key, (pending.id,), UploadOutcome(refusal.code), still_writable=True)
             raise refusal from None
         # A late request starts no write: it must land while the record still names the blob.
         if copied < source.size or store.clock.now() - began > times.COPY_PENDING - times.STAGING:

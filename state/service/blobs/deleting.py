@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from state.model.blobs.blob_rules import after_deletion
-from state.model.blobs.stages import ABORTED
+from state.model.blobs.stages import UploadOutcome
 from state.model.records import EMPTY, Record, without_pending
 from state.service.blobs.deleted_uploads import move_deleted_uploads
 from state.service.commit.record_table import Changes, CommitTooLarge, Slot
@@ -98,7 +98,9 @@ async def try_deleting_retired_blobs(store: Store, partition: str, slots: Slots)
         _leave_to_sweep(store, partition, error)
 
 
-async def give_up(store: Store, key: Key, blob_ids: Collection[str], outcome: str, *, still_writable: bool) -> None:
+async def give_up(
+    store: Store, key: Key, blob_ids: Collection[str], outcome: UploadOutcome, *, still_writable: bool
+) -> None:
     """Retires and deletes those of these blobs that are still pending. One that a commit made current stays."""
     partition = store.partition(key)
 
@@ -110,7 +112,12 @@ async def give_up(store: Store, key: Key, blob_ids: Collection[str], outcome: st
 
 
 async def abandon(
-    store: Store, key: Key, blob_ids: Collection[str], outcome: str = ABORTED, *, still_writable: bool
+    store: Store,
+    key: Key,
+    blob_ids: Collection[str],
+    outcome: UploadOutcome = UploadOutcome.ABORTED,
+    *,
+    still_writable: bool,
 ) -> None:
     """Like `give_up`, for a request that has its answer already. If this fails, the blobs expire."""
     try:

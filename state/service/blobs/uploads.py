@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from state.model import times
 from state.model.blobs.blob_rules import upload_not_open
 from state.model.blobs.names import new_upload_id
-from state.model.blobs.stages import ABORTED, COMMITTED, SUPERSEDED, Blob, Pending, Upload
+from state.model.blobs.stages import Blob, Pending, Upload, UploadOutcome
 from state.model.blobs.upload_rules import extended
 from state.model.records import EMPTY, Record
 from state.model.writes.callers import IdempotencyKey
@@ -45,8 +45,6 @@ from taskstate.protocol.errors import (
     quoted,
 )
 from taskstate.protocol.keys import Key
-
-OPEN = "open"
 
 _FINAL_REFUSALS = (PreconditionFailed, TaskClosed, Superseded, TaskCanceled, LockLost, Forbidden, IdempotencyKeyReused)
 _UPLOAD_ID = re.compile("[0-9a-f]{24}")
@@ -122,7 +120,7 @@ async def complete(
     # A declared hash is checked only for a blob that might as well have passed through the app.
     actual = await _hash_if_small(store, info) if sha256 is None or info.size <= limits.BODY_BYTES else None
     if size not in (None, info.size) or (sha256 and actual and sha256 != actual):
-        await abandon(store, key, (upload_id,), InvalidRequest.code, still_writable=True)
+        await abandon(store, key, (upload_id,), UploadOutcome.INVALID_REQUEST, still_writable=True)
         raise InvalidRequest(
             f"The {info.size:,} bytes that arrived do not have the declared size or sha256, so nothing was saved. "
             "Begin another upload."
@@ -140,20 +138,19 @@ async def complete_if_arrived(store: Store, key: Key, pending: Pending) -> None:
     assert pending.upload is not None
     info = await store.blobs.stat(store.blob_name(key.full, pending.id))
     if info is not None and pending.upload.superseded:
-        await abandon(store, key, (pending.id,), SUPERSEDED, still_writable=True)
+        await abandon(store, key, (pending.id,), UploadOutcome.SUPERSEDED, still_writable=True)
     elif info is not None:
         with suppress(*_FINAL_REFUSALS, NotFound):
             await commit(store, Actor(pending.upload.begun_by), key, pending, info, await _hash_if_small(store, info))
 
 
-async def abort(store: Store, key: Key, upload_id: str) -> str:
-    """Returns what became of it, which is not ABORTED if it had ended already."""
-    await give_up(store, key, (upload_id,), ABORTED, still_writable=True)
+async def abort(store: Store, key: Key, upload_id: str) -> UploadOutcome:
+    """Returns what became of it, which is not UploadOutcome.ABORTED if it had ended already."""
+    await give_up(store, key, (upload_id,), UploadOutcome.ABORTED, still_writable=True)
     return await outcome_of(store, key, upload_id)
 
 
-async def outcome_of(store: Store, key: Key, upload_id: str) -> str:
-    """OPEN, or one of the outcomes that a retired name has."""
+async def outcome_of(store: Store, key: Key, upload_id: str) -> UploadOutcome:
     record = await read_record(store, key)
     if (pending := record.find_pending(upload_id)) is not None and pending.completes_itself:
         await complete_if_arrived(store, key, pending)  # its event may be late
@@ -206,7 +203,7 @@ async def commit(store: Store, actor: Actor, key: Key, pending: Pending, info: B
             raise Forbidden("The token that began this upload has been revoked, so nothing was saved.")
         outcome = await write(store, replace(actor, attempt=attempt, lock=upload.lock or actor.lock), save)
     except _FINAL_REFUSALS as refusal:
-        await abandon(store, key, (pending.id,), refusal.code, still_writable=True)
+        await abandon(store, key, (pending.id,), UploadOutcome(refusal.code), still_writable=True)
         raise
     assert outcome.found is not None
     if (blob := outcome.found.entry.blob) is None or blob.id != pending.id:  # a receipt answered
@@ -214,12 +211,12 @@ async def commit(store: Store, actor: Actor, key: Key, pending: Pending, info: B
     return outcome
 
 
-async def _outcome(store: Store, key: Key, record: Record, upload_id: str) -> str | None:
+async def _outcome(store: Store, key: Key, record: Record, upload_id: str) -> UploadOutcome | None:
     if (pending := record.find_pending(upload_id)) is not None:
         closed = pending.outlived((await store.tasks.view(key.namespace)).generation)
-        return pending.outcome(TaskClosed.code if closed else OPEN)
+        return pending.outcome(UploadOutcome.TASK_CLOSED if closed else UploadOutcome.OPEN)
     if record.blob is not None and record.blob.id == upload_id:
-        return COMMITTED
+        return UploadOutcome.COMMITTED
     if not _UPLOAD_ID.fullmatch(upload_id):
         return None
     retired = await find_retired(store, store.partition(key), key.full, record, upload_id)

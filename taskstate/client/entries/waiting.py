@@ -21,7 +21,7 @@ from taskstate.client.ids import Id, id_text, segment_path
 from taskstate.client.results import Entry, EntryPage
 from taskstate.client.runtime.blocking_methods import blocking, iterating
 from taskstate.protocol import limits, views
-from taskstate.protocol.errors import InvalidRequest, NotFound, Throttled, Unavailable, quoted
+from taskstate.protocol.errors import OUTAGES, InvalidRequest, NotFound, quoted
 
 T = TypeVar("T")
 Timeout = Seconds | None
@@ -76,14 +76,14 @@ class _Followed(Generic[T]):
         while outlast_outage:
             try:
                 await self._get(self._without_retries(), 0)
-            except (Throttled, Unavailable):
+            except OUTAGES:
                 self._deadline.require_time()
                 await self._session.runtime.sleep(min(_SHORT_POLL_SECONDS, self._deadline.left))
             else:
                 return
         try:
             await self._get(self._session.within(self._deadline.left), 0)
-        except (Throttled, Unavailable) as error:
+        except OUTAGES as error:
             if self._deadline.left:
                 raise
             raise TimeoutError(f"{self._deadline.message} {error.detail}") from error
@@ -97,7 +97,7 @@ class _Followed(Generic[T]):
         try:
             if await self._get(self._without_retries(), math.ceil(seconds * 1000) / 1000):
                 return True
-        except (Throttled, Unavailable) as error:
+        except OUTAGES as error:
             pause = max(pause, error.retry_after or 0)
         # An answer that came early, with no change, means that the app has no room for another waiter.
         if (early := ends - time.monotonic()) > 0:

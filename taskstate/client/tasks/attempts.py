@@ -15,13 +15,11 @@ from taskstate.client.runtime.background import Repeater
 from taskstate.client.tasks.leases import RENEWALS_PER_LEASE, RETRY_SECONDS, impatient, logger, with_headers
 from taskstate.protocol.coordination import ATTEMPT, ATTEMPT_LEASE_SECONDS, MESSAGE_LENGTH
 from taskstate.protocol.errors import (
+    OUTAGES,
     InvalidRequest,
-    OutcomeUnknown,
     StateError,
     Superseded,
     TaskCanceled,
-    Throttled,
-    Unavailable,
 )
 
 _SHORTEST_PAUSE = 1.0
@@ -93,7 +91,7 @@ class Attempt:
         self._burst_from += _SHORTEST_PAUSE
         try:
             await self._send()
-        except (Unavailable, Throttled, OutcomeUnknown):  # no reason to fail the work; a heartbeat carries it later
+        except OUTAGES:  # no reason to fail the work; a heartbeat carries it later
             self._wake()
 
     def check_soon(self) -> None:

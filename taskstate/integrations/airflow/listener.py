@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING
 from airflow.listeners import hookimpl
 from airflow.sdk.plugins_manager import AirflowPlugin
 
-from taskstate import NotFound, OutcomeUnknown, StateClient, StateError, Throttled, Unavailable
+from taskstate import NotFound, StateClient, StateError
 from taskstate.integrations.airflow.runs import run_task_id, runs_prefix, setting
+from taskstate.protocol.errors import OUTAGES
 from taskstate.protocol.keys import normal_segment
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class Listener:
                     reopen_cleared_runs(client)
                     complete_ended_runs(client)
         except StateError as error:  # raised, it would keep the event from other providers' listeners
-            if isinstance(error, Unavailable | OutcomeUnknown | Throttled):
+            if isinstance(error, OUTAGES):
                 self._quiet_until = time.monotonic() + _QUIET_SECONDS
             log.exception("The state of the DAG run %s could not be marked as %s.", task_id, status)
 

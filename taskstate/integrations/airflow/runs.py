@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 from airflow.sdk.configuration import conf
 
-from taskstate.client.client import DEFAULT_STORE
 from taskstate.integrations.common import TASK_ID_BYTES, segment, task_prefix
+from taskstate.protocol.keys import DEFAULT_STORE
 
 
 def runs_prefix() -> str:

@@ -12,7 +12,8 @@ from airflow.sdk.serde import deserialize
 
 from taskstate import InvalidRequest, NotFound, Task, TaskClosed
 from taskstate.integrations.airflow.runs import run_task_id, setting, store_name
-from taskstate.integrations.common import NEVER, environment_client, segment
+from taskstate.integrations.common import environment_client, segment
+from taskstate.protocol.limits import NEVER
 
 _REFERENCE = "__taskstate__"
 _XCOMS = "xcom::"

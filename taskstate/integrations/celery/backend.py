@@ -13,9 +13,11 @@ from typing import Any
 from celery import Celery, exceptions, states
 from celery.backends.base import KeyValueStoreBackend
 
-from taskstate import Entry, InvalidRequest, NotFound, OutcomeUnknown, StateClient, Store, Throttled, Unavailable
-from taskstate.client.client import DEFAULT_STORE
-from taskstate.integrations.common import NEVER, environment_client, segment
+from taskstate import Entry, InvalidRequest, NotFound, StateClient, Store
+from taskstate.integrations.common import environment_client, segment
+from taskstate.protocol.errors import OUTAGES
+from taskstate.protocol.keys import DEFAULT_STORE
+from taskstate.protocol.limits import NEVER
 
 Meta = dict[str, Any]
 
@@ -61,7 +63,7 @@ class TaskStateBackend(KeyValueStoreBackend):
         return self.url or "taskstate://"
 
     def exception_safe_to_retry(self, exc: Exception) -> bool:
-        return isinstance(exc, Throttled | Unavailable | OutcomeUnknown)
+        return isinstance(exc, OUTAGES)
 
     def get(self, key: str) -> str | bytes | None:
         return self._content(self.store.find(_state_id(key)))

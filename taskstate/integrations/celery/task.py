@@ -12,13 +12,15 @@ import celery
 from celery import states
 from celery.exceptions import Ignore, Reject, Retry
 
-from taskstate import OutcomeUnknown, Store, Superseded, Task, TaskCompleted, Throttled, Unavailable
+from taskstate import Store, Superseded, Task, TaskCompleted
 from taskstate.client.runtime.runtimes import run_now
 from taskstate.client.tasks.leases import logger
 from taskstate.client.tasks.tasks import report, report_fields, task_path
 from taskstate.integrations.celery.backend import TaskStateBackend, result_ttl
-from taskstate.integrations.common import NEVER, TASK_ID_BYTES, environment_client, segment, task_prefix
+from taskstate.integrations.common import TASK_ID_BYTES, environment_client, segment, task_prefix
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
+from taskstate.protocol.errors import OUTAGES
+from taskstate.protocol.limits import NEVER
 
 _REDELIVERY_SECONDS = 30 * 24 * 3600
 """How long state waits for a retry, which may sit in a queue for far longer than results are kept."""
@@ -63,7 +65,7 @@ class TaskStateTask(celery.Task):
                 raise
             # The newer delivery gives the result. A retry or a replacement may be that delivery, already under way.
             raise (signal if isinstance(signal, Retry | Ignore) else Ignore()) from None
-        except (Unavailable, Throttled, OutcomeUnknown) as outage:
+        except OUTAGES as outage:
             if result is _NO_RESULT and signal is None:
                 raise
             logger.warning("A task's end was not reported, so its state stays until it is stale: %s", outage)

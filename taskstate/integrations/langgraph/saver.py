@@ -21,12 +21,14 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from taskstate import AsyncStateClient, InvalidRequest, NotFound, StateClient, TaskClosed
 from taskstate.client.arguments import Seconds, seconds
-from taskstate.client.client import DEFAULT_STORE, Operations, open_store
+from taskstate.client.client import Operations, open_store
 from taskstate.client.runtime.runtimes import run_now
 from taskstate.client.tasks.tasks import report_fields, task_path
-from taskstate.integrations.common import NEVER, TASK_ID_BYTES, digest, segment, task_prefix
+from taskstate.integrations.common import TASK_ID_BYTES, digest, segment, task_prefix
 from taskstate.integrations.langgraph.thread import CHECKPOINTS, RUN_TAG, Record, Thread, starts_node
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
+from taskstate.protocol.keys import DEFAULT_STORE
+from taskstate.protocol.limits import NEVER
 
 T = TypeVar("T")
 

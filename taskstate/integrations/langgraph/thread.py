@@ -28,7 +28,8 @@ from msgspec import Struct, convert, to_builtins
 from msgspec.structs import replace
 
 from taskstate import AsyncTask, Entry, InvalidRequest, NotFound, PreconditionFailed
-from taskstate.integrations.common import NEVER, digest, segment
+from taskstate.integrations.common import digest, segment
+from taskstate.protocol.limits import NEVER
 
 CHECKPOINTS = "checkpoints::"
 RUN_TAG = "run"

@@ -19,8 +19,9 @@ from temporalio.converter import (
 )
 
 from taskstate import AsyncStateClient, Entry, TaskClosed
-from taskstate.client.client import DEFAULT_STORE
-from taskstate.integrations.common import NEVER, TASK_ID_BYTES, fitted, segment, task_prefix
+from taskstate.integrations.common import TASK_ID_BYTES, fitted, segment, task_prefix
+from taskstate.protocol.keys import DEFAULT_STORE
+from taskstate.protocol.limits import NEVER
 
 PAYLOADS = "payloads::"
 WORKFLOW_TAG = "workflow"

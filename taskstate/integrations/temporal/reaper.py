@@ -25,9 +25,9 @@ from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError, RPCStatusCode
 
 from taskstate import AsyncTask, Entry
-from taskstate.integrations.common import NEVER
 from taskstate.integrations.temporal.driver import PAYLOADS, WORKFLOW_TAG, TaskStateDriver
 from taskstate.protocol.keys import exact
+from taskstate.protocol.limits import NEVER
 
 T = TypeVar("T")
 
