@@ -2,6 +2,7 @@ import pytest
 
 from state.model import times
 from state.service.blobs import copies
+from taskstate.protocol import limits
 from tests.support.app import ABSENT, LARGE, STATE, STORE, TASK, ok, problem
 
 FILE = b"0123456789"

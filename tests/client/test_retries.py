@@ -15,7 +15,7 @@ def problem(status, code, **headers):
 @pytest.fixture
 def waits(monkeypatch):
     waits = []
-    monkeypatch.setattr("taskstate.client.runtimes.time.sleep", waits.append)
+    monkeypatch.setattr("taskstate.client.runtime.runtimes.time.sleep", waits.append)
     return waits
 
 

@@ -51,7 +51,8 @@ def run_in_virtual_time(main):
     try:
         with (
             # So that a few small files take the paths of many large ones.
-            mock.patch.multiple(copies, IN_MEMORY_BYTES=0, BLOCK_BYTES=3),
+            mock.patch.object(limits, "COPY_IN_MEMORY_BYTES", 0),
+            mock.patch.object(copies, "BLOCK_BYTES", 3),
             mock.patch.object(limits, "DELETED_UPLOADS", 2),
             asyncio.Runner(loop_factory=loop_factory) as runner,
         ):
