@@ -2,7 +2,7 @@
 
 import azure.functions as func
 
-from state.config import containers, settings
+from state.config import containers, variables
 from state.functions import Host
 
 # Anonymous, because the app checks its own tokens: a function key cannot carry scopes or an isolation key.
@@ -26,7 +26,7 @@ async def console(req: func.HttpRequest) -> func.HttpResponse:
 )
 @app.cosmos_db_trigger(
     arg_name="documents",
-    connection=settings.COSMOS,
+    connection=variables.COSMOS,
     database_name=containers.DATABASE,
     container_name=containers.TASKS,
     lease_container_name=containers.LEASES,

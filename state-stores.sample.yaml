@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=state/config/state-stores.schema.json
 # Copy this to state-stores.yaml and keep what you need. Every key is optional: see docs/configuration.md.
 
 # How long a completed task's state stays, unless the task says otherwise. One number works too. The default is 30 days.

@@ -96,7 +96,7 @@ class Filled:
 
     def sweep(self) -> float:
         async def idle_sweeps() -> float:
-            instance = Instance(Config(), Settings({}), self.server.data, (), Clock())
+            instance = Instance(Config(), Settings.read({}), self.server.data, (), Clock())
             await instance.services.triggers.sweep()
             began = time.perf_counter()
             for _ in range(100):

@@ -137,7 +137,7 @@ class Host:
         from state.ports import Clock
         from state.wiring import Services, azure_accounts, event_sink
 
-        settings, identity, clock = Settings(os.environ), Identity(managed_identity), Clock()
+        settings, identity, clock = Settings.read(os.environ), Identity(managed_identity), Clock()
         try:
             config = config_in_force(settings, _APP_FOLDER)
         except Misconfigured as error:  # it quotes the file, and no token has been checked yet

@@ -44,7 +44,7 @@ class Services:
         self.revocations = Revocations(self.stores)
         self.triggers = Triggers(self.stores)
         self.health = Health(self.stores)
-        self.memory = MemoryBudget(settings.body_limit)
+        self.memory = MemoryBudget(settings.body_limit_bytes)
         self.waiters = Waiters(default_waiters if settings.max_waiters is None else settings.max_waiters, clock)
 
     def account(self, name: str | None) -> Account:

@@ -23,7 +23,7 @@ def test_the_sample_means_what_it_says():
     assert (video.account, video.container, video.allowed) == ("media", "video", {"encodeworker"})
     assert config.accounts == {None: "Standard_LRS", "media": "Premium_ZRS"}
     assert config.cleanup_after == {"succeeded": 3600, "failed": 604800}
-    assert config_in_force(Settings({"taskstate_stores": as_setting(SAMPLE)}), ROOT) == config
+    assert config_in_force(Settings.read({"taskstate_stores": as_setting(SAMPLE)}), ROOT) == config
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -100,11 +100,13 @@ def test_a_bad_file_names_the_file_the_key_and_the_cause(load, content, said):
 )
 def test_a_bad_setting_is_named(environment):
     with pytest.raises(Misconfigured, match=next(iter(environment))):
-        Settings(environment)
+        Settings.read(environment)
 
 
 def test_a_connection_string_wins_over_an_endpoint_and_never_shows():
-    settings = Settings({"TASKSTATE_COSMOS_MEDIA": "AccountKey=secret", "TASKSTATE_COSMOS_MEDIA__accountEndpoint": "x"})
+    settings = Settings.read(
+        {"TASKSTATE_COSMOS_MEDIA": "AccountKey=secret", "TASKSTATE_COSMOS_MEDIA__accountEndpoint": "x"}
+    )
     assert settings.cosmos("media").string == "AccountKey=secret" and "secret" not in repr(settings.cosmos("media"))
     with pytest.raises(Misconfigured, match="TASKSTATE_BLOB_MEDIA__serviceUri"):
         settings.blob("media")

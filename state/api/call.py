@@ -15,7 +15,7 @@ from starlette.types import Scope as AsgiScope
 from state.api import rendering
 from state.api.auth.access import Caller
 from state.api.auth.authentication import Authenticator
-from state.config.settings import BODY_LIMIT
+from state.config.variables import BODY_LIMIT
 from state.model.writes.operations import Found
 from state.service.runtime.memory import SMALL_BYTES, Share
 from state.service.stores.store import Store
@@ -85,7 +85,7 @@ class Call:
         if optional and not has_body(self.headers):
             return b""
         length = declared_length(self.headers)
-        if length > (allowed := min(most, self.services.settings.body_limit)):
+        if length > (allowed := min(most, self.services.settings.body_limit_bytes)):
             whose = "This route" if allowed == most else f"This deployment ({BODY_LIMIT})"
             raise TooLarge(
                 f"{whose} takes a body of up to {allowed:,} bytes, not {length:,}. Direct uploads take more."

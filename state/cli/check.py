@@ -10,19 +10,23 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from state.cli import options, output
-from state.cli.connection import data_was_typed, served_config
-from state.cli.options import DEFAULT_DATA
-from state.config.settings import STORES, Settings
+from state.cli.local_server import served_config
+from state.config.settings import Settings
 from state.config.stores import Config, config_in_force, load_config
-from state.local.data_folder import DataFolder
 from state.ports import Clock
+from taskstate.cli import options, output, progress_bars
+from taskstate.cli.connection import data_was_typed
+from taskstate.cli.options import DEFAULT_DATA
+from taskstate.cli.posix import require_posix
 from taskstate.protocol.errors import InvalidRequest, Misconfigured
 
 if TYPE_CHECKING:
     from state.lifecycle.check import Findings
 
+app = typer.Typer()
 
+
+@app.command()
 def check(
     repair: Annotated[
         bool,
@@ -35,9 +39,11 @@ def check(
     data: options.Data = DEFAULT_DATA,
 ) -> None:
     """Compare records with blobs, straight in storage. Exits 1 if anything is missing, damaged or unaccounted."""
-    settings = Settings(os.environ)
-    if not settings.names_azure and not (data / "state.db").exists():
-        raise Misconfigured(f"{data} holds no taskstate data. Name the server's folder with --data.")
+    settings = Settings.read(os.environ)
+    if not settings.names_azure:
+        require_posix("check --data")
+        if not (data / "state.db").exists():
+            raise Misconfigured(f"{data} holds no taskstate data. Name the server's folder with --data.")
     if settings.names_azure and data_was_typed() and (data / "state.db").exists():
         raise InvalidRequest(
             f"--data names {data}, which holds data of its own, but the settings name Cosmos and Blob Storage. "
@@ -46,9 +52,7 @@ def check(
     if config is not None:
         stores = load_config(config)
     else:
-        stores = (None if settings.get(STORES) else served_config(DataFolder(data))) or config_in_force(
-            settings, Path()
-        )
+        stores = (None if settings.stores else served_config(data)) or config_in_force(settings, Path())
     results = asyncio.run(_check(stores, settings, data, store, repair, hashes))
     if as_json:
         output.print_json_array({**dataclasses.asdict(findings), "sound": findings.sound} for findings in results)
@@ -69,7 +73,7 @@ async def _check(
     stores, results = instance.services.stores, []
     try:
         for store in stores.configs if only is None else [stores.config(only)]:
-            with output.counting(f"Checking {store.name}") as count:
+            with progress_bars.counting(f"Checking {store.name}") as count:
                 opened = await stores.open(store)
                 results.append(await checking.check(opened, repair=repair, hashes=hashes, progress=count))
     finally:

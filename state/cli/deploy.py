@@ -7,9 +7,24 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from state.config import settings, variables
+from state.config.stores import find_config
+from state.deploy import steps, survey, templates, tools
+from state.deploy.names import SIGNING_KEYS_SECRET, Names
+from state.deploy.plan import Options, StoreFile, make_plan
+from state.deploy.retry import Retry
+from state.deploy.summary import summarize
+from taskstate.cli.posix import is_posix
+from taskstate.protocol.deployment import CONSOLE_PATH
+from taskstate.protocol.errors import Misconfigured
+from taskstate.protocol.limits import MIB
+
+app = typer.Typer()
+
 _KEPT = "Kept from the last deployment when left out"
 
 
+@app.command()
 def deploy(
     resource_group: Annotated[str, Option("--resource-group", "-g", help="Created if it does not exist.")],
     location: Annotated[str, Option("--location", "-l", help="A region that has Flex Consumption.")],
@@ -60,25 +75,14 @@ def deploy(
     ] = None,
 ) -> None:
     """Create or update everything in Azure, in the Azure CLI's current subscription. Safe to run again."""
-    from state import console
-    from state.config import settings
-    from state.config.stores import find_config
-    from state.deploy import steps, survey, templates, tools
-    from state.deploy.names import SIGNING_KEYS_SECRET, Names
-    from state.deploy.plan import Options, StoreFile, make_plan
-    from state.deploy.retry import Retry
-    from state.deploy.summary import summarize
-    from taskstate.protocol.errors import Misconfigured
-    from taskstate.protocol.limits import MIB
-
     say = partial(typer.echo, err=True)
 
-    entra = {settings.ENTRA_TENANT: entra_tenant_id or "", settings.ENTRA_AUDIENCE: entra_audience or ""}
+    entra = {variables.ENTRA_TENANT: entra_tenant_id or "", variables.ENTRA_AUDIENCE: entra_audience or ""}
     if (entra_tenant_id, entra_audience) != (None, None) and not all(map(str.strip, entra.values())):
         raise Misconfigured("Give both --entra-tenant-id and --entra-audience, or neither.")
     options = Options(
         autoscale=cosmos_autoscale,
-        entra=settings.Settings(entra).entra,
+        entra=settings.Settings.read(entra).entra,
         no_entra=no_entra,
         lifecycle_events=lifecycle_events,
         instance_memory_mb=instance_memory,
@@ -108,8 +112,8 @@ def deploy(
 
     url = steps.apply(az, plan, code, Retry(wait_minutes * 60, say), say)
     read_keys = f"az keyvault secret show --vault-name {names.app} --name {SIGNING_KEYS_SECRET} --query value -o tsv"
-    say(
-        f'\nDeployed. To make a token:\n  {settings.SIGNING_KEYS}="$({read_keys})" taskstate token create --name NAME\n'
-        f"The console is at {url}{console.PATH}\n"
-    )
+    keys = variables.SIGNING_KEYS
+    with_keys = f'{keys}="$({read_keys})"' if is_posix() else f"$env:{keys} = ({read_keys});"  # PowerShell
+    say(f"\nDeployed. To make a token:\n  {with_keys} taskstate token create --name NAME")
+    say(f"The console is at {url}{CONSOLE_PATH}\n")
     typer.echo(f"TASKSTATE_URL={url}")

@@ -13,15 +13,20 @@ from typing import Annotated
 
 import typer
 
-from state import console
-from state.cli import options
-from state.cli.options import DEFAULT_DATA
 from state.config import stores
-from state.config.settings import PUBLIC_URL, STORES, Settings
+from state.config.settings import Settings
+from state.config.variables import PUBLIC_URL
 from state.local.data_folder import DataFolder
 from state.local.listening import listen, local_url
+from taskstate.cli import options
+from taskstate.cli.options import DEFAULT_DATA
+from taskstate.cli.posix import require_posix
+from taskstate.protocol.deployment import CONSOLE_PATH
+
+app = typer.Typer()
 
 
+@app.command()
 def serve(
     data: options.Data = DEFAULT_DATA,
     host: Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 is every IPv4 one.")] = "127.0.0.1",
@@ -36,10 +41,14 @@ def serve(
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log every request and cleanup.")] = False,
 ) -> None:
     """Run the whole app here: on SQLite and files, or on Cosmos and Blob Storage when the settings name them."""
+    require_posix("serve")
     from state.local.server import Server
 
-    settings, folder = Settings({**os.environ, **({PUBLIC_URL: public_url} if public_url else {})}), DataFolder(data)
-    if config is None and (setting := settings.get(STORES)):
+    settings, folder = (
+        Settings.read({**os.environ, **({PUBLIC_URL: public_url} if public_url else {})}),
+        DataFolder(data),
+    )
+    if config is None and (setting := settings.stores):
         loaded = stores.config_in_force(settings, Path())
     else:
         path = config or stores.find_config(Path())
@@ -65,7 +74,7 @@ def _print_banner(url: str, settings: Settings, data: Path, *, exposed: bool) ->
     backend = "Cosmos DB and Blob Storage" if settings.names_azure else f"SQLite and files in {data}"
     print(f"taskstate is serving {url} on {backend}. Try:\n")
     print(f'  curl -H "Authorization: Bearer $({command("token", "create", "--name", "me")})" {url}/api/v1/stores\n')
-    print(f"The console is at {settings.public_url or url}{console.PATH}. To open it signed in:\n")
+    print(f"The console is at {settings.public_url or url}{CONSOLE_PATH}. To open it signed in:\n")
     print(f"  {command('console')}\n")
     if exposed:
         print("Other machines can reach this server. It speaks plain HTTP, so put a TLS proxy in front of it.\n")

@@ -1,23 +1,22 @@
-"""token create and revoke."""
+"""token create."""
 
 from __future__ import annotations
 
 import os
-import sys
 from typing import Annotated
 
 import typer
 
-from state.cli import options, output
-from state.cli.connection import connect
-from state.cli.options import DEFAULT_DATA
+from state.api.auth.tokens import DEFAULT_MINUTES, Keyring, new_grant
 from state.config.settings import Settings
 from state.local.data_folder import DataFolder
 from state.model import times
 from state.ports import Clock
+from taskstate.cli import options, output
+from taskstate.cli.options import DEFAULT_DATA
 from taskstate.protocol.errors import InvalidRequest
 
-app = typer.Typer(help="Make and revoke bearer tokens.", no_args_is_help=True)
+app = typer.Typer()
 
 
 @app.command()
@@ -36,14 +35,12 @@ def create(
     data: options.Data = DEFAULT_DATA,
 ) -> None:
     """Print a new token, signed with TASKSTATE_SIGNING_KEYS or else with the data folder's key."""
-    from state.api.auth.tokens import DEFAULT_MINUTES, Keyring, new_grant
-
     if valid_for is not None and valid_minutes is not None:
         raise InvalidRequest("Give --valid-for or --valid-minutes, not both.")
     if valid_minutes is None:
         valid_minutes = DEFAULT_MINUTES if valid_for is None else valid_for / 60
     grant = new_grant(Clock().now(), name, scopes.replace(",", " ").split() or [""], isolation, task, valid_minutes)
-    folder, settings = DataFolder(data), Settings(os.environ)
+    folder, settings = DataFolder(data), Settings.read(os.environ)
     if not (keys := folder.signing_keys(settings, create=False)):
         keys = folder.signing_keys(settings, create=True)
         output.say(f"Made a new signing key in {data}. Only a server on that folder will take this token.")
@@ -55,18 +52,3 @@ def create(
     print(token)
     if output.for_people():
         output.say(f"Its id, by which it can be revoked, is {grant.id}. It expires {expires_at:%Y-%m-%d %H:%M} UTC.")
-
-
-@app.command()
-def revoke(
-    token: Annotated[str, typer.Argument(help="The token, its id, or - for standard input.")],
-    as_json: options.Json = False,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
-    """Revoke a token and those minted from it. They stop working everywhere within 30 seconds."""
-    with connect(data, None) as client:
-        token_id = client.revoke_token(sys.stdin.read() if token == "-" else token)
-    if as_json:
-        output.print_json({"id": token_id})
-    else:
-        print(f"Revoked {token_id}." if output.for_people() else token_id)

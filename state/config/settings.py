@@ -5,26 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from state.config import variables
+from state.config.validation import validated
+from state.config.variables import blob_setting, cosmos_setting
 from taskstate.protocol import limits
 from taskstate.protocol.errors import Misconfigured, quoted
 
-COSMOS = "TASKSTATE_COSMOS"
-BLOB = "TASKSTATE_BLOB"
-SIGNING_KEYS = "TASKSTATE_SIGNING_KEYS"
-STORES = "TASKSTATE_STORES"
-EVENTS_ENDPOINT = "TASKSTATE_EVENTS_ENDPOINT"
-EVENTS_KEY = "TASKSTATE_EVENTS_KEY"
-ENTRA_TENANT = "TASKSTATE_ENTRA_TENANT_ID"
-ENTRA_AUDIENCE = "TASKSTATE_ENTRA_AUDIENCE"
-ENTRA_AUTHORITY = "TASKSTATE_ENTRA_AUTHORITY"
-BODY_LIMIT = "TASKSTATE_BODY_LIMIT_BYTES"
-MAX_WAITERS = "TASKSTATE_MAX_WAITERS"
-PUBLIC_URL = "TASKSTATE_PUBLIC_URL"
-RESERVE_BYTES = "TASKSTATE_RESERVE_BYTES"
-
 SHORTEST_KEY = 32
+
+_PREFIX = "TASKSTATE_"
+_DAY_SECONDS = 86_400
 
 
 @dataclass(frozen=True)
@@ -47,48 +42,87 @@ def is_emulator(url: str) -> bool:
     return urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
 
 
-def cosmos_setting(account: str | None) -> tuple[str, str]:
-    """The names for a connection string and for an endpoint. `account` is None for the hub."""
-    name = COSMOS if account is None else f"{COSMOS}_{account.upper()}"
-    return name, f"{name}__accountEndpoint"
+def _resolved(value: str) -> str:
+    """The platform hands over a Key Vault reference that it could not resolve as it is, and that text is no secret."""
+    if value.lower().startswith("@microsoft.keyvault("):
+        raise ValueError("it is a Key Vault reference that did not resolve. Check the app's role there.")
+    return value
 
 
-def blob_setting(account: str | None) -> tuple[str, str]:
-    name = BLOB if account is None else f"{BLOB}_{account.upper()}"
-    return name, f"{name}__serviceUri"
+_Text = Annotated[str, AfterValidator(_resolved)]
 
 
-class Settings:
-    def __init__(self, environment: Mapping[str, str]) -> None:
-        self._values = {name.upper(): value.strip() for name, value in environment.items() if value.strip()}
-        # A user-delegation SAS lasts seven days at most, and its key is fetched a day at a time.
-        self.upload_window_seconds = self._number("TASKSTATE_UPLOAD_WINDOW_SECONDS", 3600, 1, 5 * 86400)
-        self.blob_grace_seconds = self._number("TASKSTATE_BLOB_GRACE_SECONDS", 900, 0, 7 * 86400)
-        self.sweep_seconds = self._number("TASKSTATE_SWEEP_SECONDS", 5, 0.01, 86400)
-        self.body_limit = self._count(BODY_LIMIT, limits.MIB, limits.BODY_BYTES) or limits.BODY_BYTES
-        self.max_waiters = self._count(MAX_WAITERS, 0, 1_000_000)
-        self.stall_seconds = self._number("TASKSTATE_STALL_SECONDS", 30, 1, 3600)
-        self.reserve_bytes = self._count(RESERVE_BYTES, limits.MIB, 2**40)
-        self.public_url = self._public_url()
-        self.events_endpoint = self.get(EVENTS_ENDPOINT)
-        self.events_key = self.get(EVENTS_KEY)
-        self.entra = self._entra()
+class Settings(BaseModel):
+    """Each field is the variable of its name in capitals, after TASKSTATE_."""
 
-    def get(self, name: str) -> str | None:
-        value = self._values.get(name.upper())
-        # The platform hands over a reference that it could not resolve as it is, and that text is no secret.
-        if value is not None and value.lower().startswith("@microsoft.keyvault("):
-            raise Misconfigured(f"{name} is a Key Vault reference that did not resolve. Check the app's role there.")
-        return value
+    model_config = ConfigDict(frozen=True, alias_generator=lambda name: _PREFIX + name.upper())
+
+    stores: _Text | None = None
+    # A user-delegation SAS lasts seven days at most, and its key is fetched a day at a time.
+    upload_window_seconds: float = Field(default=3600, ge=1, le=5 * _DAY_SECONDS)
+    blob_grace_seconds: float = Field(default=900, ge=0, le=7 * _DAY_SECONDS)
+    sweep_seconds: float = Field(default=5, ge=0.01, le=_DAY_SECONDS)
+    body_limit_bytes: int = Field(default=limits.BODY_BYTES, ge=limits.LOWEST_BODY_LIMIT, le=limits.BODY_BYTES)
+    max_waiters: int | None = Field(default=None, ge=0, le=1_000_000)
+    stall_seconds: float = Field(default=30, ge=1, le=3600)
+    reserve_bytes: int | None = Field(default=None, ge=limits.MIB, le=2**40)
+    public_url: str | None = None
+    events_endpoint: _Text | None = None
+    events_key: _Text | None = Field(default=None, repr=False)
+    entra_tenant_id: _Text | None = None
+    entra_audience: _Text | None = None
+    entra_authority: _Text = "https://login.microsoftonline.com"
+    secrets: dict[str, str] = Field(default={}, alias="secrets", repr=False)
+    """The connections and the signing keys, by variable.
+
+    Each is checked when it is used, so that one which is unusable stops only the store or the route that needs it.
+    """
+
+    @classmethod
+    def read(cls, environment: Mapping[str, str]) -> Self:
+        """Raises `Misconfigured`. A variable that is blank counts as unset."""
+        given = {name.upper(): value.strip() for name, value in environment.items() if value.strip()}
+        secret_names = (variables.COSMOS, variables.BLOB, variables.SIGNING_KEYS)
+        secrets = {name: value for name, value in given.items() if name.startswith(secret_names)}
+        return validated(cls, given | {"secrets": secrets})
+
+    @field_validator("public_url")
+    @classmethod
+    def _plain_address(cls, text: str) -> str:
+        if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~%/-]*)?", text, re.ASCII | re.IGNORECASE):
+            raise ValueError(
+                "the public URL (--public-url) is an address such as https://state.example.com, "
+                "perhaps with a port and a path, and with no user name or query."
+            )
+        return text.rstrip("/").removesuffix("/api/v1")
+
+    @field_validator("entra_tenant_id")
+    @classmethod
+    def _guid(cls, text: str) -> str:
+        if not re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", text.lower()):
+            raise ValueError(f"it must be the directory's id, a GUID; it is {quoted(text)}.")
+        return text.lower()
+
+    @model_validator(mode="after")
+    def _whole_entra(self) -> Self:
+        if (self.entra_tenant_id is None) != (self.entra_audience is None):
+            raise ValueError(f"Set both {variables.ENTRA_TENANT} and {variables.ENTRA_AUDIENCE}, or neither.")
+        return self
+
+    @property
+    def entra(self) -> Entra | None:
+        if self.entra_tenant_id is None or self.entra_audience is None:
+            return None
+        return Entra(self.entra_tenant_id, self.entra_audience, self.entra_authority.rstrip("/"))
 
     @property
     def names_azure(self) -> bool:
-        return any(self.get(name) for name in (*cosmos_setting(None), *blob_setting(None)))
+        return any(self._secret(name) for name in (*cosmos_setting(None), *blob_setting(None)))
 
     @property
     def signing_keys(self) -> list[str]:
-        """The first signs, and all verify."""
-        return parse_signing_keys(self.get(SIGNING_KEYS) or "", SIGNING_KEYS)
+        """The first key signs, and all of them verify."""
+        return parse_signing_keys(self._secret(variables.SIGNING_KEYS) or "", variables.SIGNING_KEYS)
 
     def cosmos(self, account: str | None) -> Connection:
         return self._connection(*cosmos_setting(account))
@@ -97,49 +131,17 @@ class Settings:
         return self._connection(*blob_setting(account))
 
     def _connection(self, string_name: str, endpoint_name: str) -> Connection:
-        if string := self.get(string_name):
+        if string := self._secret(string_name):
             return Connection(string_name, string=string)
-        if endpoint := self.get(endpoint_name):
+        if endpoint := self._secret(endpoint_name):
             return Connection(endpoint_name, endpoint=endpoint)
         raise Misconfigured(f"Set {string_name} to a connection string, or {endpoint_name} for a managed identity.")
 
-    def _entra(self) -> Entra | None:
-        tenant, audience = self.get(ENTRA_TENANT), self.get(ENTRA_AUDIENCE)
-        if tenant is None and audience is None:
-            return None
-        if tenant is None or audience is None:
-            raise Misconfigured(f"Set both {ENTRA_TENANT} and {ENTRA_AUDIENCE}, or neither.")
-        if not re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", tenant.lower()):
-            raise Misconfigured(f"{ENTRA_TENANT} must be the directory's id, a GUID; it is {quoted(tenant)}.")
-        authority = self.get(ENTRA_AUTHORITY) or "https://login.microsoftonline.com"
-        return Entra(tenant.lower(), audience, authority.rstrip("/"))
-
-    def _public_url(self) -> str | None:
-        text = self.get(PUBLIC_URL)
-        if text is None:
-            return None
-        if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~%/-]*)?", text, re.ASCII | re.IGNORECASE):
-            raise Misconfigured(
-                f"The public URL (--public-url, {PUBLIC_URL}) is an address such as https://state.example.com, "
-                "perhaps with a port and a path, and with no user name or query."
-            )
-        return text.rstrip("/").removesuffix("/api/v1")
-
-    def _count(self, name: str, lowest: int, highest: int) -> int | None:
-        text = self.get(name)
-        if text is None:
-            return None
-        if not re.fullmatch(r"[0-9]{1,15}", text) or not lowest <= int(text) <= highest:
-            raise Misconfigured(f"{name} must be a whole number from {lowest} to {highest}; it is {quoted(text)}.")
-        return int(text)
-
-    def _number(self, name: str, default: float, lowest: float, highest: float) -> float:
-        text = self.get(name)
-        if text is None:
-            return default
-        if not re.fullmatch(r"\d+(\.\d+)?", text) or not lowest <= float(text) <= highest:
-            raise Misconfigured(f"{name} must be a number of seconds from {lowest} to {highest}; it is {quoted(text)}.")
-        return float(text)
+    def _secret(self, name: str) -> str | None:
+        try:
+            return _resolved(self.secrets.get(name.upper(), "")) or None
+        except ValueError as error:
+            raise Misconfigured(f"{name}: {error}") from None
 
 
 def parse_signing_keys(text: str, source: str) -> list[str]:

@@ -1,47 +1,26 @@
-"""state-stores.yaml: which stores exist, where each lives, who may use it, and its defaults."""
+"""The configuration in force: which stores exist, where each lives, who may use it, and its defaults."""
 
 from __future__ import annotations
 
-import difflib
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any
 
 import msgspec
 
-from state.config import containers
-from state.config.settings import STORES, Settings
-from state.model.tasks.records import DEFAULT_FAIL_STALE_SECONDS, check_cleanup_after
-from taskstate.protocol.enums import CaselessEnum, Concurrency, Consistency
-from taskstate.protocol.errors import Misconfigured, StateError, quoted
+from state.config import containers, variables
+from state.config.settings import Settings
+from state.config.store_file import DelayByStatus, StorageTier, StoreFile, StoreSection
+from state.config.validation import validated
+from state.model.tasks.records import DEFAULT_FAIL_STALE_SECONDS
+from taskstate.protocol.enums import Concurrency, Consistency, Status
+from taskstate.protocol.errors import Misconfigured, quoted
 from taskstate.protocol.keys import DEFAULT_STORE
 from taskstate.protocol.limits import NEVER
-from taskstate.protocol.views import CleanupAfter, Delay
+from taskstate.protocol.views import CleanupAfter
 
 DEFAULT_FILE = "state-stores.yaml"
-
-_SECTIONS = ("stateStores", "cleanupStateAfterSeconds", "failStaleAfterSeconds")
-_STORE_KEYS = (
-    *("environment", "scopes", "partitionDepth", "concurrency", "consistency", "defaultTtl", "defaultTaskStateTtl"),
-    *("type", "kind", "hub"),  # of a Taskurai solution file, and without effect
-)
-_ENVIRONMENT_NAMES = ("accountName", "storageTier", "containerName")
-
-T = TypeVar("T")
-
-
-class StorageTier(CaselessEnum):
-    STANDARD_LRS = "Standard_LRS"
-    STANDARD_ZRS = "Standard_ZRS"
-    STANDARD_GRS = "Standard_GRS"
-    STANDARD_GZRS = "Standard_GZRS"
-    STANDARD_RAGRS = "Standard_RAGRS"
-    STANDARD_RAGZRS = "Standard_RAGZRS"
-    PREMIUM_LRS = "Premium_LRS"
-    PREMIUM_ZRS = "Premium_ZRS"
 
 
 @dataclass(frozen=True)
@@ -63,7 +42,7 @@ class StoreConfig:
 
 @dataclass(frozen=True)
 class Config:
-    stores: dict[str, StoreConfig] = field(default_factory=lambda: _stores({}))
+    stores: dict[str, StoreConfig] = field(default_factory=lambda: parse_config(None).stores)
     """By lower-cased name."""
     cleanup_after: CleanupAfter | None = None
     fail_stale_after: int = DEFAULT_FAIL_STALE_SECONDS
@@ -81,41 +60,42 @@ def find_config(folder: Path) -> Path | None:
 
 
 def load_config(path: Path | None) -> Config:
-    if path is None:
-        return Config()
-    document = _read_file(path)
-    with _at(str(path)):
-        return parse_config(document)
+    return Config() if path is None else parse_config(_read_file(path), str(path))
 
 
 def config_in_force(settings: Settings, folder: Path) -> Config:
     """The setting wins over a file, so that publishing code cannot part an app from the stores it was deployed with."""
-    text = settings.get(STORES)
-    if text is None:
-        return load_config(find_config(folder))
-    with _at(STORES):
-        try:
-            return parse_config(msgspec.json.decode(text))
-        except msgspec.DecodeError as error:
-            raise Misconfigured(f"{error}.") from None
+    return load_config(find_config(folder)) if settings.stores is None else parse_setting(settings.stores)
 
 
 def as_setting(path: Path | None) -> str:
-    """A valid file's own sections, as the value of TASKSTATE_STORES."""
-    sections = {} if path is None else _fields(_read_file(path), _SECTIONS, others_allowed=True)
-    return msgspec.json.encode(sections).decode()
+    """The sections of a valid file that are ours, as the value of TASKSTATE_STORES."""
+    return msgspec.json.encode({} if path is None else StoreFile.known_keys(_read_file(path))).decode()
 
 
-def parse_config(document: Any) -> Config:
-    sections = _fields(document, _SECTIONS, others_allowed=True)
-    with _at("cleanupStateAfterSeconds"):
-        cleanup_after: CleanupAfter | None = _typed(sections.get("cleanupStateAfterSeconds"), CleanupAfter | None)
-        check_cleanup_after(cleanup_after)
-    with _at("failStaleAfterSeconds"):
-        fail_after: int | None = _typed(sections.get("failStaleAfterSeconds"), Delay | None)
-    with _at("stateStores"):
-        stores = _stores(_mapping(sections.get("stateStores")))
-    return Config(stores, cleanup_after, DEFAULT_FAIL_STALE_SECONDS if fail_after is None else fail_after)
+def parse_setting(text: str) -> Config:
+    try:
+        return parse_config(msgspec.json.decode(text), variables.STORES)
+    except msgspec.DecodeError as error:
+        raise Misconfigured(f"{variables.STORES}: {error}.") from None
+
+
+def parse_config(document: Any, source: str = DEFAULT_FILE) -> Config:
+    """`source` names the document in errors."""
+    file = validated(StoreFile, document, source)
+    sections = file.state_stores
+    if DEFAULT_STORE.lower() not in map(str.lower, sections):
+        sections = {DEFAULT_STORE: StoreSection()} | sections
+    stores: dict[str, StoreConfig] = {}
+    for name, section in sections.items():
+        try:
+            store = _store(name, section)
+            for other in stores.values():
+                _refuse_clash(store, other)
+        except Misconfigured as error:
+            raise Misconfigured(f"{source}: stateStores: {name}: {error.detail}") from None
+        stores[name.lower()] = store
+    return Config(stores, _cleanup_after(file.cleanup_state_after_seconds), file.fail_stale_after_seconds)
 
 
 def _read_file(path: Path) -> Any:
@@ -124,66 +104,26 @@ def _read_file(path: Path) -> Any:
     return read_yaml(path)
 
 
-def _stores(section: dict[str, Any]) -> dict[str, StoreConfig]:
-    if DEFAULT_STORE.lower() not in map(str.lower, section):
-        section = {DEFAULT_STORE: None} | section
-    stores: dict[str, StoreConfig] = {}
-    for name, body in section.items():
-        with _at(name):
-            store = _store(name, body)
-            for other in stores.values():
-                _refuse_clash(store, other)
-        stores[name.lower()] = store
-    return stores
+def _cleanup_after(given: int | DelayByStatus | None) -> CleanupAfter | None:
+    if not isinstance(given, DelayByStatus):
+        return given
+    return {Status(status): delay for status, delay in given if delay is not None}
 
 
-def _store(name: str, body: Any) -> StoreConfig:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", name):
-        raise Misconfigured(
-            "a store's name has up to 63 ASCII letters, digits and - _ . and starts with none of those."
-        )
-    fields = _fields(body, _STORE_KEYS)
-    with _at("environment"):
-        fields |= _environment(fields.get("environment"))
-
-    def get(key: str, kind: Any, default: T) -> T | Any:
-        with _at(key):
-            value = default if fields.get(key) is None else _typed(fields[key], kind)
-            if key.endswith("Ttl") and value == 0:
-                raise Misconfigured("0 is not a TTL; -1 means never.")
-            return value
-
-    account = get("accountName", str, None)
-    if account is not None and not re.fullmatch(r"[a-z][a-z0-9]{0,23}", account.lower()):
-        raise Misconfigured(f"accountName: {quoted(account)} must be up to 24 letters and digits, a letter first.")
-    if "scopes" in fields and fields["scopes"] is None:
-        raise Misconfigured("scopes: it is empty. Name the tokens, write [] for none, or leave the key out for all.")
-    scopes = get("scopes", list[str], None)
+def _store(name: str, section: StoreSection) -> StoreConfig:
+    place = section.environment
     return StoreConfig(
         name=name,
-        container=_container(get("containerName", str, re.sub(r"[_.-]+", "-", name).strip("-"))),
-        account=account and account.lower(),
-        tier=get("storageTier", StorageTier, None),
-        allowed=None if scopes is None else frozenset(scope.lower() for scope in scopes),
-        partition_depth=get("partitionDepth", Annotated[int, msgspec.Meta(ge=1, le=256)], None),
-        concurrency=get("concurrency", Concurrency, Concurrency.LAST_WRITE),
-        consistency=get("consistency", Consistency, Consistency.STRONG),
-        default_ttl=get("defaultTtl", Delay, NEVER),
-        default_task_ttl=get("defaultTaskStateTtl", Delay, None),
+        container=_container(place.container_name or re.sub(r"[_.-]+", "-", name).strip("-")),
+        account=place.account_name,
+        tier=place.storage_tier,
+        allowed=None if section.scopes is None else frozenset(scope.lower() for scope in section.scopes),
+        partition_depth=section.partition_depth,
+        concurrency=section.concurrency,
+        consistency=section.consistency,
+        default_ttl=section.default_ttl,
+        default_task_ttl=section.default_task_state_ttl,
     )
-
-
-def _environment(section: Any) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for item in _typed(section or [], list[Any]):
-        pair = _fields(item, ("name", "value"))
-        if pair.get("name") is None or pair.get("value") is None:
-            raise Misconfigured("each item needs a name and a value.")
-        named = _fields({pair["name"]: pair["value"]} if isinstance(pair["name"], str) else item, _ENVIRONMENT_NAMES)
-        if named.keys() & values.keys():
-            raise Misconfigured(f"{pair['name']} is repeated.")
-        values |= named
-    return values
 
 
 def _container(name: str) -> str:
@@ -203,40 +143,3 @@ def _refuse_clash(store: StoreConfig, other: StoreConfig) -> None:
             raise Misconfigured(f"the container {quoted(store.container)} already belongs to {other.name}.")
         if store.tier and other.tier and store.tier != other.tier:
             raise Misconfigured(f"storageTier: {store.tier} differs from {other.tier}, which {other.name} gives it.")
-
-
-def _mapping(node: Any) -> dict[str, Any]:
-    return dict(_typed({} if node is None else node, dict[str, Any]))
-
-
-def _fields(node: Any, known: Collection[str], *, others_allowed: bool = False) -> dict[str, Any]:
-    """A mapping's known keys, in whatever case they were typed."""
-    spellings = {key.lower(): key for key in known}
-    fields: dict[str, Any] = {}
-    for key, value in _mapping(node).items():
-        if (name := spellings.get(key.lower())) is not None:
-            if name in fields:
-                raise Misconfigured(f"the key {quoted(key)} is repeated.")
-            fields[name] = value
-        # Passing over a misspelt section would start a server whose stores have no rules.
-        elif close := difflib.get_close_matches(key.lower(), spellings, 1, 0.8 if others_allowed else 0.6):
-            raise Misconfigured(f"unknown key {quoted(key)}. Did you mean {spellings[close[0]]}?")
-        elif not others_allowed:
-            raise Misconfigured(f"unknown key {quoted(key)}. Known: {', '.join(known)}.")
-    return fields
-
-
-def _typed(node: Any, kind: Any) -> Any:
-    try:
-        return msgspec.convert(node, kind, strict=False)
-    except msgspec.ValidationError as error:
-        choices = f" Known: {', '.join(kind)}." if isinstance(kind, type) and issubclass(kind, CaselessEnum) else ""
-        raise Misconfigured(f"{quoted(node)} will not do. {error}.{choices}") from None
-
-
-@contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except StateError as error:
-        raise Misconfigured(f"{place}: {error.detail}") from None

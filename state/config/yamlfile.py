@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from state.config.validation import NO_BREAK_ADVICE, NO_BREAK_SPACE
 from taskstate.protocol import limits
 from taskstate.protocol.errors import Misconfigured
 
@@ -42,12 +43,22 @@ def read_yaml(path: Path) -> Any:
     except OSError as error:
         raise Misconfigured(f"{path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
+        # A no-break space in the indentation, or after a colon, makes the parser fail on some later line.
+        for number, text in enumerate(_text_up_to(error).splitlines(), 1):
+            if NO_BREAK_SPACE.search(text.partition("#")[0]):
+                raise Misconfigured(f"{path}: line {number} {NO_BREAK_ADVICE}") from None
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise Misconfigured(f"{path}: {line}{', '.join(filter(None, (error.context, error.problem)))}.") from None
     except (yaml.YAMLError, ValueError) as error:
         raise Misconfigured(f"{path}: {str(error).splitlines()[0]}.") from None
     except RecursionError:
         raise Misconfigured(f"{path}: the file is nested too deeply.") from None
+
+
+def _text_up_to(error: yaml.MarkedYAMLError) -> str:
+    """The file as the parser decoded it, up to the end of the line with the fault."""
+    mark = error.problem_mark
+    return "\n".join(mark.buffer.splitlines()[: mark.line + 1]) if mark and mark.buffer else ""
 
 
 def _check_tree(root: yaml.Node) -> None:

@@ -9,8 +9,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from state.console import PATH
 from state.wiring import Services
+from taskstate.protocol.deployment import CONSOLE_PATH
 from taskstate.protocol.errors import NotFound, quoted
 
 _FOLDER = Path(__file__).parent / "static"
@@ -30,7 +30,7 @@ def console_routes(services: Services) -> list[Route]:
     async def serve_file(request: Request) -> Response:
         name = request.path_params["name"] or "index.html"
         if name not in _files():
-            raise NotFound(f"The console has no file {quoted(name)}. It is at {PATH}.")
+            raise NotFound(f"The console has no file {quoted(name)}. It is at {CONSOLE_PATH}.")
         headers = {
             "content-security-policy": page_policy() if name == "index.html" else _POLICY,
             "x-content-type-options": "nosniff",
@@ -41,10 +41,10 @@ def console_routes(services: Services) -> list[Route]:
 
     async def redirect(request: Request) -> Response:
         # Relative, because a proxy may serve the app under another scheme, host or path.
-        return RedirectResponse("../" * (request.url.path.count("/") - 1) + PATH.lstrip("/"))
+        return RedirectResponse("../" * (request.url.path.count("/") - 1) + CONSOLE_PATH.lstrip("/"))
 
-    shortcuts = ("/", "/console", PATH.rstrip("/"))
-    return [Route(PATH + "{name:path}", serve_file), *(Route(path, redirect) for path in shortcuts)]
+    shortcuts = ("/", "/console", CONSOLE_PATH.rstrip("/"))
+    return [Route(CONSOLE_PATH + "{name:path}", serve_file), *(Route(path, redirect) for path in shortcuts)]
 
 
 @cache

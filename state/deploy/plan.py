@@ -9,12 +9,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from state import telemetry
-from state.config import containers, settings
+from state.config import containers, settings, variables
 from state.config.containers import Container
-from state.config.stores import DEFAULT_FILE, Config, StorageTier, StoreConfig, as_setting, load_config, parse_config
+from state.config.store_file import StorageTier
+from state.config.stores import DEFAULT_FILE, Config, StoreConfig, as_setting, load_config, parse_setting
 from state.deploy.names import Names
 from state.deploy.sizing import DEFAULT_BODY_LIMITS, DEFAULT_MEMORY_MB, Sizing
 from state.deploy.survey import CosmosAccount, Existing
@@ -126,8 +125,8 @@ def make_plan(
 def _deployed_config(app_settings: dict[str, str]) -> Config | None:
     """None when there is none to compare with. One that was spoilt by hand is no reason to refuse its repair."""
     try:
-        return parse_config(msgspec.json.decode(app_settings.get(settings.STORES, "")))
-    except (msgspec.DecodeError, Misconfigured):
+        return parse_setting(app_settings.get(variables.STORES, ""))
+    except Misconfigured:
         return None
 
 
@@ -138,7 +137,7 @@ def _sizing(options: Options, existing: Existing) -> Sizing:
         memory = existing.instance_memory_mb or DEFAULT_MEMORY_MB
     if options.body_limit is not None:
         return Sizing(memory, options.body_limit)
-    kept = (existing.app_settings or {}).get(settings.BODY_LIMIT, "")
+    kept = (existing.app_settings or {}).get(variables.BODY_LIMIT, "")
     if memory == existing.instance_memory_mb and kept.isdecimal():
         return Sizing(memory, int(kept))
     return Sizing(memory, DEFAULT_BODY_LIMITS.get(memory, 0))
@@ -172,18 +171,18 @@ def _account(names: Names, label: str | None, config: Config, options: Options, 
 
 def _settings(file: StoreFile, options: Options, existing: Existing) -> dict[str, str]:
     wanted = {
-        settings.STORES: file.setting,
+        variables.STORES: file.setting,
         # The platform polls the change feed for an app that has no instance, and must be told how to sign in.
-        f"{settings.COSMOS}__credential": "managedidentity",
+        f"{variables.COSMOS}__credential": "managedidentity",
         # Only the app's own logger is exported: the Azure SDKs log the URL of every request.
         "PYTHON_APPLICATIONINSIGHTS_LOGGER_NAME": telemetry.logger.name,
     }
     if not (existing.app_settings or {}).get("OTEL_TRACES_SAMPLER"):
         wanted |= _DEFAULT_SAMPLING
     if options.entra:
-        wanted |= {settings.ENTRA_TENANT: options.entra.tenant_id, settings.ENTRA_AUDIENCE: options.entra.audience}
+        wanted |= {variables.ENTRA_TENANT: options.entra.tenant_id, variables.ENTRA_AUDIENCE: options.entra.audience}
     if options.no_entra:
-        wanted |= {settings.ENTRA_TENANT: "", settings.ENTRA_AUDIENCE: ""}
+        wanted |= {variables.ENTRA_TENANT: "", variables.ENTRA_AUDIENCE: ""}
     if options.lifecycle_events is False:
-        wanted[settings.EVENTS_ENDPOINT] = ""
+        wanted[variables.EVENTS_ENDPOINT] = ""
     return wanted

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from state.config import settings
+from state.config import variables
 from taskstate.protocol import limits
 from taskstate.protocol.errors import Misconfigured
 from taskstate.protocol.limits import MIB
@@ -58,6 +58,6 @@ class Sizing:
     def settings(self) -> dict[str, str]:
         return {
             "FUNCTIONS_REQUEST_BODY_SIZE_LIMIT": str(self.body_limit),
-            settings.BODY_LIMIT: str(self.body_limit),
-            settings.MAX_WAITERS: str(self.waiters),
+            variables.BODY_LIMIT: str(self.body_limit),
+            variables.MAX_WAITERS: str(self.waiters),
         }

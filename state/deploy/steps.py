@@ -18,7 +18,7 @@ from state.deploy.retry import Retry
 from state.deploy.signingkeys import ensure_signing_key
 from state.deploy.survey import system_topics
 from state.deploy.tools import Az, Source
-from state.verify.running import Result, verify_stores
+from taskstate.verify.running import Result, verify_stores
 
 
 def apply(az: Az, plan: Plan, source: Source, retrying: Retry, say: Callable[[str], None]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from state.config import settings
+from state.config import variables
 from state.deploy.plan import Account, Plan
 from state.deploy.survey import Login
 from taskstate.protocol import limits
@@ -45,7 +45,7 @@ def _throughput(account: Account) -> str:
 
 def _features(plan: Plan) -> Iterator[str]:
     in_force = (plan.existing.app_settings or {}) | plan.settings
-    tenant, audience = in_force.get(settings.ENTRA_TENANT), in_force.get(settings.ENTRA_AUDIENCE)
+    tenant, audience = in_force.get(variables.ENTRA_TENANT), in_force.get(variables.ENTRA_AUDIENCE)
     sizing = plan.sizing
     yield (
         f"Each instance: {sizing.concurrency} requests at once, of which {sizing.waiters} may wait, "
@@ -54,7 +54,7 @@ def _features(plan: Plan) -> Iterator[str]:
     if plan.task_reporters:
         yield f"May write any tenant's task documents: {', '.join(plan.task_reporters)}."
     yield f"Entra tokens: {f'from tenant {tenant}, for {audience}' if tenant else 'off'}."
-    yield f"Lifecycle events: {'on' if plan.lifecycle_topic or in_force.get(settings.EVENTS_ENDPOINT) else 'off'}."
+    yield f"Lifecycle events: {'on' if plan.lifecycle_topic or in_force.get(variables.EVENTS_ENDPOINT) else 'off'}."
 
 
 def _stores(plan: Plan) -> Iterator[str]:

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from state.config import containers, settings
+from state.config import containers, variables
 from state.deploy.names import BLOB_EVENT_FUNCTION, PYTHON_VERSION, SIGNING_KEYS_SECRET
 from state.deploy.plan import Account, Plan
 from taskstate.protocol.errors import Misconfigured
@@ -45,17 +45,17 @@ def _main(plan: Plan) -> dict[str, Any]:
         "pythonVersion": PYTHON_VERSION,
         "instance": {"memoryMB": plan.sizing.memory_mb, "concurrency": plan.sizing.concurrency},
         "telemetryGbPerDay": plan.telemetry_gb_per_day,
-        "signingKeys": {"secret": SIGNING_KEYS_SECRET, "setting": settings.SIGNING_KEYS},
+        "signingKeys": {"secret": SIGNING_KEYS_SECRET, "setting": variables.SIGNING_KEYS},
         "settings": plan.settings,
         "operatorId": plan.operator_id,
     }
-    return values | ({"lifecycleEvents": {"setting": settings.EVENTS_ENDPOINT}} if plan.lifecycle_topic else {})
+    return values | ({"lifecycleEvents": {"setting": variables.EVENTS_ENDPOINT}} if plan.lifecycle_topic else {})
 
 
 def _account(account: Account, plan: Plan) -> dict[str, Any]:
     reporters = plan.task_reporters if account.label is None else ()
-    _, cosmos_endpoint = settings.cosmos_setting(account.label)
-    _, blob_endpoint = settings.blob_setting(account.label)
+    _, cosmos_endpoint = variables.cosmos_setting(account.label)
+    _, blob_endpoint = variables.blob_setting(account.label)
     return {
         "name": account.name,
         "serverless": account.serverless,

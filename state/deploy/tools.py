@@ -6,6 +6,7 @@ Arguments are visible to every user of a machine, so none is ever a secret.
 from __future__ import annotations
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from typing import Any
 
 from state.deploy.errors import DeployFailed
 from state.deploy.names import PYTHON_VERSION
-from taskstate.protocol.errors import Misconfigured
+from taskstate.protocol.errors import Misconfigured, quoted
 
 _INSTALL = {
     "az": "the Azure CLI: https://learn.microsoft.com/cli/azure/install-azure-cli",
@@ -23,6 +24,7 @@ _INSTALL = {
 }
 _APP_FILES = ("function_app.py", "host.json", "requirements.txt", ".funcignore")
 _PACKAGES = ".python_packages/lib/site-packages"
+_SPECIAL_IN_QUOTES = re.compile(r'["%\r\n]')
 
 
 def find_tool(name: str) -> str:
@@ -30,6 +32,23 @@ def find_tool(name: str) -> str:
     if path is None:
         raise Misconfigured(f"`{name}` is not on PATH. Install {_INSTALL[name]}")
     return str(Path(path).absolute())
+
+
+def command_line(tool: str, arguments: list[str]) -> list[str] | str:
+    """What `subprocess` takes to run the tool with exactly these arguments.
+
+    On Windows the tools are batch files, such as az.cmd, and cmd.exe reads their command line. It takes & ^ ( ) and the
+    like for its own unless they are in quotes, and `subprocess` quotes only the arguments that have a space.
+    """
+    path = find_tool(tool)
+    if not path.lower().endswith((".cmd", ".bat")):
+        return [path, *arguments]
+    words = [path, *arguments]
+    for word in words:
+        if found := _SPECIAL_IN_QUOTES.search(word):
+            raise Misconfigured(f"{quoted(word)} cannot be passed to {Path(path).name}, because of {quoted(found[0])}.")
+    # A backslash before the closing quote would escape it, so those at the end are doubled.
+    return " ".join('"' + re.sub(r"(\\+)$", r"\1\1", word) + '"' for word in words)
 
 
 @dataclass(frozen=True)
@@ -48,7 +67,7 @@ class Az:
         # Joined by "=", a value that starts with a dash is still a value.
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
         done = subprocess.run(
-            [find_tool("az"), *command.split(), *flags, "--only-show-errors"],
+            command_line("az", [*command.split(), *flags, "--only-show-errors"]),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -84,8 +103,8 @@ class Source:
 
     def publish(self, app: str, subscription: str) -> None:
         # Without --python, func looks for the language in local.settings.json, which a fresh checkout lacks.
-        command = [find_tool("func"), "azure", "functionapp", "publish", app, "--python"]
-        command += ["--subscription", subscription, *["--no-build"] * self.prebuilt]
+        arguments = ["azure", "functionapp", "publish", app, "--python", "--subscription", subscription]
+        command = command_line("func", arguments + ["--no-build"] * self.prebuilt)
         status = subprocess.run(command, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode
         if status:
             raise DeployFailed(f"`func azure functionapp publish` failed with exit status {status}: see above.")

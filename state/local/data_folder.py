@@ -1,8 +1,10 @@
-"""The folder in which a local server keeps its data, its signing key and its address."""
+"""The folder in which a local server keeps its data, its signing key and its address.
+
+`token create` uses the signing key on Windows too, so `fcntl` is imported only where a lock is taken.
+"""
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import secrets
@@ -43,10 +45,15 @@ class DataFolder:
                 return []
             self.create()
             # A link, not a rename: of two first starts, both must end up with the same key.
-            with tempfile.NamedTemporaryFile("w", dir=self.path) as draft, suppress(FileExistsError):
-                print(secrets.token_urlsafe(48), file=draft, flush=True)
-                os.fsync(draft.fileno())
-                os.link(draft.name, self.key_file)
+            descriptor, draft = tempfile.mkstemp(dir=self.path)
+            try:
+                with open(descriptor, "w", encoding="ascii") as file:
+                    print(secrets.token_urlsafe(48), file=file, flush=True)
+                    os.fsync(descriptor)
+                with suppress(FileExistsError):
+                    os.link(draft, self.key_file)
+            finally:
+                os.unlink(draft)
             durable_files.sync(self.path)
         if keys := parse_signing_keys(self.key_file.read_text("utf-8-sig"), str(self.key_file)):
             return keys
@@ -59,6 +66,8 @@ class DataFolder:
         The server holds a lock on its note. A copy of the folder has the note but not the lock, and neither has a
         folder whose server died, so no command is led to a server that runs on other data.
         """
+        import fcntl
+
         for stale in self._notes():
             if _locked_text(stale) is None:
                 stale.unlink(missing_ok=True)
@@ -91,6 +100,9 @@ class DataFolder:
 
 
 def _locked_text(note: Path) -> str | None:
+    """The text of a note whose server is running."""
+    import fcntl
+
     with suppress(FileNotFoundError), note.open() as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -17,7 +17,6 @@ from state.api.auth.tokens import Keyring
 from state.config.settings import Settings
 from state.config.stores import Config, StoreConfig
 from state.local.feed import Feed, FeedingAccount
-from state.local.storage_routes import StorageRoutes
 from state.model import times
 from state.ports import Clock
 from state.service.runtime.concurrency import each
@@ -62,6 +61,8 @@ class Instance:
         )
 
     def app(self) -> ASGIApp:
+        from state.local.storage_routes import StorageRoutes  # it needs POSIX, and `check` on Azure storage does not
+
         storage = [] if self.services.settings.names_azure else [StorageRoutes(self.services, self._signer).route()]
         return create_app(self.services, Keyring(self._keys), storage)
 

@@ -45,7 +45,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def taskstate_server(tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config) -> Iterator[Server]:
     """A server for the whole session: a new one, or with only the client installed, the one at TASKSTATE_URL."""
     # A new server comes first, because a developer's shell may well point at production.
-    if entry_points(group="console_scripts", name="taskstate"):
+    if entry_points(group="console_scripts", name="taskstate", module="state.cli"):
         with _serving(
             tmp_path_factory.mktemp("taskstate"), pytestconfig.rootpath, pytestconfig.getini("taskstate_token_name")
         ) as server:

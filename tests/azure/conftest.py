@@ -121,7 +121,7 @@ def clock(gateway):  # noqa: F811
 @pytest.fixture
 async def account(gateway, clock):  # noqa: F811
     """Its Cosmos is the gateway."""
-    account = AzureAccount(Settings(gateway.settings).cosmos(None), None, None, clock)
+    account = AzureAccount(Settings.read(gateway.settings).cosmos(None), None, None, clock)
     yield account
     await account.close()
 

@@ -9,8 +9,8 @@ from importlib import metadata
 import pytest
 import typer
 
-from state.cli import options
 from taskstate import StateClient
+from taskstate.cli import options
 from tests.support.commands import failure, in_process, out
 from tests.support.processes import TASKSTATE, environment, eventually
 from tests.support.server import serve, taskstate

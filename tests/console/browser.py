@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import httpx
 from playwright.sync_api import sync_playwright
 
-from state.console import PATH
+from taskstate.protocol.deployment import CONSOLE_PATH
 from taskstate.protocol.keys import in_path
 
 STORE = "DefaultStateStore"
@@ -17,13 +17,13 @@ STORE = "DefaultStateStore"
 @contextmanager
 def chromium():
     program = os.environ.get("TASKSTATE_TEST_CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    assert program, "The console's tests need Chromium on PATH, or named in TASKSTATE_TEST_CHROMIUM."
+    assert program, "The console's tests need Chromium on CONSOLE_PATH, or named in TASKSTATE_TEST_CHROMIUM."
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
 
 
 def address(url, screen="", **values):
-    return f"{url}{PATH}#/{screen}?{urlencode(values)}"
+    return f"{url}{CONSOLE_PATH}#/{screen}?{urlencode(values)}"
 
 
 class Api:

@@ -6,7 +6,7 @@ import sys
 import httpx
 from playwright.sync_api import expect
 
-from state.console import PATH
+from taskstate.protocol.deployment import CONSOLE_PATH
 from tests.console.browser import address, answer, downloaded, press
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\">"
@@ -29,7 +29,7 @@ def buttons(page):
 def test_the_command_signs_in_and_the_token_stays_out_of_arguments_addresses_and_logs(page, server, tmp_path):
     (tmp_path / "browser.py").write_text(BROWSER)
     opened = server.run("console", BROWSER=f"{sys.executable} {tmp_path / 'browser.py'} %s")
-    assert opened.stdout.decode() == f"Opened {server.url}{PATH}\n", opened.stderr
+    assert opened.stdout.decode() == f"Opened {server.url}{CONSOLE_PATH}\n", opened.stderr
     assert re.fullmatch(r"http://127\.0\.0\.1:\d+/[\w-]{43} 404", (server.folder / "arguments").read_text())
     remote = {"TASKSTATE_URL": f"{server.url}/api/v1/", "TASKSTATE_TOKEN": server.token()}
     printed = server.run("console", "--print-url", **remote).stdout.decode().strip()
@@ -40,11 +40,11 @@ def test_the_command_signs_in_and_the_token_stays_out_of_arguments_addresses_and
     for url in ((server.folder / "location").read_text(), printed):
         page.goto(url)
         expect(page.get_by_role("heading", name="Overview")).to_be_visible()
-        assert page.url == f"{server.url}{PATH}#/"
+        assert page.url == f"{server.url}{CONSOLE_PATH}#/"
         press(page, "Sign out")
         expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     log = server.process.log.read_text()
-    assert origins == {server.url} and server.url + PATH in log and "eyJhbGci" not in log
+    assert origins == {server.url} and server.url + CONSOLE_PATH in log and "eyJhbGci" not in log
 
 
 def test_a_pasted_token_signs_in_to_the_view_that_was_asked_for_and_in_new_tabs_until_it_ends(
@@ -170,8 +170,8 @@ def test_only_the_consoles_own_files_are_served_and_under_a_strict_policy(server
     with httpx.Client(base_url=server.url) as http:
         for start in ("/", "/console", "/api/console"):
             response = http.get(start, follow_redirects=True)
-            assert response.url == server.url + PATH
+            assert response.url == server.url + CONSOLE_PATH
         policy = dict(rule.split(" ", 1) for rule in response.headers["content-security-policy"].split("; "))
         assert (policy["default-src"], policy["script-src"], policy["connect-src"]) == ("'none'", "'self'", "'self'")
         for name in ("%2E%2E/routes.py", "api", "api/types.d.ts", "%00"):
-            assert http.get(PATH + name).status_code == 404
+            assert http.get(CONSOLE_PATH + name).status_code == 404

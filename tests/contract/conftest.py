@@ -58,7 +58,7 @@ def unopened(request, tmp_path, gateway_settings):
         values = request.getfixturevalue("real_settings")
     else:
         values = request.getfixturevalue("emulators").settings
-    settings = Settings(values | (gateway_settings if request.param == "gateway" else {}))
+    settings = Settings.read(values | (gateway_settings if request.param == "gateway" else {}))
     return AzureAccount(settings.cosmos(None), settings.blob(None), None, Clock())
 
 

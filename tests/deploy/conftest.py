@@ -15,7 +15,7 @@ import pytest
 
 from state.deploy import signingkeys, steps
 from state.deploy.templates import BICEP
-from state.verify import running
+from taskstate.verify import running
 from tests.deploy.rig import KEY, OPERATOR, ROOT, SAMPLE, Terminal
 from tests.deploy.standin import Cloud
 

@@ -15,9 +15,9 @@ import typer
 from state.api.auth.tokens import issue_token
 from state.deploy import retry
 from state.deploy.errors import DeployFailed
-from state.verify import running
-from state.verify.probe import Check, expect
 from taskstate.protocol.errors import Misconfigured
+from taskstate.verify import running
+from taskstate.verify.probe import Check, expect
 from tests.deploy.rig import KEY, NAMES, ROOT, SAMPLE
 from tests.deploy.standin import SUBSCRIPTION, Cloud
 

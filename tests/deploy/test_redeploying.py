@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import pytest
 
-from state.config.settings import STORES, Settings
+from state.config.settings import Settings
+from state.config.variables import STORES
 from taskstate.protocol.errors import Misconfigured
 from tests.deploy.rig import NAMES, SAMPLE
 from tests.deploy.standin import SUBSCRIPTION, Cloud
@@ -31,7 +32,7 @@ def test_features_the_key_and_the_operators_own_settings_stay(terminal, capfd):
         before.app_settings["TASKSTATE_BLOB_GRACE_SECONDS"] = "60"
     capfd.readouterr()
     after = terminal.deploy()
-    settings = Settings(after.app_settings)
+    settings = Settings.read(after.app_settings)
     assert (settings.blob_grace_seconds, settings.entra.audience) == (60, "api://taskstate")
     assert settings.events_endpoint == after.all("EventGrid/topics")[NAMES.app]["properties"]["endpoint"]
     assert (after.secret_versions, after.resources.keys()) == (before.secret_versions, before.resources.keys())
@@ -43,7 +44,7 @@ def test_size_and_telemetry_stay_until_an_option_changes_them(terminal):
         cloud = terminal.deploy(*options)
         scale = cloud.az_functionapp_scale_config_show(NAMES.group, NAMES.app)
         (workspace,) = cloud.az_monitor_log_analytics_workspace_list(NAMES.group)
-        body_limit = Settings(cloud.app_settings).body_limit // 2**20
+        body_limit = Settings.read(cloud.app_settings).body_limit_bytes // 2**20
         return scale["instanceMemoryMB"], body_limit, workspace["workspaceCapping"]["dailyQuotaGb"]
 
     assert deployed("--instance-memory", 4096, "--body-limit", 16, "--telemetry-cap", 5) == (4096, 16, 5)
@@ -63,7 +64,7 @@ def test_a_system_topic_that_appears_with_the_storage_account_is_adopted(termina
 
 def test_features_go_when_told_to(terminal):
     terminal.deploy(*FEATURES)
-    settings = Settings(terminal.deploy("--no-entra", "--no-lifecycle-events").app_settings)
+    settings = Settings.read(terminal.deploy("--no-entra", "--no-lifecycle-events").app_settings)
     assert (settings.entra, settings.events_endpoint) == (None, None)
 
 

@@ -11,8 +11,9 @@ import pytest
 
 from state import telemetry
 from state.config import containers
-from state.config.settings import SIGNING_KEYS, Settings
+from state.config.settings import Settings
 from state.config.stores import Config, config_in_force, load_config
+from state.config.variables import SIGNING_KEYS
 from state.deploy.names import PYTHON_VERSION, Names
 from state.deploy.templates import BICEP
 from tests.deploy.arm import endpoint
@@ -63,7 +64,7 @@ def test_exported_parameters_fit_the_templates_types(terminal, bicep, arguments,
 
 
 def test_the_apps_settings_lead_every_store_to_its_containers(cloud, config):
-    settings = Settings(cloud.app_settings)
+    settings = Settings.read(cloud.app_settings)
     assert config_in_force(settings, Path("nowhere")) == config
 
     def account_at(url: str, kind: str) -> str:
@@ -89,7 +90,7 @@ def test_the_apps_settings_lead_every_store_to_its_containers(cloud, config):
 def test_the_signing_key_setting_refers_to_the_secret_that_was_made(cloud):
     ((vault,), (secret,)) = cloud.all("KeyVault/vaults"), cloud.secret_versions
     assert cloud.app_settings[SIGNING_KEYS] == f"@Microsoft.KeyVault(VaultName={vault};SecretName={secret})"
-    assert len(Settings({SIGNING_KEYS: cloud.secret_versions[secret][0]}).signing_keys) == 1
+    assert len(Settings.read({SIGNING_KEYS: cloud.secret_versions[secret][0]}).signing_keys) == 1
 
 
 def test_every_stores_blob_events_reach_the_event_grid_function(cloud, config):
@@ -129,10 +130,10 @@ def test_reads_are_strong_and_no_account_takes_a_key(cloud):
 
 def test_the_host_and_the_app_get_the_limits_that_fit_the_instance(cloud, arguments):
     app = cloud.all("Web/sites")[NAMES.app]["properties"]["functionAppConfig"]
-    scale, settings = app["scaleAndConcurrency"], Settings(cloud.app_settings)
+    scale, settings = app["scaleAndConcurrency"], Settings.read(cloud.app_settings)
     limits = scale["instanceMemoryMB"], scale["triggers"]["http"]["perInstanceConcurrency"], settings.max_waiters
-    assert (*limits, settings.body_limit / 2**20) == ((512, 10, 5, 4) if arguments else (2048, 7, 3, 32))
-    assert cloud.app_settings["FUNCTIONS_REQUEST_BODY_SIZE_LIMIT"] == str(settings.body_limit)
+    assert (*limits, settings.body_limit_bytes / 2**20) == ((512, 10, 5, 4) if arguments else (2048, 7, 3, 32))
+    assert cloud.app_settings["FUNCTIONS_REQUEST_BODY_SIZE_LIMIT"] == str(settings.body_limit_bytes)
     assert app["runtime"] == {"name": "python", "version": PYTHON_VERSION}
     for connection in ("AzureWebJobsStorage", "TASKSTATE_COSMOS"):
         assert cloud.app_settings[f"{connection}__credential"] == "managedidentity"

@@ -22,7 +22,7 @@ from tests.support.memory import MemoryAccount
 
 EPOCH = 1_800_000_000
 TASK_KEY = "task::job"
-SETTINGS = Settings({"TASKSTATE_UPLOAD_WINDOW_SECONDS": "60", "TASKSTATE_BLOB_GRACE_SECONDS": "20"})
+SETTINGS = Settings.read({"TASKSTATE_UPLOAD_WINDOW_SECONDS": "60", "TASKSTATE_BLOB_GRACE_SECONDS": "20"})
 
 _CODECS = {kind: Codec(kind) for kind in (Record, TaskRecord)}
 _CONDITIONAL = {"commit", "write", "remove"}

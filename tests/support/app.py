@@ -79,7 +79,7 @@ class App:
         self._settings = (
             {"TASKSTATE_SIGNING_KEYS": SIGNING_KEY} | (emulators.settings if emulators else {}) | (settings or {})
         )
-        loaded = Settings(self._settings)
+        loaded = Settings.read(self._settings)
         self._keyring = Keyring(loaded.signing_keys)
         self.instance = Instance(
             parse_config(yaml.safe_load(stores)), loaded, self.data, loaded.signing_keys, self.clock, shared=shared

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from state.verify import running
 from taskstate.client.http.session import Bearer, open_session
 from taskstate.client.http.transport import Response
+from taskstate.verify import running
 from tests.support.app import ORIGIN, App, ok
 
 
@@ -42,7 +42,9 @@ class Platform:
     async def verify(self, only=None):
         session = open_session(self, ORIGIN, Bearer(self.app.token(), None, None), None, 0, 60)
         others = {check.name for check in running.CHECKS if only not in (None, check.name)}
-        return await running.verify(session, "DefaultStateStore", self.app.clock, lambda _: None, others)
+        return await running.verify(
+            session, "DefaultStateStore", lambda: self.app.clock.now() / 1000, lambda _: None, others
+        )
 
 
 def without_header(name):

@@ -5,10 +5,10 @@ import signal
 import pytest
 import typer
 
-from state.cli.verify import verify
-from state.verify import running
-from state.verify.probe import Check, expect
+from taskstate.cli.commands.verify import verify
 from taskstate.protocol.errors import Forbidden, StoreNotFound
+from taskstate.verify import running
+from taskstate.verify.probe import Check, expect
 from tests.support.server import serve
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 from contextlib import suppress
 from pathlib import Path
 
 
 def sync(path: Path) -> None:
+    if not hasattr(os, "O_DIRECTORY"):  # Windows cannot open a folder, and only `token create` gets here there
+        return
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -39,6 +40,8 @@ def publish(draft: Path, target: Path, *, overwrite: bool) -> None:
 
 def _rename_if_absent(draft: Path, target: Path) -> None:
     """A hard link would need no lock, but not every file system has them."""
+    import fcntl  # here, so that Windows can use the rest of this module
+
     folder = os.open(target.parent, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)

@@ -11,7 +11,7 @@ import jwt
 import msgspec
 from msgspec import Struct
 
-from state.config.settings import SIGNING_KEYS
+from state.config.variables import SIGNING_KEYS
 from state.model import times
 from state.ports import Clock
 from state.service.access.tenants import conflict, same_spelling

@@ -23,7 +23,7 @@ routes = Endpoints()
 @routes.add("GET", "/stores", None, views.StoreList)
 async def list_stores(call: Call) -> Response:
     """List the stores that this token may use."""
-    body_limit = call.services.settings.body_limit
+    body_limit = call.services.settings.body_limit_bytes
     stores = [
         views.Store(
             s.name, s.concurrency, s.consistency, s.partition_depth, s.default_ttl, s.default_task_ttl, body_limit

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import operator
 import re
 from collections.abc import Callable
@@ -13,15 +12,12 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from taskstate.protocol import jsontext
 from taskstate.protocol.errors import InvalidRequest, quoted
+from taskstate.protocol.where import LONGEST, parse_fields
 
-LONGEST = 4096
-"""Characters in a filter."""
 MOST_LEVELS = 8
 """Of a field's path. Each level may cost one more pass over a value."""
 
-_EXAMPLE = '{"status": "open", "customer.tier": {"in": ["gold"]}, "total": {"gt": 100}}'
 _RANGES = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 _OPERATORS = ("eq", "ne", *_RANGES, "in", "exists")
 _DOT = re.compile(r"(?<!\\)\.")
@@ -42,15 +38,7 @@ class Where:
     @classmethod
     def parse(cls, text: str) -> Where | None:
         """None for a filter that asks nothing."""
-        if len(text) > LONGEST:
-            raise InvalidRequest(f"`where` is at most {LONGEST:,} characters; this one has {len(text):,}.")
-        jsontext.within_limits(text.encode())
-        try:
-            fields = json.loads(text, parse_float=Decimal, parse_constant=int, object_pairs_hook=_without_repeats)
-        except ValueError:
-            fields = None
-        if not isinstance(fields, dict):
-            raise InvalidRequest(f"`where` takes a JSON object such as {_EXAMPLE}, not {quoted(text)}.")
+        fields = parse_fields(text)
         root = cls()
         for path, wanted in fields.items():
             node = root
@@ -148,12 +136,3 @@ def _comparable(value: Any) -> Any:
 
 def _first(value: Raw) -> bytes:
     return bytes(memoryview(value)[:1])
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members: dict[str, Any] = {}
-    for name, member in pairs:
-        if name in members:
-            raise InvalidRequest(f'`where` has {quoted(name)} twice. Join the conditions: {{"gt": 1, "lt": 9}}.')
-        members[name] = member
-    return members

@@ -108,7 +108,7 @@ class Stores:
         return Store(
             id=await mark_store(config, table, self.control, self._account, self.clock),
             config=config,
-            body_limit=self._settings.body_limit,
+            body_limit=self._settings.body_limit_bytes,
             defaults=WriteDefaults(config.default_ttl, config.default_task_ttl, grace),
             upload_window=round(self._settings.upload_window_seconds * times.SECOND),
             records=RecordTable(table, RecordCodec(), self.clock),

@@ -1,0 +1,249 @@
+"""Copies a hub, or one store, tenant or task, into an archive. It fails rather than leave anything out."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from taskstate import Entry, Store, Task
+from taskstate.archive import layout
+from taskstate.archive.work import SMALL_FILE, ClientFor, Pipeline, Progress, Totals, about, pipelined, tenant_header
+from taskstate.archive.writer import ArchiveWriter, FileWriter, writing
+from taskstate.client.files.downloading import Writable
+from taskstate.protocol import views
+from taskstate.protocol.errors import (
+    BlobDamaged,
+    BlobMissing,
+    Forbidden,
+    InvalidRequest,
+    NotFound,
+    PreconditionFailed,
+    StateError,
+    quoted,
+)
+from taskstate.protocol.keys import ANY_ISOLATION, NO_ISOLATION, as_typed
+from taskstate.protocol.limits import NEVER
+
+W = TypeVar("W", bound=Writable)
+
+_MOST_DOWNLOADS = 5
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What is left out is not narrowed down, but a task with no isolation key is the token's own tenant's."""
+
+    store: str | None = None
+    isolation_key: str | None = None
+    task_id: str | None = None
+
+
+def export_archive(
+    path: Path, client_for: ClientFor, stores: Sequence[str], selection: Selection, progress: Progress
+) -> Totals:
+    """`stores` are all those that `client_for` can use."""
+    reach = client_for(None).reach()
+    if selection.store is None and len(stores) < reach.stores:
+        raise Forbidden(
+            f"The token may use {len(stores)} of the {reach.stores} stores, so the export would leave some out. "
+            "Export one at a time, with --store."
+        )
+    if selection.isolation_key is None and selection.task_id is None and reach.misses_tenants:
+        raise Forbidden(
+            "The token does not reach every tenant, so the export would leave some out. Use one made with "
+            f"--scopes '*' --isolation '*', or pick a tenant with --isolation; '{NO_ISOLATION}' picks none."
+        )
+    with writing(path) as archive, pipelined() as pipeline:
+        export = _Export(archive, pipeline, client_for, reach, selection, progress)
+        export.copy(stores if selection.store is None else [selection.store])
+        pipeline.drain()
+        if not (export.done.tasks or export.done.entries):
+            if selection.task_id is not None:
+                raise NotFound(f"There is no task {quoted(selection.task_id)}.")
+            if selection.isolation_key not in (None, NO_ISOLATION):
+                raise NotFound(f"The tenant {quoted(selection.isolation_key)} has nothing to export.")
+    return export.done
+
+
+class _Export:
+    def __init__(
+        self,
+        archive: ArchiveWriter,
+        pipeline: Pipeline,
+        client_for: ClientFor,
+        reach: views.Reach,
+        selection: Selection,
+        progress: Progress,
+    ) -> None:
+        self._archive = archive
+        self._pipeline = pipeline
+        self._client_for = client_for
+        self._reach = reach
+        self._selection = selection
+        self._progress = progress
+        named = selection.isolation_key is not None or selection.task_id is not None
+        self._every_tenant = reach.isolation_key == ANY_ISOLATION and not named
+        self._header = None if self._every_tenant else tenant_header(selection.isolation_key, reach)
+        self._spellings: dict[str, str] = {}
+        self._expected: Totals | None = None
+        self.done = Totals()
+
+    def copy(self, stores: Sequence[str]) -> None:
+        if self._every_tenant:
+            tenants = self._client_for(None).tenants()
+            self._spellings = {t.isolation_key: as_typed(t.isolation_key, [t.spelling]) for t in tenants}
+        for store, header in self._survey(stores):
+            self._copy_entries(store, header)
+        # After the entries, so that each of their tasks is there, with its latest deadline.
+        if self._selection.task_id is not None:
+            self._copy_task(self._selection.task_id, self._header)
+        elif self._selection.store is None:
+            for task in self._client_for(None).tasks(isolation_key=self._header, all_tenants=self._every_tenant):
+                self._add_task(task)
+
+    def _survey(self, stores: Sequence[str]) -> list[tuple[str, str | None]]:
+        """Each store with each tenant that has entries in it. Usage also knows the tenants that claimed no spelling."""
+        if self._selection.task_id is not None:
+            return [(store, self._header) for store in stores]
+        found: dict[tuple[str, str | None], None] = {}
+        expected = Totals()
+        for store in stores:
+            for usage in self._client_for(store).store(store, isolation_key=self._header).usage():
+                found[store, tenant_header(self._as_typed(usage.isolation_key), self._reach)] = None
+                expected.entries += usage.expiring.entries + usage.never_expiring.entries
+                expected.bytes += usage.expiring.bytes + usage.never_expiring.bytes
+                self._progress("Counting", expected, None)
+        self._expected = expected
+        return list(found)
+
+    def _as_typed(self, isolation_key: str | None) -> str | None:
+        if isolation_key is None:
+            return None
+        if self._every_tenant:
+            if isolation_key not in self._spellings:  # it has come since the export began
+                self._spellings[isolation_key] = self._look_up_spelling(isolation_key)
+            return self._spellings[isolation_key]
+        return self._selection.isolation_key or self._reach.as_typed
+
+    def _look_up_spelling(self, isolation_key: str) -> str:
+        try:
+            return as_typed(isolation_key, [self._client_for(None).get_tenant(isolation_key).spelling])
+        except NotFound:
+            return isolation_key
+
+    def _copy_entries(self, name: str, header: str | None) -> None:
+        store, task_id = self._client_for(name).store(name, isolation_key=header), self._selection.task_id
+        source, kind = (store, "all") if task_id is None else (store.task(task_id), None)
+        previous_task = None
+        for entry in source.list(kind=kind, values=True, consistency="strong"):
+            self._copy_entry(store if entry.task_id is None else store.task(entry.task_id), entry)
+            if self._selection.store is not None and entry.task_id is not None and task_id is None:
+                if entry.task_id != previous_task:  # a task's entries are listed together
+                    self._copy_task(entry.task_id, header)
+                previous_task = entry.task_id
+
+    def _copy_entry(self, namespace: Store | Task, entry: Entry) -> None:
+        _require_whole(entry)
+        if not entry.has_blob:
+            self._add_entry(entry, None)
+        elif (entry.size or 0) <= SMALL_FILE:
+            self._pipeline.add(partial(_download, namespace, entry, io.BytesIO), self._add_small, entry.size or 0)
+        elif found := _download(namespace, entry, self._archive.begin_file, self._report):
+            self._add_entry(*found)
+
+    def _add_small(self, found: tuple[Entry, io.BytesIO | None] | None) -> None:
+        if found is not None:
+            entry, buffer = found
+            file = None
+            if buffer is not None:
+                file = self._archive.begin_file()
+                file.write(buffer.getvalue())
+            self._add_entry(entry, file)
+
+    def _add_entry(self, entry: Entry, file: FileWriter | None) -> None:
+        self._archive.add_entry(
+            layout.ArchivedEntry(
+                store=entry.state_store_name,
+                isolation_key=self._as_typed(entry.isolation_key),
+                task_id=entry.task_id,
+                id=as_typed(entry.state_id, entry.segments),
+                ttl=entry.ttl,
+                ttl_is_task_default=entry.ttl_is_task_default,
+                expires_at=None if entry.ttl == NEVER else entry.ttl_expires_at or entry.expires_at,
+                tags=entry.tags,
+                sensitive=entry.sensitive,
+                keep_after_task=entry.keep_after_task,
+                json=None if file else bytes(entry.json).decode(),
+                file=file.written(entry.content_type) if file else None,
+            )
+        )
+        self.done.entries += 1
+        self.done.bytes += entry.size or 0
+        self._report()
+
+    def _copy_task(self, task_id: str, header: str | None) -> None:
+        def fetch() -> views.TaskInfo | None:
+            try:
+                return self._client_for(None).get_task(task_id, isolation_key=header)
+            except NotFound:  # it was forgotten, and only its kept entries are left
+                return None
+
+        self._pipeline.add(fetch, lambda task: self._add_task(task) if task else None)
+
+    def _add_task(self, task: views.TaskInfo) -> None:
+        snapshot = msgspec.convert(msgspec.to_builtins(task) | {"deadline": task.cleanup.deadline}, views.TaskSnapshot)
+        task_id = as_typed(task.task_id, [task.spelling])
+        self._archive.add_task(
+            layout.ArchivedTask(isolation_key=self._as_typed(task.isolation_key), task_id=task_id, task=snapshot)
+        )
+        self.done.tasks += 1
+
+    def _report(self, received: int = 0, _: int | None = None) -> None:
+        self._progress("Exporting", replace(self.done, bytes=self.done.bytes + received), self._expected)
+
+
+def _download(
+    namespace: Store | Task,
+    entry: Entry,
+    open_target: Callable[[], W],
+    progress: Callable[[int, int | None], object] | None = None,
+) -> tuple[Entry, W | None] | None:
+    """The entry as it is now, with its bytes if it is still a file. None if it has gone since it was listed."""
+    for tries_left in reversed(range(_MOST_DOWNLOADS)):
+        target = open_target()
+        try:
+            return namespace.download(entry.state_id, target, progress=progress), target
+        except (NotFound, PreconditionFailed, InvalidRequest) as error:
+            now = namespace.find(entry.state_id, consistency="strong")
+            if now is None:
+                return None
+            if now.etag == entry.etag or not tries_left:
+                raise _about(error, entry) from None
+            entry = _require_whole(now)
+            if not entry.has_blob:
+                break
+        except StateError as error:
+            raise _about(error, entry) from None
+    return entry, None
+
+
+def _require_whole(entry: Entry) -> Entry:
+    if entry.redacted:
+        raise _about(Forbidden("It is sensitive, so exporting it needs the scope sensitive:read."), entry)
+    if entry.blob_damaged:
+        detail = "Its blob is damaged. Restore it, delete the entry, or take the file as it is with `taskstate accept`."
+        raise _about(BlobDamaged(detail), entry)
+    if entry.blob_missing or not (entry.has_blob or entry.json):
+        raise _about(BlobMissing("Its blob is missing. Restore it, or delete the entry."), entry)
+    return entry
+
+
+def _about(error: StateError, entry: Entry) -> StateError:
+    return about(error, entry.state_store_name, entry.isolation_key, entry.task_id, entry.state_id)

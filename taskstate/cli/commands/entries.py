@@ -1,0 +1,171 @@
+"""set, get and rm."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from itertools import pairwise
+from typing import Annotated, Any
+
+import msgspec
+import typer
+from msgspec import Raw
+from typer.core import TyperCommand, TyperOption
+
+from taskstate import Entry, Store, Task
+from taskstate.cli import options, output, progress_bars
+from taskstate.cli.connection import open_namespace
+from taskstate.cli.options import DEFAULT_DATA
+from taskstate.cli.references import open_source
+from taskstate.protocol import jsontext, limits
+from taskstate.protocol.errors import InvalidRequest, TooLarge
+from taskstate.protocol.keys import DEFAULT_STORE
+
+app = typer.Typer()
+
+_NEGATIVE = re.compile(r"-\d[\d.eE+-]*")
+
+
+class _TakesNegativeNumbers(TyperCommand):
+    """Hides the dash of an argument that is a negative number from the option parser, behind a NUL that no word has."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        named = [param for param in self.params if isinstance(param, TyperOption)]
+        with_value = {name for option in named if not option.is_flag for name in option.opts}
+        words = [
+            f"\0{word}" if _NEGATIVE.fullmatch(word) and before not in with_value else word
+            for before, word in pairwise(["", *args])
+        ]
+        try:
+            rest = super().parse_args(ctx, words)
+        except typer.TyperException as error:
+            error.message = error.message.replace("\\x00", "")  # as Typer has escaped it
+            raise
+        ctx.params |= {name: text.removeprefix("\0") for name, text in ctx.params.items() if isinstance(text, str)}
+        return rest
+
+
+@app.command("set", cls=_TakesNegativeNumbers)
+def set_value(
+    state_id: options.Id,
+    value: Annotated[str, typer.Argument(help="JSON, or plain text for a string, or - for standard input.")],
+    text: Annotated[bool, typer.Option("--text", help="Store it as a string even if it reads as JSON.")] = False,
+    ttl: options.Ttl = None,
+    tag: options.Tag = None,
+    keep_after_task: options.Keep = None,
+    sensitive: options.Sensitive = None,
+    etag: options.Etag = None,
+    create_only: options.CreateOnly = None,
+    as_json: options.Json = False,
+    store: options.Store = DEFAULT_STORE,
+    task: options.Task = None,
+    isolation: options.Isolation = None,
+    data: options.Data = DEFAULT_DATA,
+) -> None:
+    """Save a value."""
+    with open_namespace(data, isolation, store, task) as namespace:
+        entry = namespace.save(
+            state_id,
+            _value(value, text),
+            ttl=ttl,
+            tags=options.tags(tag),
+            sensitive=sensitive,
+            keep_after_task=keep_after_task,
+            etag=etag,
+            create_only=create_only,
+        )
+    report_saved(entry, as_json)
+
+
+@app.command()
+def get(
+    state_id: options.IdOrReference,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the whole entry, not only its value.")] = False,
+    raw: Annotated[bool, typer.Option("--raw", "-r", help="Print a string without its quotes.")] = False,
+    store: options.Store = DEFAULT_STORE,
+    task: options.Task = None,
+    isolation: options.Isolation = None,
+    data: options.Data = DEFAULT_DATA,
+) -> None:
+    """Print a value as JSON."""
+    with open_source(state_id, data, isolation, store, task) as source:
+        entry = source.get(state_id)
+    if as_json:
+        output.print_json(output.entry_fields(entry))
+    elif isinstance(entry.value, str) and raw:
+        print(output.printable(entry.value) if output.for_people() else entry.value)
+    else:
+        output.print_json(entry.json)
+
+
+@app.command("rm")
+def remove(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="State ids.")] = None,
+    prefix: Annotated[
+        str | None, typer.Option("--prefix", help="This entry and all under it, by whole segments.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Delete by prefix without asking.")] = False,
+    etag: options.Etag = None,
+    as_json: options.Json = False,
+    store: options.Store = DEFAULT_STORE,
+    task: options.Task = None,
+    isolation: options.Isolation = None,
+    data: options.Data = DEFAULT_DATA,
+) -> None:
+    """Delete entries and their blobs. One that is absent is no error."""
+    if bool(ids) == (prefix is not None):
+        raise InvalidRequest("Name ids, or give --prefix.")
+    if etag is not None and len(ids or ()) != 1:
+        raise InvalidRequest("--etag goes with one id.")
+    with open_namespace(data, isolation, store, task) as namespace:
+        if prefix is not None:
+            deleted = _remove_prefix(namespace, prefix, yes)
+        elif ids and etag is not None:
+            deleted = int(namespace.delete(ids[0], etag=etag))
+        else:
+            deleted = sum(result.deleted for result in namespace.delete_many(ids or ()))
+    if as_json:
+        output.print_json({"deleted": deleted})
+    else:
+        print(f"Deleted {_entries(deleted)}." if output.for_people() else deleted)
+
+
+def report_saved(entry: Entry, as_json: bool) -> None:
+    if as_json:
+        output.print_json(output.entry_fields(entry))
+    else:
+        print(f"Saved {entry.id}, etag {entry.etag}." if output.for_people() else entry.etag)
+
+
+def _remove_prefix(namespace: Store | Task, prefix: str, yes: bool) -> int:
+    count = namespace.count_prefix(prefix)
+    if count.done and not count.deleted:
+        return 0
+    question = f"Delete {'' if count.done else 'over '}{_entries(count.deleted)} with the prefix {prefix}?"
+    if not yes and not typer.confirm(question, err=True):
+        raise typer.Abort
+    with progress_bars.counting("Deleting", count.deleted if count.done else None) as progress:
+        return namespace.delete_prefix(prefix, progress=progress)
+
+
+def _entries(count: int) -> str:
+    return output.counted(count, "entry", "entries")
+
+
+def _value(argument: str, as_text: bool) -> object:
+    typed = sys.stdin.buffer.read(limits.BODY_BYTES + 1) if argument == "-" else os.fsencode(argument)
+    if len(typed) > limits.BODY_BYTES:
+        raise TooLarge(f"A value is at most {limits.VALUE_BYTES:,} bytes. Upload it as a file.")
+    try:
+        text = typed.decode("utf-8-sig")
+        return text if as_text else msgspec.json.decode(text, type=Raw)
+    except UnicodeDecodeError:
+        raise InvalidRequest("The value is not UTF-8. Save it as UTF-8, or upload it as a file.") from None
+    except RecursionError:
+        raise jsontext.too_deep() from None
+    except msgspec.DecodeError as error:
+        # What was piped in, or starts as JSON does, was meant as JSON: storing it as a string would hide the mistake.
+        if argument == "-" or text.lstrip().startswith(("{", "[", '"')):
+            raise InvalidRequest(f"The value is not JSON: {error}. To save it as a string, add --text.") from None
+        return text

@@ -1,0 +1,122 @@
+"""purge and task rm."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich import filesize
+
+from taskstate import StateClient, Store
+from taskstate.cli import options, output, progress_bars
+from taskstate.cli.connection import connect, restricted_stores
+from taskstate.cli.options import DEFAULT_DATA
+from taskstate.cli.output import counted
+from taskstate.protocol import limits, views
+from taskstate.protocol.errors import NotFound, quoted
+
+app = typer.Typer()
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")]
+
+
+@app.command()
+def purge(
+    isolation: Annotated[str, typer.Option("--isolation", help="The tenant's isolation key.")],
+    yes: options.Yes = False,
+    dry_run: DryRun = False,
+    as_json: options.Json = False,
+    data: options.Data = DEFAULT_DATA,
+) -> None:
+    """Remove all that a tenant has, in every store. Its kept entries and its tasks go too."""
+    _Removal(data, isolation, None).carry_out(yes, dry_run, as_json)
+
+
+@app.command("rm")
+def remove_task(
+    task_id: options.TaskId,
+    yes: options.Yes = False,
+    dry_run: DryRun = False,
+    as_json: options.Json = False,
+    isolation: options.Isolation = None,
+    data: options.Data = DEFAULT_DATA,
+) -> None:
+    """Remove a task and all its state. Its kept entries go too, in every store."""
+    _Removal(data, isolation, task_id).carry_out(yes, dry_run, as_json)
+
+
+class _Removal:
+    """Beside a local server, it takes a token for each restricted store, since they may list different names."""
+
+    def __init__(self, data: Path, isolation: str | None, task_id: str | None) -> None:
+        self._data = data
+        self._isolation = isolation
+        self._task_id = task_id
+        self._name = f"the tenant {quoted(isolation)}" if task_id is None else f"the task {quoted(task_id)}"
+
+    def carry_out(self, yes: bool, dry_run: bool, as_json: bool) -> None:
+        restricted = restricted_stores(self._data)
+        result = self._count(restricted)
+        if not (result.tasks or result.entries):
+            nothing = f"There are no entries or records of {self._name} in the stores that this token may use."
+            if yes and not dry_run:  # there may still be uploads, locks, or a claim on a spelling
+                self._remove([], 0)
+                nothing += " Any locks, uploads or stray blobs of it have been removed."
+            raise NotFound(nothing)
+        if not dry_run:
+            if not (
+                yes or typer.confirm(output.printable(f"Remove {self._name}, with {_describe(result)}?"), err=True)
+            ):
+                raise typer.Abort
+            self._remove([name for name in restricted if name in result.stores], result.entries)
+        if as_json:
+            output.print_json(result)
+        elif output.for_people():
+            print(
+                output.printable(f"{'Would remove' if dry_run else 'Removed'} {self._name}, with {_describe(result)}.")
+            )
+        else:
+            print(result.tasks, result.entries, sep="\t")
+
+    def _count(self, restricted: list[str]) -> views.Removal:
+        tasks = 0
+        stores: dict[str, views.Amount] = {}
+        for store in (None, *restricted):
+            with connect(self._data, self._isolation, store) as client, progress_bars.counting("Counting") as progress:
+                found = self._call(client, progress, dry_run=True)
+            tasks, stores = found.tasks, stores | found.stores
+        return views.Removal(tasks, sum(amount.entries for amount in stores.values()), stores)
+
+    def _remove(self, restricted: list[str], expected: int) -> None:
+        for store in restricted[1:]:
+            with connect(self._data, self._isolation, store) as client:
+                self._delete_entries(client.store(store))
+        with (
+            connect(self._data, self._isolation, next(iter(restricted), None)) as client,
+            progress_bars.counting("Removing", expected) as progress,
+        ):
+            self._call(client, progress, dry_run=False)
+
+    def _call(self, client: StateClient, progress: Callable[[int], None], *, dry_run: bool) -> views.Removal:
+        def report(total: views.Removal) -> None:
+            progress(total.entries)
+
+        if self._task_id is not None:
+            return client.remove_task(self._task_id, dry_run=dry_run, progress=report)
+        assert self._isolation is not None
+        return client.purge_tenant(self._isolation, dry_run=dry_run, progress=report)
+
+    def _delete_entries(self, store: Store) -> None:
+        entries = store.list(kind="all") if self._task_id is None else store.task(self._task_id).list()
+        for task_id, group in groupby(entries, lambda entry: entry.task_id):
+            while ids := [entry.state_id for entry in islice(group, limits.BULK_ITEMS)]:
+                (store if task_id is None else store.task(task_id)).delete_many(ids)
+
+
+def _describe(removal: views.Removal) -> str:
+    size = filesize.decimal(sum(amount.bytes for amount in removal.stores.values()))
+    where = f" ({size} in {', '.join(removal.stores)})" if removal.stores else ""
+    return f"{counted(removal.entries, 'entry', 'entries')}{where} and {counted(removal.tasks, 'task record')}"

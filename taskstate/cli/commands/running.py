@@ -1,0 +1,152 @@
+"""run: any program as an attempt of a task."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from typing import Annotated
+
+import typer
+
+from taskstate import StateClient, Task, TaskFailed
+from taskstate.cli import options, output
+from taskstate.cli.connection import find_server
+from taskstate.cli.options import DEFAULT_DATA
+from taskstate.cli.posix import require_posix
+from taskstate.cli.program import exit_code, require_runnable, run_program
+from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
+from taskstate.protocol.deployment import SIGNING_KEYS
+from taskstate.protocol.enums import Permission, Status
+from taskstate.protocol.errors import (
+    OUTAGES,
+    Forbidden,
+    StateError,
+    StoreNotFound,
+    TaskCanceled,
+    TaskCompleted,
+    Unauthorized,
+    quoted,
+)
+from taskstate.protocol.keys import DEFAULT_STORE
+
+app = typer.Typer()
+
+_LOOK_SECONDS = 10
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: options.Command,
+    task: Annotated[str, typer.Option("--task", "-t", help="The task's id.")],
+    lease: options.Lease = ATTEMPT_LEASE_SECONDS,
+    take_over: Annotated[bool, typer.Option(help="Supersede an attempt whose lease is live, or exit 4.")] = True,
+    reopen: Annotated[bool, typer.Option("--reopen", help="Run it even if it succeeded or was canceled.")] = False,
+    worker: options.Worker = None,
+    cleanup_after: options.CleanupAfter = None,
+    fail_stale_after: Annotated[
+        int | None, options.duration(help="Fail the task once it has been stale this long; or never.", never=True)
+    ] = None,
+    grace: options.Grace = options.GRACE_SECONDS,
+    store: options.Store = DEFAULT_STORE,
+    isolation: options.Isolation = None,
+    data: options.Data = DEFAULT_DATA,
+) -> None:
+    """Run a program as an attempt of a task.
+
+    It sends heartbeats, stops the program if the task is canceled or a newer attempt begins, and reports by the
+    program's exit code, with which it then exits. The program finds TASKSTATE_URL, TASKSTATE_TOKEN, TASKSTATE_STORE,
+    TASKSTATE_TASK and TASKSTATE_ATTEMPT in its environment.
+    """
+    require_posix("run")
+    require_runnable(command)
+    url, token = find_server(data, isolation, store)
+    with StateClient(url, token, isolation_key=isolation) as client:
+        # Checked before the attempt begins, so that a run which cannot work supersedes nobody.
+        scopes = _scopes_to_pass_on(client)
+        if store != DEFAULT_STORE and store.lower() not in {usable.name.lower() for usable in client.stores()}:
+            raise StoreNotFound(f"There is no store {quoted(store)} that this token may use.")
+        attempt = (
+            client.store(store)
+            .task(task)
+            .running(
+                lease=lease,
+                take_over=take_over,
+                worker=worker,
+                cleanup_after=cleanup_after,
+                fail_stale_after=fail_stale_after,
+                reopen=reopen,
+            )
+        )
+        code = None
+        try:
+            with attempt as job:
+                minted = client.create_token(scopes=scopes, isolation_key=isolation, task_id=task, attempt=job.attempt)
+                environment = {name: value for name, value in os.environ.items() if name != SIGNING_KEYS} | {
+                    "TASKSTATE_URL": url,
+                    "TASKSTATE_TOKEN": minted.token,
+                    "TASKSTATE_STORE": store,
+                    "TASKSTATE_TASK": task,
+                    "TASKSTATE_ATTEMPT": str(job.attempt),
+                }
+                lookout = _Lookout(client, job)
+                code = run_program(command, environment, lookout.must_stop, grace)
+                if code is None and lookout.refusal is not None:
+                    raise Unauthorized(f"{lookout.refusal.detail} So the program was stopped.")
+                if code != 0:  # for a program that we stopped, the report is refused with the reason
+                    raise TaskFailed(_failure(code))
+        except (TaskCompleted, TaskCanceled) as refusal:
+            raise type(refusal)(refusal.detail.replace("send reopen: true", "add --reopen")) from None
+        except OUTAGES as error:
+            if code == 0:
+                raise type(error)(f"The program succeeded, but reporting that failed. {error.detail}") from None
+            raise
+        except TaskFailed as failed:
+            for note in getattr(failed, "__notes__", ()):
+                output.say(f"taskstate: {note}")
+            raise typer.Exit(1 if code is None else exit_code(code)) from None
+
+
+def _scopes_to_pass_on(client: StateClient) -> list[str]:
+    scopes = client.token_info().scopes
+    if not {Permission.ALL, Permission.TOKENS} & set(scopes):
+        raise Forbidden(f"`run` makes a token for the program, so its own needs the scope {Permission.TOKENS}.")
+    return [scope.value for scope in scopes]
+
+
+def _failure(code: int | None) -> str:
+    if code is None:
+        return "The program was stopped."
+    return f"The program exited with code {code}." if code > 0 else f"The program was ended by signal {-code}."
+
+
+class _Lookout:
+    """Asking the job whether it should stop costs a heartbeat, so it is asked rarely, until a waiting read hints."""
+
+    def __init__(self, client: StateClient, job: Task) -> None:
+        self.refusal: Unauthorized | None = None
+        """With no valid token, no cancellation or takeover would ever be heard of."""
+        self._job = job
+        self._hinted = False
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        threading.Thread(target=self._watch, args=(client,), daemon=True).start()
+
+    def must_stop(self) -> bool:
+        if self.refusal is not None:
+            return True
+        if not self._hinted and time.monotonic() < self._next_look:
+            return False
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        return self._job.canceled or self._job.superseded
+
+    def _watch(self, client: StateClient) -> None:
+        while True:
+            try:
+                for task in client.watch_task(self._job.id):
+                    if task is None or task.attempt != self._job.attempt or task.status is Status.CANCELED:
+                        self._hinted = True
+            except Unauthorized as refusal:
+                self.refusal = refusal
+                return
+            except StateError:  # the token may lack tasks:read, and then the refusal shows that it is still valid
+                time.sleep(_LOOK_SECONDS)

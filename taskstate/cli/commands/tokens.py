@@ -1,0 +1,31 @@
+"""token revoke."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+from taskstate.cli import options, output
+from taskstate.cli.connection import connect
+from taskstate.cli.options import DEFAULT_DATA
+
+app = typer.Typer()
+
+
+@app.command()
+def revoke(
+    token: Annotated[str, typer.Argument(help="The token, its id, or - for standard input.")],
+    as_json: options.Json = False,
+    data: options.Data = DEFAULT_DATA,
+) -> None:
+    """Revoke a token and those minted from it. They stop working everywhere within 30 seconds."""
+    with connect(data, None) as client:
+        token_id = client.revoke_token(
+            sys.stdin.buffer.read().decode("utf-8-sig", "replace") if token == "-" else token
+        )
+    if as_json:
+        output.print_json({"id": token_id})
+    else:
+        print(f"Revoked {token_id}." if output.for_people() else token_id)

@@ -1,0 +1,69 @@
+"""`taskstate verify`."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from taskstate.cli import options, output
+from taskstate.cli.connection import connect, find_server, restricted_stores
+from taskstate.cli.options import DEFAULT_DATA
+from taskstate.protocol.enums import Permission
+from taskstate.protocol.errors import Forbidden, StoreNotFound, quoted
+from taskstate.protocol.keys import NO_ISOLATION
+
+if TYPE_CHECKING:
+    from taskstate.verify.running import Result
+
+app = typer.Typer()
+
+
+@app.command()
+def verify(
+    store: Annotated[str | None, typer.Option("--store", "-s", help="Only this store.")] = None,
+    as_json: options.Json = False,
+    data: options.Data = DEFAULT_DATA,
+) -> None:
+    """Try every feature of a running app, in keys of its own that it removes. Exits 1 if a check fails."""
+    with connect(data, None, store) as client:
+        token = client.token_info()
+        if Permission.ALL not in token.scopes or token.task_id is not None:
+            raise Forbidden("`verify` needs a token with the scope *, which is not bound to a task.")
+        names = [found.name for found in client.stores()] + ([] if store else restricted_stores(data))
+    if store is not None:
+        names = [name for name in names if name.lower() == store.lower()]
+    if not names:
+        raise StoreNotFound(f"This token may use no store{f' named {quoted(store)}' if store else ''}.")
+    servers = {name: find_server(data, None, name) for name in names}
+    # Not a tenant of its own choosing, whose key its first write would claim.
+    isolation = NO_ISOLATION if token.isolation_key == "*" else None
+    try:
+        results = asyncio.run(_verify(servers, (lambda _: None) if as_json else _print, isolation))
+    except asyncio.CancelledError:
+        raise typer.Exit(128 + signal.SIGTERM) from None
+    if as_json:
+        output.print_json(results)
+    if not all(result.ok for result in results):
+        raise typer.Exit(1)
+
+
+async def _verify(
+    servers: dict[str, tuple[str, str]], report: Callable[[Result], None], isolation: str | None
+) -> list[Result]:
+    """SIGTERM cancels it as Ctrl-C does, so that it still removes its keys."""
+    from taskstate.verify.running import verify_stores
+
+    work = asyncio.create_task(verify_stores(servers, report, isolation=isolation))
+    previous = signal.signal(signal.SIGTERM, lambda *_: work.get_loop().call_soon_threadsafe(work.cancel))
+    try:
+        return await work
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _print(result: Result) -> None:
+    print(*map(output.printable, result.lines()), sep="\n", flush=True)

@@ -1,0 +1,81 @@
+"""Finds the server and a token: from TASKSTATE_URL and TASKSTATE_TOKEN, or else from the local data folder."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+from pathlib import Path
+from typing import Protocol
+
+from taskstate import StateClient, Store, Task
+from taskstate.protocol.errors import InvalidRequest, Misconfigured
+from taskstate.protocol.keys import ANY_ISOLATION
+
+
+class LocalServer(Protocol):
+    """What the full distribution can learn from a data folder."""
+
+    def url(self, data: Path) -> str:
+        """The address of the server that is running on the folder. Raises if there is none."""
+
+    def serves(self, data: Path, url: str) -> bool: ...
+
+    def token(self, data: Path, url: str, isolation: str | None, store: str | None) -> str:
+        """A new token with every scope, under a name that the store admits."""
+
+    def restricted_stores(self, data: Path) -> list[str]:
+        """The stores that admit only the tokens that they list."""
+
+
+load_local_server: Callable[[], LocalServer] | None = None
+"""Set at the start of a command. It is None with `taskstate-client`, which cannot read a data folder."""
+
+
+@contextmanager
+def connect(
+    data: Path, isolation: str | None, store: str | None = None, *, all_tenants: bool = False
+) -> Iterator[StateClient]:
+    url, token = find_server(data, ANY_ISOLATION if all_tenants else isolation, store)
+    with StateClient(url, token, isolation_key=isolation, retries=3) as client:
+        yield client
+
+
+@contextmanager
+def open_namespace(data: Path, isolation: str | None, store: str, task: str | None) -> Iterator[Store | Task]:
+    with connect(data, isolation, store) as client:
+        yield client.store(store) if task is None else client.store(store).task(task)
+
+
+def find_server(data: Path, isolation: str | None, store: str | None = None) -> tuple[str, str]:
+    """The server's URL, and a token for it."""
+    url = os.environ.get("TASKSTATE_URL")
+    if not url:
+        url = _local_server("Set TASKSTATE_URL and TASKSTATE_TOKEN.").url(data)
+    elif data_was_typed() and not _local_server("Leave --data out.").serves(data, url):
+        raise InvalidRequest(
+            f"--data names {data}, but TASKSTATE_URL is not the address of a server on that folder. Leave one out."
+        )
+    token = os.environ.get("TASKSTATE_TOKEN")
+    return url, token or _local_server("Set TASKSTATE_TOKEN.").token(data, url, isolation, store)
+
+
+def data_was_typed() -> bool:
+    """Whether the running command was given --data, as opposed to taking its default or TASKSTATE_DATA."""
+    own_words = takewhile(lambda word: word != "--", sys.argv[1:])
+    return any(word.partition("=")[0] == "--data" for word in own_words)
+
+
+def restricted_stores(data: Path) -> list[str]:
+    """The local stores for each of which the command has to make a token of its own."""
+    if os.environ.get("TASKSTATE_TOKEN") or load_local_server is None:
+        return []
+    return load_local_server().restricted_stores(data)
+
+
+def _local_server(advice: str) -> LocalServer:
+    if load_local_server is None:
+        raise Misconfigured(f"{advice} Only the full distribution, taskstate, can use a local server's data folder.")
+    return load_local_server()

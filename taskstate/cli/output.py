@@ -1,0 +1,87 @@
+"""Tables for people; tab-separated lines or JSON for programs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from rich import filesize
+
+from taskstate import Entry
+
+
+class Bytes(int):
+    """A size: rounded for people, exact for programs."""
+
+
+def for_people() -> bool:
+    return sys.stdout.isatty()
+
+
+def printable(text: str) -> str:
+    """Stored text must not move the cursor, ring the bell or start a line of its own."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    return f"1 {one}" if count == 1 else f"{count:,} {many or one + 's'}"
+
+
+def say(message: str) -> None:
+    """A remark for a person, kept out of what a script reads."""
+    print(printable(message), file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    text = msgspec.json.encode(value)
+    sys.stdout.buffer.write((msgspec.json.format(text) if for_people() else text) + b"\n")
+
+
+def print_json_array(items: Iterable[Any]) -> None:
+    """An item at a time, so that a long listing needs no memory."""
+    separator = b"["
+    for item in items:
+        sys.stdout.buffer.write(separator + msgspec.json.encode(item))
+        separator = b",\n"
+    sys.stdout.buffer.write(b"[]\n" if separator == b"[" else b"]\n")
+
+
+def entry_fields(entry: Entry) -> dict[str, Any]:
+    fields = {field.encode_name: getattr(entry, field.name) for field in msgspec.structs.fields(entry)}
+    return {name: value for name, value in fields.items() if name != "value" or value}
+
+
+def print_rows(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
+    if not for_people():
+        for row in rows:
+            print("\t".join(_plain(cell) for cell in row))
+        return
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from taskstate.cli.progress_bars import counting
+
+    table = Table(box=None, header_style="bold", pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    with counting("Listing") as count:
+        for row in rows:
+            table.add_row(*(Text(_friendly(cell)) for cell in row))
+            count(table.row_count)
+    Console().print(table if table.row_count else Text(empty))
+
+
+def _plain(cell: object) -> str:
+    if isinstance(cell, datetime):
+        return cell.isoformat(timespec="seconds").replace("+00:00", "Z")
+    return "-" if cell is None else printable(str(cell))
+
+
+def _friendly(cell: object) -> str:
+    if isinstance(cell, datetime):
+        return cell.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    return filesize.decimal(cell) if isinstance(cell, Bytes) else _plain(cell)

@@ -1,0 +1,36 @@
+"""Commands that read one entry take its state id, or its reference as a worker passes it on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from taskstate import StateClient, Store, Task
+from taskstate.cli.connection import connect, open_namespace
+from taskstate.protocol import views
+from taskstate.protocol.errors import InvalidRequest, quoted
+from taskstate.protocol.keys import parse_key
+
+
+@contextmanager
+def open_source(
+    argument: str, data: Path, isolation: str | None, store: str, task: str | None
+) -> Iterator[StateClient | Store | Task]:
+    """Gives an object whose `get` and `download` take `argument`. A reference names its own store and task."""
+    if not (argument.lstrip().startswith("{") and "stateStoreName" in argument):
+        with open_namespace(data, isolation, store, task) as namespace:
+            yield namespace
+        return
+    try:
+        reference = msgspec.json.decode(argument, type=views.StateReference)
+    except (msgspec.DecodeError, UnicodeError):
+        raise InvalidRequest(
+            f'{quoted(argument)} is not a reference. One is {{"stateStoreName": "...", "id": "..."}}; '
+            "in a shell, put it in single quotes."
+        ) from None
+    names_tenant = isolation is None and parse_key(reference.id).namespace.isolation is not None
+    with connect(data, isolation, reference.state_store_name, all_tenants=names_tenant) as client:
+        yield client

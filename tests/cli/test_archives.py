@@ -1,0 +1,251 @@
+"""export, import, purge and task rm, between real servers."""
+
+import json
+import os
+import zipfile
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from functools import partial
+
+import pytest
+from msgspec import Raw
+
+from taskstate import StateClient, as_typed, exact
+from taskstate.archive import exporting, importing, layout
+from taskstate.protocol.errors import Unavailable
+from tests.support.commands import failure, in_process, out
+from tests.support.server import serve
+
+STORES = "stateStores: {Video: {scopes: [tester], defaultTaskStateTtl: 86400}, Vault: {scopes: [tester, archivist]}}"
+OWN_DEFAULTS = "stateStores: {Video: {defaultTtl: 60, concurrency: firstWrite}, Vault: {}}"
+ODD_TEXT = b'{ "n":\r\n\t0.10000000000000000001, "s": "\\u00e9\xe2\x80\xa8" }'
+FILM = os.urandom(9_000_000)
+ENTRY_FIELDS = ("segments", "ttl", "expires_at", "ttl_expires_at", "ttl_is_task_default", "tags", "sensitive")
+MORE_ENTRY_FIELDS = ("keep_after_task", "content_type", "size", "sha256", "has_blob")
+
+
+@contextmanager
+def running(folder, stores, **options):
+    (folder / "state-stores.yaml").write_text(stores)
+    with serve(folder, **options) as server:
+        server.command = partial(in_process, server)
+        with StateClient(server.url, server.token(isolation="*"), isolation_key="::") as server.admin:
+            yield server
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("source"), STORES) as server:
+        client = server.admin
+        store, video = client.store(), client.store("Video", isolation_key="Acme")
+        store.save("Reports/Q1 2026", Raw(ODD_TEXT), tags={"kind": "a:b\n"}, ttl=7200)
+        store.save(f"video::{exact('aB::c')}", "x" * 70_000)
+        store.save("nothing", None)
+        store.upload("../empty", b"", content_type="text/plain")
+        client.store("Vault").save("secret", "s", sensitive=True)
+        with video.task("Encode-7").running(cleanup_after=3600) as job:
+            job.progress(0.5, "half")
+            job.save("page", 4)
+            job.upload("film", FILM, content_type="video/mp4", keep_after_task=True, ttl=99_999)
+            job.upload("log", b"small", sensitive=True, tags={"a": "b"})
+        store.task("closed").save("result", 1, keep_after_task=True)
+        client.complete_task("closed", "failed", cleanup_after=0, failure="why")
+        client.report_task("no-state", "running", isolation_key="only-tasks")
+        yield server
+
+
+@pytest.fixture(scope="module")
+def archive(source):
+    path = source.folder / "hub.zip"
+    assert json.loads(out(source.command("export", path, "--json")))["entries"] == 9
+    return path
+
+
+@pytest.fixture
+def target(tmp_path):
+    with running(tmp_path, OWN_DEFAULTS) as server:
+        yield server
+
+
+def contents(server):
+    """All that a move has to keep."""
+    client = server.admin
+    tenants = ["::", *(as_typed(tenant.isolation_key, [tenant.spelling]) for tenant in client.tenants())]
+    found = {}
+    for tenant in tenants:
+        for store in ("DefaultStateStore", "Video", "Vault"):
+            for entry in client.store(store, isolation_key=tenant).list(kind="all", values=True):
+                fields = [getattr(entry, name) for name in ENTRY_FIELDS + MORE_ENTRY_FIELDS]
+                found[tenant, store, entry.id] = [bytes(entry.json), *fields]
+        for task in client.tasks(isolation_key=tenant):
+            times = (task.created, task.completed_at, task.cleanup.deadline, task.cleanup_state_after_seconds)
+            found[tenant, task.id] = (task.spelling, task.status, task.failure, task.attempt, task.progress, times)
+    return found
+
+
+def rewritten(archive, path, change):
+    with zipfile.ZipFile(archive) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            if (data := change(name, old.read(name))) is not None:
+                new.writestr(name, data)
+    return path
+
+
+def test_a_hub_moves_to_another_backend_and_back(source, archive, backend, tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "PART_LINES", 2)
+    (tmp_path / "there").mkdir()
+    (tmp_path / "back").mkdir()
+    with (
+        running(tmp_path / "there", OWN_DEFAULTS, settings=backend and backend.settings) as there,
+        running(tmp_path / "back", STORES) as back,
+    ):
+        assert out(there.command("import", archive)) == "Imported 9 entries (9.1 MB) and 3 tasks.\n"
+        out(there.command("export", tmp_path / "again.zip"))
+        out(back.command("import", tmp_path / "again.zip"))
+        assert contents(source) == contents(there) == contents(back)
+        assert back.admin.store("Video", isolation_key="Acme").task("encode-7").download_bytes("film") == FILM
+    assert archive.stat().st_mode & 0o777 == 0o600
+
+
+def test_an_import_can_be_repeated_and_changes_only_what_it_is_told_to(source, archive, target, monkeypatch):
+    client = target.admin
+    client.store().save("nothing", "mine", sensitive=True)
+    with monkeypatch.context() as patched:
+        patched.setattr(importing._Import, "_upload", lambda *_: Unavailable("The server went away."))
+        assert failure(target.command("import", archive))[0] == 6
+    mine = client.complete_task("no-state", "canceled", isolation_key="only-tasks")
+    result = json.loads(out(target.command("import", archive, "--json")))
+    assert result["entries"] >= 3 and result["entries"] + result["existingEntries"] == 9
+    assert "isolation::only-tasks::task::no-state" in result["existingTasks"]
+    assert client.store().value("nothing") == "mine"
+
+    assert "Left 3 tasks unchanged" in out(target.command("import", archive, "--overwrite"))
+    assert client.get_task("no-state", isolation_key="only-tasks") == mine
+    moved, original = contents(target), contents(source)
+    assert [key for key in original if moved[key] != original[key]] == [("only-tasks", mine.id)]
+
+    client.complete_task("Encode-7", cleanup_after=0, isolation_key="Acme")
+    refused = target.command("import", archive)
+    assert refused.returncode == 4 and b"2 entries could not be imported" in refused.stderr
+
+
+def test_what_has_expired_since_the_export_stays_out(archive, target, monkeypatch):
+    class Later(datetime):
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(zone) + timedelta(hours=3)
+
+    monkeypatch.setattr(importing, "datetime", Later)
+    live = target.admin.store("Video", isolation_key="Acme").task("Encode-7")
+    live.save("page", "live")
+    result = json.loads(out(target.command("import", archive, "--json", "--overwrite")))
+    assert live.value("page") == "live"
+    assert (result["entries"], result["expiredEntries"], result["refused"]) == (6, 3, {})
+
+
+def test_a_damaged_or_unfit_archive_is_refused_before_anything_is_written(archive, target, tmp_path):
+    path, whole = tmp_path / "damaged.zip", archive.read_bytes()
+    lines, files = "entries/000001.jsonl", "entries/000001.bin"
+
+    def changed(member, change):
+        return rewritten(archive, path, lambda name, data: change(data) if name == member else data).read_bytes()
+
+    for damaged, said in [
+        (whole[: len(whole) // 2], "its end is missing"),
+        (whole[:5_000_000] + bytes([whole[5_000_000] ^ 1]) + whole[5_000_001:], f"'{files}' is damaged"),
+        (changed(files, lambda data: data[:-1]), f"'{files}' is damaged: the bytes of"),
+        (changed(files, lambda data: data.replace(b"small", b"smell")), "the bytes of 'log'"),
+        (changed(files, lambda _: None), f"no member '{files}'"),
+        (changed(lines, lambda data: data.partition(b"\n")[2]), f"'{lines}' is damaged"),
+        (changed("tasks/000001.jsonl", lambda _: None), "no member 'tasks/000001.jsonl'"),
+        (changed("manifest.json", lambda data: data[:-9]), "'manifest.json' is damaged"),
+        (changed("manifest.json", lambda _: b'{"version": 2, "new": 1}'), "version 2"),
+    ]:
+        path.write_bytes(damaged)
+        code, message = failure(target.command("import", path))
+        assert code == 2 and said in message
+    assert failure(target.command("import", archive, TASKSTATE_TOKEN=target.token(isolation="Acme")))[0] == 5
+    target.admin.store(isolation_key="ACME").save("a", 1)
+    assert "tenants --release" in failure(target.command("import", archive))[1]
+    assert failure(target.command("export", "-"))[0] == 2
+    assert len(contents(target)) == 1
+
+
+def test_an_export_takes_one_store_tenant_or_task_and_never_leaves_anything_out(source, tmp_path):
+    path = tmp_path / "part.zip"
+
+    def export(*arguments, **token):
+        settings = {"TASKSTATE_TOKEN": source.token(**token)} if token else {}
+        return source.command("export", path, "--json", *arguments, **settings)
+
+    no_secrets = ["state:read", "tasks:read"]
+    for done, code, said in [
+        (export(scopes=no_secrets, isolation="Acme"), 5, "'log' (task 'encode-7', tenant 'acme', store 'Video')"),
+        (export(name="tester"), 5, "does not reach every tenant"),
+        (export(name="archivist", isolation="*"), 5, "2 of the 3 stores"),
+        (export("--task", "Encode-7"), 3, "no task"),
+        (export("--store", "Typo"), 3, "no store"),
+        (export("--isolation", "typo"), 3, "nothing"),
+    ]:
+        assert failure(done)[0] == code and said in failure(done)[1]
+    assert list(tmp_path.iterdir()) == []
+    for done, tasks, entries in [
+        (export("--store", "video"), 1, 3),
+        (export("--isolation", "::"), 1, 6),
+        (export("--isolation", "::", name="tester"), 1, 6),
+        (export(isolation="Acme"), 1, 3),
+        (export("--isolation", "only-tasks"), 1, 0),
+        (export("--task", "closed"), 1, 1),
+    ]:
+        assert [json.loads(out(done))[name] for name in ("tasks", "entries")] == [tasks, entries]
+
+
+def test_an_export_rescues_a_server_whose_database_was_deleted(target, tmp_path):
+    target.admin.store().task("job").save("a", 1)
+    (target.data / "state.db").unlink()
+    assert out(target.command("export", tmp_path / "rescued.zip")) == "Exported 1 entry (1 byte) and 1 task.\n"
+
+
+def test_purge_and_task_rm_show_the_count_and_ask(archive, tmp_path):
+    with running(tmp_path, "stateStores: {Video: {scopes: [a]}, Vault: {scopes: [b]}}") as server:
+        run = server.command
+        out(run("import", archive))
+        out(run("set", "more", "1", "-s", "Vault", "--isolation", "Acme"))
+        declined = run("purge", "--isolation", "Acme", stdin=b"n\n")
+        assert declined.returncode == 1 and b"4 entries (9.0 MB in Video, Vault) and 1 task record?" in declined.stderr
+        assert out(run("purge", "--isolation", "Acme", "--dry-run")) == "1\t4\n"
+        assert out(run("purge", "--isolation", "Acme", "--yes")) == "1\t4\n"
+        assert failure(run("purge", "--isolation", "Acme", "--yes"))[0] == 3
+        assert run("task", "rm", "closed", stdin=b"y\n").stdout.strip() == b"1\t1"
+        assert failure(run("task", "rm", "closed", "--yes"))[0] == 3
+        assert [line.split("\t")[:2] for line in out(run("task", "ls", "--all-tenants")).splitlines()] == [
+            ["only-tasks", "no-state"]
+        ]
+        assert len(server.blob_files()) == 2
+
+
+def test_a_tenant_that_comes_during_an_export_keeps_its_spelling(target, tmp_path, monkeypatch):
+    survey = exporting._Export._survey
+
+    def sign_up_first(self, stores):
+        target.admin.store(isolation_key="NewCo").task("job").save("a", 1)
+        return survey(self, stores)
+
+    monkeypatch.setattr(exporting._Export, "_survey", sign_up_first)
+    out(target.command("export", tmp_path / "all.zip"))
+    with zipfile.ZipFile(tmp_path / "all.zip") as written:
+        lines = [json.loads(written.read(name)) for name in written.namelist() if name.endswith(".jsonl")]
+    assert [line["isolationKey"] for line in lines] == ["NewCo"] * 2
+
+
+def test_an_import_that_could_not_finish_writes_nothing(target, tmp_path):
+    target.admin.store().task("job").save("large", "x" * 2_000_000)
+    out(target.command("export", tmp_path / "all.zip"))
+    (tmp_path / "small").mkdir()
+    with running(tmp_path / "small", "", settings={"TASKSTATE_BODY_LIMIT_BYTES": "1048576"}) as small:
+        code, said = failure(small.command("import", tmp_path / "all.zip"))
+        assert (code, "'large'" in said, list(small.admin.tasks())) == (2, True, [])
+    target.admin.remove_task("job")
+    reader = target.token(["state:read", "tasks:write"])
+    code, said = failure(target.command("import", tmp_path / "all.zip", TASKSTATE_TOKEN=reader))
+    assert (code, "state:write" in said, list(target.admin.tasks())) == (5, True, [])
