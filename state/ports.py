@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-FORMAT = 2
+FORMAT = 3
 """The version of everything stored. See docs/stored-format.md."""
 
 

@@ -62,16 +62,16 @@ def test_the_pinned_requirements_agree_with_pyproject():
 
 
 def test_the_deployed_app_gets_what_it_imports_and_nothing_for_the_command_line():
-    local = [ROOT / "state" / name for name in ("cli", "local", "deploy", "verify")]
+    local = [ROOT / "state" / name for name in ("cli", "local", "deploy")]
     app = [path for path in (ROOT / "state").rglob("*.py") if not any(map(path.is_relative_to, local))]
     pinned = {pin.name for pin in pins("requirements.txt")}
     assert [module for module, providers in imported_packages(app).items() if not providers & pinned] == []
-    assert not pinned & {"typer", "rich", "uvicorn", "uvloop", "httptools", "httpx", "pydantic"}
+    assert not pinned & {"typer", "rich", "uvicorn", "uvloop", "httptools", "httpx"}
 
 
 def test_a_full_install_gets_what_the_app_imports():
     declared = names(FULL["project"]["dependencies"])
-    imported = imported_packages((ROOT / "state").rglob("*.py"))
+    imported = imported_packages([*(ROOT / "state").rglob("*.py"), *(ROOT / "taskstate/cli").rglob("*.py")])
     assert [module for module, providers in imported.items() if not providers & declared] == []
 
 
@@ -80,7 +80,7 @@ def test_the_two_distributions_agree():
     assert (client["version"], client["requires-python"]) == (full["version"], full["requires-python"])
     assert set(client["dependencies"]) <= set(full["dependencies"])
     extras = dict(client["optional-dependencies"])
-    assert set(extras.pop("pydantic")) <= set(full["dependencies"])
+    assert set(extras.pop("pydantic") + extras.pop("cli")) <= set(full["dependencies"])
     assert extras == {name: wanted for name, wanted in full["optional-dependencies"].items() if name != "dev"}
     # Airflow wants a provider to name its own distribution.
     assert json.dumps(client["entry-points"]).replace(":client_", ":") == json.dumps(full["entry-points"])

@@ -22,7 +22,6 @@ from state.service.paging import batches
 from state.service.runtime.concurrency import each
 from state.service.stores.registry import Stores
 from state.service.stores.store import Store
-from state.service.tasks.unrecorded import find_task, survey
 from taskstate.protocol.errors import Forbidden, Unavailable, quoted
 from taskstate.protocol.keys import Namespace, stored_key, stored_task_key
 
@@ -106,10 +105,8 @@ class Removal:
 
     async def _tasks(self, after: str) -> str | None:
         if self._scope.task_id is not None:
-            found = await find_task(self._stores, self._scope)
+            found = await self._stores.find_task(self._scope)
             namespaces, last = [self._scope] if found else [], None
-        elif not after and not await survey(self._stores):
-            return after
         else:
             records = self._stores.tasks.records
             rows = await records.table.scan(f"{self._prefix}task::", after=after, limit=_TASKS_IN_A_PAGE)

@@ -15,6 +15,7 @@ from state.lifecycle.bookmark import Bookmark
 from state.lifecycle.due_records import process_due_records
 from state.lifecycle.run import Run
 from state.lifecycle.task_events import TaskAttendant
+from state.migrations import migrate
 from state.model import times
 from state.ports import Conflict, Table, Uncertain, Versioned, Write
 from state.service.access.tenants import is_claim
@@ -41,6 +42,9 @@ class Sweep:
         """Every source at once, so that one that is slow or unreachable holds up no other."""
         sources: dict[str, Callable[[], Awaitable[None]]] = {"(reports)": self._reports, "(tasks)": self._tasks}
         sources |= {config.name: partial(self._store, config) for config in self._stores.configs}
+        for config in (None, *self._stores.configs):
+            name = f"(migration of {config.name if config else 'the hub'})"
+            sources[name] = partial(migrate, self._stores, config, lambda: self._run.out_of_time)
         if self._stores.outbox.sink is not None:
             sources["(events)"] = self._events
 

@@ -1,37 +1,19 @@
-"""Removing a task or a tenant, restoring a task, and tasks that format 1 left without a record."""
+"""Removing a task or a tenant, and restoring a task."""
 
 import asyncio
 from unittest.mock import patch
 
-import msgspec
 import pytest
 
 from state.lifecycle import removal
 from state.model import times
-from state.ports import Row, Write
 from taskstate.protocol.errors import Misconfigured, Unavailable
 from tests.support.app import ABSENT, LARGE, STORE, TASK, ok, problem
+from tests.support.paging import remove, task_keys
 
 TWO_STORES = "stateStores: {Video: {}}"
 HOUR, IN_FLIGHT, RETENTION = 3600, times.IN_FLIGHT / 1000, times.TASK_RETENTION / 1000
 VIDEO = "/stores/Video/tasks/job"
-
-
-async def remove(api, method="DELETE", path="/tasks/job", **query):
-    """Returns the tasks and the entries of all the steps."""
-    tasks, entries, cursor = 0, 0, ""
-    while cursor is not None:
-        step = ok(await api.request(method, path, params={**query, "cursor": cursor}))
-        tasks, entries, cursor = tasks + step["tasks"], entries + step["entries"], step["cursor"]
-    return tasks, entries
-
-
-async def task_keys(api, **query):
-    found, cursor = [], ""
-    while cursor is not None:
-        page = ok(await api.get("/tasks", params={**query, "cursor": cursor}))
-        found, cursor = found + [task["id"] for task in page["items"]], page["cursor"]
-    return found
 
 
 async def control_keys(app):
@@ -42,12 +24,6 @@ async def control_keys(app):
 async def sweep_to_the_end(app):
     for after in (IN_FLIGHT, 0, 3 * HOUR, 0):
         await app.sweep(after)
-
-
-async def write_as_format_1(app, task_key, state_id="a", **flags):
-    entry = {"etag": "e", "created": 1, "createdBy": "old", "modified": 2, "modifiedBy": "old", "size": 1, **flags}
-    row = Row(f"{task_key}::state::{state_id}", task_key, msgspec.json.encode({"entry": entry, "written": 2}), b"1")
-    await (await app.store()).records.table.commit(task_key, [Write(row.key, row, None)])
 
 
 async def test_a_removed_task_leaves_nothing_in_any_store(make_app):
@@ -157,7 +133,7 @@ async def test_a_purge_takes_one_tenant_whole(make_app, monkeypatch, in_small_st
     ok(await acme.report("succeeded", 0, task="forgotten"))
     for after in (0, IN_FLIGHT, RETENTION):
         await app.sweep(after)
-    await write_as_format_1(app, "isolation::acme::task::unrecorded")
+    await acme.save("a", 1, f"{STORE}/tasks/unreported")
     ok(await acme.report("running", task="empty"))
     await acme.save_blob("film", scope=VIDEO, keepAfterTask=True)
     await acme.save_blob("logo", scope="/stores/Video")
@@ -208,30 +184,6 @@ async def test_a_removal_takes_nothing_from_a_store_that_the_token_may_not_use(m
     assert await remove(encoder) == (1, 1)
 
 
-async def test_a_task_with_state_of_format_1_and_no_record_exists(app, api):
-    for task_key in ("task::shown", "task::removed", "task::listed", "isolation::acme::task::listed"):
-        await write_as_format_1(app, task_key)
-    await write_as_format_1(app, "task::kept", keepAfterTask=True)
-    await write_as_format_1(app, "task::expired", expiresAt=5)
-    assert ok(await api.get("/tasks/shown"))["status"] == "created"
-    assert problem(await api.post("/tasks/kept/restore", json={"status": "failed"})) == (412, "precondition_failed")
-    assert await remove(api, path="/tasks/removed") == (1, 1)
-    everyone = ["isolation::acme::task::listed", "task::kept", "task::listed", "task::shown"]
-    assert await task_keys(app.caller(isolation="*"), allTenants=True, limit=1) == everyone
-    for narrow in (api, app.caller(isolation="acme"), app.caller("tasks:read", isolation="*")):
-        assert problem(await narrow.get("/tasks?allTenants=true")) == (403, "forbidden")
-
-
-async def test_the_search_for_unrecorded_tasks_goes_on_over_pages(app, api, monkeypatch):
-    monkeypatch.setattr("state.service.tasks.unrecorded.BATCH", 3)
-    monkeypatch.setattr("state.service.tasks.unrecorded._SCANS_AT_ONCE", 2)
-    sizes = {"task::a": 1, "task::a-b": 4, "task::b": 2, "task::c": 1, "task::d": 3, "task::e": 1}
-    for task_key, size in sizes.items():
-        for number in range(size):
-            await write_as_format_1(app, task_key, str(number))
-    assert await task_keys(api) == list(sizes)
-
-
 async def test_a_restored_task_keeps_its_deadline_and_its_lease(app, api):
     def moment(offset):
         return times.to_datetime(app.clock.now() + offset).isoformat()
@@ -263,3 +215,8 @@ async def test_a_save_can_name_its_exact_expiry(app, api):
     assert await api.ids() == []
     never = await api.put(f"{STORE}/state/a", json={"value": 1, "ttl": -1, "expiresAt": end})
     assert problem(never) == (400, "invalid_request")
+
+
+async def test_only_a_token_that_reaches_everything_lists_all_tenants_tasks(app, api):
+    for narrow in (api, app.caller(isolation="acme"), app.caller("tasks:read", isolation="*")):
+        assert problem(await narrow.get("/tasks?allTenants=true")) == (403, "forbidden")

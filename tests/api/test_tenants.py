@@ -7,10 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 from state.api.auth.tokens import Keyring, new_grant
-from state.service.access import tenants
 from taskstate.protocol.errors import StorageFull
-from taskstate.protocol.keys import NO_ISOLATION, as_typed, exact, in_path
+from taskstate.protocol.keys import NO_ISOLATION, exact, in_path
 from tests.support.app import SIGNING_KEY, STATE, STORE, TASK, ok, problem
+from tests.support.paging import listed_tenants
 
 CONFLICT = (409, "isolation_key_conflict")
 
@@ -22,14 +22,6 @@ def picking(app, tenant, *scopes):
 def format_1_caller(app, isolation):
     grant = replace(new_grant(app.clock.now(), "old", ["*"], isolation, None, 600), spelling=None)
     return app.with_token(Keyring([SIGNING_KEY]).sign(grant))
-
-
-async def listed(app, **query):
-    api, found, cursor = app.caller(isolation="*"), [], ""
-    while cursor is not None:
-        page = ok(await api.get("/tenants", params={**query, "cursor": cursor}))
-        found, cursor = found + page["items"], page["cursor"]
-    return [(as_typed(tenant["isolationKey"], [tenant["spelling"]]), tenant["claimed"]) for tenant in found]
 
 
 async def test_the_first_spelling_to_write_keeps_the_others_out_and_exact_lets_them_in(app):
@@ -48,7 +40,7 @@ async def test_the_first_spelling_to_write_keeps_the_others_out_and_exact_lets_t
             assert problem(response) == CONFLICT and "exact()" in response.text and "AbC" not in response.text
     await app.caller(isolation=exact("org_aBc1")).save("a", "second")
     assert await picking(app, "org_AbC1").value("a") == "first"
-    assert await listed(app, limit=1) == [(exact("org_aBc1"), True), ("org_AbC1", True)]
+    assert await listed_tenants(app, limit=1) == [(exact("org_aBc1"), True), ("org_AbC1", True)]
 
 
 async def test_of_two_spellings_that_race_one_wins(app):
@@ -70,15 +62,9 @@ async def test_a_token_cannot_reach_or_mint_another_spelling(app):
     assert ok(await picking(app, entry["isolationKey"]).get(f"{STORE}/references/{entry['id']}"))["value"] == 1
 
 
-async def test_tokens_and_data_without_a_spelling_keep_working_and_are_listed(app, monkeypatch):
-    monkeypatch.setattr(tenants, "_SURVEYED_AT_ONCE", 2)
-    with patch.object(app.services.stores.tenants, "claim"):  # as format 1 wrote
-        for name in ("a", "a0", "b"):
-            for state_id in "xy":
-                await app.caller(isolation=name).save(state_id, 1)
-        ok(await app.caller(isolation="bb").report("running"))
+async def test_tokens_without_a_spelling_keep_working_and_their_tenants_are_listed(app):
     await format_1_caller(app, "c").save("a", 1)
-    assert await listed(app) == [("a", False), ("a0", False), ("b", False), ("bb", False), ("c", False)]
+    assert await listed_tenants(app) == [("c", False)]
     assert await app.caller(isolation="c").value("a") == await app.caller(isolation="C").value("a") == 1
     await app.caller(isolation="C").save("a", 2)
     await format_1_caller(app, "c").save("b", 3)
@@ -86,12 +72,11 @@ async def test_tokens_and_data_without_a_spelling_keep_working_and_are_listed(ap
     assert problem(await app.caller(isolation="c").get(f"{STATE}/a")) == CONFLICT
 
 
-async def test_tenants_are_listed_when_storage_takes_no_more_writes(app, monkeypatch):
-    monkeypatch.setattr(tenants, "_SURVEYED_AT_ONCE", 1)
+async def test_tenants_are_listed_when_storage_takes_no_more_writes(app):
     for name in "AB":
         await app.caller(isolation=name).save("a", 1)
     with patch.object(app.services.stores.control, "commit", side_effect=StorageFull("It is full.")):
-        assert await listed(app) == [("A", True), ("B", True)]
+        assert await listed_tenants(app) == [("A", True), ("B", True)]
 
 
 async def purge(api):
@@ -104,7 +89,7 @@ async def test_a_purged_tenant_is_not_listed_and_its_key_goes_to_the_next_writer
     api, unaware = app.caller(isolation="Acme"), app.another().caller(isolation="Acme")
     await unaware.save("a", 1, TASK)
     await purge(api)
-    assert await listed(app) == await app.caller(isolation="ACME").ids() == []
+    assert await listed_tenants(app) == await app.caller(isolation="ACME").ids() == []
     assert problem(await app.caller(isolation="*").get("/tenants/acme")) == (404, "not_found")
     early = await app.caller(isolation="ACME").put(f"{STATE}/a", json={"value": 2})
     assert (problem(early), early.headers["retry-after"]) == ((409, "cleanup_in_progress"), "35")
@@ -112,7 +97,7 @@ async def test_a_purged_tenant_is_not_listed_and_its_key_goes_to_the_next_writer
     await app.caller(isolation="ACME").save("a", 2)
     assert problem(await unaware.get(f"{STATE}/a")) == CONFLICT
     await app.sweep(after=600)
-    assert await listed(app) == [("ACME", True)] and problem(await api.get(f"{STATE}/a")) == CONFLICT
+    assert await listed_tenants(app) == [("ACME", True)] and problem(await api.get(f"{STATE}/a")) == CONFLICT
 
 
 @pytest.mark.parametrize("writes", ["an entry", "a task"])
@@ -126,7 +111,7 @@ async def test_a_tenant_that_comes_back_on_an_instance_that_missed_its_purge_kee
         await app.sweep(after)
         assert problem(await stranger.get(f"{STATE}/a")) == CONFLICT
         assert problem(await stranger.put(f"{STATE}/a", json={"value": 3})) == CONFLICT
-        assert await listed(app) == [("Acme", True)]
+        assert await listed_tenants(app) == [("Acme", True)]
     assert await app.services.stores.control.due(app.clock.now(), limit=1) == []
 
 
@@ -135,7 +120,7 @@ async def test_a_released_key_goes_to_the_next_writer_on_every_instance(app):
     await other.caller(isolation="ACme").save("a", 1)
     assert ok(await admin.get("/tenants/acme"))["spelling"] == "ACme"
     ok(await admin.delete("/tenants/acme"))
-    assert await listed(app) == [("acme", False)]
+    assert await listed_tenants(app) == [("acme", False)]
     assert problem(await admin.get("/tenants/other")) == (404, "not_found")
     await app.caller(isolation="Acme").save("b", 2)
     app.clock.advance(30)

@@ -1,5 +1,6 @@
-"""A rollout from the commit that released format 1: its real server runs beside this one, on the same storage."""
+"""A rollout from each commit that released a format: its real server runs beside this one, on the same storage."""
 
+import os
 import subprocess
 import sys
 
@@ -7,18 +8,27 @@ import httpx
 import pytest
 
 from state.api.auth.tokens import issue_token
+from state.ports import FORMAT
 from tests.support.app import LARGE, SIGNING_KEY, STATE, STORE, TASK, ok, problem
 from tests.support.processes import ROOT, environment, eventually, listening
 from tests.support.server import serve
 
-RELEASED = "88a981b"
+RELEASED = {1: ["88a981b", "state"], 2: ["9f62417", "state", "taskstate"]}
+"""The commit that released each format, and its packages."""
 FILE = bytes(range(256)) * 1000
 
 
+@pytest.fixture(scope="session", params=RELEASED)
+def old_format(request):
+    return request.param
+
+
 @pytest.fixture(scope="session")
-def released(tmp_path_factory):
+def released(old_format, tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
-    archive = subprocess.run(["git", "archive", RELEASED, "state"], cwd=ROOT, capture_output=True)
+    archive = subprocess.run(["git", "archive", *RELEASED[old_format]], cwd=ROOT, capture_output=True)
+    if archive.returncode and not os.environ.get("CI"):
+        pytest.skip("the released code is not in this clone's history; `git fetch --unshallow` brings it")
     assert archive.returncode == 0, f"this test needs the repository's history: {archive.stderr}"
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder
@@ -33,7 +43,9 @@ def listed(api):
     return ok(api.get(STATE, params={"kind": "all", "values": True}))["items"]
 
 
-def test_its_data_opens_whole_and_it_fails_on_a_new_record_without_rewriting_it(released, backend, tmp_path):
+def test_its_data_opens_whole_and_it_fails_on_a_new_record_without_rewriting_it(
+    old_format, released, backend, tmp_path
+):
     settings = {"TASKSTATE_SIGNING_KEYS": SIGNING_KEY} | (backend.settings if backend else {})
     command = [sys.executable, "-m", "state", "serve", "--port", "0"]
     options = {"cwd": tmp_path, "env": environment(PYTHONPATH=str(released), **settings)}
@@ -61,6 +73,9 @@ def test_its_data_opens_whole_and_it_fails_on_a_new_record_without_rewriting_it(
             assert ok(new.get(f"{STATE}/cart", headers=tenants_token))["value"] == "acme's"
             assert ok(new.post(f"{STATE}/uploading/uploads/{upload['uploadId']}/complete"))["size"] == len(FILE)
 
+            eventually(lambda: new.get("/tasks").is_success, "the migration")
+            assert [task["taskId"] for task in ok(new.get("/tasks"))["items"]] == ["job", "unreported"]
+
             attempt = ok(new.post("/tasks/job/attempts"))["attempt"]
             spelt = ok(new.put(f"{STATE}/MixedCase", json={"value": 1}))
             for response in (
@@ -77,4 +92,4 @@ def test_its_data_opens_whole_and_it_fails_on_a_new_record_without_rewriting_it(
             assert server.run("check", "--hashes").returncode == 0
 
     again = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
-    assert again.returncode == 1 and "stored format 2; this version reads 1" in again.stderr
+    assert again.returncode == 1 and f"stored format {FORMAT}; this version reads {old_format}" in again.stderr

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from starlette.responses import Response
 
 from state.api.call import Call
@@ -13,7 +15,7 @@ from state.service.paging import from_cursor, to_cursor
 from state.service.stores.registry import Stores
 from taskstate.protocol import views
 from taskstate.protocol.enums import Permission
-from taskstate.protocol.errors import Forbidden, InvalidRequest
+from taskstate.protocol.errors import Forbidden, InvalidRequest, StateError
 from taskstate.protocol.keys import ANY_ISOLATION, Namespace, as_typed
 
 routes = Endpoints()
@@ -42,6 +44,7 @@ async def purge_tenant(call: Call, query: RemovalQuery) -> Response:
 async def get_reach(call: Call) -> Response:
     """Say whether the token can see everything, so that an export can tell when it would leave something out."""
     grant, stores = call.caller.grant, call.services.stores
+    await _require_migrated(stores)
     if grant.isolation is None:
         misses_tenants = grant.task is not None or await _holds_tenants(stores)
     else:
@@ -59,6 +62,7 @@ async def _step(call: Call, scope: Namespace, query: RemovalQuery) -> views.Remo
     caller.require(Permission.TASKS_WRITE)
     if caller.grant.attempt:
         raise Forbidden("The token is bound to an attempt, and cannot remove its task.")
+    await _require_migrated(stores)
     usable = [config.name for config in stores.configs if caller.may_use(config)]
     removal = Removal(stores, scope, caller.actor, usable, dry_run=query.dry_run)
     position = await removal.go_on(_position(query.cursor, usable))
@@ -72,6 +76,14 @@ def _position(cursor: str, usable: list[str]) -> Position:
     if store not in ("", *usable):
         raise InvalidRequest("The cursor is not one that a step returned.")
     return Position(store, from_cursor(after))
+
+
+async def _require_migrated(stores: Stores) -> None:
+    """An export and a removal must miss nothing. Opening a store is what tells the hub of data that it has not seen."""
+    for config in stores.configs:
+        with suppress(StateError):  # a store that is down fails the work on its own entries, and no other
+            await stores.open(config)
+    await stores.migrations.require_complete()
 
 
 async def _holds_tenants(stores: Stores) -> bool:

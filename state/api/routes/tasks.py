@@ -15,17 +15,14 @@ from state.model.tasks.attempts import Beginning, Heartbeat
 from state.model.tasks.records import Report, TaskRecord
 from state.model.writes.callers import IdempotencyKey
 from state.service.paging import from_cursor, to_cursor
-from state.service.tasks import listing, unrecorded
+from state.service.tasks import listing
 from taskstate.protocol import views
 from taskstate.protocol.coordination import ATTEMPT, IDEMPOTENCY_KEY
 from taskstate.protocol.enums import Permission, Status
 from taskstate.protocol.errors import Forbidden, InvalidRequest, NotFound, quoted
-from taskstate.protocol.keys import ANY_ISOLATION, SEPARATOR, Namespace, normal_prefixes
+from taskstate.protocol.keys import ANY_ISOLATION, Namespace, normal_prefixes
 
 routes = Endpoints()
-
-_BEFORE_ALL = SEPARATOR
-"""A position that sorts before every task's key."""
 
 
 @routes.add("PUT", "/tasks/{taskId}", Permission.TASKS_WRITE, views.TaskInfo, headers=(ATTEMPT, IDEMPOTENCY_KEY))
@@ -74,7 +71,7 @@ async def send_heartbeat(call: Call, body: HeartbeatBody) -> Response:
 async def restore_task(call: Call, body: RestoreBody) -> Response:
     """Create a task as it was on another server, with its deadline. One that exists is left alone, with a 412."""
     stores = call.services.stores
-    await unrecorded.find_task(stores, call.namespace)  # so that one with state and no record counts as existing
+    await stores.migrations.require_complete()
     return json_response(_view(call, call.namespace, await stores.tasks.restore(call.namespace, body)), 201)
 
 
@@ -84,7 +81,7 @@ async def get_task(call: Call, query: WaitQuery) -> Response:
     stores, namespace = call.services.stores, call.namespace
 
     async def read() -> views.TaskInfo:
-        task = await unrecorded.find_task(stores, namespace)
+        task = await stores.find_task(namespace)
         if task is None:
             document = await stores.tasks.reports.documents.read(namespace.document_id)
             refusal = document.fields.get("seenError", "") if document else ""
@@ -111,8 +108,7 @@ async def list_tasks(call: Call, query: TaskListQuery) -> Response:
         prefixes=normal_prefixes(query.prefix),
     )
     after = from_cursor(query.cursor)
-    if after in ("", _BEFORE_ALL) and not await unrecorded.survey(call.services.stores):
-        return json_response(views.TaskPage([], to_cursor(_BEFORE_ALL)))
+    await call.services.stores.migrations.require_complete()
     page, last = await listing.list_tasks(
         call.services.stores.tasks,
         tenant,

@@ -9,9 +9,8 @@ from state.api.endpoints import Endpoints
 from state.api.rendering import json_response
 from state.api.requests.listing import TenantsQuery
 from state.model import times
-from state.service.access.tenants import FIRST_PAGE, Claim
+from state.service.access.tenants import Claim
 from state.service.paging import from_cursor, to_cursor
-from state.service.stores.registry import Stores
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import NotFound, quoted
 from taskstate.protocol.keys import normal_segment, segments_of
@@ -28,8 +27,7 @@ async def list_tenants(call: Call, query: TenantsQuery) -> Response:
     """
     call.caller.require_all_tenants()
     stores, after = call.services.stores, from_cursor(query.cursor)
-    if after <= FIRST_PAGE and not await _survey(stores):
-        return json_response(TenantPage([], to_cursor(FIRST_PAGE)))
+    await stores.migrations.require_complete()
     page, last = await stores.tenants.page(after, query.limit)
     return json_response(TenantPage([_view(*item) for item in page], last and to_cursor(last)))
 
@@ -38,6 +36,7 @@ async def list_tenants(call: Call, query: TenantsQuery) -> Response:
 async def get_tenant(call: Call) -> Response:
     """Get the spelling that has claimed an isolation key. The path takes any."""
     isolation = _named(call)
+    await call.services.stores.migrations.require_complete()
     claim = await call.services.stores.tenants.get(isolation)
     if claim is None:
         raise NotFound(f"No tenant is listed under the isolation key {quoted(isolation)}.")
@@ -54,16 +53,6 @@ async def release_tenant(call: Call) -> Response:
 def _named(call: Call) -> str:
     call.caller.require_all_tenants()
     return normal_segment(call.path["isolationKey"], "isolation key")
-
-
-async def _survey(stores: Stores) -> bool:
-    for config in stores.configs:
-        if not await stores.tenants.survey(config.name.lower(), (await stores.open(config)).records.table):
-            return False
-    # A removed task's record stays for two minutes, and must not bring a purged tenant back.
-    return await stores.tenants.survey(
-        "(tasks)", stores.control, lambda row: not stores.tasks.records.record(row).removed
-    )
 
 
 def _view(isolation: str, claim: Claim) -> Tenant:

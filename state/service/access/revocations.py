@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from state.model import times
 from state.model.stored import Stored
@@ -14,6 +12,7 @@ from state.ports import Conflict, Uncertain, Write
 from state.service.commit.codecs import Codec
 from state.service.commit.record_table import Changes, RecordTable
 from state.service.runtime.concurrency import SharedResult
+from state.service.runtime.expiring_cache import ExpiringCache
 from state.service.stores.registry import Stores
 from taskstate.protocol.errors import StateError
 
@@ -36,18 +35,17 @@ class Revocations:
         self._stores = stores
         self._clock = stores.clock
         self._table = RecordTable(stores.control, Codec(Revocation), stores.clock)
-        self._lookups: OrderedDict[tuple[str, ...], tuple[int, SharedResult[bool]]] = OrderedDict()
-        self._revoked_here: OrderedDict[str, tuple[int, None]] = OrderedDict()
-        """Lately, so that a lookup made before may not have seen it."""
+        self._lookups: ExpiringCache[tuple[str, ...], SharedResult[bool]] = ExpiringCache(
+            stores.clock, times.REVOCATION_MEMORY
+        )
+        self._revoked_here: ExpiringCache[str, bool] = ExpiringCache(stores.clock, times.REVOCATION_MEMORY)
+        """The tokens that this instance has just revoked. A remembered lookup may be older than their revocation."""
 
     async def covers(self, token_ids: Iterable[str]) -> bool:
-        """Whether any of a token's id and its parents' is revoked. Raises rather than give an answer that is old."""
-        chain, now = tuple(token_ids), self._clock.monotonic()
-        lookup = self._lookups.get(chain)
-        if lookup is None or now - lookup[0] >= times.REVOCATION_MEMORY:
-            _drop_old(self._lookups, now)
-            lookup = self._lookups[chain] = now, SharedResult(partial(self._look_up, chain))
-        return await lookup[1].get() or not self._revoked_here.keys().isdisjoint(chain)
+        """Whether a token, or one that it was minted from, is revoked. It raises rather than give an old answer."""
+        chain = tuple(token_ids)
+        lookup = self._lookups.get(chain) or self._lookups.put(chain, SharedResult(partial(self._look_up, chain)))
+        return await lookup.get() or any(map(self._revoked_here.get, chain))
 
     async def revoke(self, token_id: str, by: str, until: int | None) -> None:
         key = _PREFIX + token_id
@@ -56,9 +54,7 @@ class Revocations:
             return ({} if records[key] else {key: Revocation(self._clock.now(), by, until)}), None
 
         await self._table.update(_PARTITION, (key,), decide, repeatable=True)
-        now = self._clock.monotonic()
-        _drop_old(self._revoked_here, now)
-        self._revoked_here.setdefault(token_id, (now, None))
+        self._revoked_here.put(token_id, True)
         with suppress(StateError, Conflict, Uncertain):  # the next revocation will try
             await self._remove_expired_near(key)
 
@@ -76,8 +72,3 @@ class Revocations:
         spent = [found for found in rows if (self._table.record(found).until or long_ago) < long_ago]
         if spent:
             await table.commit(_PARTITION, [Write(found.row.key, None, found.revision) for found in spent])
-
-
-def _drop_old(oldest_first: OrderedDict[Any, tuple[int, Any]], now: int) -> None:
-    while oldest_first and now - next(iter(oldest_first.values()))[0] >= times.REVOCATION_MEMORY:
-        oldest_first.popitem(last=False)

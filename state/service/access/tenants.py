@@ -3,37 +3,29 @@
 from __future__ import annotations
 
 import unicodedata
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from msgspec.structs import replace
 
 from state.model import times
 from state.model.stored import Stored
-from state.ports import Clock, Row, Table, Versioned
+from state.ports import Clock, Row, Table
 from state.service.commit.codecs import Codec
 from state.service.commit.record_table import Changes, RecordTable
-from state.service.paging import past_prefix
-from taskstate.protocol.errors import CleanupInProgress, IsolationKeyConflict, Misconfigured, StorageFull, quoted
-from taskstate.protocol.keys import SEPARATOR, exact, normal_id
+from state.service.runtime.expiring_cache import ExpiringCache
+from taskstate.protocol.errors import CleanupInProgress, IsolationKeyConflict, quoted
+from taskstate.protocol.keys import exact, normal_id
 
 CLAIM_MEMORY = 30 * times.SECOND
 """How long an instance may admit a spelling without reading its claim again, and so how long a release takes."""
-FIRST_PAGE = "tenant::"
-"""As a page's `after`, it comes before every tenant."""
-
 _PARTITION = "tenants"
-_PREFIX = FIRST_PAGE
-_SURVEY_PREFIX = "tenants-of::"
-_DATA_PREFIX = "isolation::"
-_SURVEYED_AT_ONCE = 100
+_PREFIX = "tenant::"
 
 
 class Claim(Stored, frozen=True):
     created: int
     spelling: str | None = None
-    """None until a write gives one: after a release, and for format 1, whose data and tokens have no spelling."""
+    """None after a release, and while only tokens without a spelling have written."""
     purged_at: int | None = None
     """From then on it holds only if the tenant has state: instances that remember it still write without asking."""
 
@@ -43,45 +35,41 @@ class Claim(Stored, frozen=True):
         return None if self.purged_at is None else self.purged_at + CLAIM_MEMORY + times.IN_FLIGHT
 
 
+_NO_CLAIM = Claim(created=0)
+"""What an instance remembers of an isolation key for which it found no claim."""
+
+
 class _ClaimCodec(Codec[Claim]):
     def encode(self, key: str, partition: str, record: Claim, stamp: str) -> Row:
         return replace(super().encode(key, partition, record, stamp), due_at=record.due_at)
-
-
-class Survey(Stored, frozen=True):
-    """How far a table has been searched for the tenants that format 1 wrote without a claim."""
-
-    after: str = ""
-    done: bool = False
 
 
 class Tenants:
     def __init__(self, control: Table, clock: Clock, has_state: Callable[[str], Awaitable[bool]]) -> None:
         self._has_state = has_state
         self._claims = RecordTable(control, _ClaimCodec(Claim), clock)
-        self._surveys = RecordTable(control, Codec(Survey), clock)
-        self._unsaved_surveys: dict[str, Survey] = {}
         self._clock = clock
-        self._recent: OrderedDict[str, tuple[int, Claim | None]] = OrderedDict()
+        self._recent: ExpiringCache[str, Claim] = ExpiringCache(clock, CLAIM_MEMORY)
 
     async def check(self, isolation: str, spelling: str, *, trust_absence: bool = False) -> bool:
         """Refuses a spelling other than the claimed one. Returns whether there is a claimed one.
 
         Without `trust_absence`, a False is as of now: another instance may have made the claim a moment ago.
         """
-        known, claim = self._remembered(isolation)
-        if known and (_is_held_by(claim, spelling) or (trust_absence and not _is_held(claim))):
+        claim = self._recent.get(isolation)
+        if claim is not None and (_is_held_by(claim, spelling) or (trust_absence and not _is_held(claim))):
             return _is_held(claim)
         began = self._clock.monotonic()
         claim = await self._in_force(isolation, await self._claims.get(_PARTITION, _PREFIX + isolation), spelling)
-        self._remember(isolation, began, claim)
+        self._recent.put(isolation, claim or _NO_CLAIM, read_at=began)
         _refuse_other(claim, spelling)
         return _is_held(claim)
 
     async def claim(self, isolation: str, spelling: str | None) -> None:
         """Comes before a write. Without a spelling, it only enters the tenant in the list."""
-        remembered = self._remembered(isolation)[1]
-        if remembered and remembered.purged_at is None and (spelling is None or _is_held_by(remembered, spelling)):
+        remembered = self._recent.get(isolation) or _NO_CLAIM
+        in_force = remembered is not _NO_CLAIM and remembered.purged_at is None
+        if in_force and (spelling is None or _is_held_by(remembered, spelling)):
             return
         key, began = _PREFIX + isolation, self._clock.monotonic()
 
@@ -97,7 +85,7 @@ class Tenants:
             return ({} if claim == before else {key: claim}), claim
 
         claim, _ = await self._claims.update(_PARTITION, (key,), decide, repeatable=True)
-        self._remember(isolation, began, claim)
+        self._recent.put(isolation, claim, read_at=began)
 
     async def get(self, isolation: str) -> Claim | None:
         return await self._in_force(isolation, await self._claims.get(_PARTITION, _PREFIX + isolation))
@@ -128,34 +116,6 @@ class Tenants:
         page = [(isolation, claim) for isolation, claim in claims.items() if await self._in_force(isolation, claim)]
         return page, rows[limit - 1].row.key if len(rows) > limit else None
 
-    async def survey(self, name: str, table: Table, counts: Callable[[Versioned], bool] = lambda _: True) -> bool:
-        """Lists some more of the tenants that have rows in a table. Returns whether all are. It is done only once."""
-        key = _SURVEY_PREFIX + name
-        survey = self._unsaved_surveys.get(key) or await self._surveys.get(_PARTITION, key) or Survey()
-        if survey.done:
-            return True
-        for _ in range(_SURVEYED_AT_ONCE):
-            rows = await table.scan(_DATA_PREFIX, after=survey.after, limit=1, listed_only=True)
-            if not rows:
-                survey = Survey(done=True)
-                break
-            if not counts(rows[0]):
-                survey = Survey(rows[0].row.key)
-                continue
-            isolation = rows[0].row.key.split(SEPARATOR)[1]
-            await self.claim(isolation, None)
-            survey = Survey(past_prefix(_DATA_PREFIX + isolation + SEPARATOR))
-
-        async def decide(records: dict[str, Survey | None]) -> tuple[Changes[Survey], None]:
-            return ({} if records[key] == Survey(done=True) else {key: survey}), None
-
-        # A hub that takes no more writes must still be listed, so that it can be exported.
-        self._unsaved_surveys[key] = survey
-        with suppress(Misconfigured, StorageFull):
-            await self._surveys.update(_PARTITION, (key,), decide, repeatable=True)
-            self._unsaved_surveys.pop(key, None)
-        return survey.done
-
     async def _in_force(self, isolation: str, claim: Claim | None, asked_by: str | None = None) -> Claim | None:
         """A purged tenant itself loses nothing by finding no claim, so its requests are spared the search."""
         if claim is None or claim.purged_at is None:
@@ -183,20 +143,7 @@ class Tenants:
         try:
             await self._claims.update(_PARTITION, (key,), decide, repeatable=True)
         finally:
-            self._recent.pop(isolation, None)
-
-    def _remembered(self, isolation: str) -> tuple[bool, Claim | None]:
-        began, claim = self._recent.get(isolation, (None, None))
-        return (True, claim) if began is not None and self._is_recent(began) else (False, None)
-
-    def _remember(self, isolation: str, began: int, claim: Claim | None) -> None:
-        self._recent.pop(isolation, None)
-        while self._recent and not self._is_recent(next(iter(self._recent.values()))[0]):
-            self._recent.popitem(last=False)
-        self._recent[isolation] = began, claim
-
-    def _is_recent(self, began: int) -> bool:
-        return self._clock.monotonic() - began < CLAIM_MEMORY
+            self._recent.forget(isolation)
 
 
 def is_claim(row: Row) -> bool:

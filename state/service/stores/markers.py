@@ -24,20 +24,35 @@ _PLACEMENT = "store::"
 R = TypeVar("R")
 
 
+class MigrationProgress(Stored, frozen=True, order=True):
+    """How far the data of the hub, or of one store, has been migrated. The hub holds it for both."""
+
+    format: int = 1
+    """The last format whose step has ended."""
+    after: str = ""
+    """The key after which the next step goes on."""
+
+
+MIGRATED = MigrationProgress(FORMAT)
+
+
 class Marker(Stored, frozen=True):
-    """In a store's own table; the hub's has only the format."""
+    """The row in which a store, or the hub, says what it is. The hub's has no id, name or partition depth."""
 
     format: int
+    """The newest format that may be in the table. A version that reads only older formats refuses to open it."""
     id: str = ""
     name: str = ""
     partition_depth: int | None = None
+    migration: MigrationProgress = MigrationProgress()
+    """Only the hub's marker has this. A store's is in its `Placement`, where it is known without opening the store."""
 
 
 class _Format(Struct):
     format: int
 
 
-class _MarkerCodec(Codec[Marker]):
+class MarkerCodec(Codec[Marker]):
     """Reads the format first: a newer one's marker may have fields that this version would refuse less clearly."""
 
     def __init__(self) -> None:
@@ -55,6 +70,7 @@ class Placement(Stored, frozen=True):
     id: str
     container: str
     account: str | None = None
+    migration: MigrationProgress = MigrationProgress()
 
     def __str__(self) -> str:
         return f"the container '{self.container}' of " + (
@@ -62,25 +78,28 @@ class Placement(Stored, frozen=True):
         )
 
 
-_PLACEMENTS = Codec(Placement)
+PLACEMENTS = Codec(Placement)
 
 
-async def mark_hub(control: Table, clock: Clock) -> None:
-    async def decide(_: Marker | None) -> Marker:
-        return Marker(FORMAT)
+async def mark_hub(control: Table, clock: Clock) -> Marker:
+    async def decide(marker: Marker | None) -> Marker:
+        return Marker(FORMAT, migration=MIGRATED) if marker is None else replace(marker, format=FORMAT)
 
-    await _settle(RecordTable(control, _MarkerCodec(), clock), HUB_KEY, decide)
+    return await _settle(RecordTable(control, MarkerCodec(), clock), HUB_KEY, decide)
 
 
 async def mark_store(
     config: StoreConfig, table: Table, control: Table, account: Callable[[str | None], Account], clock: Clock
-) -> str:
-    """The store's id. Its name, place and partition depth may change only while it is empty."""
-    markers, placements = RecordTable(table, _MarkerCodec(), clock), RecordTable(control, _PLACEMENTS, clock)
-    placement_key = _PLACEMENT + config.name.lower()
+) -> Placement:
+    """Writes the store's marker, and its placement in the hub.
+
+    A store's name, place and partition depth may change only while it is empty.
+    """
+    markers, placements = RecordTable(table, MarkerCodec(), clock), RecordTable(control, PLACEMENTS, clock)
+    placement_key = placement_key_of(config)
     here = Placement("", config.container, config.account)
     was = await placements.get(placement_key, placement_key)
-    moved = was is not None and replace(was, id="") != here
+    moved = was is not None and (was.container, was.account) != (here.container, here.account)
     if was is not None and moved:
         old_table = account(was.account).table(was.container)
         await old_table.open()
@@ -107,18 +126,25 @@ async def mark_store(
 
     marker = await _settle(markers, MARKER_KEY, decide)
 
-    async def place(_: Placement | None) -> Placement:
-        return replace(here, id=marker.id)
+    async def place(placement: Placement | None) -> Placement:
+        if placement is not None and placement.id == marker.id:
+            return replace(here, id=marker.id, migration=placement.migration)
+        # Data that this hub has not seen before may be in any format.
+        return replace(here, id=marker.id, migration=MigrationProgress() if await _holds_data(table) else MIGRATED)
 
-    if was != replace(here, id=marker.id):
-        await _settle(placements, placement_key, place)
-    return marker.id
+    if was is None or moved or was.id != marker.id:
+        return await _settle(placements, placement_key, place)
+    return was
+
+
+def placement_key_of(config: StoreConfig) -> str:
+    return _PLACEMENT + config.name.lower()
 
 
 async def stores_ever_opened(control: Table) -> dict[str, Placement]:
     """By lower-cased name, configured now or not."""
     return {
-        found.row.key.removeprefix(_PLACEMENT): _PLACEMENTS.decode(found.row)
+        found.row.key.removeprefix(_PLACEMENT): PLACEMENTS.decode(found.row)
         async for rows in batches(control, [_PLACEMENT], "")
         for found in rows
     }

@@ -10,6 +10,7 @@ from state.config import containers
 from state.config.settings import Settings
 from state.config.stores import Config, StoreConfig
 from state.model import times
+from state.model.tasks.records import TaskRecord
 from state.model.writes.rules import WriteDefaults
 from state.ports import Account, Clock, EventSink
 from state.service.access.tenants import Tenants
@@ -19,6 +20,7 @@ from state.service.outbox import Outbox
 from state.service.paging import batches
 from state.service.runtime.concurrency import SharedResult
 from state.service.stores.markers import mark_hub, mark_store, stores_ever_opened
+from state.service.stores.migration_status import MigrationStatus, still_migrating
 from state.service.stores.store import IsRevoked, Store
 from state.service.tasks.documents import Reports
 from state.service.tasks.records import Tasks
@@ -40,6 +42,7 @@ class Stores:
         self.clock = clock
         hub = account(None)
         self.control = hub.table(containers.CONTROL)
+        self.migrations = MigrationStatus(self.control, self.configs, clock)
         self.tenants = Tenants(self.control, clock, self._has_state)
         self.tasks = Tasks(self.control, Reports(hub.documents(containers.TASKS)), config, clock)
         self.outbox = Outbox(hub.table(containers.OUTBOX), sink, clock)
@@ -62,6 +65,15 @@ class Stores:
 
     def open(self, config: StoreConfig) -> Awaitable[Store]:
         return self._stores[config.name].get()
+
+    async def find_task(self, namespace: Namespace) -> TaskRecord | None:
+        """The task as it is now, or None if it does not exist."""
+        # Asked first, because a migration that ends after the read may have made the record in between.
+        migrated = await self.migrations.is_complete()
+        task = await self.tasks.settle(namespace)
+        if task is None and not migrated:
+            raise still_migrating()
+        return None if task is None or task.gone else task
 
     async def stop_opening(self) -> None:
         for opening in self._stores.values():
@@ -93,7 +105,7 @@ class Stores:
 
     async def _open_hub(self) -> None:
         await self.control.open()
-        await mark_hub(self.control, self.clock)
+        self.migrations.note(None, (await mark_hub(self.control, self.clock)).migration)
         await self.tasks.reports.documents.open()
         if self.outbox.sink is not None:
             await self.outbox.table.open()
@@ -105,8 +117,10 @@ class Stores:
         await table.open()
         await blobs.open()
         grace = round(self._settings.blob_grace_seconds * times.SECOND)
+        placement = await mark_store(config, table, self.control, self._account, self.clock)
+        self.migrations.note(config, placement.migration)
         return Store(
-            id=await mark_store(config, table, self.control, self._account, self.clock),
+            id=placement.id,
             config=config,
             body_limit=self._settings.body_limit_bytes,
             defaults=WriteDefaults(config.default_ttl, config.default_task_ttl, grace),

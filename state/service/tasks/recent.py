@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 
 from state.model import times
@@ -10,41 +9,39 @@ from state.model.tasks.records import TaskRecord
 from state.ports import Clock
 from state.service.commit.record_table import RecordTable, Slot
 from state.service.runtime.concurrency import SharedResult
+from state.service.runtime.expiring_cache import ExpiringCache
 
 
 class RecentTasks:
     def __init__(self, records: RecordTable[TaskRecord], clock: Clock) -> None:
         self._records = records
-        self._clock = clock
-        self._readings: OrderedDict[str, tuple[int, SharedResult[Slot[TaskRecord]]]] = OrderedDict()
+        self._readings: ExpiringCache[str, SharedResult[Slot[TaskRecord]]] = ExpiringCache(clock, times.TASK_MEMORY)
 
     def get(self, key: str) -> Awaitable[Slot[TaskRecord]] | None:
-        began, reading = self._readings.get(key, (0, None))
-        return reading.get() if reading is not None and self._clock.monotonic() - began < times.TASK_MEMORY else None
+        reading = self._readings.get(key)
+        return None if reading is None else reading.get()
 
     def read(self, key: str) -> Awaitable[Slot[TaskRecord]]:
         async def read_one() -> Slot[TaskRecord]:
             return (await self._records.read(key, (key,)))[key]
 
-        now = self._clock.monotonic()
-        self.forget(key)
-        while self._readings and now - next(iter(self._readings.values()))[0] >= times.TASK_MEMORY:
-            self._readings.popitem(last=False)
-        self._readings[key] = now, SharedResult(read_one)
-        return self._readings[key][1].get()
+        return self._readings.put(key, SharedResult(read_one)).get()
 
     def forget(self, key: str) -> None:
-        self._readings.pop(key, None)
+        self._readings.forget(key)
 
     def updater(self, key: str) -> Callable[[Slot[TaskRecord]], None]:
-        """For a writer, to save the next reader a call. It has no effect if the reading was replaced meanwhile."""
+        """Gives a writer a function that remembers the record it wrote, which saves the next reader a call.
+
+        The function has no effect if the task was read again or forgotten meanwhile.
+        """
         held = self._readings.get(key)
 
         def remember(slot: Slot[TaskRecord]) -> None:
             async def known() -> Slot[TaskRecord]:
                 return slot
 
-            if held is not None and self._readings.get(key) is held:
-                self._readings[key] = held[0], SharedResult(known)
+            if held is not None:
+                self._readings.swap(key, held, SharedResult(known))
 
         return remember
