@@ -38,7 +38,10 @@ _MOST_DOWNLOADS = 5
 
 @dataclass(frozen=True)
 class Selection:
-    """What is left out is not narrowed down, but a task with no isolation key is the token's own tenant's."""
+    """What to export. A field that is None selects everything of its kind.
+
+    The exception is a task with no isolation key, which means that task of the token's own tenant.
+    """
 
     store: str | None = None
     isolation_key: str | None = None
@@ -48,7 +51,7 @@ class Selection:
 def export_archive(
     path: Path, client_for: ClientFor, stores: Sequence[str], selection: Selection, progress: Progress
 ) -> Totals:
-    """`stores` are all those that `client_for` can use."""
+    """Writes the archive. `stores` names every store that `client_for` can use."""
     reach = client_for(None).reach()
     if selection.store is None and len(stores) < reach.stores:
         raise Forbidden(
@@ -109,7 +112,7 @@ class _Export:
                 self._add_task(task)
 
     def _survey(self, stores: Sequence[str]) -> list[tuple[str, str | None]]:
-        """Each store with each tenant that has entries in it. Usage also knows the tenants that claimed no spelling."""
+        """The pairs of a store and a tenant that has entries in it, taken from each store's usage."""
         if self._selection.task_id is not None:
             return [(store, self._header) for store in stores]
         found: dict[tuple[str, str | None], None] = {}

@@ -31,11 +31,11 @@ from taskstate.protocol.errors import (
 from taskstate.protocol.keys import ANY_ISOLATION, normal_segment, task_namespace
 
 _LONGEST_IMPORT = timedelta(days=1)
-"""Later deadlines are not held in memory."""
+"""An import is taken to end within this time, so it need not remember the tasks' later deadlines."""
 
 
 class Imported(Totals):
-    """Tasks are named by their full keys."""
+    """The result of an import. It names tasks by their full keys."""
 
     existing_tasks: list[str] = []
     existing_entries: int = 0
@@ -52,7 +52,7 @@ def import_archive(
     overwrite: bool,
     progress: Progress,
 ) -> Imported:
-    """`stores` are all those that `client_for` can use. Nothing is written until the whole archive has been checked."""
+    """Checks the whole archive, and then writes it. `stores` names every store that `client_for` can use."""
     with reading(path) as archive, pipelined() as pipeline:
         reach = client_for(None).reach()
         expected = _check(archive, client_for(None), stores, reach, progress)
@@ -174,7 +174,7 @@ class _Import:
         self._pipeline.add(partial(namespace.restore_values, items), count, size)
 
     def _has_expired(self, entry: layout.ArchivedEntry) -> bool:
-        """By the archive's deadline, even where the task exists here and is open."""
+        """Whether the entry is over. The archive's deadline decides, even where the task exists here and is open."""
         if _has_passed(entry.expires_at):
             return True
         if entry.task_id is None or entry.keep_after_task or not self._near_deadlines:

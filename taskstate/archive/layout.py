@@ -26,7 +26,10 @@ Count = Annotated[int, Meta(ge=0)]
 
 
 class Archived(Struct, kw_only=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True):
-    """Ids are as they were typed, so that saving under them restores their spelling."""
+    """The base of an archive's JSON objects.
+
+    Their ids are as first typed, so saving under them restores the spelling.
+    """
 
 
 class File(Archived, kw_only=True):

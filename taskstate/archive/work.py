@@ -34,11 +34,11 @@ class Totals(Struct, rename="camel"):
 
 
 Progress = Callable[[str, Totals, Totals | None], object]
-"""Gets the step's name, what it has done, and what it has to do, if that is known."""
+"""A function that is called with a step's name, its totals so far, and its expected totals if they are known."""
 
 
 def tenant_header(isolation_key: str | None, reach: views.Reach) -> str | None:
-    """A token that may pick any tenant has to say when it means none."""
+    """The isolation key to send. A token that may pick any tenant has to say when it means none."""
     return NO_ISOLATION if isolation_key is None and reach.isolation_key == ANY_ISOLATION else isolation_key
 
 

@@ -20,7 +20,10 @@ from taskstate.protocol.errors import InvalidRequest
 
 @contextmanager
 def writing(path: Path) -> Iterator[ArchiveWriter]:
-    """The path gets the whole archive or stays as it was. Only its owner can read it, since it may hold secrets."""
+    """Opens an archive for writing. The path gets the whole archive, or stays as it was.
+
+    Only the file's owner can read it, since it may hold secrets.
+    """
     final = path.resolve()
     if not final.parent.is_dir() or (final.exists() and not final.is_file()):
         raise InvalidRequest(f"{path} is not a file in a folder that exists.")
@@ -60,7 +63,7 @@ class ArchiveWriter:
             self._end(self._tasks)
 
     def begin_file(self) -> FileWriter:
-        """Add the file's entry before anything else. The bytes of a file that gets no entry are never read."""
+        """Starts a file's bytes. Its entry must be the next thing added; bytes that get no entry are never read."""
         if self._files is None:
             name = layout.files_member(self._entries.name)
             self._files, self._offset = self._archive.open(self._member(name), "w", force_zip64=True), 0

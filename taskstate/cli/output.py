@@ -22,7 +22,7 @@ def for_people() -> bool:
 
 
 def printable(text: str) -> str:
-    """Stored text must not move the cursor, ring the bell or start a line of its own."""
+    """The text with its control characters escaped, so that it cannot move the cursor or start a line of its own."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -41,7 +41,7 @@ def print_json(value: Any) -> None:
 
 
 def print_json_array(items: Iterable[Any]) -> None:
-    """An item at a time, so that a long listing needs no memory."""
+    """Prints a JSON array an item at a time, so that a long listing needs no memory."""
     separator = b"["
     for item in items:
         sys.stdout.buffer.write(separator + msgspec.json.encode(item))

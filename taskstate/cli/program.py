@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.05
 
 
 def require_runnable(command: Sequence[str]) -> None:
-    """Call it first, so that a typo supersedes no attempt and waits for no lock."""
+    """Refuses a command that cannot be run. This comes first, so that a typo supersedes no attempt."""
     name, path = quoted(command[0]), shutil.which(command[0])
     if path is None:
         raise InvalidRequest(f"There is no program {name} that can be run.")
@@ -61,7 +61,7 @@ def run_program(
 
 
 def exit_code(return_code: int) -> int:
-    """As a shell gives it."""
+    """A program's return code as a shell reports it: 128 + N after the signal N."""
     return 128 - return_code if return_code < 0 else return_code
 
 
@@ -119,7 +119,10 @@ def _passing_signals() -> Iterator[Callable[[int], None]]:
 
 @contextmanager
 def _watchdog() -> Iterator[Callable[[int], object]]:
-    """A SIGKILL cannot be passed on. So a shell waits on a pipe from us, and kills the group if that just closes."""
+    """Kills the program if this process is killed, since a SIGKILL cannot be passed on.
+
+    A shell waits on a pipe from this process, and kills the program's group if the pipe closes without a last line.
+    """
     command = ["/bin/sh", "-c", 'read group && { read ended || kill -s KILL -- "-$group"; }']
     quiet = subprocess.DEVNULL
     with subprocess.Popen(

@@ -1,4 +1,4 @@
-"""The options that methods share, as the API takes them."""
+"""The arguments that several methods share, and their conversion to what the API takes."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ import math
 from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypedDict
 
-from taskstate.client.encoding import from_json as from_json
-from taskstate.client.encoding import plain_scalar
-from taskstate.client.encoding import to_json as to_json
+from taskstate.client.encoding import plain_scalar, to_json
 from taskstate.protocol.errors import InvalidRequest, quoted
 from taskstate.protocol.limits import NEVER
 
@@ -19,8 +17,46 @@ Tags = Mapping[str, str]
 Number = float | Decimal
 
 
+class BulkSaveOptions(TypedDict, total=False):
+    ttl: Seconds | None
+    """The time until the entry expires, or -1 for never. Left out, it is the store's default."""
+    tags: Tags | None
+    sensitive: bool | None
+    """Whether reading the content needs the scope sensitive:read. Left out, it stays as it is."""
+    keep_after_task: bool | None
+    """Whether the entry outlives its task's cleanup. Left out, it stays as it is."""
+    create_only: bool | None
+    """Whether to refuse an entry that exists. Left out, it is the store's default."""
+
+
+class SaveOptions(BulkSaveOptions, total=False):
+    """The options of every method that saves one entry."""
+
+    etag: str | None
+    """Save only if the entry still has this etag."""
+
+
+class PatchOptions(TypedDict, total=False):
+    """What a patch changes. It takes at most one of `merge`, `increment`, `min` and `max`."""
+
+    merge: Any
+    """A JSON merge patch (RFC 7396)."""
+    increment: Number | None
+    min: Number | None
+    """The value becomes the lower of itself and this number."""
+    max: Number | None
+    """The value becomes the higher of itself and this number."""
+    ttl: Seconds | None
+    ttl_on_create: Seconds | None
+    """A TTL that applies only if the patch creates the entry."""
+    tags: Tags | None
+    keep_after_task: bool | None
+    etag: str | None
+    """Patch only if the entry still has this etag."""
+
+
 def exact_seconds(duration: Seconds) -> float:
-    """A length of time, which may be 0 and have a fraction."""
+    """A duration as seconds, which may be 0 and have a fraction."""
     try:
         plain = plain_scalar(duration)
         if isinstance(plain, timedelta):
@@ -33,7 +69,7 @@ def exact_seconds(duration: Seconds) -> float:
 
 
 def seconds(duration: Seconds | None) -> int | None:
-    """Whole seconds, rounded up. Only the integer -1 is never: a duration that was computed cannot turn into it."""
+    """A duration as whole seconds, rounded up. Only the integer -1 is never, and no computed duration is."""
     if duration is None:
         return None
     if type(duration) is int and duration == NEVER:
@@ -42,7 +78,7 @@ def seconds(duration: Seconds | None) -> int | None:
 
 
 def moment(when: datetime | None) -> str | None:
-    """A naive time is local, as everywhere in Python, and a date is its start."""
+    """A time in ISO 8601. A naive time is local, as everywhere in Python, and a date stands for its midnight."""
     if when is None:
         return None
     try:
@@ -65,44 +101,40 @@ def tag_fields(tags: Tags | None) -> dict[str, str] | None:
 
 
 def given(**fields: Any) -> dict[str, Any]:
+    """The fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def save_fields(
-    ttl: Seconds | None,
-    tags: Tags | None,
-    sensitive: bool | None,
-    keep_after_task: bool | None,
-    etag: str | None,
-    create_only: bool | None,
-) -> dict[str, Any]:
+def save_fields(options: SaveOptions | BulkSaveOptions, shape: type = SaveOptions) -> dict[str, Any]:
+    """A save's options as the API names them."""
+    refuse_unknown(options, shape)
+    create_only = options.get("create_only")
     return given(
-        ttl=seconds(ttl),
-        tags=tag_fields(tags),
-        sensitive=sensitive,
-        keepAfterTask=keep_after_task,
-        etag=etag,
+        ttl=seconds(options.get("ttl")),
+        tags=tag_fields(options.get("tags")),
+        sensitive=options.get("sensitive"),
+        keepAfterTask=options.get("keep_after_task"),
+        etag=options.get("etag"),
         concurrency=None if create_only is None else "firstWrite" if create_only else "lastWrite",
     )
 
 
-def patch_fields(
-    *,
-    merge: Any = None,
-    increment: Number | None = None,
-    min: Number | None = None,
-    max: Number | None = None,
-    ttl: Seconds | None = None,
-    ttl_on_create: Seconds | None = None,
-    tags: Tags | None = None,
-    keep_after_task: bool | None = None,
-    etag: str | None = None,
-) -> dict[str, Any]:
-    changes = given(merge=merge, increment=increment, min=min, max=max)
+def patch_fields(options: PatchOptions) -> dict[str, Any]:
+    """A patch's options as the API names them."""
+    refuse_unknown(options, PatchOptions)
+    changes = given(**{name: options.get(name) for name in ("merge", "increment", "min", "max")})
     return {name: to_json(change) for name, change in changes.items()} | given(
-        ttl=seconds(ttl),
-        ttlOnCreate=seconds(ttl_on_create),
-        tags=tag_fields(tags),
-        keepAfterTask=keep_after_task,
-        etag=etag,
+        ttl=seconds(options.get("ttl")),
+        ttlOnCreate=seconds(options.get("ttl_on_create")),
+        tags=tag_fields(options.get("tags")),
+        keepAfterTask=options.get("keep_after_task"),
+        etag=options.get("etag"),
     )
+
+
+def refuse_unknown(options: Mapping[str, object], shape: type) -> None:
+    """Python passes any keyword to `**options`, and a misspelt `etag` must not turn into an unconditional write."""
+    for name in options.keys() - shape.__annotations__.keys():
+        raise TypeError(
+            f"Got an unexpected keyword argument {name!r}. The options are {', '.join(shape.__annotations__)}."
+        )

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from taskstate.client.admin.removal import Moving, Restoring
+from taskstate.client.admin.removal import Removing
+from taskstate.client.admin.restore import Restoring, TaskRestoring
 from taskstate.client.admin.tenants import Tenants
 from taskstate.client.arguments import Seconds
 from taskstate.client.client import TIMEOUT_SECONDS, AsyncStore, Operations, open_store
@@ -170,7 +171,7 @@ class Store(Namespace, Locks):
         return Task(self._async.task(task_id, attempt=attempt))
 
 
-class StateClient(TaskWaiting, Moving, Tenants):
+class StateClient(TaskWaiting, Removing, TaskRestoring, Tenants):
     """`url` and `token` default to TASKSTATE_URL and TASKSTATE_TOKEN. One client may serve many threads.
 
     `credential` is any of azure-identity's blocking ones, for an app that takes Entra tokens for `audience`.

@@ -9,7 +9,8 @@ from typing import Self
 
 import msgspec
 
-from taskstate.client.admin.removal import AsyncMoving
+from taskstate.client.admin.removal import AsyncRemoving
+from taskstate.client.admin.restore import AsyncTaskRestoring
 from taskstate.client.admin.tenants import AsyncTenants
 from taskstate.client.arguments import Seconds, exact_seconds, given, moment
 from taskstate.client.entries.namespace import AsyncNamespace
@@ -28,7 +29,7 @@ from taskstate.protocol.errors import InvalidRequest
 from taskstate.protocol.keys import DEFAULT_STORE, in_path, parse_key
 
 TIMEOUT_SECONDS = 240.0
-"""Longer than the platform's own 230 s, so that the server's answer comes first."""
+"""The default timeout is longer than the 230 s after which Azure answers for the app, so that answer arrives."""
 
 
 class AsyncStore(AsyncNamespace, AsyncLocks):
@@ -47,7 +48,7 @@ class AsyncStore(AsyncNamespace, AsyncLocks):
         return self._session.pages(views.UsagePage, f"{self._path}/usage", {})
 
 
-class Operations(AsyncTaskWaiting, AsyncMoving, AsyncTenants):
+class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenants):
     """What a client does beside handing out stores."""
 
     def __init__(self, session: Session) -> None:
@@ -107,7 +108,7 @@ class Operations(AsyncTaskWaiting, AsyncMoving, AsyncTenants):
     async def cancel_task(
         self, task_id: Id, *, cleanup_after: CleanupAfter | None = None, isolation_key: Id | None = None
     ) -> views.TaskInfo:
-        """Its running attempt can no longer write or succeed, and a new one needs `reopen`."""
+        """Cancels the task. Its running attempt can no longer write or succeed, and a new attempt needs `reopen`."""
         return await self.report_task(task_id, "canceled", cleanup_after=cleanup_after, isolation_key=isolation_key)
 
     async def reopen_task(self, task_id: Id, *, isolation_key: Id | None = None) -> views.TaskInfo:

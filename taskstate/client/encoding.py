@@ -67,7 +67,7 @@ class LongFloat(float):
 
 
 def to_json(value: Any, *, text_keys: bool = False) -> Raw:
-    """`text_keys` refuses a key such as 7, which would come back as "7"."""
+    """The value's JSON text. With `text_keys`, a key such as 7 is refused, since it would come back as "7"."""
     try:
         return Raw(_encoder.encode(_plain(value, text_keys)))
     except RecursionError:
@@ -99,7 +99,7 @@ def parse(text: Raw, model: type[T]) -> T:
 
 
 def to_json_for(value: Any, model: type | None) -> Raw:
-    """For a caller who will read it again, as `model`, and so must find each key as it is now: 7, and not "7"."""
+    """The JSON of a value that will be read again as `model`. A key such as 7 is refused if it would become "7"."""
     text = to_json(value, text_keys=model is None)
     if model is not None:
         dump = partial(_adapter(model).dump_python, warnings=False)
@@ -167,7 +167,7 @@ def _name(key: Any, text_keys: bool) -> str:
 
 
 def _simpler(value: Any) -> Any:
-    """One step towards the plain types."""
+    """The value in a type that is one step nearer to those that JSON has."""
     if isinstance(value, bytes | bytearray | memoryview):
         raise TypeError("JSON has no bytes. Store them with `upload`, or decode them to text")
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray):
@@ -199,7 +199,7 @@ def _field(value: Any) -> Any:
 
 
 def _plain_time(value: date | time | timedelta) -> Any:
-    """Of a subclass, such as pandas's `Timestamp` and `Timedelta`, which may have nanoseconds."""
+    """Python's own time for one of a subclass, such as pandas's `Timestamp`, which may have nanoseconds."""
     if value != value:
         raise ValueError(f"JSON has no {value}")
     if isinstance(value, timedelta):

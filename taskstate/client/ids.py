@@ -12,7 +12,7 @@ Id = str | int | UUID
 
 
 def id_text(name: Id, what: str = "state id") -> str:
-    """For a body or a query. A float or a bool is refused: which text it stands for is anyone's guess."""
+    """An id as the text for a body or a query. A float or a bool is refused, since its text is anyone's guess."""
     if isinstance(name, str):
         return str.__str__(name)  # the text itself, where a subclass such as an enum would print its name
     if isinstance(name, UUID):
@@ -26,7 +26,7 @@ def id_text(name: Id, what: str = "state id") -> str:
 
 
 def id_path(state_id: Id) -> str:
-    """For a path."""
+    """A state id as a segment of a path."""
     text = id_text(state_id)
     normal_id(text)
     return in_path(text)

@@ -14,5 +14,5 @@ LONGEST_LEASE_SECONDS = 24 * 3600
 
 WORKER_LENGTH = 200
 MESSAGE_LENGTH = 1000
-"""Of a progress message, and of a failure."""
+"""The most characters in a progress message, and in a failure's reason."""
 IDEMPOTENCY_KEY_LENGTH = 255

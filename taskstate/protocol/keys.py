@@ -24,11 +24,11 @@ DEFAULT_STORE = "DefaultStateStore"
 SEPARATOR = "::"
 PARTITION_RULE = "a key's partition is its id less the last segment, but never cut below two segments"
 ANY_ISOLATION = "*"
-"""In a token, every isolation key. The key that is the text `*` is stored with the mark, so the two never meet."""
+"""The isolation key of a token that reaches every tenant. A tenant named `*` is stored as exact, and so differs."""
 NO_ISOLATION = "::"
-"""In a request, the state that has no isolation key. It is no valid key."""
+"""The isolation key by which a request names the state that has none. No tenant can have this key."""
 STORED_KEY_BYTES = 4 * limits.KEY_BYTES
-"""Marks and escapes do not count against a key's limit, and make it at most this long."""
+"""The most bytes in a stored key. Its marks and escapes do not count against `limits.KEY_BYTES`."""
 
 _MARK = "~exact~"
 _NEEDS_ESCAPE = re.compile(r"(?<![^:]):|~(?=3A|7E|exact)")
@@ -222,7 +222,7 @@ def normal_bound(text: str) -> str:
 
 
 def refuse_two_spellings(ids: Iterable[str]) -> None:
-    """For the state ids of one request, as typed. One that is not valid is left to fail by itself."""
+    """Refuses a request whose ids spell one key in two ways. An invalid id is left to fail by itself."""
     first: dict[str, str] = {}
     for typed in ids:
         try:

@@ -9,9 +9,9 @@ BODY_BYTES = 32 * MIB
 LOWEST_BODY_LIMIT = MIB
 """A deployment may lower its body limit to this."""
 VALUE_BYTES = 31 * MIB
-"""Leaves room in a body for the entry's other fields."""
+"""The largest value. It leaves room in a body for the entry's other fields."""
 INLINE_VALUE_BYTES = 64 * KIB
-"""A larger value moves to a blob."""
+"""The largest value that is stored in its row. A larger value moves to a blob."""
 OPTIONS_BODY_BYTES = 4 * MIB
 """A JSON body that carries no value. A full bulk call of the longest ids fits, however they are escaped."""
 
@@ -50,7 +50,7 @@ BLOBS_IN_GRACE = 100
 BLOB_NAMES = 1200
 """Pending and retired blobs on one record. Only blobs that cannot be deleted add up to so many."""
 BLOB_NAMES_FOR_UPLOAD = 1000
-"""Direct uploads stop short, and leave room for other saves."""
+"""The number of blob names at which a key takes no more direct uploads, which leaves room for other saves."""
 DELETED_UPLOADS = 32
 """Names of deleted uploads that a record collects before they move to a row of their own."""
 

@@ -72,7 +72,7 @@ class Probe:
         self.meter = _Meter(session.runtime)
         self.session = replace(session, runtime=cast(Runtime, self.meter))
         self.clock = clock
-        """Gives seconds, and never steps back."""
+        """A monotonic clock, in seconds."""
         self.store = f"/stores/{in_path(store)}"
         self.prefix = f"taskstate-verify-{secrets.token_hex(6)}-"
         """Starts each of its generic state ids, and each of its task ids."""

@@ -20,7 +20,7 @@ _RETRIES = 3
 _TIMEOUT_SECONDS = 60
 """A cold start included."""
 _STORES_AT_ONCE = 2
-"""No more than the fewest waiters that a deployment allows."""
+"""Each store's checks may hold a waiter, and the smallest deployment allows this many."""
 
 
 class Result(Struct, frozen=True, rename="camel"):

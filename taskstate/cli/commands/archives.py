@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _ENTRY_WEIGHT = 20_000
-"""For the progress bar: an entry takes about as long as this many bytes."""
+"""An entry's weight in the progress bar: it takes about as long as this many bytes."""
 _TASKS_NAMED = 20
 
 
@@ -106,7 +106,7 @@ def _clients(data: Path) -> Iterator[tuple[ClientFor, list[str]]]:
 
 @contextmanager
 def _signals_interrupt() -> Iterator[None]:
-    """So that a timeout, a shutdown or a closed terminal leaves no half-written archive behind."""
+    """Makes SIGTERM and SIGHUP act as Ctrl-C, so that a timeout or a closed terminal leaves no partial archive."""
     with ExitStack() as restore:
         for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
             if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup

@@ -49,7 +49,7 @@ def remove_task(
 
 
 class _Removal:
-    """Beside a local server, it takes a token for each restricted store, since they may list different names."""
+    """The removal of a task or a tenant. On a local server it makes a token for each restricted store."""
 
     def __init__(self, data: Path, isolation: str | None, task_id: str | None) -> None:
         self._data = data

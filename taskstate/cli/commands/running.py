@@ -121,11 +121,14 @@ def _failure(code: int | None) -> str:
 
 
 class _Lookout:
-    """Asking the job whether it should stop costs a heartbeat, so it is asked rarely, until a waiting read hints."""
+    """Says when the program must stop.
+
+    Asking the job costs a heartbeat, so the job is asked rarely, until a wait on the task shows a reason to.
+    """
 
     def __init__(self, client: StateClient, job: Task) -> None:
         self.refusal: Unauthorized | None = None
-        """With no valid token, no cancellation or takeover would ever be heard of."""
+        """Set once the token has ended. The program must then stop, since no takeover would ever be heard of."""
         self._job = job
         self._hinted = False
         self._next_look = time.monotonic() + _LOOK_SECONDS

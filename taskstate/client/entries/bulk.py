@@ -19,7 +19,7 @@ from taskstate.protocol.errors import InvalidRequest, OutcomeUnknown, StateError
 from taskstate.protocol.keys import refuse_two_spellings
 
 _PART_BYTES = limits.LOWEST_BODY_LIMIT - 2 * limits.BULK_ITEMS
-"""Leaves room for the commas, so that a part fits any deployment."""
+"""The most bytes of items in one request. With the commas between them, they fit any deployment's body limit."""
 _UNSETTLED = (*NOTHING_WRITTEN, OutcomeUnknown)
 
 

@@ -4,17 +4,39 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar, Unpack
 
-from taskstate.client.arguments import Tags, moment, tag_fields, to_json
+from taskstate.client.arguments import Tags, moment, refuse_unknown, tag_fields
+from taskstate.client.encoding import to_json
 from taskstate.client.entries.handle import Handle
 from taskstate.client.ids import Id, id_text
 from taskstate.client.results import Entry, EntryPage
 from taskstate.client.runtime.blocking_methods import iterating
+from taskstate.protocol import limits
 from taskstate.protocol.errors import InvalidRequest, quoted
 
 P = TypeVar("P", bound=EntryPage)
 T = TypeVar("T")
+
+
+class ListOptions(TypedDict, total=False):
+    start: Id | None
+    """The lowest id to list, also with `reverse`."""
+    end: Id | None
+    """List only the ids below this one."""
+    reverse: bool
+    limit: int | None
+    """The most entries to list in all."""
+    where: Mapping[str, Any] | None
+    """Tests of the value, by field."""
+    tags: Tags | None
+    has_blob: bool | None
+    modified_after: datetime | None
+    modified_before: datetime | None
+    values: bool
+    """Whether the entries come with their values."""
+    consistency: str | None
+    page_size: int
 
 
 class _ChildPage(EntryPage):
@@ -26,45 +48,22 @@ class AsyncListing(Handle):
         self,
         prefix: Id | None = None,
         *,
-        start: Id | None = None,
-        end: Id | None = None,
-        reverse: bool = False,
-        limit: int | None = None,
-        where: Mapping[str, Any] | None = None,
-        tags: Tags | None = None,
-        has_blob: bool | None = None,
-        modified_after: datetime | None = None,
-        modified_before: datetime | None = None,
-        values: bool = False,
         kind: str | None = None,
-        consistency: str | None = None,
-        page_size: int = 1000,
+        **options: Unpack[ListOptions],
     ) -> AsyncIterator[Entry]:
         """Every matching entry, or the first `limit`, in key order. On a store, `kind` is generic, task or all.
 
         Ids run from `start` up to but not including `end`, with `reverse` too. `where` tests the value, as in
         `{"status": "open", "customer.tier": {"in": ["gold"]}, "total": {"gt": 100}}`.
         """
-        query = _query(prefix, start, end, reverse, where, tags, has_blob, modified_after, modified_before)
-        query |= {"values": values, "kind": kind, "consistency": consistency}
-        return self._items(EntryPage, "state", query, limit, page_size, lambda page: page.items)
+        return self._items(
+            EntryPage, "state", _query(prefix, options) | {"kind": kind}, options, lambda page: page.items
+        )
 
     def children(
         self,
         prefix: Id | None = None,
-        *,
-        start: Id | None = None,
-        end: Id | None = None,
-        reverse: bool = False,
-        limit: int | None = None,
-        where: Mapping[str, Any] | None = None,
-        tags: Tags | None = None,
-        has_blob: bool | None = None,
-        modified_after: datetime | None = None,
-        modified_before: datetime | None = None,
-        values: bool = False,
-        consistency: str | None = None,
-        page_size: int = 1000,
+        **options: Unpack[ListOptions],
     ) -> AsyncIterator[Entry | str]:
         """One level under a prefix of whole segments, in key order. The options are those of `list`.
 
@@ -74,22 +73,22 @@ class AsyncListing(Handle):
         def merged(page: _ChildPage) -> Iterable[Entry | str]:
             children: tuple[Entry | str, ...] = (*page.items, *page.prefixes)
             return sorted(
-                children, key=lambda child: child if isinstance(child, str) else child.state_id, reverse=reverse
+                children,
+                key=lambda child: child if isinstance(child, str) else child.state_id,
+                reverse=options.get("reverse", False),
             )
 
-        query = _query(prefix, start, end, reverse, where, tags, has_blob, modified_after, modified_before)
-        query |= {"values": values, "consistency": consistency}
-        return self._items(_ChildPage, "children", query, limit, page_size, merged)
+        return self._items(_ChildPage, "children", _query(prefix, options), options, merged)
 
     async def _items(
         self,
         shape: type[P],
         route: str,
         query: Mapping[str, Any],
-        limit: int | None,
-        page_size: int,
+        options: ListOptions,
         items_of: Callable[[P], Iterable[T]],
     ) -> AsyncIterator[T]:
+        limit, page_size = options.get("limit"), options.get("page_size", limits.PAGE_ENTRIES)
         if limit is not None and limit < 0:
             raise InvalidRequest(f"`limit` cannot be negative, as {limit} is. Leave it out to list everything.")
         cursor, count = None, 0
@@ -110,29 +109,23 @@ class Listing:
     children = iterating(AsyncListing.children)
 
 
-def _query(
-    prefix: Id | None,
-    start: Id | None,
-    end: Id | None,
-    reverse: bool,
-    where: Mapping[str, Any] | None,
-    tags: Tags | None,
-    has_blob: bool | None,
-    modified_after: datetime | None,
-    modified_before: datetime | None,
-) -> dict[str, Any]:
+def _query(prefix: Id | None, options: ListOptions) -> dict[str, Any]:
+    refuse_unknown(options, ListOptions)
+    where = options.get("where")
     if where is not None and not isinstance(where, Mapping):
         raise InvalidRequest(f'`where` takes a dictionary such as {{"status": "open"}}, not {quoted(where)}.')
-    tags = tag_fields(tags) or {}
+    tags = tag_fields(options.get("tags")) or {}
     for name in tags:
         if ":" in name:  # the server would take the rest of it for the value
             raise InvalidRequest(f"A tag's name cannot have ':', as {quoted(name)} does.")
-    ids = {"prefix": prefix, "start": start, "end": end}
+    ids = {"prefix": prefix, "start": options.get("start"), "end": options.get("end")}
     return {name: id_text(text, name) for name, text in ids.items() if text is not None} | {
-        "reverse": reverse or None,
+        "reverse": options.get("reverse") or None,
         "where": None if where is None else bytes(to_json(dict(where))).decode(),
         "tag": [f"{name}:{value}" for name, value in tags.items()],
-        "hasBlob": has_blob,
-        "modifiedAfter": moment(modified_after),
-        "modifiedBefore": moment(modified_before),
+        "hasBlob": options.get("has_blob"),
+        "modifiedAfter": moment(options.get("modified_after")),
+        "modifiedBefore": moment(options.get("modified_before")),
+        "values": options.get("values", False),
+        "consistency": options.get("consistency"),
     }

@@ -6,12 +6,23 @@ import inspect
 import random
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 from msgspec import Raw
 
-from taskstate.client.admin.removal import AsyncRestoring
-from taskstate.client.arguments import Number, Seconds, Tags, exact_seconds, given, patch_fields, save_fields
+from taskstate.client.admin.restore import AsyncRestoring
+from taskstate.client.arguments import (
+    BulkSaveOptions,
+    Number,
+    PatchOptions,
+    SaveOptions,
+    Seconds,
+    Tags,
+    exact_seconds,
+    given,
+    patch_fields,
+    save_fields,
+)
 from taskstate.client.encoding import from_json, parse, to_json, to_json_for
 from taskstate.client.entries import bulk
 from taskstate.client.entries.listing import AsyncListing
@@ -59,16 +70,11 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         state_id: Id,
         value: Any,
         *,
-        ttl: Seconds | None = None,
-        tags: Tags | None = None,
-        sensitive: bool | None = None,
-        keep_after_task: bool | None = None,
-        etag: str | None = None,
-        create_only: bool | None = None,
         idempotency_key: Id | None = None,
+        **options: Unpack[SaveOptions],
     ) -> Entry:
         """Replaces the whole entry, but `sensitive` and `keep_after_task` stay unless they are given."""
-        fields, text = save_fields(ttl, tags, sensitive, keep_after_task, etag, create_only), to_json(value)
+        fields, text = save_fields(options), to_json(value)
         write_name = WriteName.for_save(fields, idempotency_key)
         entry = await self._session.fetch(
             Entry, "PUT", self._entry(state_id), json=fields | {"value": text}, write_name=write_name
@@ -80,29 +86,11 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         self,
         state_id: Id,
         *,
-        merge: Any = None,
-        increment: Number | None = None,
-        min: Number | None = None,
-        max: Number | None = None,
-        ttl: Seconds | None = None,
-        ttl_on_create: Seconds | None = None,
-        tags: Tags | None = None,
-        keep_after_task: bool | None = None,
-        etag: str | None = None,
         idempotency_key: Id | None = None,
+        **options: Unpack[PatchOptions],
     ) -> Entry:
         """Changes what it names, atomically, and leaves the rest."""
-        body = patch_fields(
-            merge=merge,
-            increment=increment,
-            min=min,
-            max=max,
-            ttl=ttl,
-            ttl_on_create=ttl_on_create,
-            tags=tags,
-            keep_after_task=keep_after_task,
-            etag=etag,
-        )
+        body = patch_fields(options)
         return await self._session.fetch(
             Entry, "PATCH", self._entry(state_id), json=body, write_name=WriteName(idempotency_key)
         )
@@ -132,7 +120,7 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
 
         The entry keeps the options that are not given. Where there is none, one is made from `change(default)`.
         """
-        options = patch_fields(ttl=ttl, tags=tags, keep_after_task=keep_after_task)
+        options = patch_fields({"ttl": ttl, "tags": tags, "keep_after_task": keep_after_task})
         deadline, longest_pause = time.monotonic() + exact_seconds(timeout), 0.0
         while True:
             began = time.monotonic()
@@ -179,17 +167,13 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         self,
         values: Mapping[Any, Any],
         *,
-        ttl: Seconds | None = None,
-        tags: Tags | None = None,
-        sensitive: bool | None = None,
-        keep_after_task: bool | None = None,
         etags: Mapping[Any, str] | None = None,
-        create_only: bool | None = None,
         raise_on_error: bool = True,
         idempotency_key: Id | None = None,
+        **options: Unpack[BulkSaveOptions],
     ) -> list[Result]:
         """Saves each value by itself. Once all have been tried, it raises the first error, unless told not to."""
-        fields = save_fields(ttl, tags, sensitive, keep_after_task, None, create_only)
+        fields = save_fields(options, BulkSaveOptions)
         texts = {state_id: to_json(value) for state_id, value in bulk.by_id(values, "values").items()}
         for text in texts.values():
             jsontext.within_limits(bytes(text))  # one too large for any request must not fail the call half-way

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
-from taskstate.client.arguments import Number, Seconds, Tags, given, patch_fields, save_fields
+from taskstate.client.arguments import (
+    PatchOptions,
+    SaveOptions,
+    given,
+    patch_fields,
+    save_fields,
+)
 from taskstate.client.encoding import to_json
 from taskstate.client.http.session import Session
 from taskstate.client.http.write_names import WriteName
@@ -35,42 +41,17 @@ class TransactionBuilder:
         self,
         state_id: Id,
         value: Any,
-        *,
-        ttl: Seconds | None = None,
-        tags: Tags | None = None,
-        sensitive: bool | None = None,
-        keep_after_task: bool | None = None,
-        etag: str | None = None,
-        create_only: bool | None = None,
+        **options: Unpack[SaveOptions],
     ) -> Self:
-        fields = save_fields(ttl, tags, sensitive, keep_after_task, etag, create_only)
+        fields = save_fields(options)
         return self._add("save", state_id, fields | {"value": to_json(value)})
 
     def patch(
         self,
         state_id: Id,
-        *,
-        merge: Any = None,
-        increment: Number | None = None,
-        min: Number | None = None,
-        max: Number | None = None,
-        ttl: Seconds | None = None,
-        ttl_on_create: Seconds | None = None,
-        tags: Tags | None = None,
-        keep_after_task: bool | None = None,
-        etag: str | None = None,
+        **options: Unpack[PatchOptions],
     ) -> Self:
-        fields = patch_fields(
-            merge=merge,
-            increment=increment,
-            min=min,
-            max=max,
-            ttl=ttl,
-            ttl_on_create=ttl_on_create,
-            tags=tags,
-            keep_after_task=keep_after_task,
-            etag=etag,
-        )
+        fields = patch_fields(options)
         return self._add("patch", state_id, fields)
 
     def delete(self, state_id: Id, *, etag: str | None = None) -> Self:

@@ -27,7 +27,7 @@ T = TypeVar("T")
 Timeout = Seconds | None
 
 _LONG_POLL_SECONDS = 25
-"""Shorter than the idle timeout of common proxies."""
+"""How long one request waits. This is shorter than the idle timeout of common proxies."""
 _SHORT_POLL_SECONDS = 1
 _ENTRIES_PER_SECOND = 2000
 """A prefix that keeps changing is listed no faster than this."""
@@ -123,7 +123,10 @@ class _Followed(Generic[T]):
 
 
 class AsyncWaiting(Handle):
-    """Each gives the latest state, not every event. `timeout` is for the whole call, and raises `TimeoutError`."""
+    """The methods that wait for entries. Each gives the latest state, and not every change.
+
+    `timeout` is for the whole call, and raises `TimeoutError`.
+    """
 
     def watch(self, state_id: Id, *, timeout: Timeout = None) -> AsyncIterator[Entry | None]:
         """The entry as it is now, and again after each change. None stands for no entry."""

@@ -73,7 +73,7 @@ F = TypeVar("F", bound=_AsyncFile)
 
 
 class Opening(Generic[F]):
-    """Gives its file to `await`, or to `async with`."""
+    """The result of `open`, which gives its file to `await` and to `async with` alike."""
 
     def __init__(self, open_file: Callable[[], Awaitable[F]]) -> None:
         self._open_file = open_file
@@ -184,11 +184,11 @@ class AsyncWriter(_AsyncFile):
         self._in_block = self._ended = False
         self._failure: BaseException | None = None
         self._writing = asyncio.Lock()
-        """A write pauses at the end of a block, and another must not get in between its parts."""
+        """Held during a write, which pauses at the end of each block. Another write must not get between its parts."""
 
     @property
     def inherited(self) -> bool:
-        """This is a forked child, which must neither save half of its parent's file nor discard it."""
+        """Whether this is a forked child, which must neither save half of its parent's file nor discard it."""
         return os.getpid() != self._process
 
     def tell(self) -> int:
@@ -241,7 +241,7 @@ class AsyncWriter(_AsyncFile):
             raise
 
     def _require_no_failure(self) -> None:
-        """A caller that swallowed a write's error must not take the file for saved."""
+        """Raises an earlier write's error again, so that a caller who swallowed it cannot take the file for saved."""
         if self._failure is not None:
             raise self._failure
 

@@ -75,7 +75,7 @@ async def _opened(target: Target, runtime: Runtime) -> AsyncIterator[Writable]:
 
 
 class _WriteBehind:
-    """Has the disk work while the download goes on, so that the sync at the end has little left to wait for."""
+    """A file whose bytes go to the disk during the download, so that the final sync has little left to wait for."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file

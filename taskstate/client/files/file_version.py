@@ -21,7 +21,7 @@ _MOST_STARTS = 5
 
 
 class FileVersion:
-    """Once its bytes have been read in order to the end, they have been checked against the entry's hash."""
+    """One version of a file. Reading it in order to its end checks its bytes against the entry's hash."""
 
     def __init__(self, session: Session, path: str, entry: Entry) -> None:
         self.entry = entry

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 from msgspec.structs import replace
 
-from taskstate.client.arguments import Seconds, Tags, given, save_fields
+from taskstate.client.arguments import SaveOptions, given, save_fields
 from taskstate.client.entries.handle import Handle
 from taskstate.client.files import copying, downloading, sources
 from taskstate.client.files.async_streams import (
@@ -39,14 +39,8 @@ class TextArguments(TypedDict, total=False):
     newline: str | None
 
 
-class OpenArguments(TextArguments, total=False):
+class OpenArguments(TextArguments, SaveOptions, total=False):
     content_type: str | None
-    ttl: Seconds | None
-    tags: Tags | None
-    sensitive: bool | None
-    keep_after_task: bool | None
-    etag: str | None
-    create_only: bool | None
     idempotency_key: Id | None
 
 
@@ -57,17 +51,12 @@ class AsyncFiles(Handle):
         source: sources.Source,
         *,
         content_type: str | None = None,
-        ttl: Seconds | None = None,
-        tags: Tags | None = None,
-        sensitive: bool | None = None,
-        keep_after_task: bool | None = None,
-        etag: str | None = None,
-        create_only: bool | None = None,
         idempotency_key: Id | None = None,
         progress: Progress | None = None,
+        **options: Unpack[SaveOptions],
     ) -> Entry:
         """Saves a path, bytes, a binary stream or an iterable of bytes, of any size, as the entry's blob."""
-        fields = save_fields(ttl, tags, sensitive, keep_after_task, etag, create_only)
+        fields = save_fields(options)
         return await upload(
             self._session, self._entry(state_id), source, fields, content_type, progress, idempotency_key
         )
@@ -119,14 +108,9 @@ class AsyncFiles(Handle):
         *,
         to: AsyncFiles | Files | None = None,
         source_etag: str | None = None,
-        ttl: Seconds | None = None,
-        tags: Tags | None = None,
-        sensitive: bool | None = None,
-        keep_after_task: bool | None = None,
-        etag: str | None = None,
-        create_only: bool | None = None,
         idempotency_key: Id | None = None,
         progress: Progress | None = None,
+        **options: Unpack[SaveOptions],
     ) -> Entry:
         """Copies a value or a file on the server. The copy keeps the source's tags and `sensitive`.
 
@@ -135,7 +119,7 @@ class AsyncFiles(Handle):
         into = self if to is None else to._async if isinstance(to, Files) else to
         if not isinstance(into, AsyncFiles) or not self._same_tenant(into):
             raise InvalidRequest("`to` is a store or a task of the same client and tenant.")
-        body = save_fields(ttl, tags, sensitive, keep_after_task, etag, create_only)
+        body = save_fields(options)
         body |= given(source=copying.source_fields(source, self._path), sourceEtag=source_etag)
         return await copying.copy(into._session, into._entry(target), body, idempotency_key, progress)
 
@@ -155,15 +139,10 @@ class AsyncFiles(Handle):
         *,
         content_type: str | None = None,
         auto_complete: bool = False,
-        ttl: Seconds | None = None,
-        tags: Tags | None = None,
-        sensitive: bool | None = None,
-        keep_after_task: bool | None = None,
-        etag: str | None = None,
-        create_only: bool | None = None,
+        **options: Unpack[SaveOptions],
     ) -> views.UploadTicket:
         """A URL to which someone who has no token can PUT the blob."""
-        body = save_fields(ttl, tags, sensitive, keep_after_task, etag, create_only)
+        body = save_fields(options)
         body |= {"contentType": content_type, "autoComplete": auto_complete}
         return await self._ticket(f"{self._entry(state_id)}/uploads", body)
 
@@ -195,16 +174,11 @@ class AsyncFiles(Handle):
         errors: str | None = None,
         newline: str | None = None,
         content_type: str | None = None,
-        ttl: Seconds | None = None,
-        tags: Tags | None = None,
-        sensitive: bool | None = None,
-        keep_after_task: bool | None = None,
-        etag: str | None = None,
-        create_only: bool | None = None,
         idempotency_key: Id | None = None,
+        **options: Unpack[SaveOptions],
     ) -> tuple[AsyncReader | AsyncWriter, TextOptions | None]:
         action, text = parse_mode(mode, encoding, errors, newline)
-        fields = save_fields(ttl, tags, sensitive, keep_after_task, etag, action == "x" or create_only)
+        fields = save_fields(options | {"create_only": True} if action == "x" else options)
         fields |= given(contentType=content_type)
         if action == "r":
             if fields or idempotency_key:

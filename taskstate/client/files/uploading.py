@@ -28,7 +28,7 @@ BLOCK_BYTES = 8 * limits.MIB
 
 Source = sources.Source
 Progress = Callable[[int, int | None], object]
-"""Gets the bytes moved so far, and the total if it is known."""
+"""A function that is called with the bytes moved so far, and with their total if that is known."""
 
 
 class Uploader:
@@ -151,7 +151,7 @@ class Uploader:
         return await self._post(Entry, path, sent)
 
     async def _valid_ticket(self) -> views.UploadTicket:
-        """Renews it half-way through its life, so that an upload may take any time."""
+        """The upload's URL, which is renewed half-way through its life, so that an upload may take any time."""
         if self._ticket is None:
             # Beginning twice only leaves an upload to expire.
             ticket = await self._post(views.UploadTicket, f"{self._path}/uploads", self._fields)
@@ -174,7 +174,7 @@ class Uploader:
 
 
 def _joined(held: bytearray, more: memoryview) -> bytes:
-    """A file is read a block at a time, and such a piece needs no copy. A caller's buffer does, since it may change."""
+    """The two parts as one block. A whole `bytes` object is used as it is; a buffer is copied, since it may change."""
     if not held and isinstance(more.obj, bytes) and len(more.obj) == len(more):
         return more.obj
     return b"".join((held, more))

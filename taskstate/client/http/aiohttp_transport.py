@@ -24,7 +24,7 @@ from taskstate.client.http.transport import (
 )
 
 _MOST_AT_ONCE = 128
-"""Further requests queue, so that a `gather` of thousands does not run out of sockets. Long polls do not count."""
+"""Requests beyond this many queue, so that a `gather` of thousands has enough sockets. Long polls do not count."""
 
 _LARGE_BYTES = 64 * 1024
 _NEVER_SENT = (
@@ -100,7 +100,7 @@ class _Pool:
 
 
 class _Connector(aiohttp.TCPConnector):
-    """A forked child leaves it alone: closing would take its sockets out of the selector that the parent still uses."""
+    """A connector that a forked child never closes, which would take its sockets out of the parent's selector."""
 
     def __init__(self) -> None:
         super().__init__(limit=0)
@@ -116,7 +116,7 @@ class _Connector(aiohttp.TCPConnector):
 
 
 async def _close_with_loop(http: aiohttp.ClientSession) -> AsyncGenerator[None, None]:
-    """An event loop has no hook for its end, but it does finish the asynchronous generators that it started."""
+    """Closes the session when its event loop ends. A loop has no hook for that, but it does finish generators."""
     try:
         yield
     finally:
@@ -125,7 +125,7 @@ async def _close_with_loop(http: aiohttp.ClientSession) -> AsyncGenerator[None, 
 
 
 async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """After these two, aiohttp would send a PUT or DELETE again by itself, though it may have been applied."""
+    """Stops aiohttp from sending a PUT or a DELETE again after a cut connection, when it may have been applied."""
     try:
         return await send(request)
     except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as failure:

@@ -13,7 +13,7 @@ _LONGEST_PAUSE_SECONDS = 60
 
 
 def backoff(failures: int) -> float:
-    """Short at first, for a connection that was cut, then long enough for a server to restart."""
+    """The pause before a retry. It is short at first, for a cut connection, and then outlasts a server's restart."""
     return random.uniform(0.5, 1) * min(0.01 * 4.0 ** min(failures, 5), 5)
 
 
@@ -30,7 +30,7 @@ class Retries:
         self._failures = self._throttles = 0
 
     def pause_after(self, error: StateError, at_least: float = 0) -> float | None:
-        """None, if the call should give up."""
+        """The seconds to pause before the next try, or None if the call should give up."""
         asked = max(error.retry_after or 0, at_least)
         if asked > _LONGEST_PAUSE_SECONDS:
             return None

@@ -113,20 +113,20 @@ class Session:
     retries: int
     timeout: float
     headers: Mapping[str, str] = field(default_factory=dict)
-    """Sent with every request to the API."""
+    """The headers that every request to the API gets."""
     on_error: Callable[[StateError], None] | None = None
-    """Told of each failure, so that an attempt or a lock learns from any request that it has ended."""
+    """Called with each failure, so that an attempt or a lock learns from any request that it has ended."""
     ends: float = math.inf
-    """On the monotonic clock. No retry, and no wait for a reply, goes on past it."""
+    """The moment, on the monotonic clock, past which no retry and no wait for a reply goes on."""
     _body_limit: list[int] = field(default_factory=list, repr=False)
-    """Once known. A list, so that the copies of this session share it."""
+    """The app's body limit, once it is known. It is in a list so that the copies of this session share it."""
 
     def under(self, isolation_key: Id | None) -> Session:
-        """For another tenant, if one is given."""
+        """A copy of the session for that tenant, or the session itself for None."""
         return self if isolation_key is None else replace(self, isolation_key=isolation_key)
 
     def within(self, seconds: float) -> Session:
-        """For a call that has a time limit of its own."""
+        """A copy of the session for a call that has a time limit of its own."""
         return replace(self, ends=time.monotonic() + seconds + ANSWER_SECONDS)
 
     async def call(
@@ -270,7 +270,10 @@ class Session:
 
 
 def after_doubt(error: StateError) -> StateError:
-    """A refusal that came before the server looked at a resend says nothing about the earlier send."""
+    """The error for a write whose reply was lost, and whose resend failed with `error`.
+
+    A refusal that came before the app looked at the resend says nothing about the first send.
+    """
     if not isinstance(error, (*NOTHING_WRITTEN, Unauthorized, Misconfigured)):
         return error
     detail = f"The write may have been applied: its reply was lost, and sending it again failed. {error.detail}"

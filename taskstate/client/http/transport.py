@@ -43,7 +43,7 @@ class Request(Struct):
 class Response(Struct):
     status: int
     headers: dict[str, str]
-    """By names in lower case."""
+    """The headers, by their names in lower case."""
     content: bytes = b""
 
 

@@ -72,7 +72,10 @@ class Urllib3Transport:
 
 
 class _IdleConnections:
-    """In place of urllib3's queue, whose lock a fork may copy while it is held. The child would hang when it exits."""
+    """A pool's idle connections.
+
+    urllib3's own queue has a lock, and a child that was forked while it was held hangs.
+    """
 
     def __init__(self, _size: int) -> None:
         self._connections: list[Any] = []

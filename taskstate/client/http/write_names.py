@@ -40,14 +40,14 @@ class NamedWrite:
         self._key = os.urandom(16).hex() if write_name.key is None else _header_for(write_name.key, part)
         self._sent_at = 0.0
         self.in_doubt = False
-        """One of its sends may have been applied."""
+        """Whether one of the write's sends may have been applied."""
 
     @property
     def has_receipt(self) -> bool:
         return self._writer is None
 
     def headers(self) -> dict[str, str]:
-        """For the next send."""
+        """The headers that name the write in its next send."""
         if self._writer is None:
             return {IDEMPOTENCY_KEY: self._key}
         headers = {WRITE_ID: f"{self._writer.name}.{self._writer.count}"}
@@ -75,7 +75,7 @@ class _Writer:
 
 
 _idle_writers: list[_Writer] = []
-"""The last one is taken first, since a record remembers only its latest few writers."""
+"""The writers with no write in flight. The last is taken first, since a record remembers only a few writers."""
 
 
 def _idle_writer() -> _Writer:

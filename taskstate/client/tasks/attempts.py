@@ -23,9 +23,9 @@ from taskstate.protocol.errors import (
 )
 
 _SHORTEST_PAUSE = 1.0
-"""Between heartbeats that progress or a look at `canceled` asks for."""
+"""The least time between the extra heartbeats that `progress` or `canceled` asks for."""
 _BURST = 5
-"""So many reports of progress may follow each other at once."""
+"""How many reports of progress are sent at once, before the later ones are spaced out."""
 
 
 class Attempt:
@@ -95,7 +95,7 @@ class Attempt:
             self._wake()
 
     def check_soon(self) -> None:
-        """For a loop that asks whether it should stop: it need not wait for the next regular heartbeat."""
+        """Sends a heartbeat soon, so that a loop which asks whether to stop need not wait for the regular one."""
         if self.stopped_by is None and (now := time.monotonic()) >= self._next_check:
             self._check_wanted, self._next_check = True, now + _SHORTEST_PAUSE
             self._wake()
@@ -115,7 +115,7 @@ class Attempt:
         return None if pause is None else max(0.0, self._sent + pause - time.monotonic())
 
     def _pause(self) -> float | None:
-        """From the last heartbeat to the next, if there is to be one."""
+        """The seconds from the last heartbeat to the next, or None if there is to be none."""
         if self.stopped_by is not None:
             return None
         pauses = [self._lease / RENEWALS_PER_LEASE] if self._lease else []

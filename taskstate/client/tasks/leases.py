@@ -25,5 +25,5 @@ def with_headers(session: Session, headers: dict[str, str]) -> Session:
 
 
 def impatient(session: Session, lease: float) -> Session:
-    """One renewal that hangs must leave time for the next."""
+    """A copy of the session that gives up early, so that a renewal which hangs leaves time for the next."""
     return replace(session, retries=0, timeout=min(session.timeout, max(lease / RENEWALS_PER_LEASE, 2)))

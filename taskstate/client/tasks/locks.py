@@ -168,7 +168,7 @@ class AsyncLocks(Handle):
 async def _acquire(
     session: Session, path: str, body: dict[str, object], lease: float, seconds: float
 ) -> tuple[views.Lock, float]:
-    """Also returns the time from which its lease surely runs."""
+    """Waits up to `seconds` for the lock. Returns the lock, and a moment at which its lease had not yet begun."""
     session, deadline, pause = session.within(seconds), time.monotonic() + seconds, 0.05
 
     async def ask(wait: float) -> tuple[views.Lock, float]:

@@ -29,4 +29,4 @@ class StoreList(View):
 class Health(View):
     status: Literal["ok", "degraded"]
     problems: list[str] | UnsetType = UNSET
-    """When degraded: the error codes that storage gave."""
+    """The error codes that storage gave, when the status is degraded."""

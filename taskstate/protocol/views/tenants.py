@@ -10,7 +10,7 @@ from taskstate.protocol.views.base import View
 class Tenant(View):
     isolation_key: str
     spelling: str
-    """As first typed. `as_typed(isolation_key, [spelling])` is what a request must name."""
+    """The key as first typed. A request must name `as_typed(isolation_key, [spelling])`."""
     claimed: bool
     """False after a release, and while only tokens without a spelling have written. Any spelling may then claim it."""
     created: datetime
