@@ -1,6 +1,11 @@
+import json
+
 import pytest
+import yaml
+from jsonschema import Draft202012Validator
 
 from state.config.settings import Settings
+from state.config.store_file import SCHEMA_FILE, json_schema
 from state.config.stores import as_setting, config_in_force, load_config
 from taskstate.protocol.errors import Misconfigured
 from tests.support.processes import ROOT
@@ -42,6 +47,15 @@ def test_a_solution_file_loads_as_it_is(load):
     assert list(load("").stores) == ["defaultstatestore"]
 
 
+def test_the_schema_for_editors_is_current_and_judges_files_as_the_app_does():
+    assert SCHEMA_FILE.read_text() == json_schema(), "run python -m state.config.store_file"
+    validator = Draft202012Validator(json.loads(json_schema()))
+    validator.validate(yaml.safe_load(SAMPLE.read_text()))
+    validator.validate({"stateStores": {"Carts": None}, "workers": 1, "cleanupStateAfterSeconds": 5})
+    for store in ("{defaultTlt: 5}", "{defaultTtl: }", "{defaultTtl: 0}", "{scopes: a}", place(storageTier="Gold")):
+        assert not validator.is_valid(yaml.safe_load(f"stateStores: {{Carts: {store}}}")), store
+
+
 def place(**values):
     return "{environment: [" + ", ".join(f"{{name: {name}, value: {value}}}" for name, value in values.items()) + "]}"
 
@@ -62,6 +76,17 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ("stateStores: {Carts: {defaultTtl: 1:30}}", "Carts: defaultTtl: '1:30'"),
         ("stateStores: {Carts: {consistency: session}}", "Known: strong, eventual"),
         ("stateStores: {Carts: {scopes: }}", "Carts: scopes: it is empty"),
+        ("stateStores: {Carts: {defaultTtl: }}", "stateStores: Carts: defaultTtl: it is empty"),
+        ("stateStores:\n  Carts:\n    concurrency:\n", "Carts: concurrency: it is empty"),
+        ("stateStores: {Carts: {scopes: [a, '']}}", "Carts: scopes: it is empty"),
+        ("stateStores:\nCarts: {scopes: [a]}", "stateStores: it is empty"),
+        ("cleanupStateAfterSeconds: {failed: }", "cleanupStateAfterSeconds: failed: it is empty"),
+        ("cleanupStateAfterSeconds: {faild: 5}", "Did you mean failed?"),
+        (f"stateStores: {{Carts: {place(accountName='')}}}", "environment: accountName: it is empty"),
+        ("stateStores:\n  Carts:\n    defaultTtl:\xa05", "no-break space"),
+        ("stateStores:\n  Carts:\n    defaultTtl: 5\xa0", "defaultTtl: '5\\xa0' has a no-break space"),
+        ("stateStores:\n  A: {}\n\xa0\xa0Carts: {scopes: [a]}", "'\\xa0\\xa0Carts' has a no-break space"),
+        ("stateStores:\n  Carts:\n    scopes:\xa0[a]\n    defaultTtl: 5", "line 3 has a no-break space"),
         ("stateStores: {Carts: {scopes: Worker}}", "Carts: scopes: 'Worker'"),
         ("stateStores: {Carts: {}, CARTS: {}}", "same name as Carts"),
         ("stateStores:\n  Carts: {scopes: [a]}\n  Carts: {}", "line 3: the key 'Carts' is repeated"),
@@ -101,6 +126,14 @@ def test_a_bad_file_names_the_file_the_key_and_the_cause(load, content, said):
 def test_a_bad_setting_is_named(environment):
     with pytest.raises(Misconfigured, match=next(iter(environment))):
         Settings.read(environment)
+
+
+def test_a_key_vault_reference_that_did_not_resolve_is_never_used_and_stops_only_its_user():
+    reference = "@Microsoft.KeyVault(SecretUri=https://vault.example/secrets/keys)"
+    settings = Settings.read({"TASKSTATE_SIGNING_KEYS": reference, "TASKSTATE_COSMOS": "AccountKey=secret"})
+    assert settings.cosmos(None).string and "secret" not in repr(settings).replace("secrets", "")
+    with pytest.raises(Misconfigured, match="TASKSTATE_SIGNING_KEYS: it is a Key Vault reference"):
+        _ = settings.signing_keys
 
 
 def test_a_connection_string_wins_over_an_endpoint_and_never_shows():

@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from state.api.app import ENDPOINTS
+from tests.support.commands import failure, out
 from tests.support.processes import ROOT, environment, listening
 from tests.support.server import serve
 
@@ -142,6 +143,39 @@ def test_the_client_wheel_is_light_and_works_alone(wheels, tmp_path):
         worker = [tmp_path / "venv/bin/python", "-c", WORKER]
         done = subprocess.run(worker, cwd=tmp_path, env=settings, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("2\n", "")
+
+
+def test_the_client_wheel_gives_workers_the_command_line_and_says_what_the_rest_needs(wheels, tmp_path):
+    def run(*arguments, **settings):
+        command = [tmp_path / "venv/bin/taskstate", *arguments]
+        return subprocess.run(command, cwd=tmp_path, env=environment(PYTHONPATH="", **settings), capture_output=True)
+
+    install_into_bare_venv(tmp_path / "venv", wheels["taskstate_client"])
+    assert "taskstate-client[cli]" in failure(run("--help"))[1]
+    install_into_bare_venv(tmp_path / "venv", f"{wheels['taskstate_client']}[cli]")
+    assert out(run("--version")) == f"taskstate {CLIENT['project']['version']}\n"
+    listed = set(re.findall(r"^  (\w+)", out(run("--help")), re.MULTILINE))
+    assert {"run", "export", "verify", "token"} <= listed and not {"serve", "check", "deploy"} & listed
+    for words in ("serve --port 0", "check", "deploy --help", "token create --name me"):
+        assert "Install the distribution taskstate" in failure(run(*words.split()))[1]
+    assert "Set TASKSTATE_URL" in failure(run("get", "a"))[1]
+    with serve(tmp_path) as server:
+        remote = {"TASKSTATE_URL": server.url, "TASKSTATE_TOKEN": server.token()}
+        out(run("run", "--task", "job", "--", tmp_path / "venv/bin/taskstate", "set", "page", "3", **remote))
+        assert out(run("export", "all.zip", **remote)).startswith("Exported 1 entry")
+
+
+def test_a_command_imports_only_what_it_uses(tmp_path):
+    program = "import atexit, sys, state.cli; atexit.register(lambda: print(*sys.modules)); state.cli.main()"
+    with serve(tmp_path) as server:
+        settings = environment(TASKSTATE_URL=server.url, TASKSTATE_TOKEN=server.token())
+        done = subprocess.run([sys.executable, "-c", program, "set", "a", "1"], env=settings, capture_output=True)
+    loaded = set(out(done).split())
+    assert {name for name in loaded if name.startswith(("state.", "taskstate.cli.commands."))} == {
+        "state.cli",
+        "taskstate.cli.commands.entries",
+    }
+    assert sorted(loaded & {"azure", "aiohttp", "jwt", "rich.console", "taskstate.archive", "yaml"}) == []
 
 
 def test_the_api_page_names_every_route():
