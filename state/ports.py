@@ -21,7 +21,7 @@ class Conflict(Exception):
 
 
 class Uncertain(Exception):
-    """A write was sent and no answer came. It may have applied, and may yet."""
+    """A write was sent and no answer came. It may have applied, or may still apply."""
 
 
 class BlobChanged(Exception):
@@ -29,6 +29,8 @@ class BlobChanged(Exception):
 
 
 class Row(Struct, frozen=True, gc=False):
+    """A record as a database holds it."""
+
     key: str
     partition: str
     body: bytes
@@ -40,20 +42,21 @@ class Row(Struct, frozen=True, gc=False):
     listed: bool = True
     """False for a row that holds nothing for callers to find."""
     due_at: int | None = None
+    """When the sweep should next attend to the row, or None for never."""
     disposable: bool = False
-    """All that is due is the row's removal. A database that can do that by itself need not report it as due."""
+    """Nothing is due but the row's removal. A database that removes such rows by itself need not report them as due."""
     failures: int = 0
-    """How often in a row the sweep has failed on it."""
+    """How many consecutive times the sweep has failed on the row."""
 
 
 class Versioned(Struct, frozen=True, gc=False):
     row: Row
     revision: str
-    """Changes with every write, and never comes back."""
+    """The revision changes with every write of the row, and no value is ever used twice."""
 
 
 class Write(Struct, frozen=True, gc=False):
-    """Create (no revision), replace (row and revision) or remove (no row), if the key is at that revision."""
+    """A conditional change of a row: a create (no revision), a replacement (row and revision) or a removal (no row)."""
 
     key: str
     row: Row | None
@@ -67,7 +70,7 @@ class Table(Protocol):
         """Makes the table ready. Raises `Misconfigured` if a setting of the database would break a promise."""
 
     async def read(self, partition: str, keys: Sequence[str], *, eventual: bool = False) -> dict[str, Versioned]:
-        """Those of up to 100 keys that exist, in one call. Not a snapshot."""
+        """Reads up to 100 keys in one call, and returns the rows that exist. The result is not a snapshot."""
 
     async def scan(
         self,
@@ -82,13 +85,17 @@ class Table(Protocol):
         values: bool = False,
         eventual: bool = False,
     ) -> list[Versioned]:
-        """Rows whose key starts with `prefix` and lies strictly between `after` and `before`, in UTF-8 order.
+        """Returns the rows whose key starts with `prefix` and lies strictly between `after` and `before`.
 
-        With `reverse`, from the highest down. Fewer than `limit` is the end.
+        They come in UTF-8 order, or with `reverse` from the highest down. Fewer than `limit` rows means that there are
+        no more.
         """
 
     async def due(self, now: int, *, limit: int, partition: str | None = None) -> list[Versioned]:
-        """Rows with `due_at <= now`, with their values, in any order. Fewer than `limit` is all of them."""
+        """Returns the rows with `due_at <= now`, with their values, in any order.
+
+        Fewer than `limit` rows means that there are no more.
+        """
 
     async def commit(self, partition: str, writes: Sequence[Write]) -> list[str | None]:
         """Applies all of up to 100 writes, durably, or none. Returns their new revisions.
@@ -111,16 +118,16 @@ class Documents(Protocol):
     async def read(self, document_id: str) -> Document | None: ...
 
     async def write(self, document: Document) -> None:
-        """Creates it, or replaces it at its revision. Raises `Conflict` or `Uncertain`."""
+        """Creates the document, or replaces it if it is still at its revision. Raises `Conflict` or `Uncertain`."""
 
     async def remove(self, document: Document) -> None:
-        """Raises `Conflict` or `Uncertain`."""
+        """Removes the document if it is still at its revision. Raises `Conflict` or `Uncertain`."""
 
     def unseen_or_recent(self, since: int) -> AsyncIterator[tuple[Document, int]]:
-        """The documents with no field `seen`, and those written from `since` on, oldest first.
+        """Yields the documents with no field `seen`, and those written from the position `since` on, oldest first.
 
-        Each comes with a position: as `since`, it finds the documents that follow, and whatever this call was too
-        early for. The first is 0.
+        Each document comes with a position. A later call with that position finds the documents that follow it, and any
+        that were not yet visible to this call. The first position is 0.
         """
 
 
@@ -128,9 +135,9 @@ class BlobInfo(Struct, frozen=True):
     name: str
     size: int
     etag: str
-    """Without quotes."""
+    """The blob store's ETag, without quotes."""
     content_type: str | None = None
-    """None where the store keeps none."""
+    """None if the blob store keeps no content types."""
 
 
 class SignedUrl(Struct, frozen=True):
@@ -140,29 +147,34 @@ class SignedUrl(Struct, frozen=True):
 
 
 class Blobs(Protocol):
+    """One container of a blob store."""
+
     async def open(self) -> None: ...
 
     async def put(self, name: str, data: bytes, content_type: str, metadata: Mapping[str, str]) -> BlobInfo:
-        """Durably, and all or nothing. After an error the blob may exist, or may yet."""
+        """Writes a blob durably, whole or not at all. After an error the blob may exist, or may still appear."""
 
     async def stat(self, name: str) -> BlobInfo | None: ...
 
     async def get(self, name: str, etag: str, start: int, length: int) -> bytes:
-        """A range that lies within the blob. Raises `BlobChanged`."""
+        """Reads a range, which must lie within the blob. Raises `BlobChanged`."""
 
     async def delete(self, names: Collection[str]) -> set[str]:
-        """Deletes those that exist, with anything staged for them. Returns those that could not be deleted."""
+        """Deletes the blobs that exist, and their staged blocks. Returns the names that could not be deleted."""
 
     def list(self) -> AsyncIterator[BlobInfo]: ...
 
     async def staged_blocks(self, name: str) -> dict[bytes, int]:
-        """The size of each block that was put and is in no blob yet, by its id."""
+        """Returns the size of each block that has been staged for the blob and not yet joined, by block id."""
 
     async def staged_bytes(self, name: str) -> int:
-        """All that is stored for a blob that does not exist yet."""
+        """Returns how many bytes are stored for a blob that does not exist yet."""
 
     async def copy_source(self, name: str, expires_at: int) -> str:
-        """How `copy_block` finds this blob, also from another container or account. It may be a credential."""
+        """Returns the `source` by which `copy_block` finds this blob, also from another container or account.
+
+        The result may be a credential.
+        """
 
     async def copy_block(self, name: str, block_id: bytes, source: str, start: int, length: int) -> None:
         """Stages a range of the source as a block. Raises `BlobChanged` if the source does not have that range."""
@@ -173,10 +185,10 @@ class Blobs(Protocol):
         """Makes the blob from its staged blocks, unless it exists."""
 
     async def download_url(self, name: str, content_type: str, disposition: str, expires_at: int) -> SignedUrl:
-        """Its responses have this Content-Type and Content-Disposition, and the bytes as stored."""
+        """Returns a URL that serves the blob's bytes as stored, with this Content-Type and Content-Disposition."""
 
     async def upload_url(self, name: str, content_type: str, metadata: Mapping[str, str], expires_at: int) -> SignedUrl:
-        """Takes Put Blob, Put Block and Put Block List, for this name alone."""
+        """Returns a URL that accepts Put Blob, Put Block and Put Block List, for this name alone."""
 
 
 class Account(Protocol):
@@ -192,8 +204,10 @@ class Account(Protocol):
 
 
 class Event(Struct, frozen=True):
+    """A lifecycle event that the app publishes, such as the end of a task's cleanup."""
+
     id: str
-    """The same each time that the event is delivered."""
+    """The id is the same each time that the event is delivered."""
     type: str
     subject: str
     time: int
@@ -207,13 +221,13 @@ class EventSink(Protocol):
 
 
 class Clock:
-    """The system's. Tests put another in its place."""
+    """The system's clock, in milliseconds. Tests put another in its place."""
 
     def now(self) -> int:
         return time.time_ns() // 1_000_000
 
     def monotonic(self) -> int:
-        """For durations: it never steps back."""
+        """Returns a time for measuring durations, which never steps back."""
         return time.monotonic_ns() // 1_000_000
 
     async def sleep(self, duration: float) -> None:

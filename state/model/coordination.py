@@ -6,6 +6,8 @@ from state.model.stored import Stored
 
 
 class Lock(Stored, frozen=True):
+    """The latest acquisition of a lock. It stays after a release, so that the next fence can be higher."""
+
     fence: int
     lost: int
     """The highest fence that may have ended without a release."""
@@ -17,11 +19,13 @@ class Lock(Stored, frozen=True):
 
 
 class Writer(Stored, frozen=True, array_like=True):
-    """The last save that one writer made of an entry."""
+    """The last save that one writer made of an entry, kept to recognise a repeat of its write id."""
 
     id: str
     number: int
     at: int
     etag: str
     existed: bool = False
+    """The entry existed before the save."""
     resent: bool = False
+    """The writer has sent a save more than once, so an earlier send may still arrive."""

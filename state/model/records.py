@@ -14,6 +14,8 @@ from taskstate.protocol.limits import NEVER
 
 
 class StoredEntry(Stored, frozen=True):
+    """An entry's metadata. Its content is in the record's `value`, or in `blob`."""
+
     etag: str
     created: int
     created_by: str
@@ -23,6 +25,7 @@ class StoredEntry(Stored, frozen=True):
     ttl: int = NEVER
     expires_at: int | None = None
     ttl_is_task_default: bool = False
+    """The TTL is the store's default for task state, which stops applying when the entry becomes `keepAfterTask`."""
     tags: dict[str, str] = {}
     sensitive: bool = False
     keep_after_task: bool = False
@@ -41,7 +44,7 @@ class StoredEntry(Stored, frozen=True):
 
 
 class Answer(Stored, frozen=True):
-    """One operation's outcome, without content."""
+    """One operation's outcome as a receipt stores it, without the entry's content."""
 
     existed: bool = False
     entry: StoredEntry | None = None
@@ -50,13 +53,18 @@ class Answer(Stored, frozen=True):
 
 
 class Refusal(Stored, frozen=True):
+    """The error that a write was refused with, as a receipt stores it."""
+
     code: str
     detail: str
     operation_index: int | None = None
 
 
 class Receipt(Stored, frozen=True):
+    """The stored response to a write with an Idempotency-Key, from which a repeat of the request is answered."""
+
     key: str
+    """The hash with which the key of the receipt's own row ends."""
     fingerprint: str
     expires_at: int
     generation: int = 0
@@ -69,24 +77,29 @@ class Receipt(Stored, frozen=True):
 
 
 class Record(Stored, frozen=True):
+    """All that is stored for one key. Locks, receipts and deleted uploads' names use records that have no entry."""
+
     entry: StoredEntry | None = None
     written: int = 0
     """When a caller last wrote here."""
     generation: int = 0
-    """The task's, when a caller last wrote here."""
+    """The task's generation when a caller last wrote here."""
     attempt: int = 0
-    """Likewise. An instance that remembers an earlier attempt learns from it that it must read the task again."""
+    """The highest attempt of the task that any writer here knew of.
+
+    An instance that remembers an earlier attempt learns from this that it must read the task again.
+    """
     was_kept: bool = False
     """An entry here has had `keepAfterTask`."""
     pending: tuple[Pending, ...] = ()
     retired: tuple[Retired, ...] = ()
     owner: str | None = None
-    """Set on a row that holds retired names for another key: that key."""
+    """On a row that holds the names of another key's deleted uploads, this is that key."""
     lock: Lock | None = None
     receipts: tuple[Receipt, ...] = ()
     writers: tuple[Writer, ...] = ()
     writer_forgotten: int = 0
-    """The last save of any writer that was dropped from `writers` to make room."""
+    """The time of the latest save among the writers that were dropped from `writers` to make room."""
     value: bytes | None = None
     """The entry's JSON text, when it is small. Stored beside the record, so that a scan can leave it out."""
 
@@ -114,7 +127,10 @@ class Record(Stored, frozen=True):
 
     @property
     def needed_until(self) -> int:
-        """A writer whose reply was lost must be able to tell "never written" from "written, then deleted"."""
+        """Until when the record must stay even without an entry: as a tombstone, or for its lock, writers or receipts.
+
+        A tombstone lets a writer whose reply was lost tell "never written" from "written, then deleted".
+        """
         until = self.written + times.IN_FLIGHT
         if self.lock is not None:
             until = max(until, max(self.lock.fence, self.lock.expires_at) + times.IN_FLIGHT)
@@ -144,7 +160,10 @@ EMPTY = Record()
 
 
 def without_entry(record: Record, now: int) -> Record:
-    """The entry is gone: its blob goes at once, and so do those that it replaced."""
+    """Removes the entry.
+
+    Its blob, and the replaced blobs that are in their grace period, are due for deletion at once.
+    """
     retired = tuple(out_of_grace(retired, now) for retired in record.retired) + retire_current(record, now, 0)
     return replace(record, entry=None, value=None, retired=retired)
 
@@ -170,7 +189,10 @@ def without_pending(
 
 
 def after_expiry(record: Record, now: int) -> Record:
-    """Retires what time has ended. The caller has looked for every self-completing upload that was due at `now`."""
+    """Retires the entry and the pending blobs that have expired.
+
+    The caller must first look in storage for every self-completing upload that is due at `now`.
+    """
     if record.entry is not None and record.entry.expired(now):
         record = without_entry(record, now)
     record = without_pending(record, [p.id for p in record.pending if p.expires_at <= now], now, UploadOutcome.EXPIRED)
@@ -180,7 +202,7 @@ def after_expiry(record: Record, now: int) -> Record:
 def after_close(record: Record, generation: int, now: int) -> Record:
     """Retires what belongs to the task's generations before this one."""
     if record.entry is not None and record.generation < generation and not record.entry.keep_after_task:
-        # A write of a closed generation is hidden however often it lands, so only a kept one needs a tombstone.
+        # A late write of a closed generation stays hidden, so only a key that had a kept entry needs a tombstone.
         record = without_entry(record, now)
         record = record if record.was_kept else replace(record, written=0, writers=())
     if record.lock is not None and record.lock.holder and record.generation < generation:
@@ -193,8 +215,10 @@ def after_close(record: Record, generation: int, now: int) -> Record:
 
 
 def retire_current(record: Record, now: int, grace: int) -> tuple[Retired, ...]:
+    """Returns the entry's blob as a retired blob that is due after `grace`, or nothing if there is no blob."""
     entry = record.entry
     if entry is None or entry.blob is None:
         return ()
+    # Only a blob from an upload or a copy has a `writable_until`.
     outcome = UploadOutcome.COMMITTED if entry.blob.writable_until else None
     return (Retired(entry.blob.id, now + grace, entry.blob.writable_until, entry.size, grace > 0, outcome),)

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class Stored(Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True, gc=False):
-    """Field names and defaults below this class are the stored format: see docs/stored-format.md.
+    """The field names and defaults of this class's subclasses are the stored format: see docs/stored-format.md.
 
     An unknown field is an error, because a rewrite would drop it.
     """

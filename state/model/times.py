@@ -41,7 +41,7 @@ UPLOAD_OVERRUN = HOUR
 UPLOAD_COMPLETION = 5 * MINUTE
 """How long after its URL's end an upload may be completed, at most."""
 COPY_STEP = 20 * SECOND
-"""A request starts on no further block of a copy after this."""
+"""After a request has worked on a copy for this long, it starts no further block."""
 COPY_PENDING = 10 * MINUTE
 """How long a copy stays open after a request for it began."""
 STRAY_RETENTION = 7 * DAY
@@ -49,6 +49,7 @@ STRAY_RETENTION = 7 * DAY
 DOWNLOAD_URL = 15 * MINUTE
 
 REVOCATION_MEMORY = 30 * SECOND
+"""How long an instance may accept a token without looking again whether it has been revoked."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

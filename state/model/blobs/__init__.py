@@ -1,1 +1,1 @@
-"""The stages that a blob goes through, its name, and the rules that move it on."""
+"""The stages that a blob goes through, its name, and the rules that move it from one stage to the next."""

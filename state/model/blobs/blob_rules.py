@@ -1,4 +1,4 @@
-"""How writes and deletions move a record's blobs on."""
+"""How writes and deletions change the stages of a record's blobs."""
 
 from __future__ import annotations
 
@@ -17,16 +17,23 @@ from taskstate.protocol.keys import Key
 
 
 def retired_by_overwrite(record: Record, now: int, grace: int) -> tuple[Retired, ...]:
-    """The record's retired blobs once its current one is replaced. Only a file's has URLs out, so only it waits."""
+    """Returns the record's retired blobs after its current blob is replaced.
+
+    Only a file's blob gets a grace period, because only files have download URLs.
+    """
     if record.entry is None or record.entry.blob is None:
         return record.retired
     retired = record.retired + retire_current(record, now, grace if record.entry.is_file else 0)
+    # Only the newest BLOBS_IN_GRACE blobs keep their grace period, so that a busy key's record stays small.
     early = [old.id for old in retired if old.state is RetiredState.IN_GRACE][: -limits.BLOBS_IN_GRACE]
     return tuple(out_of_grace(old, now) if old.id in early else old for old in retired)
 
 
 def with_stray(record: Record, blob_id: str, size: int, now: int) -> Record:
-    """Takes on a blob that no record named. It can never become current, but after a restore it may be wanted."""
+    """Adds a blob that no record named to the retired blobs.
+
+    It can never become current, but is kept for a while because someone may want it after a restore.
+    """
     stray = Retired(blob_id, now + times.STRAY_RETENTION, size=size, stray=True)
     return replace(record, retired=(*record.retired, stray))
 
@@ -40,7 +47,10 @@ def with_rewritten(record: Record, known: Retired, now: int) -> Record:
 
 
 def without_deleted_uploads(record: Record, full_key: str) -> tuple[Record, Record] | None:
-    """Once it has enough of them: the record without its spent names, and a record that holds them."""
+    """Splits a record in two: the record without the names of its deleted uploads, and a record that holds them.
+
+    Returns None if there are too few such names, or if the record is itself such a holder.
+    """
     deleted = [retired for retired in record.retired if retired.state is RetiredState.DELETED]
     if len(deleted) < limits.DELETED_UPLOADS or record.owner is not None:
         return None
@@ -50,7 +60,10 @@ def without_deleted_uploads(record: Record, full_key: str) -> tuple[Record, Reco
 
 
 def after_deletion(record: Record, ids: Collection[str], began: int) -> Record:
-    """Drops the names of deleted blobs, but for those that could be written after the deletion `began`."""
+    """Drops the names of the deleted blobs.
+
+    A name that could still be written after the deletion `began` stays, and is due again when that time ends.
+    """
     retired = tuple(
         Retired(old.id, old.writable_until, old.writable_until, outcome=old.outcome) if old.id in ids else old
         for old in record.retired
@@ -60,9 +73,10 @@ def after_deletion(record: Record, ids: Collection[str], began: int) -> Record:
 
 
 def pending_after_write(record: Record, blob_id: str | None = None) -> tuple[Pending, ...]:
-    """After a delete, or a write of content, perhaps from this pending blob.
+    """Returns the record's pending blobs after a delete or a write of content, which may come from the blob `blob_id`.
 
-    That supersedes every upload that would complete itself, except that an upload spares those begun after it.
+    The write supersedes every upload that would complete itself. If the write is itself an upload, it supersedes only
+    those that began before it.
     """
     for index, pending in enumerate(record.pending):  # they are in the order in which they began
         if pending.id == blob_id:
@@ -83,12 +97,17 @@ def upload_not_open(blob_id: str, outcome: UploadOutcome | None = None) -> NotFo
 
 
 def usable(record: Record, staged: Staged, task: TaskView) -> bool:
+    """Whether a blob that the app staged can still be committed: it is pending, and no task's close has ended it."""
     pending = record.find_pending(staged.blob.id)
     return pending is not None and not pending.outlived(task.generation)
 
 
 def committable(record: Record, staged: Staged, key: Key, task: TaskView) -> Staged:
-    """Also takes the end of the upload's latest URL, which may have been renewed since the caller looked."""
+    """Returns the staged upload, or raises if it can no longer be committed.
+
+    The result has the pending blob's `writable_until`, because the upload's URL may have been renewed since the caller
+    read the record.
+    """
     pending = record.find_pending(staged.blob.id)
     if pending is None:
         raise upload_not_open(staged.blob.id)

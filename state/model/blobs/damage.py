@@ -1,4 +1,4 @@
-"""What a blob that changed behind the app's back means for its entry."""
+"""What it means for an entry when its blob was changed from outside the app."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from state.model.records import StoredEntry
 
 OUTSIDE = "(outside)"
+"""The `modified_by` of an entry whose blob was changed from outside."""
 
 
 class Seen(Struct, frozen=True):
@@ -17,7 +18,7 @@ class Seen(Struct, frozen=True):
     size: int
     content_type: str | None
     sha256: str | None = None
-    """If it was read."""
+    """The hash of the blob's bytes, or None if they were not read."""
 
 
 def touched_outside(entry: StoredEntry, seen: Seen) -> bool:
@@ -31,7 +32,10 @@ def only_a_hash_can_tell(entry: StoredEntry, seen: Seen) -> bool:
 
 
 def following(entry: StoredEntry, seen: Seen | None, now: int, fresh_etag: str) -> StoredEntry:
-    """The entry, made to agree with its blob. The same bytes under another ETag change nothing that a caller sees."""
+    """Returns the entry, updated to agree with its blob as `seen`, which is None if the blob is gone.
+
+    The same bytes under another ETag change nothing that a caller sees.
+    """
     blob = entry.blob
     assert blob is not None
     if seen is None:
@@ -39,11 +43,13 @@ def following(entry: StoredEntry, seen: Seen | None, now: int, fresh_etag: str) 
     if seen.sha256 is None and not touched_outside(entry, seen):
         return entry
     unverified = only_a_hash_can_tell(entry, seen) and seen.sha256 is None
+    # Without the hash that would decide, the earlier verdict on the damage stands.
     if unverified:
         damaged = blob.damaged
     else:
         damaged = seen.size != _written_size(entry) or blob.sha256 not in (None, seen.sha256)
-    if damaged and not entry.is_file:  # such a value is as good as gone: it need not even be JSON
+    # A damaged value counts as missing, because its bytes may not even be JSON.
+    if damaged and not entry.is_file:
         return replace(entry, blob=replace(blob, missing=True))
 
     retyped = entry.is_file and touched_outside(entry, seen) and seen.content_type not in (None, entry.content_type)

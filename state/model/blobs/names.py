@@ -25,7 +25,7 @@ def new_blob_id() -> str:
 
 
 def new_upload_id(now: int) -> str:
-    """A blob id that sorts by time, so that a scan can start near the row that holds it."""
+    """Returns a blob id that sorts by time, so that a search for a deleted upload can start near its row."""
     return f"{now // 1000:09x}{secrets.token_hex(8)[1:]}"
 
 
@@ -36,7 +36,7 @@ def blob_name(store_id: str, full_key: str, blob_id: str) -> str:
 
 
 def parse_blob_name(store_id: str, name: str) -> tuple[Key, str] | None:
-    """The key and blob id, or None unless `blob_name` could have made exactly this name for this store.
+    """Returns the key and the blob id, or None unless `blob_name` could have made exactly this name for this store.
 
     The key is decoded and never validated: other Unicode tables, or another version's rules, might refuse it.
     """

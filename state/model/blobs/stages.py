@@ -48,18 +48,21 @@ class RetiredState(Enum):
 
 
 class Blob(Stored, frozen=True):
+    """The current blob of an entry."""
+
     id: str
     """The unique part of the blob's name."""
     etag: str
-    """The blob store's, by which a change from outside is noticed."""
+    """The blob store's ETag, by which a change from outside is noticed."""
     sha256: str | None = None
-    """As written, whatever has happened to the blob since."""
+    """The hash of the bytes as they were written, whatever has happened to the blob since."""
     writable_until: int = 0
+    """Until when an upload URL or a copy could still write the blob. It is 0 for any other blob."""
     missing: bool = False
     written_size: int | None = None
-    """Set while the blob is known to differ from what was written. The entry's size then follows the blob's."""
+    """The size that was written, set only while the blob is damaged. The entry's size then follows the blob's."""
     unverified: bool = False
-    """Its ETag changed, and it was too large to hash on the spot."""
+    """The blob's ETag changed, and the blob was too large to hash at the time."""
 
     @property
     def damaged(self) -> bool:
@@ -67,6 +70,8 @@ class Blob(Stored, frozen=True):
 
 
 class CopySource(Stored, frozen=True):
+    """The blob that a large copy reads from."""
+
     blob: Blob
     size: int
 
@@ -83,22 +88,26 @@ class Upload(Stored, frozen=True):
     """When the sweep next looks whether the blob has arrived. None unless its arrival is to commit it."""
     attempt: int = 0
     lock: LockGuard | None = None
-    """The attempt and the lock that it was begun under guard its commit, whoever completes it."""
+    """The lock and the attempt under which the upload began guard its commit, whoever completes it."""
     spelling: str | None = None
     token_ids: tuple[str, ...] = ()
-    """Of the token that began it, and of those that it was minted from."""
+    """The ids of the token that began the upload and of the tokens that it was minted from."""
     superseded: bool = False
-    """It was to complete itself, but a later write came first."""
+    """The upload was to complete itself, but a later write came first."""
     source: CopySource | None = None
+    """Set for a copy, and None for a direct upload."""
 
 
 class Pending(Stored, frozen=True):
+    """A blob that is being written. The record names it before its first byte is sent."""
+
     id: str
     expires_at: int
     writable_until: int
     generation: int = 0
     keep_after_task: bool = False
     upload: Upload | None = None
+    """Set for a direct upload or a copy, and None for a blob that the app writes within one request."""
 
     @property
     def completes_itself(self) -> bool:
@@ -115,6 +124,7 @@ class Pending(Stored, frozen=True):
         return UploadOutcome.SUPERSEDED if self.upload.superseded else ending
 
     def outlived(self, generation: int) -> bool:
+        """Whether the blob's task, which is at `generation`, has closed since the blob was noted and so ended it."""
         return self.generation < generation and not self.keep_after_task
 
 
@@ -148,15 +158,16 @@ def out_of_grace(retired: Retired, now: int) -> Retired:
 
 
 def looked_for(pending: Pending, now: int) -> Pending:
+    """Schedules the sweep's next look for a self-completing upload, if a look was due."""
     upload = pending.upload
     if upload is None or upload.look_at is None or upload.look_at > now:
         return pending
-    # Doubling keeps an hour's wait to a dozen looks.
+    # Each look doubles the upload's age, so an hour's wait takes only a dozen looks.
     return replace(pending, upload=replace(upload, look_at=now + max(now - upload.begun, times.SECOND)))
 
 
 def superseding(pending: tuple[Pending, ...]) -> tuple[Pending, ...]:
-    """Ends the right of these uploads to complete themselves. They stay pending until their bytes arrive."""
+    """Marks the self-completing uploads as superseded. They stay pending until their bytes arrive or they expire."""
     return tuple(
         replace(one, upload=replace(one.upload, superseded=True)) if one.upload and one.completes_itself else one
         for one in pending

@@ -21,9 +21,8 @@ def with_pending(record: Record, pending: Pending, key: Key, context: WriteConte
     require_current(context.actor.attempt, context.task)
     require_open(key, context.task, pending.keep_after_task)
     if pending.upload is not None:
-        if (
-            context.actor.write_name is None
-        ):  # a repeat must get as far as its receipt, though the first changed the entry
+        # A repeated request must reach its receipt, although its first send may have made the condition false.
+        if context.actor.write_name is None:
             require(pending.upload.condition, record.visible(context.now, context.task.generation), key)
         if sum(other.upload is not None for other in record.pending) >= limits.OPEN_UPLOADS:
             raise _crowded(record, context.now, f"{quoted(key.state_id)} has {limits.OPEN_UPLOADS} uploads open.")

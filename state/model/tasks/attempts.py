@@ -16,10 +16,13 @@ from taskstate.protocol.views import CleanupAfter
 
 
 class Beginning(Struct, frozen=True):
+    """A request to begin an attempt."""
+
     report: Report
     lease: int
     worker: str | None = None
     take_over: bool = True
+    """Whether to supersede an attempt whose lease has not ended."""
 
 
 class Heartbeat(Struct, frozen=True):
@@ -31,7 +34,10 @@ class Heartbeat(Struct, frozen=True):
 def begun(
     task: TaskRecord | None, beginning: Beginning, now: int, cleanup_after: CleanupAfter | None, fail_stale_after: int
 ) -> TaskRecord:
-    """The task, running a new attempt. The last two arguments are the configured defaults."""
+    """Returns the task with a new attempt running.
+
+    `cleanup_after` and `fail_stale_after` are the configured defaults.
+    """
     last = task.attempt if task else None
     if task is not None and task.status is Status.CANCELED and not beginning.report.reopen:
         raise TaskCanceled("The task was canceled. To run it again, send reopen: true.")
@@ -51,7 +57,7 @@ def begun(
 
 
 def after_heartbeat(task: TaskRecord, heartbeat: Heartbeat, now: int) -> TaskRecord:
-    """A late heartbeat leaves a completed task as it is."""
+    """Renews the attempt's lease and records its progress. A late heartbeat leaves a completed task as it is."""
     require_current(heartbeat.attempt, task.view)
     attempt = task.attempt
     assert attempt is not None

@@ -42,7 +42,10 @@ class Report(Stored, frozen=True):
 
 
 class StoreProgress(Stored, frozen=True):
-    """One store's part of a cleanup. The counts add up over both passes; the rest is about the current one."""
+    """One store's part of a cleanup.
+
+    The counts add up over both passes; the other fields are about the current pass.
+    """
 
     entries: int = 0
     blobs: int = 0
@@ -54,11 +57,11 @@ class StoreProgress(Stored, frozen=True):
 
 
 class Cleanup(Stored, frozen=True):
-    """Two passes over every store: one at the close, and a last for writes that were in flight then."""
+    """A closed task's cleanup: one pass over every store at the close, and a last one for writes then in flight."""
 
     closed_at: int
     due_at: int | None
-    """None after the last pass."""
+    """When the cleanup next has work to do, or None after the last pass."""
     finished_at: int | None = None
     """When the first pass ended."""
     stores: dict[str, StoreProgress] = {}
@@ -69,11 +72,11 @@ class Attempt(Stored, frozen=True):
     """One worker's run of the task. Only the newest is kept."""
 
     number: int
-    """The time that it began. Not a count, so that it still grows after the record was forgotten."""
+    """The time at which the attempt began. Unlike a count, it keeps growing after the task's record is forgotten."""
     lease: int
     heartbeat: int
     fail_stale_after: int
-    """In seconds: the task's own, or else the configured one."""
+    """How many seconds the task may be stale before it fails: the task's own setting, or else the configured one."""
     leased: bool = True
     """False from a report that ends the lease until the next heartbeat."""
     worker: str | None = None
@@ -81,7 +84,7 @@ class Attempt(Stored, frozen=True):
     message: str | None = None
     canceled: bool = False
     superseded: bool = False
-    """The task failed and was cleaned up, or was started afresh without it."""
+    """The task failed and was cleaned up, or was reopened after a close by a caller other than this attempt."""
 
     @property
     def lease_end(self) -> int | None:
@@ -105,18 +108,21 @@ NO_TASK = TaskView()
 
 
 class TaskRecord(Stored, frozen=True):
+    """All that is stored for a task. Only the app writes it, and it is the authority over the task's document."""
+
     status: Status
     created: int
     modified: int
     completed_at: int | None = None
     cleanup_after: CleanupAfter | None = None
     deadline: int | None = None
+    """When the completed task closes and its state goes."""
     closed: bool = False
     generation: int = 0
-    """The time of the last close. Not a count, so that it still grows after the record was forgotten."""
+    """The time of the last close. Unlike a count, it keeps growing after the record is forgotten."""
     cleanup: Cleanup | None = None
     deferred: Report | None = None
-    """An orchestrator's reopening that came too soon after the close."""
+    """An orchestrator's report that reopens the task, but came too soon after the close. It applies at `reopens_at`."""
     report_id: str | None = None
     """The id of the orchestrator's document, where it spells the task's key another way."""
     refusal: str | None = None
@@ -125,13 +131,16 @@ class TaskRecord(Stored, frozen=True):
     fail_stale_after: int | None = None
     failure: str | None = None
     active_at: int = 0
-    """A recent write to its state, or heartbeat. Writes within `activity_interval` after it are not noted."""
+    """The time of a recent heartbeat or write to the task's state.
+
+    Writes within `activity_interval` after that time are not noted.
+    """
     request_id: str | None = None
-    """Of the last report or beginning of an attempt, so that sending it again changes nothing."""
+    """The id of the last request that reported or began an attempt, so that a repeat of it changes nothing."""
     spelling: str | None = None
     """The task id as first typed, where that is not its stored form."""
     removed_generation: int = 0
-    """The generation that its last removal began. The cleanup takes the kept entries of earlier ones too."""
+    """The generation that the task's last removal began. The cleanup removes even the kept entries of earlier ones."""
 
     @property
     def removed(self) -> bool:
@@ -139,7 +148,10 @@ class TaskRecord(Stored, frozen=True):
 
     @property
     def gone(self) -> bool:
-        """Removed, and past the first pass. To callers it does not exist; the record waits for the last pass."""
+        """Whether the task is removed and its first cleanup pass has ended.
+
+        To callers such a task does not exist. Its record stays for the last pass.
+        """
         return self.removed and self.cleanup is not None and self.cleanup.finished_at is not None
 
     @property
@@ -162,7 +174,10 @@ class TaskRecord(Stored, frozen=True):
 
     @property
     def fails_at(self) -> int | None:
-        """When staleness fails it. That counts from the latest moment at which a write may have gone unnoted."""
+        """When the task fails for being stale.
+
+        The delay counts from the lease's end, or from the latest moment at which a write may have gone unnoted.
+        """
         if self.attempt is None or self.lease_end is None or self.attempt.fail_stale_after == NEVER:
             return None
         idle_from = max(self.lease_end, self.active_at + self.activity_interval)
@@ -178,7 +193,8 @@ class TaskRecord(Stored, frozen=True):
     def reopens_at(self) -> int:
         if self.cleanup is None:
             return 0
-        if self.removed:  # not before the first pass has ended, or the new task would show the old one's kept entries
+        # Before the first pass has ended, a new task would show the removed task's kept entries.
+        if self.removed:
             return (self.cleanup.finished_at or _FAR_FUTURE) + times.REOPEN_DELAY
         return self.cleanup.closed_at + times.REOPEN_DELAY
 
@@ -203,7 +219,10 @@ class TaskRecord(Stored, frozen=True):
         return not self.closed and self.deadline is not None and self.deadline <= now
 
     def known_closed(self, now: int) -> bool:
-        """Whether no instance can still remember it as open. `closed_at` cannot say: the close may have landed late."""
+        """Whether no instance can still remember the task as open.
+
+        This counts from the end of the first pass and not from `closed_at`, because the close may have landed late.
+        """
         seen_closed = self.cleanup.finished_at if self.cleanup else None
         return seen_closed is not None and seen_closed + times.REOPEN_DELAY <= now
 
@@ -228,7 +247,7 @@ def check_cleanup_after(setting: CleanupAfter | None) -> None:
 
 
 def require_current(attempt: int, task: TaskView) -> None:
-    """Refuses an attempt that may no longer write or report. 0 names none, and is never refused."""
+    """Refuses an attempt that may no longer write or report. The number 0 means no attempt, and is never refused."""
     if not attempt:
         return
     if task.attempt is None or task.attempt.number < attempt:
@@ -243,7 +262,10 @@ def require_current(attempt: int, task: TaskView) -> None:
 
 
 def existing_or_new(task: TaskRecord | None, now: int) -> TaskRecord:
-    """A new task takes over what a removed one still needs: its generation, and its last pass."""
+    """Returns the task, or a new one if there is none or it was removed.
+
+    A new task inherits a removed task's generation and cleanup, so that the last pass still runs.
+    """
     if task is not None and not task.removed:
         return task
     new = TaskRecord(Status.CREATED, created=now, modified=now, active_at=now)
@@ -264,7 +286,7 @@ def existing_or_new(task: TaskRecord | None, now: int) -> TaskRecord:
 
 
 def with_activity(task: TaskRecord | None, now: int) -> TaskRecord | None:
-    """The record to write before a write to the task's state, or None if it says enough already."""
+    """Returns the task record to commit before a write to the task's state, or None if the record needs no change."""
     if task is None or task.removed:
         return existing_or_new(task, now)
     if task.closed or now < task.active_at + task.activity_interval:
@@ -275,7 +297,7 @@ def with_activity(task: TaskRecord | None, now: int) -> TaskRecord | None:
 def reported(
     task: TaskRecord | None, report: Report, now: int, configured: CleanupAfter | None, attempt: int = 0
 ) -> TaskRecord:
-    """The task after a report, from that attempt or from none. The same report twice is the same as once."""
+    """Returns the task after a report from `attempt`, which is 0 for none. Repeating a report changes nothing more."""
     check_cleanup_after(report.cleanup_state_after_seconds)
     if task is not None and _repeats_its_end(task, report, attempt):
         return task
@@ -287,6 +309,8 @@ def reported(
     after = replace(after, fail_stale_after=own, failure=failure)
     if (current := task.attempt) is None:
         return after
+    # A report ends the lease if it completes the task or does not come from the attempt. A report that reopens a closed
+    # task supersedes the attempt, unless it comes from that attempt.
     current = replace(
         current,
         leased=current.leased and bool(attempt) and not report.status.completed,
@@ -298,7 +322,7 @@ def reported(
 
 
 def _repeats_its_end(task: TaskRecord, report: Report, attempt: int) -> bool:
-    """A report that stopped its own attempt may be sent again, and changes nothing."""
+    """Whether the report repeats the one by which the attempt stopped itself. Such a repeat must not be refused."""
     if task.attempt is None or task.attempt.number != attempt or task.status is not report.status:
         return False
     return task.status is Status.CANCELED or (task.status is Status.FAILED and task.closed)
@@ -320,6 +344,7 @@ def _with_status(task: TaskRecord, report: Report, now: int, configured: Cleanup
 
     if status is task.status and own == task.cleanup_after:
         return replace(after, modified=task.modified)
+    # A report that changes only the delay moves the deadline, which still counts from the first completion.
     completed_at = task.completed_at if status is task.status and task.completed_at is not None else now
     delay = _delay(status, own, configured)
     deadline = None if delay == NEVER else completed_at + delay * times.SECOND
@@ -331,7 +356,10 @@ def _with_status(task: TaskRecord, report: Report, now: int, configured: Cleanup
 
 
 def folded(task: TaskRecord | None, report: Report, now: int, configured: CleanupAfter | None) -> TaskRecord | None:
-    """Like `reported`, for an orchestrator's document: there is no one to refuse, so the record remembers."""
+    """Applies the report in an orchestrator's document, as `reported` does.
+
+    There is no caller to raise an error to, so the record stores the refusal, or defers an early reopening.
+    """
     try:
         return reported(task, report, now, configured)
     except CleanupInProgress:
@@ -341,7 +369,7 @@ def folded(task: TaskRecord | None, report: Report, now: int, configured: Cleanu
 
 
 def settled(task: TaskRecord, now: int, configured: CleanupAfter | None) -> TaskRecord:
-    """The task after what time has brought about."""
+    """Applies what has fallen due by `now`: a deferred report, the failure of a stale task, or the close."""
     if task.deferred is not None and task.reopens_at <= now:
         return folded(replace(task, deferred=None), task.deferred, now, configured) or task
     if task.must_fail(now):
@@ -350,13 +378,14 @@ def settled(task: TaskRecord, now: int, configured: CleanupAfter | None) -> Task
     if task.must_close(now):
         generation = max(now, task.generation + 1)
         if task.status is Status.FAILED and task.attempt is not None:
-            # Its worker may only have been paused, and must not go on from checkpoints that are gone.
+            # The failed task's worker may only have been paused, and must not go on from checkpoints that are gone.
             task = replace(task, attempt=replace(task.attempt, superseded=True))
         return replace(task, closed=True, generation=generation, cleanup=Cleanup(closed_at=now, due_at=now))
     return task
 
 
 def _delay(status: Status, *settings: CleanupAfter | None) -> int:
+    """Returns the cleanup delay in seconds, from the first of the settings that has one for this status."""
     for setting in settings:
         delay = setting.get(status) if isinstance(setting, dict) else setting
         if delay is not None:

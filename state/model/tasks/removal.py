@@ -16,14 +16,18 @@ from state.model.tasks.records import Cleanup, TaskRecord
 from taskstate.protocol.enums import Status
 
 EVERY_GENERATION = 2**53
-"""For generic state, which has no generations."""
+"""A generation above all others. Passing it to `after_removal` removes generic state, which has no generations."""
 
 FIRST_PASS_DELAY = times.TASK_MEMORY + times.SECOND // 4
-"""Until then other instances may take writes for the old task. A kept one that the pass missed would stay readable."""
+"""How long a removal waits before its first pass.
+
+Until then other instances may accept writes for the removed task, and a kept entry that the pass missed would stay
+readable.
+"""
 
 
 def removed(task: TaskRecord | None, now: int) -> TaskRecord:
-    """The record of a task whose removal begins now. It keeps nothing that a caller reported but its status."""
+    """Returns the record of a task whose removal begins now. Of all that callers reported, only the status is kept."""
     task = task or TaskRecord(Status.CREATED, created=now, modified=now)
     generation = max(now, task.generation + 1)
     return TaskRecord(
@@ -41,9 +45,9 @@ def removed(task: TaskRecord | None, now: int) -> TaskRecord:
 
 
 def after_removal(record: Record, generation: int, now: int) -> Record:
-    """Retires all that was written before this generation.
+    """Retires all that was written before this generation, kept entries included.
 
-    What stays has no content: a writer who lost its reply needs it, and so does a lock's next fence.
+    The record stays without content, as a tombstone for a writer whose reply was lost and for a lock's next fence.
     """
     if record.generation < generation:
         if record.entry is not None:

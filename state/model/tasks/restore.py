@@ -1,4 +1,4 @@
-"""A task's record from a snapshot of it, as an import brings one."""
+"""Makes a task's record from the snapshot that an import sends."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from taskstate.protocol.views import TaskSnapshot
 
 
 def restored(task: TaskRecord | None, snapshot: TaskSnapshot, now: int, fail_stale_after: int) -> TaskRecord:
-    """Only where there is no task. `fail_stale_after` is the configured default."""
+    """Returns the record for the snapshot, or raises if the task exists.
+
+    `fail_stale_after` is the configured default.
+    """
     if task is not None and not task.removed:
         raise PreconditionFailed("The task exists, and a restore never changes one.")
     check_cleanup_after(snapshot.cleanup_state_after_seconds)
@@ -38,7 +41,7 @@ def restored(task: TaskRecord | None, snapshot: TaskSnapshot, now: int, fail_sta
 
 
 def _attempt(snapshot: TaskSnapshot, now: int, fail_stale_after: int) -> Attempt | None:
-    """With its lease, so that a task whose worker stays behind goes stale and is cleaned up in the end."""
+    """Restores the attempt with its lease, so that a task whose worker never comes goes stale and is cleaned up."""
     if snapshot.attempt is None:
         return None
     heartbeat, lease_end = _past(snapshot.last_heartbeat, now), snapshot.lease_expires_at
@@ -58,7 +61,7 @@ def _attempt(snapshot: TaskSnapshot, now: int, fail_stale_after: int) -> Attempt
 
 
 def _past(moment: datetime | None, now: int) -> int:
-    """The other server's clock may have been ahead."""
+    """Returns the moment as an instant no later than `now`, since the exporting server's clock may be ahead."""
     return now if moment is None else min(_instant(moment, now), now)
 
 

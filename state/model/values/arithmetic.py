@@ -24,7 +24,7 @@ def add(value: bytes, amount: bytes) -> bytes:
 
 
 def extreme(pick: Callable[..., bytes], value: bytes, other: bytes) -> bytes:
-    """The `min` or `max` of two numbers, as it was written."""
+    """Returns the `min` or `max` of two numbers, in the text in which that number was written."""
     if not is_number(value):
         raise InvalidRequest("Only a number has a min or a max, and this entry's value is not one.")
     return pick(value, other, key=lambda text: decimal.Decimal(text.decode()))

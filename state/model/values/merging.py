@@ -23,15 +23,20 @@ _Change: TypeAlias = "_Changes | bytes | memoryview | None"
 
 _WINDOW = 16 * limits.KIB
 _STEP = 256
+"""The walk through a deep value offers a pause after about this many bytes."""
 _QUOTE = ord('"')
 _SHALLOW = 4
-"""The patterns take values nested this deep. A deeper one is walked, or each level would scan it again."""
+"""The regular expressions match values nested up to this deep.
+
+A deeper value is walked bracket by bracket, or each of its levels would scan it again.
+"""
 
 _IN_STRING = rb'(?>[^"\\]*+(?:\\.[^"\\]*+)*)'
 _STRING = rb'"%s"' % _IN_STRING
 
 
 def _balanced(depth: int) -> bytes:
+    """Returns a pattern for JSON text whose brackets are balanced and nested at most `depth` deep."""
     nested = rb"|[\[{]%s[\]}]" % _balanced(depth - 1) if depth else b""
     return rb'(?>(?:[^"\[\]{}]++|%s%s)*)' % (_STRING, nested)
 
@@ -48,11 +53,14 @@ _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _encode = msgspec.json.Encoder().encode
 
 _MERGED: _Changes = {}
-"""Takes the place of changes that have been applied."""
+"""Marks a member whose nested changes have been applied."""
 
 
 def merge(target: bytes, patch: bytes) -> Steps[bytes]:
-    """The result is no deeper than its parts and has only their numbers, so its size is the only limit to check."""
+    """Applies a merge patch to `target`.
+
+    The result is no deeper than the two inputs and has only their numbers, so its size is the only limit to check.
+    """
     if not patch.startswith(b"{"):
         return patch
     changes = yield from _parse_patch(_Reader(patch))
@@ -71,7 +79,11 @@ class _Reader:
         return self._text.startswith(b"{", self._position)
 
     def members(self) -> Iterator[dict[str, Raw] | str]:
-        """Small members come many at a time. A large or deep one comes as its name: read its value before going on."""
+        """Yields the members of the object at the position.
+
+        Small members come many at a time, in a dict. A large or deep member comes as its name alone, and the caller
+        must read its value before going on.
+        """
         text = self._text
         self._position += 1
         while not text.startswith(b"}", start := self._pass(_separator)):
@@ -84,6 +96,7 @@ class _Reader:
         self._position += 1
 
     def value(self) -> Steps[memoryview]:
+        """Moves past the value at the position, and returns its text."""
         text, start, depth = self._text, self._position, 0
         paused = start
         is_scalar = self._pass(_scalar) > start
@@ -104,6 +117,7 @@ class _Reader:
         return memoryview(text)[start : self._position]
 
     def _pass(self, pattern: re.Pattern[bytes], most: int = limits.BODY_BYTES) -> int:
+        """Moves past what the pattern matches within the next `most` bytes, and returns the position."""
         if match := pattern.match(self._text, self._position, self._position + most):
             self._position = match.end()
         return self._position
@@ -135,7 +149,7 @@ def _merged(target: bytes, changes: _Changes) -> Steps[bytes]:
 
 
 def _write_merged(out: BytesIO, old: _Reader, changes: _Changes) -> Steps[None]:
-    """Reads a value, and writes it with the changes, which it uses up."""
+    """Reads one value from `old` and writes it with the changes applied. This modifies `changes`."""
     out.write(b"{")
     empty = out.tell()
     if old.at_object:
@@ -145,6 +159,7 @@ def _write_merged(out: BytesIO, old: _Reader, changes: _Changes) -> Steps[None]:
             else:
                 change = _take(changes, part) if part in changes else (yield from old.value())
                 yield from _write_member(out, part, change, old)
+                # The old value of a member that was replaced or removed has not been read yet, so skip it.
                 if part in changes and not isinstance(change, dict):
                     yield from old.value()
             yield
@@ -154,7 +169,7 @@ def _write_merged(out: BytesIO, old: _Reader, changes: _Changes) -> Steps[None]:
         if change is not _MERGED:
             yield from _write_member(out, name, change, None)
         yield
-    out.seek(max(empty, out.tell() - 1))  # over the last comma
+    out.seek(max(empty, out.tell() - 1))  # the brace overwrites the last comma
     out.write(b"}")
 
 
@@ -180,7 +195,10 @@ def _write_member(out: BytesIO, name: str, change: _Change, old: _Reader | None)
 
 
 def _take(changes: _Changes, name: str) -> _Change:
-    """Should the object have the name again, that member is dropped."""
+    """Returns a member's change and marks it as used.
+
+    If the object has the same name again, that second member is dropped, or refused if the change is a nested merge.
+    """
     change = changes[name]
     if change is _MERGED:
         raise InvalidRequest(f"The value has the member {quoted(name)} twice, so it is unclear which to merge into.")

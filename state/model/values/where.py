@@ -16,7 +16,7 @@ from taskstate.protocol.errors import InvalidRequest, quoted
 from taskstate.protocol.where import LONGEST, parse_fields
 
 MOST_LEVELS = 8
-"""Of a field's path. Each level may cost one more pass over a value."""
+"""The most levels that a field's path may have. Each level may cost one more pass over a value."""
 
 _RANGES = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 _OPERATORS = ("eq", "ne", *_RANGES, "in", "exists")
@@ -29,7 +29,7 @@ _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 class Where:
-    """The tests on one field, and on the fields inside it. The whole filter is those on the whole value."""
+    """The tests on one field and on the fields inside it. A whole filter is the `Where` of the whole value."""
 
     def __init__(self) -> None:
         self._tests: list[_Test] = []
@@ -37,7 +37,7 @@ class Where:
 
     @classmethod
     def parse(cls, text: str) -> Where | None:
-        """None for a filter that asks nothing."""
+        """Parses a filter. Returns None if it has no conditions."""
         fields = parse_fields(text)
         root = cls()
         for path, wanted in fields.items():
@@ -69,7 +69,7 @@ class Where:
 
     @cached_property
     def _members(self) -> Callable[[Raw], msgspec.Struct]:
-        """Takes the named members' text and skips the rest, so a value of a million members builds no objects."""
+        """A decoder that keeps the tested members' text and skips the rest, building no objects for them."""
         names = {f"member{index}": name for index, name in enumerate(self._inside)}
         shape = msgspec.defstruct("Members", [(field, Raw, _ABSENT) for field in names], rename=names)
         return msgspec.json.Decoder(shape).decode
@@ -119,14 +119,14 @@ def _one_of(operands: list[Any]) -> _Test:
     wanted = set(map(_comparable, operands))
 
     def test(value: Raw) -> bool:
-        # One with more commas than a filter has characters equals no operand, and would be slow to decode.
+        # A value with more commas than a filter may have characters equals no operand, and would be slow to decode.
         return bool(value) and bytes(value).count(b",") <= LONGEST and _comparable(_decode(value)) in wanted
 
     return test
 
 
 def _comparable(value: Any) -> Any:
-    """Hashable, and equal where JSON values are: 1 is 1.0, but is not true."""
+    """Returns a hashable form of a JSON value that compares as JSON does: 1 equals 1.0, but not true."""
     if isinstance(value, dict):
         return frozenset((name, _comparable(member)) for name, member in value.items())
     if isinstance(value, list):

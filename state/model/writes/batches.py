@@ -1,4 +1,4 @@
-"""From operations on one partition and the records that they name, to the one commit that applies them."""
+"""Decides the one commit that applies a batch of operations on one partition, given the records that they name."""
 
 from __future__ import annotations
 
@@ -23,31 +23,40 @@ class Group(Struct, frozen=True, gc=False):
     indexes: range
     receipt_key: str | None = None
     receipt_home: str | None = None
-    """The row that takes the receipt: its own, or the first key's when the commit has no room for another."""
+    """The key of the row that stores the receipt: `receipt_key`, or the first entry's if the commit is full."""
 
 
 class Batch(Struct, frozen=True, gc=False):
+    """The operations that go into one commit."""
+
     operations: Sequence[Operation]
     groups: Sequence[Group]
     fetched: Sequence[Fetched]
-    """One for each operation."""
+    """The I/O done so far for each operation, in the order of `operations`."""
     atomic: bool
     lock_key: str | None = None
 
 
 class NeedsIOs(NeedsIO):
+    """All the I/O that a batch needs before it can be decided, with the index of the operation that needs each."""
+
     def __init__(self, by_index: list[tuple[int, NeedsIO]]) -> None:
         super().__init__()
         self.by_index = by_index
 
 
 class Decision:
-    """`changes` is what to commit, and `results` what to answer once that has succeeded. Raises `NeedsIOs`."""
+    """What a batch does to the given records.
+
+    `changes` is what to commit, and `results` what to answer once that has succeeded. The constructor raises
+    `NeedsIOs`.
+    """
 
     def __init__(self, batch: Batch, records: Mapping[str, Record | None], context: WriteContext, unique: str) -> None:
         self.changes: dict[str, Record | None] = {}
         self.results: list[Result] = []
         self.changes_state = False
+        """Whether an operation changes its key. Writing only a receipt, or a key that was only read, does not count."""
         self._batch = batch
         self._records = records
         self._context = context
@@ -65,6 +74,7 @@ class Decision:
                 self.results += [detached(refusal)] * len(group.indexes)
         if self._needs:
             raise NeedsIOs(self._needs)
+        # Writing the lock's row too makes the commit fail if the lock has changed since it was read.
         if batch.lock_key is not None and self.changes:
             self.changes[batch.lock_key] = replace(self._record(batch.lock_key), written=context.now)
 
@@ -98,7 +108,7 @@ class Decision:
         for index in group.indexes:
             operation = batch.operations[index]
             key = operation.key.full
-            if key in self._blocked:  # it may depend on an earlier operation that has not been decided
+            if key in self._blocked:  # an earlier operation on this key is waiting for I/O
                 continue
             before = changes.get(key) or self._record(key)
             save = operation if isinstance(write_name, WriteId) and isinstance(operation, Save) else None
@@ -108,6 +118,7 @@ class Decision:
                 and (earlier := write_ids.earlier_outcome(save, write_name, before, context))
             ):
                 return [earlier]
+            # The lock is checked after the write id, so that a repeat gets its answer even if the lock has ended.
             if index == group.indexes.start and batch.lock_key is not None and context.actor.lock is not None:
                 locks.require_held(self._record(batch.lock_key), context.actor.lock, context)
             try:
@@ -127,7 +138,7 @@ class Decision:
                 after = write_ids.with_writer(after, save, write_name, outcome, context.now)
             outcomes.append(outcome)
             changes_state |= after is not None
-            # Cosmos may ignore the condition on a batch's read, so a transaction holds a key by writing it.
+            # Cosmos may ignore the condition on a batch's read, so a transaction writes even the keys it only reads.
             if after is not None or batch.atomic:
                 changes[key] = after or rules.touched(before, context)
         self.changes |= changes

@@ -11,19 +11,19 @@ class LockGuard(Stored, frozen=True):
     """The write is to commit only while this acquisition of a lock lasts."""
 
     name: str
-    """As a state id, in the write's own namespace."""
+    """The lock's name, as a state id in the write's own namespace."""
     fence: int
 
 
 class IdempotencyKey(Struct, frozen=True, gc=False):
     key: str
-    """A hash of the caller's name and its key."""
+    """A hash of the caller's name and the Idempotency-Key that it sent."""
     fingerprint: str
     """A hash of the request."""
 
 
 class WriteId(Struct, frozen=True, gc=False):
-    """A writer has one save in flight at a time, and numbers them in order."""
+    """Identifies a save, so that a repeat is recognised. A writer numbers its saves, and sends one at a time."""
 
     writer: str
     number: int

@@ -16,6 +16,8 @@ from taskstate.protocol.keys import Namespace
 
 
 class Acquisition(Struct, frozen=True):
+    """A request to acquire a lock."""
+
     holder: str
     """A hash of the holder's secret."""
     lease: int
@@ -23,7 +25,7 @@ class Acquisition(Struct, frozen=True):
 
 
 def row_prefix(namespace: Namespace) -> str:
-    """No state id begins with an empty segment, so no entry can have such a key."""
+    """Returns the prefix of a namespace's lock rows. No entry has it, as no state id begins with an empty segment."""
     return f"{namespace.prefix}::lock::"
 
 
@@ -34,7 +36,10 @@ def held(record: Record, now: int, generation: int) -> Lock | None:
 
 
 def acquired(record: Record, name: str, wanted: Acquisition, context: WriteContext) -> Record:
-    """The same holder asking again keeps its fence, or a lost reply would lock it out."""
+    """Returns the record with the lock acquired, or raises `LockHeld`.
+
+    A holder that asks again keeps its fence, or a lost reply would leave it waiting for its own lock.
+    """
     now, last = context.now, record.lock
     require_current(context.actor.attempt, context.task)
     if context.task.closed:
@@ -43,8 +48,10 @@ def acquired(record: Record, name: str, wanted: Acquisition, context: WriteConte
         if current.holder != wanted.holder:
             raise _held_by_another(name, current, now)
         return _with_lock(record, _extended(current, wanted.lease, now), context)
-    # A record outlasts its fence by more than the clocks' skew, so the time keeps a fence growing once it is gone.
+    # A lock's record is removed only when every clock has passed its fence, so `now` is then a higher fence.
     fence = max(now, last.fence + 1) if last else now
+    # `lost` is the highest fence that may have ended without a release. With no earlier lock on record, that could be
+    # any lower fence. If the last lock still has a holder, it was never released. Otherwise `lost` is up to date.
     lost = fence - 1 if last is None else last.fence if last.holder else last.lost
     return _with_lock(record, Lock(fence, lost, wanted.holder, wanted.worker, now, now + wanted.lease), context)
 
@@ -56,13 +63,16 @@ def renewed(record: Record, guard: LockGuard, holder: str, lease: int, context: 
 
 
 def released(record: Record, name: str, fence: int | None, holder: str, context: WriteContext) -> Record | None:
-    """None if there is nothing left to release. A superseded attempt may still release its locks.
+    """Returns the record with the lock released, or None if there is nothing left to release.
 
-    A holder that gave up while it was acquiring knows no fence, and releases whatever it got.
+    A superseded attempt may still release its locks. A holder that gave up while it was acquiring knows no fence, and
+    releases whatever it got.
     """
     last = record.lock
     if context.task.closed or (fence is None and (last is None or last.holder != holder)):
         return None
+    # The caller's acquisition has ended if a later one exists, or if it is the last and has no holder. With a fence
+    # above `lost` it ended by a release, so this request is a repeat and succeeds.
     if last and fence and last.lost < fence and (fence < last.fence or (fence == last.fence and not last.holder)):
         return None
     lock = require_held(record, LockGuard(name, fence or (last.fence if last else 0)), context, holder)
@@ -70,6 +80,7 @@ def released(record: Record, name: str, fence: int | None, holder: str, context:
 
 
 def broken(record: Record, context: WriteContext) -> Record | None:
+    """Returns the record with the lock taken from its holder, or None if no one holds it."""
     require_current(context.actor.attempt, context.task)
     lock = held(record, context.now, context.task.generation)
     return _with_lock(record, Lock(lock.fence, lost=lock.fence), context) if lock else None

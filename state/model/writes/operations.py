@@ -15,7 +15,7 @@ ALWAYS = Condition()
 
 
 class Content(Struct, frozen=True, gc=False):
-    """Bytes in hand: a file's, or with no content type, a value's JSON text."""
+    """Content that is in memory: a file's bytes, or a value's JSON text if there is no content type."""
 
     data: bytes
     content_type: str | None = None
@@ -26,7 +26,7 @@ class Content(Struct, frozen=True, gc=False):
 
 
 class Staged(Struct, frozen=True, gc=False):
-    """Bytes already in a pending blob."""
+    """Content that has already been written to a pending blob."""
 
     blob: Blob
     size: int
@@ -54,11 +54,11 @@ class Patch(Struct, frozen=True, gc=False):
     maximum: bytes | None = None
     ttl_on_create: int | None = None
     accepted: Blob | None = None
-    """The entry's own damaged blob, described as it now is."""
+    """The entry's damaged blob with its present hash, when the caller accepts the blob as it is."""
 
     @property
     def is_arithmetic(self) -> bool:
-        """Only such a patch can create its entry."""
+        """Whether the patch is an increment, a min or a max. Only such a patch can create its entry."""
         return self.increment is not None or self.minimum is not None or self.maximum is not None
 
     @property
@@ -93,6 +93,7 @@ class Found(Struct, frozen=True, gc=False):
 
     @property
     def expires_at(self) -> int | None:
+        """When the entry ends: at its own expiry, or at its task's deadline if that is earlier and it is not kept."""
         own = self.entry.expires_at
         if self.task_deadline is None or self.entry.keep_after_task:
             return own
@@ -104,5 +105,7 @@ class Found(Struct, frozen=True, gc=False):
 
 
 class Outcome(Struct, frozen=True, gc=False):
+    """The result of an operation: whether the entry existed before it, and the entry after it."""
+
     existed: bool
     found: Found | None = None

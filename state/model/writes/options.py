@@ -1,4 +1,4 @@
-"""What a caller states with a save. Stored, because a direct upload keeps them until it commits."""
+"""The options and the condition of a save. They are stored, because a direct upload keeps them until it commits."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class SaveOptions(Stored, frozen=True):
     """None takes the store's default."""
     tags: dict[str, str] = {}
     sensitive: bool | None = None
-    """None keeps what the entry has, here and below."""
+    """None keeps the existing entry's setting. The same goes for `keep_after_task`."""
     keep_after_task: bool | None = None
     expires_at: int | None = None
     """An exact end, in place of the one that `ttl` would give."""

@@ -25,11 +25,14 @@ from taskstate.protocol.errors import (
 from taskstate.protocol.keys import Namespace
 
 RECORDED_REFUSALS = (PreconditionFailed, NotFound, InvalidRequest, TooLarge)
-"""Those that the entries caused. One about who may write, such as `Superseded`, must not be told to a successor."""
+"""The refusals that a receipt stores, which are those caused by the entries.
+
+A refusal of the writer, such as `Superseded`, must not be replayed to a later attempt that repeats the request.
+"""
 
 
 def row_key(namespace: Namespace, partition: str, write_name: IdempotencyKey, item: int) -> str:
-    """No state id begins with an empty segment, so no entry can have such a key."""
+    """Returns the key of a receipt's row. No entry has such a key, as no state id begins with an empty segment."""
     digest = hashlib.sha256(f"{write_name.key} {item} {partition}".encode()).hexdigest()[:32]
     return f"{namespace.prefix}::receipt::{digest}"
 
@@ -52,7 +55,7 @@ def issued(
     context: WriteContext,
     before: Iterable[Record],
 ) -> Receipt:
-    """`before` are the records that the operations met."""
+    """Returns the receipt for the operations' result. `before` holds their records as they were before the write."""
     # A kept entry can still be written once its task has closed, so its receipt must outlast the close too.
     kept = any(record.entry and record.entry.keep_after_task for record in before)
     expires_at = context.now + times.RECEIPT_RETENTION
@@ -69,7 +72,7 @@ def with_receipt(record: Record, receipt: Receipt, context: WriteContext) -> Rec
 
 
 def moved(home: Record, key: str) -> tuple[Record, Record] | None:
-    """The record without the receipt that it holds for another row, and that row's record."""
+    """Splits off the receipt that `home` holds for the row `key`. Returns both records, or None if it holds none."""
     moving = tuple(receipt for receipt in home.receipts if receipt.key == key[-32:])
     staying = tuple(receipt for receipt in home.receipts if receipt not in moving)
     return (replace(home, receipts=staying), Record(receipts=moving)) if moving else None
@@ -81,7 +84,10 @@ def refusal(receipt: Receipt) -> StateError | None:
 
 
 def replayed(answer: Answer, operation: Operation, record: Record, context: WriteContext, fetched: Fetched) -> Outcome:
-    """A value that the receipt does not hold is part of the answer only while the entry is unchanged."""
+    """Rebuilds an operation's outcome from its receipt.
+
+    A value that neither the receipt nor the request holds is included only while the entry is unchanged.
+    """
     entry = answer.entry
     if entry is None:
         return Outcome(answer.existed)
@@ -106,7 +112,7 @@ def _answer(operation: Operation, outcome: Outcome) -> Answer:
 
 
 def _tags(operation: Operation) -> dict[str, str] | None:
-    """The tags that it sets. A repeat of the request brings them again, so a receipt need not hold them."""
+    """Returns the tags that the operation sets. A repeated request brings them again, so a receipt leaves them out."""
     if isinstance(operation, Save):
         return operation.options.tags
     return operation.tags if isinstance(operation, Patch) else None

@@ -1,4 +1,4 @@
-"""Each operation as a pure function from a key's record to its next."""
+"""Each operation as a pure function from a key's record to its next record."""
 
 from __future__ import annotations
 
@@ -37,6 +37,8 @@ class WriteDefaults(Struct, frozen=True, gc=False):
 
 
 class Actor(Struct, frozen=True, gc=False):
+    """The caller of an operation: its name, what it may read, and the guards on its writes."""
+
     name: str
     reads_values: bool = False
     reads_sensitive: bool = False
@@ -44,13 +46,15 @@ class Actor(Struct, frozen=True, gc=False):
     """The attempt of the task that the caller writes as, or 0 for none."""
     lock: LockGuard | None = None
     write_name: IdempotencyKey | WriteId | None = None
-    """How to tell that this request is a repeat."""
+    """The idempotency key or write id by which a repeat of this request is recognised."""
 
     def may_read(self, entry: StoredEntry) -> bool:
         return self.reads_values and (self.reads_sensitive or not entry.sensitive)
 
 
 class WriteContext(Struct, frozen=True, gc=False):
+    """All that a rule needs to know besides the operation and the record."""
+
     now: int
     actor: Actor
     task: TaskView
@@ -63,26 +67,32 @@ class Fetched(Struct, gc=False):
     loaded: tuple[str, bytes] | None = None
     """A large value, with the id of the blob that it came from."""
     staged: tuple[Content, Staged] | None = None
+    """Content, and the pending blob that it has been written to."""
     merged: tuple[bytes, bytes] | None = None
     """A value, and what the operation's merge makes of it."""
     quick_merge_bytes: int = limits.INLINE_VALUE_BYTES
-    """A larger merge is left to the caller, who can pause it."""
+    """The largest merge that the rule does itself. A larger one raises `NeedsMerge`, so that it can run in slices."""
 
 
 class NeedsIO(Exception):
-    """A rule cannot go on until the caller has done some I/O, put it in `Fetched`, and asked again.
+    """A rule cannot go on until the caller has done some I/O, put the result in `Fetched`, and asked again.
 
-    Each kind calls `super().__init__()`, or its text would be its arguments, a caller's value among them.
+    Each subclass calls `super().__init__()`. Otherwise the exception's text would show its arguments, which may include
+    a caller's value.
     """
 
 
 class NeedsValue(NeedsIO):
+    """The rule needs the entry's large value to be loaded from its blob."""
+
     def __init__(self, entry: StoredEntry) -> None:
         super().__init__()
         self.entry = entry
 
 
 class NeedsMerge(NeedsIO):
+    """The rule needs the result of a merge that is too large to do without pausing."""
+
     def __init__(self, value: bytes, patch: bytes) -> None:
         super().__init__()
         self.value = value
@@ -90,6 +100,8 @@ class NeedsMerge(NeedsIO):
 
 
 class NeedsBlob(NeedsIO):
+    """The rule needs the content to be written to a pending blob."""
+
     def __init__(self, content: Content, keep_after_task: bool) -> None:
         super().__init__()
         self.content = content
@@ -99,7 +111,10 @@ class NeedsBlob(NeedsIO):
 def apply(
     operation: Operation, record: Record, etag: str, context: WriteContext, fetched: Fetched
 ) -> tuple[Record | None, Outcome]:
-    """The next record, or None when nothing changes, and what to tell the caller. `etag` is a fresh one."""
+    """Returns the key's next record, or None if nothing changes, and the outcome for the caller.
+
+    `etag` is an unused etag, which the entry gets if it is written.
+    """
     key = operation.key
     entry = record.visible(context.now, context.task.generation)
     lapsed = entry is None and record.entry is not None
@@ -112,6 +127,7 @@ def apply(
             assert entry is not None
             value = readable_value(record, context.actor, fetched)
             return None, Outcome(True, Found(key, entry, context.task.deadline, value))
+        # The upload is the entry's blob already, so this save repeats its commit.
         case Save(content=Staged(blob=blob)) if entry and entry.blob and entry.blob.id == blob.id:
             return None, Outcome(True, Found(key, entry, context.task.deadline))
     require_current(context.actor.attempt, context.task)
@@ -124,7 +140,7 @@ def apply(
             require(operation.condition, entry, key)
             before, record = record, replace(record, pending=pending_after_write(record))
             if entry is None:
-                # A lapsed entry is cleared all the same, or a delete by prefix would meet it again and again.
+                # An entry that is no longer visible is still cleared, or a delete by prefix would keep finding it.
                 return (touched(record, context) if lapsed or record != before else None), Outcome(False)
             return _written(without_entry(record, context.now), context), Outcome(True)
         case Check():
@@ -133,7 +149,10 @@ def apply(
 
 
 def touched(record: Record, context: WriteContext) -> Record:
-    """A write that changes nothing a caller can see, by which a transaction holds a key that it only looked at."""
+    """Returns the record with no change that a caller can see.
+
+    A transaction writes this for a key that it only read, so that its commit fails if the key has changed.
+    """
     if record.entry is not None and record.visible(context.now, context.task.generation) is None:
         record = without_entry(record, context.now)
     return replace(record, written=context.now)
@@ -180,7 +199,7 @@ def _patch(patch: Patch, record: Record, etag: str, context: WriteContext, fetch
         entry = replace(entry, blob=patch.accepted)
     if patch.tags is not None:
         entry = replace(entry, tags=patch.tags)
-    # The default for task state is a net for abandoned tasks, and must not take a result that is now to be kept.
+    # The default TTL of task state exists to clear abandoned tasks, so a kept entry gets the general default instead.
     ttl = context.defaults.default_ttl if patch.ttl is None and keep and entry.ttl_is_task_default else patch.ttl
     if ttl is not None:
         entry = replace(entry, ttl=ttl, expires_at=_expiry(ttl, now), ttl_is_task_default=False)
@@ -235,10 +254,15 @@ def _value(record: Record, fetched: Fetched) -> bytes:
 
 
 def new_entry(key: Key, options: SaveOptions, old: StoredEntry | None, etag: str, context: WriteContext) -> StoredEntry:
+    """Returns the entry that a save makes in place of `old`. The caller fills in its size and content."""
     now, name, ttl = context.now, context.actor.name, options.ttl
+    # A flag that the save leaves out keeps the old entry's setting, and is False if there is no old entry.
     sensitive = old is not None and old.sensitive if options.sensitive is None else options.sensitive
     keep = old is not None and old.keep_after_task if options.keep_after_task is None else options.keep_after_task
     task_default = options.ttl_is_task_default
+    # With an exact `expires_at`, the TTL is only recorded, and defaults to the seconds left. A save with neither takes
+    # the store's default. Task state that is not kept has its own default, which is flagged so that a patch can lift it
+    # when the entry becomes kept.
     if ttl is None and options.expires_at is not None:
         ttl = max(1, math.ceil((options.expires_at - now) / times.SECOND))
     elif ttl is None:
@@ -266,7 +290,7 @@ def new_entry(key: Key, options: SaveOptions, old: StoredEntry | None, etag: str
 def _holding(
     record: Record, key: Key, entry: StoredEntry, content: Content | Staged, context: WriteContext, fetched: Fetched
 ) -> Record:
-    """The record with this entry, holding this content in place of what was there."""
+    """Returns the record with this entry and content in place of the old ones. Raises `NeedsBlob`."""
     retired = retired_by_overwrite(record, context.now, context.defaults.grace)
     if isinstance(content, Content):
         if not content.needs_blob:
@@ -285,7 +309,7 @@ def _holding(
 
 
 def _written(record: Record, context: WriteContext) -> Record:
-    """Marks a caller's write."""
+    """Records a caller's write: its time, and the task's generation and attempt, neither of which ever goes down."""
     generation = max(record.generation, context.task.generation)
     was_kept = record.was_kept or (record.entry is not None and record.entry.keep_after_task)
     attempt = max(record.attempt, context.task.attempt_number)
