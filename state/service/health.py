@@ -19,9 +19,9 @@ from state.telemetry import log
 from taskstate.protocol.errors import Misconfigured, StateError, Throttled, Unavailable, detached
 
 _MEMORY = 2 * times.SECOND
-"""Anyone may ask, so one probe answers for this long."""
+"""How long a probe's result is reused. The health route needs no token, so a call must not always cost a probe."""
 _BLOB_WRITE_MEMORY = times.MINUTE
-"""Writing a blob is the dearest part of a probe, and raises two events."""
+"""How long probes go without writing a blob, which is their most expensive part and raises two events."""
 _PROBE_SECONDS = 20
 
 
@@ -42,7 +42,7 @@ class Health:
         self._next_blob_write: dict[str, int] = {}
 
     async def failures(self) -> list[StateError | None]:
-        """For each store, what keeps it from working."""
+        """Returns for each store the error that keeps it from working, or None if it works."""
         if self._clock.monotonic() >= self._stale_at:
             self._probe, self._stale_at = SharedResult(self._probe_all), float("inf")
         return await self._probe.get()
@@ -53,6 +53,7 @@ class Health:
         return [failure or hub for failure in stores]
 
     async def _failure(self, config: StoreConfig | None) -> StateError | None:
+        """Probes a store, or the hub if `config` is None, and returns the error if there is one."""
         try:
             async with asyncio.timeout(_PROBE_SECONDS):
                 await self._stores.ready()
@@ -85,7 +86,7 @@ class Health:
 
 
 async def _probe_table(table: Table, marker_key: str) -> None:
-    """Writes the marker back as it is. Storage that is busy, or that another instance has just written, works."""
+    """Writes the table's marker back unchanged. Throttling or a conflict also shows that storage works."""
     with suppress(Conflict, Throttled):
         found = (await table.read(marker_key, [marker_key])).get(marker_key)
         if found is None:

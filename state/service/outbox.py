@@ -24,7 +24,11 @@ class Outbox:
         self._clock = clock
 
     async def add(self, event_type: str, subject: str, occasion: object, data: dict[str, Any]) -> None:
-        """Call it before committing what the event tells of: a crash between then repeats it, and never loses it."""
+        """Queues an event.
+
+        Call it before committing what the event reports: a crash in between then repeats the event, and never loses it.
+        Calls with the same type, subject and `occasion` give the same event id.
+        """
         if self.sink is None:
             return
         now = self._clock.now()
@@ -41,5 +45,5 @@ class Outbox:
     async def deliver(self, rows: list[Versioned]) -> None:
         assert self.sink is not None
         await self.sink.publish([msgspec.json.decode(found.row.body, type=Event) for found in rows])
-        with suppress(Conflict, Uncertain):  # those that stay are delivered again
+        with suppress(Conflict, Uncertain):  # events whose rows stay are delivered again
             await self.table.commit(_PARTITION, [Write(found.row.key, None, found.revision) for found in rows])

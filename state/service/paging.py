@@ -11,7 +11,7 @@ from taskstate.protocol.errors import InvalidRequest
 from taskstate.protocol.keys import STORED_KEY_BYTES, packed, unpacked
 
 BATCH = 250
-"""Rows in one scan. With their values, that is at most 16 MiB."""
+"""How many rows one scan reads. With their values, that is at most 16 MiB."""
 
 _HIGHEST = "\U0010ffff"
 
@@ -33,12 +33,15 @@ def from_cursor(cursor: str | None) -> str:
 
 
 def past_prefix(prefix: str) -> str:
-    """As a scan's `after`, it skips exactly the keys that start with `prefix`: none has room for such a tail."""
+    """Returns the `after` with which a scan skips exactly the keys that start with `prefix`.
+
+    No key is long enough to have the suffix that is added, so all those keys sort before the result.
+    """
     return prefix + _HIGHEST * (limits.KEY_BYTES // len(_HIGHEST.encode()))
 
 
 def just_before(key: str) -> str:
-    """As a scan's `after`, it makes `key` the first that can be found."""
+    """Returns the `after` with which `key` is the first key that a scan can find."""
     previous = ord(key[-1]) - 1
     return past_prefix(key[:-1] + chr(0xD7FF if previous == 0xDFFF else previous))  # surrogates have no UTF-8
 

@@ -20,14 +20,19 @@ _PARTITION = "revoked"
 _PREFIX = "revoked::"
 _SAMPLE = 20
 _KEPT_PAST_EXPIRY = 6 * times.DAY
-"""An upload asks about the token that began it when it commits, which may be five days after the token's end."""
+"""How long a revocation is kept after its token expires.
+
+An upload's commit checks the token that began the upload, which may have expired five days earlier.
+"""
 
 
 class Revocation(Stored, frozen=True):
+    """The stored record that a token has been revoked."""
+
     at: int
     by: str
     until: int | None = None
-    """The token's expiry, where it is known. Those minted from it end no later."""
+    """The token's expiry, where it is known. The tokens minted from it expire no later."""
 
 
 class Revocations:
@@ -42,7 +47,7 @@ class Revocations:
         """The tokens that this instance has just revoked. A remembered lookup may be older than their revocation."""
 
     async def covers(self, token_ids: Iterable[str]) -> bool:
-        """Whether a token, or one that it was minted from, is revoked. It raises rather than give an old answer."""
+        """Whether any token of a chain is revoked. If storage fails, this raises rather than give an old answer."""
         chain = tuple(token_ids)
         lookup = self._lookups.get(chain) or self._lookups.put(chain, SharedResult(partial(self._look_up, chain)))
         return await lookup.get() or any(map(self._revoked_here.get, chain))
@@ -63,12 +68,15 @@ class Revocations:
         return bool(await self._stores.control.read(_PARTITION, [_PREFIX + name for name in dict.fromkeys(chain)]))
 
     async def _remove_expired_near(self, key: str) -> None:
-        """Ids are random, so a key's neighbours are a fair sample. That keeps the spent rows to about one in twenty."""
+        """Removes the revocations of long-expired tokens among the rows next to `key`.
+
+        Ids are random, so those rows are a fair sample, which keeps the needless rows to about one in twenty.
+        """
         table = self._stores.control
         rows = await table.scan(_PREFIX, after=key, limit=_SAMPLE, partition=_PARTITION)
         if len(rows) < _SAMPLE:
             rows += await table.scan(_PREFIX, before=key, limit=_SAMPLE - len(rows), partition=_PARTITION)
         long_ago = self._clock.now() - _KEPT_PAST_EXPIRY
-        spent = [found for found in rows if (self._table.record(found).until or long_ago) < long_ago]
-        if spent:
-            await table.commit(_PARTITION, [Write(found.row.key, None, found.revision) for found in spent])
+        expired = [found for found in rows if (self._table.record(found).until or long_ago) < long_ago]
+        if expired:
+            await table.commit(_PARTITION, [Write(found.row.key, None, found.revision) for found in expired])

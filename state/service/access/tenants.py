@@ -23,15 +23,21 @@ _PREFIX = "tenant::"
 
 
 class Claim(Stored, frozen=True):
+    """A tenant's stored record, which reserves its isolation key for one spelling."""
+
     created: int
     spelling: str | None = None
     """None after a release, and while only tokens without a spelling have written."""
     purged_at: int | None = None
-    """From then on it holds only if the tenant has state: instances that remember it still write without asking."""
+    """When the tenant was purged.
+
+    From then on the claim holds only if the tenant has state, which it may get from instances that remember the claim
+    and still write under it.
+    """
 
     @property
     def due_at(self) -> int | None:
-        """When the last such write has landed."""
+        """For a purged tenant, the time by which every write under a remembered claim has landed."""
         return None if self.purged_at is None else self.purged_at + CLAIM_MEMORY + times.IN_FLIGHT
 
 
@@ -52,9 +58,10 @@ class Tenants:
         self._recent: ExpiringCache[str, Claim] = ExpiringCache(clock, CLAIM_MEMORY)
 
     async def check(self, isolation: str, spelling: str, *, trust_absence: bool = False) -> bool:
-        """Refuses a spelling other than the claimed one. Returns whether there is a claimed one.
+        """Refuses a spelling other than the claimed one. Returns whether any spelling has claimed the key.
 
-        Without `trust_absence`, a False is as of now: another instance may have made the claim a moment ago.
+        A remembered absence of a claim is used only with `trust_absence`, because another instance may have made the
+        claim a moment ago.
         """
         claim = self._recent.get(isolation)
         if claim is not None and (_is_held_by(claim, spelling) or (trust_absence and not _is_held(claim))):
@@ -66,7 +73,7 @@ class Tenants:
         return _is_held(claim)
 
     async def claim(self, isolation: str, spelling: str | None) -> None:
-        """Comes before a write. Without a spelling, it only enters the tenant in the list."""
+        """Claims the isolation key for the spelling, ahead of a write. Without a spelling, it only lists the tenant."""
         remembered = self._recent.get(isolation) or _NO_CLAIM
         in_force = remembered is not _NO_CLAIM and remembered.purged_at is None
         if in_force and (spelling is None or _is_held_by(remembered, spelling)):
@@ -98,7 +105,7 @@ class Tenants:
         await self._amend(isolation, purged_at=self._clock.now())
 
     async def settle_purge(self, key: str) -> None:
-        """For a claim that is due. It goes, unless its tenant has come back."""
+        """Removes a purged tenant's claim that is due. If the tenant has state again, only the purge's mark goes."""
 
         async def decide(records: dict[str, Claim | None]) -> tuple[Changes[Claim], None]:
             claim = records[key]
@@ -117,14 +124,20 @@ class Tenants:
         return page, rows[limit - 1].row.key if len(rows) > limit else None
 
     async def _in_force(self, isolation: str, claim: Claim | None, asked_by: str | None = None) -> Claim | None:
-        """A purged tenant itself loses nothing by finding no claim, so its requests are spared the search."""
+        """Returns the claim, or None if its tenant was purged and has no state.
+
+        A purged tenant's own spelling gets None without the search for state, since finding no claim does it no harm.
+        """
         if claim is None or claim.purged_at is None:
             return claim
         is_own = asked_by is not None and _is_held_by(claim, asked_by)
         return claim if not is_own and await self._has_state(isolation) else None
 
     def _refuse_if_remembered(self, purged: Claim, spelling: str | None) -> None:
-        """An instance that still admits the purged tenant would let it read what its successor writes."""
+        """Refuses another spelling while an instance may still remember the purged tenant's claim.
+
+        That instance would let the purged tenant read what the next tenant writes.
+        """
         assert purged.purged_at is not None
         wait = purged.purged_at + CLAIM_MEMORY + times.CLOCK_SKEW - self._clock.now()
         if wait > 0 and spelling is not None and _is_held(purged) and not _is_held_by(purged, spelling):
@@ -151,12 +164,15 @@ def is_claim(row: Row) -> bool:
 
 
 def same_spelling(one: str, other: str) -> bool:
-    """An accent may be typed as one character or two. That is no difference that anyone could mean."""
+    """Whether two spellings are equal, ignoring whether an accented letter was typed as one character or two."""
     return unicodedata.normalize("NFC", one) == unicodedata.normalize("NFC", other)
 
 
 def conflict(spelling: str, other: str) -> IsolationKeyConflict:
-    """`other` says whose spelling it differs from, and does not show it: that may be another tenant's name."""
+    """Returns the error for a spelling that differs from the one in force.
+
+    `other` describes that spelling without showing it, because it may be another tenant's name.
+    """
     if normal_id(exact(spelling)) == exact(spelling):
         way_out = f"name this one with exact(), which gives {quoted(exact(spelling))}"
     else:

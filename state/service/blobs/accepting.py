@@ -19,7 +19,7 @@ from taskstate.protocol.keys import Key
 
 
 async def accept(store: Store, actor: Actor, key: Key, condition: Condition) -> Found:
-    """An entry whose blob is sound stays as it is."""
+    """Accepts a damaged file's present bytes as its content. An entry whose blob is sound stays as it is."""
     found = await verify(store, key)
     entry, blob = found.entry, found.entry.blob
     assert blob is not None
@@ -44,7 +44,7 @@ async def accept(store: Store, actor: Actor, key: Key, condition: Condition) -> 
 
 
 async def verify(store: Store, key: Key) -> Found:
-    """The entry, after its file has been compared with what was written."""
+    """Compares the entry's file with what was written, and returns the updated entry."""
 
     async def look(found: Found) -> Found:
         if not found.entry.is_file:

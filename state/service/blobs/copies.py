@@ -31,6 +31,8 @@ _BLOCKS_AT_ONCE = 4
 
 
 class Copy(Struct, frozen=True):
+    """A request to copy the entry `source` to `key`."""
+
     source_store: Store
     source: Key
     source_etag: str | None
@@ -43,6 +45,8 @@ class Copy(Struct, frozen=True):
 
 
 class Unfinished(Struct, frozen=True):
+    """The progress, in bytes, of a large copy that needs another request."""
+
     upload_id: str
     copied: int
     size: int
@@ -97,7 +101,10 @@ async def resume(copy: Copy, actor: Actor, upload_id: str) -> Outcome | Unfinish
 
 
 async def _earlier_outcome(copy: Copy, actor: Actor) -> Outcome | None:
-    """A repeat needs no source: a job that copies an entry often deletes it next."""
+    """Returns the outcome in the copy's receipt, if this request is a repeat.
+
+    A repeat must succeed without its source, because a job that copies an entry often deletes it next.
+    """
     if not isinstance(actor.write_name, IdempotencyKey):
         return None
     store, key = copy.store, copy.key
@@ -118,7 +125,10 @@ async def _earlier_outcome(copy: Copy, actor: Actor) -> Outcome | None:
 
 
 async def _step(copy: Copy, actor: Actor, pending: Pending, began: int) -> Outcome | Unfinished:
-    """Storage knows which blocks it has, so any instance can go on with a copy."""
+    """Copies blocks as time allows, and commits the copy once it has them all.
+
+    Storage knows which blocks it has, so any instance can go on with a copy.
+    """
     store, upload = copy.store, pending.upload
     assert upload is not None and upload.source is not None
     name, source = store.blob_name(copy.key.full, pending.id), upload.source
@@ -132,7 +142,7 @@ async def _step(copy: Copy, actor: Actor, pending: Pending, began: int) -> Outco
             refusal = error if isinstance(error, StorageFull) else _source_gone(copy.source)
             await abandon(store, copy.key, (pending.id,), UploadOutcome(refusal.code), still_writable=True)
             raise refusal from None
-        # A late request starts no write: it must land while the record still names the blob.
+        # A request that has run too long does not join the blocks: that write must land while the blob is pending.
         if copied < source.size or store.clock.now() - began > times.COPY_PENDING - times.STAGING:
             return Unfinished(pending.id, copied, source.size)
         await store.blobs.join_blocks(name, list(blocks), upload.content_type, store.blob_metadata(copy.key))
@@ -144,7 +154,7 @@ async def _step(copy: Copy, actor: Actor, pending: Pending, began: int) -> Outco
 async def _copy_blocks(
     copy: Copy, name: str, source: CopySource, blocks: dict[bytes, int], length: int, began: int
 ) -> int:
-    """Copies those that are missing, as time allows. Returns the bytes that the copy then has."""
+    """Copies the missing blocks, as time allows. Returns how many bytes the copy then has."""
     store, origin = copy.store, copy.source_store
     sizes = await store.blobs.staged_blocks(name)
     missing = [block_id for block_id in blocks if block_id not in sizes]

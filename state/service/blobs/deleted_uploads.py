@@ -32,10 +32,11 @@ async def move_deleted_uploads(store: Store, partition: str, key: str, slot: Slo
 
 
 async def find_retired(store: Store, partition: str, key: str, record: Record, blob_id: str) -> Retired | None:
-    """Looks in the key's record, and then in the rows that it has moved names to."""
+    """Finds a retired blob in the key's record, or else in the rows that hold the key's deleted uploads."""
     if (retired := _named(record, blob_id)) is not None:
         return retired
     prefix = _prefix(key)
+    # A row's key ends in its highest blob id, so no row that sorts before `blob_id` can name the blob.
     async for rows in batches(store.records.table, [prefix], prefix + blob_id[:-1], first=2, partition=partition):
         for found in rows:
             if (retired := _named(store.records.record(found), blob_id)) is not None:
@@ -48,7 +49,7 @@ def _named(record: Record, blob_id: str) -> Retired | None:
 
 
 def _prefix(key: str) -> str:
-    """No state id begins with an empty segment, so no entry can have such a key."""
+    """Returns the prefix of a key's rows of deleted uploads. No entry has it, as no state id begins with `::`."""
     return f"{stored_key(key).namespace.prefix}::uploads::{hashlib.sha256(key.encode()).hexdigest()[:32]}::"
 
 

@@ -31,9 +31,9 @@ class Deletions:
 async def rewrite(
     store: Store, partition: str, slots: Slots, change: Callable[[str, Record], Record]
 ) -> tuple[int, Slots]:
-    """Applies a repeatable change to records just read, and removes those left with no purpose.
+    """Applies a repeatable change to records that were just read, and removes those that are no longer needed.
 
-    Returns how many entries that ended, and the records as they now are.
+    Returns how many entries the change removed, and the records after it.
     """
 
     async def decide(records: dict[str, Record | None]) -> tuple[Changes[Record], int]:
@@ -53,7 +53,7 @@ async def rewrite(
         try:
             count, written = await store.records.update(partition, keys, decide, repeatable=True, known=slots)
         except (CommitTooLarge, StorageFull) as error:
-            # A full partition may take nothing but removals. Those go ahead, and make room for the next try.
+            # Split the commit. A full partition may accept only removals, which then go ahead and make room.
             if len(keys) > 1:
                 waiting += chunks(keys, (len(keys) + 1) // 2)
             else:
@@ -91,7 +91,7 @@ async def delete_retired_blobs(store: Store, partition: str, slots: Slots) -> De
 
 
 async def try_deleting_retired_blobs(store: Store, partition: str, slots: Slots) -> None:
-    """For a request whose own work is done: what fails here is still due, and the sweep takes it."""
+    """Deletes the retired blobs that are due, without failing the request. What fails stays due for the sweep."""
     try:
         await delete_retired_blobs(store, partition, slots)
     except StateError as error:
@@ -101,7 +101,7 @@ async def try_deleting_retired_blobs(store: Store, partition: str, slots: Slots)
 async def give_up(
     store: Store, key: Key, blob_ids: Collection[str], outcome: UploadOutcome, *, still_writable: bool
 ) -> None:
-    """Retires and deletes those of these blobs that are still pending. One that a commit made current stays."""
+    """Retires and deletes those of the blobs that are still pending. A blob that a commit has made current stays."""
     partition = store.partition(key)
 
     def change(_: str, record: Record) -> Record:
@@ -119,7 +119,7 @@ async def abandon(
     *,
     still_writable: bool,
 ) -> None:
-    """Like `give_up`, for a request that has its answer already. If this fails, the blobs expire."""
+    """Does what `give_up` does, without failing the request. If it fails, the pending blobs expire later."""
     try:
         await give_up(store, key, blob_ids, outcome, still_writable=still_writable)
     except StateError as error:

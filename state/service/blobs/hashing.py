@@ -19,7 +19,7 @@ async def hash_of_bytes(data: bytes) -> str:
 
 
 async def hash_of_blob(blobs: Blobs, info: BlobInfo) -> str:
-    """Raises `BlobChanged`."""
+    """Reads the blob in parts and returns its SHA-256. Raises `BlobChanged`."""
     digest = hashlib.sha256()
     for start in range(0, info.size, _READ_BYTES):
         await _update(digest, await blobs.get(info.name, info.etag, start, min(_READ_BYTES, info.size - start)))
@@ -27,7 +27,7 @@ async def hash_of_blob(blobs: Blobs, info: BlobInfo) -> str:
 
 
 async def _update(digest: Any, data: bytes) -> None:
-    if len(data) <= limits.MIB:  # quicker than a change of thread
+    if len(data) <= limits.MIB:  # hashing this little is quicker than a change of thread
         digest.update(data)
     else:
         await asyncio.to_thread(digest.update, data)

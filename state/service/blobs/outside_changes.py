@@ -36,9 +36,10 @@ class _NeedsHash(NeedsIO):
 async def follow_blob(
     store: Store, key: Key, blob_id: str, *, verify: bool = False, hashes: dict[str, str] | None = None
 ) -> Record:
-    """Reads the record, then the blob, and commits on that revision where they differ. Returns the record.
+    """Reads the key's record and then the blob, and updates the record where they differ. Returns the record.
 
-    A blob is hashed if its ETag has changed, or with `verify` in any case. `hashes` are those known, by ETag.
+    The blob is hashed if its ETag has changed, or with `verify` even if it has not. `hashes` holds the hashes that the
+    caller already knows, by ETag.
     """
     partition, name, hashes = store.partition(key), store.blob_name(key.full, blob_id), dict(hashes or {})
 
@@ -47,7 +48,7 @@ async def follow_blob(
         if info and seen and seen.sha256 is None and info.size <= limits.HASHED_BYTES:
             doubtful = verify or touched_outside(entry, seen)
             if doubtful and only_a_hash_can_tell(entry, seen):
-                raise _NeedsHash(info)  # it is made outside the commit loop, which has a time limit
+                raise _NeedsHash(info)  # hashing runs outside the commit loop, which has a time limit
         after = following(entry, seen, store.clock.now(), secrets.token_hex(12))
         assert entry.blob is not None and after.blob is not None
         if after.blob.missing and not entry.blob.missing:

@@ -30,7 +30,7 @@ async def note_pending(store: Store, actor: Actor, key: Key, pending: Pending) -
 
 
 class Staging:
-    """The blobs written for one request."""
+    """The pending blobs that one request has written, tracked so that those it does not commit can be deleted."""
 
     def __init__(self, store: Store, actor: Actor) -> None:
         self._store = store

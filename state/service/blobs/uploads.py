@@ -47,10 +47,13 @@ from taskstate.protocol.errors import (
 from taskstate.protocol.keys import Key
 
 _FINAL_REFUSALS = (PreconditionFailed, TaskClosed, Superseded, TaskCanceled, LockLost, Forbidden, IdempotencyKeyReused)
+"""The refusals of a commit after which the upload is given up and its blob deleted."""
 _UPLOAD_ID = re.compile("[0-9a-f]{24}")
 
 
 class Ticket(Struct, frozen=True):
+    """What a caller needs to send an upload's bytes: the upload's id, a signed URL, and the URL's end."""
+
     upload_id: str
     target: SignedUrl
     expires_at: int
@@ -76,7 +79,7 @@ async def begin(
 
 
 async def note_upload(store: Store, actor: Actor, key: Key, pending: Pending) -> Pending:
-    """Notes it with the attempt and the lock that will guard its commit."""
+    """Adds the upload to the key's record, with the attempt and the lock that will guard its commit."""
     assert pending.upload is not None
     if actor.lock is not None:
         require_guardable(store, actor.lock, key)
@@ -87,7 +90,7 @@ async def note_upload(store: Store, actor: Actor, key: Key, pending: Pending) ->
 
 
 async def renew(store: Store, key: Key, upload_id: str) -> Ticket:
-    """A new URL for an open upload, which keeps the blocks that it has."""
+    """Returns a new URL for an open upload. The blocks that have been sent stay."""
     _, upload = await require_open(store, key, await read_record(store, key), upload_id, copy=False)
     ticket = await _ticket(store, key, upload_id, upload.content_type)
     await extend(store, key, upload_id, *_deadlines(store, ticket))
@@ -114,10 +117,10 @@ async def complete(
     pending, _ = await require_open(store, key, record, upload_id, copy=False)
     info = await store.blobs.stat(store.blob_name(key.full, upload_id))
     if info is None:
-        # The bytes may have come and gone since the first read.
+        # The upload may have ended and its blob been deleted since the first read, which calls for another error.
         await require_open(store, key, await read_record(store, key), upload_id, copy=False)
         raise UploadIncomplete("The upload's URL has had no Put Blob or Put Block List yet. Send the bytes first.")
-    # A declared hash is checked only for a blob that might as well have passed through the app.
+    # A declared hash is checked only if the blob is no larger than a request body. Otherwise it is trusted.
     actual = await _hash_if_small(store, info) if sha256 is None or info.size <= limits.BODY_BYTES else None
     if size not in (None, info.size) or (sha256 and actual and sha256 != actual):
         await abandon(store, key, (upload_id,), UploadOutcome.INVALID_REQUEST, still_writable=True)
@@ -134,7 +137,7 @@ async def complete(
 
 
 async def complete_if_arrived(store: Store, key: Key, pending: Pending) -> None:
-    """For an upload that completes itself."""
+    """Commits a self-completing upload if its blob has arrived, or deletes the blob if the upload was superseded."""
     assert pending.upload is not None
     info = await store.blobs.stat(store.blob_name(key.full, pending.id))
     if info is not None and pending.upload.superseded:
@@ -145,7 +148,7 @@ async def complete_if_arrived(store: Store, key: Key, pending: Pending) -> None:
 
 
 async def abort(store: Store, key: Key, upload_id: str) -> UploadOutcome:
-    """Returns what became of it, which is not UploadOutcome.ABORTED if it had ended already."""
+    """Aborts the upload and returns its outcome, which is not `ABORTED` if it had already ended in another way."""
     await give_up(store, key, (upload_id,), UploadOutcome.ABORTED, still_writable=True)
     return await outcome_of(store, key, upload_id)
 
@@ -153,7 +156,7 @@ async def abort(store: Store, key: Key, upload_id: str) -> UploadOutcome:
 async def outcome_of(store: Store, key: Key, upload_id: str) -> UploadOutcome:
     record = await read_record(store, key)
     if (pending := record.find_pending(upload_id)) is not None and pending.completes_itself:
-        await complete_if_arrived(store, key, pending)  # its event may be late
+        await complete_if_arrived(store, key, pending)  # the blob's event may be late
         record = await read_record(store, key)
     if (outcome := await _outcome(store, key, record, upload_id)) is None:
         raise NotFound(f"There is no upload {quoted(upload_id)}. One is forgotten an hour after its URL's end.")
@@ -169,7 +172,7 @@ async def read_record(store: Store, key: Key) -> Record:
 
 
 async def committed_entry(store: Store, key: Key, record: Record, upload_id: str) -> Found | None:
-    """The answer to a repeat."""
+    """Returns the entry if this upload is already its blob, which means that the request is a repeat."""
     return await visible(store, key, record) if record.blob is not None and record.blob.id == upload_id else None
 
 
@@ -185,7 +188,10 @@ async def require_open(store: Store, key: Key, record: Record, upload_id: str, *
 
 
 def requesting(actor: Actor, key: Key, request: object) -> Actor:
-    """Has an Idempotency-Key stand for what is saved, since each repeat of an upload or a copy has another id."""
+    """Returns the actor with its Idempotency-Key's fingerprint made from `request`, which describes what is saved.
+
+    The HTTP request would not do, since each repeat of an upload or a copy has another upload id.
+    """
     if not isinstance(actor.write_name, IdempotencyKey):
         return actor
     fingerprint = hashlib.sha256(msgspec.json.encode([actor.write_name.key, key.full, request])).hexdigest()[:32]
@@ -197,6 +203,7 @@ async def commit(store: Store, actor: Actor, key: Key, pending: Pending, info: B
     assert upload is not None
     staged = Staged(Blob(pending.id, info.etag, sha256), info.size, upload.content_type)
     save = Save(replace(key, spelling=upload.spelling), staged, upload.options, upload.condition)
+    # The commit writes as the older of the two attempts, so it is refused if either has been superseded.
     attempt = min(filter(None, (upload.attempt, actor.attempt)), default=0)
     try:
         if upload.token_ids and await store.is_revoked(upload.token_ids):
@@ -206,7 +213,8 @@ async def commit(store: Store, actor: Actor, key: Key, pending: Pending, info: B
         await abandon(store, key, (pending.id,), UploadOutcome(refusal.code), still_writable=True)
         raise
     assert outcome.found is not None
-    if (blob := outcome.found.entry.blob) is None or blob.id != pending.id:  # a receipt answered
+    # If a receipt answered the save, this upload was a repeat and its blob is not needed.
+    if (blob := outcome.found.entry.blob) is None or blob.id != pending.id:
         await abandon(store, key, (pending.id,), still_writable=True)
     return outcome
 
@@ -238,8 +246,11 @@ def _deadlines(store: Store, ticket: Ticket) -> tuple[int, int]:
 
 
 async def _hash_if_small(store: Store, info: BlobInfo) -> str | None:
-    """Without a hash, damage that keeps the size could never be told from a copy."""
+    """Returns the blob's hash, or None if the blob is too large to read here or has changed.
+
+    Without a hash, damage that keeps the size could never be told from the same bytes under another ETag.
+    """
     if info.size <= limits.HASHED_BYTES:
-        with suppress(BlobChanged):  # it was given up meanwhile, and its commit will say so
+        with suppress(BlobChanged):  # the upload was given up meanwhile, and its commit will say so
             return await hash_of_blob(store.blobs, info)
     return None

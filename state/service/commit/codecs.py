@@ -27,6 +27,8 @@ def require_readable(stored_format: int, what: str) -> None:
 
 
 class Codec(Generic[R]):
+    """Converts between records of one type and rows. It reads a body with or without a format number."""
+
     def __init__(self, kind: type[R]) -> None:
         self._decode = msgspec.json.Decoder(kind).decode
 
@@ -70,5 +72,9 @@ class TaskCodec(Codec[TaskRecord]):
 
 
 def _with_format(record: Record | TaskRecord) -> bytes:
-    """An instance of format 1 would drop unknown fields. It expects an object, so it fails on this array."""
+    """Encodes a record as `[format, record]`.
+
+    An instance of format 1 expects an object and fails on this array, so it never rewrites a record without the fields
+    that it does not know.
+    """
     return _encode((FORMAT, record))

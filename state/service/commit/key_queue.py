@@ -12,17 +12,17 @@ _LONGEST_WAIT_SECONDS = 20
 
 
 class KeyQueue:
-    """Lines up this instance's writers of a key, so that they do not spend storage calls on beating each other.
+    """Queues this instance's writers of a key, so that they do not waste storage calls on conflicts with each other.
 
-    Safety never rests on it: every commit is conditional. So a writer that has waited long simply goes ahead.
+    Safety never rests on the queue, because every commit is conditional. So a writer that has waited long goes ahead.
     """
 
     def __init__(self) -> None:
         self._last: dict[str, list[asyncio.Future[None]]] = {}
-        """For each key, those who wait for its last writer."""
+        """For each key, the futures that its last queued writer resolves when it is done."""
 
     async def run(self, keys: Collection[str], work: Callable[[], Awaitable[T]]) -> T:
-        # Joining every key's line in one step gives all writers one order, and so no deadlock.
+        # A writer joins the queues of all its keys in one step, so all writers have one order and cannot deadlock.
         ahead: list[asyncio.Future[None]] = []
         behind: list[asyncio.Future[None]] = []
         for key in keys:
@@ -35,8 +35,8 @@ class KeyQueue:
                 await asyncio.wait(ahead, timeout=_LONGEST_WAIT_SECONDS)
             return await work()
         finally:
-            for turn in behind:
-                turn.set_result(None)
+            for waiting in behind:
+                waiting.set_result(None)
             for key in keys:
                 if self._last.get(key) is behind:
                     del self._last[key]

@@ -41,6 +41,7 @@ ABSENT: Slot[Any] = Slot()
 Changes = dict[str, R | None]
 """The next record of each key that changes. None removes it."""
 Decide = Callable[[dict[str, R | None]], Awaitable[tuple[Changes[R], T]]]
+"""A function from the keys' present records to their changes and a result for the caller."""
 
 
 class CommitTooLarge(TooLarge):
@@ -48,6 +49,8 @@ class CommitTooLarge(TooLarge):
 
 
 class RecordTable(Generic[R]):
+    """A table whose rows are read and written as records of one type."""
+
     def __init__(self, table: Table, codec: Codec[R], clock: Clock) -> None:
         self.table = table
         self._codec = codec
@@ -57,7 +60,7 @@ class RecordTable(Generic[R]):
         self.watchers = Watchers(table, clock, self.read, self._row_cache.last_revision)
 
     def unique(self, size: int) -> str:
-        """That many random bytes in hex, for a name that is no secret. A system call for each would slow bulk saves."""
+        """Returns `size` random bytes in hex, not fit for a secret. A system call for each would slow bulk saves."""
         return self._random.getrandbits(8 * size).to_bytes(size).hex()
 
     def slot(self, found: Versioned) -> Slot[R]:
@@ -72,7 +75,7 @@ class RecordTable(Generic[R]):
         return (await self.read(partition, (key,), eventual=eventual))[key].record
 
     async def read(self, partition: str, keys: Sequence[str], *, eventual: bool = False) -> dict[str, Slot[R]]:
-        """More keys than one call takes are read in turn, in their order."""
+        """Reads the keys' records. If they need several calls, those are made one after another, in the keys' order."""
         rows = await self.table.read(partition, keys[:_READ_KEYS], eventual=eventual)
         for start in range(_READ_KEYS, len(keys), _READ_KEYS):
             rows |= await self.table.read(partition, keys[start : start + _READ_KEYS], eventual=eventual)
@@ -85,7 +88,7 @@ class RecordTable(Generic[R]):
         return slots
 
     async def snapshot(self, partition: str, keys: Sequence[str]) -> dict[str, Slot[R]] | None:
-        """The records as they all were at one moment, which lies between two reads that agree. None if no two did."""
+        """Returns the records as they all were at one moment, by reading until two reads agree. None if no two did."""
         began = self._clock.monotonic()
         slots = await self.read(partition, keys)
         if len(keys) == 1:
@@ -114,8 +117,8 @@ class RecordTable(Generic[R]):
         `repeatable`: deciding twice does no harm, so a lost reply is just a reason to look again.
         `guess`: skip the first read, and take each key to be as this instance last saw it, or else absent,
             while such guesses are mostly right.
-        `known`: skip it, because the caller has just read these.
-        `extra_bytes`: what the commit may take beyond its limit.
+        `known`: skip the first read, because the caller has just read these records.
+        `extra_bytes`: how far the commit may exceed its size limit.
         """
         began = self._clock.monotonic()
         guessed, hit_rate = self._row_cache.guess(keys) if guess and known is None else ({}, None)
@@ -130,7 +133,7 @@ class RecordTable(Generic[R]):
             slots = await self.read(partition, keys)
 
         for attempt in range(_MOST_ATTEMPTS):
-            if hit_rate is not None and not guess:  # so a guess is judged also when it was not used
+            if hit_rate is not None and not guess:  # compare the guess with a real read, even if it was not used
                 hit_rate.note(_as_guessed(slots, guessed))
                 hit_rate = None
             # A guess counts only once a commit has checked it: it never refuses a write or answers without one.
@@ -143,6 +146,7 @@ class RecordTable(Generic[R]):
                 if not guess:
                     raise
             else:
+                # A commit checks only the keys that it writes, so a guess is used only if every key is written.
                 if not guess or len(changes) == len(slots):
                     try:
                         slots = slots | await self._commit(partition, writes, changes, began, repeatable)
@@ -181,7 +185,7 @@ class RecordTable(Generic[R]):
             return await self._resolve(partition, writes, changes, began)
 
     def _send(self, partition: str, writes: list[Write], began: int) -> Awaitable[list[str | None]]:
-        # The last pass of a task's cleanup counts on this: see times.IN_FLIGHT.
+        # Tombstones and the last pass of a task's cleanup rely on this time limit: see times.IN_FLIGHT.
         if self._clock.monotonic() - began > times.COMMIT_WINDOW:
             raise Unavailable("Storage was too slow, and nothing was written.", retry_after=1)
         return self.table.commit(partition, writes)
@@ -189,7 +193,10 @@ class RecordTable(Generic[R]):
     async def _resolve(
         self, partition: str, writes: list[Write], changes: Changes[R], began: int
     ) -> dict[str, Slot[R]]:
-        """Finds out whether a commit without a reply applied. It may be sent again, but is never decided again."""
+        """Finds out whether a commit without a reply applied.
+
+        The commit may be sent again, but is not decided again.
+        """
         with suppress(StateError):
             for resends_left in range(_MOST_RESENDS, -1, -1):
                 slots = await self.read(partition, [write.key for write in writes])
@@ -218,14 +225,17 @@ def _as_guessed(slots: dict[str, Slot[R]], guessed: dict[str, Versioned]) -> boo
 def _refuse_oversize(writes: list[Write], extra_bytes: int) -> None:
     size = sum(_size_as_sent(write.row) for write in writes)
     if size > limits.COMMIT_BYTES + extra_bytes:
-        raise CommitTooLarge(  # without their size, which would tell that of a sensitive value
+        raise CommitTooLarge(  # the message leaves out the size, which could reveal a sensitive value's
             f"A transaction's records may take {limits.COMMIT_BYTES:,} bytes as stored; these take more. "
             "That counts the entries that it checks or patches, but no value large enough to move to a blob."
         )
 
 
 def _size_as_sent(row: Row | None) -> int:
-    """An upper bound on a row in a Cosmos batch, where the value is a JSON string and the key stands three ways."""
+    """Returns an upper bound on a row's size in a Cosmos batch.
+
+    There the value is escaped as a JSON string, and the key appears in three forms.
+    """
     if row is None:
         return 400
     value = row.value or b""

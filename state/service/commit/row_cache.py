@@ -13,7 +13,7 @@ _OBJECT_BYTES = 600
 
 
 class HitRate:
-    """How often a kind of guess has lately been right. A right one saves a call, and a wrong one costs one."""
+    """How often a kind of guess has recently been right. A right guess saves a call, and a wrong guess costs one."""
 
     __slots__ = ("_right", "favourable")
 
@@ -27,11 +27,15 @@ class HitRate:
 
 
 class RowCache:
-    """Rows and not records: most are never asked for again, and a record is many more objects to keep and to free."""
+    """The rows that this instance last read or wrote.
+
+    They are kept undecoded, because most are never asked for again, and a record is many more objects to keep and to
+    free.
+    """
 
     def __init__(self) -> None:
         self._seen: OrderedDict[str, tuple[Versioned, int]] = OrderedDict()
-        """With each one's size in memory, the oldest first."""
+        """Each row with its size in memory, by key, the oldest first."""
         self._bytes = 0
         self._hit_rate_if_seen, self._hit_rate_if_unseen = HitRate(), HitRate()
 
@@ -39,7 +43,7 @@ class RowCache:
         return self._seen[key][0].revision if key in self._seen else None
 
     def guess(self, keys: Sequence[str]) -> tuple[dict[str, Versioned], HitRate]:
-        """The rows of those keys that it has seen. The guess is that the others are absent."""
+        """Returns the cached rows of the keys, and the hit rate of such guesses. Other keys are guessed absent."""
         rows = {}
         for key in keys:
             if key in self._seen:

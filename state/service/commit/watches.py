@@ -25,30 +25,33 @@ POLL = times.SECOND
 """How often an instance looks for other instances' commits, while anyone waits."""
 
 _QUICK_POLL = 10
-"""Between the processes of one server, as long as polling takes no more than a tenth of the time."""
+"""The polling interval between the processes of one server. It grows if polling takes over a tenth of the time."""
 _PREFIX_ROWS = 1000
-"""The most that a poll scans. The watchers of a larger prefix are woken by every poll."""
+"""The most rows that a poll scans under a prefix. The watchers of a larger prefix are woken by every poll."""
 _ROWS_PER_POLL = 250
-"""A larger prefix is polled less often, so that none costs more than this many rows a second."""
+"""A prefix with more rows than this is polled less often, so that it costs about this many rows a second."""
 
 
 @runtime_checkable
 class KnowsOfOtherWriters(Protocol):
-    """A table that can tell, for next to nothing, that polling it would find nothing."""
+    """A table that can tell cheaply whether another process has committed, which saves polling its rows."""
 
     shared: bool
-    """Other processes write to it all the time."""
+    """Whether other processes of the same server write to the table."""
 
     async def others_version(self) -> int:
-        """Changes whenever another process has committed."""
+        """Returns a number that changes whenever another process has committed."""
 
 
 Subject = Callable[["Watch"], AbstractContextManager[None]]
-"""What `Watchers.key` and `Watchers.prefix` give."""
+"""A key or a prefix to watch, as `Watchers.key` and `Watchers.prefix` return it. Calling it subscribes a watch."""
 
 
 class Watch:
-    """`with Watch(clock, subjects) as watch:`, on any tables of one instance."""
+    """One waiter's subscription to keys and prefixes, in any tables.
+
+    Use it as `with Watch(clock, subjects) as watch:`.
+    """
 
     def __init__(self, clock: Clock, subjects: Iterable[Subject]) -> None:
         self._clock = clock
@@ -90,10 +93,11 @@ class _Watched:
     seen: object = None
     """A key's revision, or a hash of a prefix's revisions."""
     polled_version: int | None = None
+    """The table's `others_version` at the last poll."""
     next_poll: int = 0
     too_large: bool = False
     watches: dict[Watch, None] = field(default_factory=dict)
-    """In order of arrival."""
+    """The subscribed watches, in order of arrival."""
 
     def wake(self) -> None:
         for watch in self.watches:
@@ -106,7 +110,11 @@ class _Watched:
 
 
 class Watchers:
-    """Those who watch one table. Its `RecordTable` reports what it reads and commits; one poll finds the rest."""
+    """The watches on one table.
+
+    Its `RecordTable` reports this instance's reads and commits, and one shared poll finds the commits of other
+    instances.
+    """
 
     def __init__(
         self,
@@ -161,7 +169,7 @@ class Watchers:
         watched = index.setdefault(name, new)
         watched.watches[watch] = None
         if self._polling is None:
-            # In a context of its own, or the first waiter's request would be charged for all the polls.
+            # The poll has a context of its own, or the first waiter's request would be charged for all the polls.
             self._polling = asyncio.create_task(self._keep_polling(), context=contextvars.Context())
         try:
             yield
@@ -181,7 +189,7 @@ class Watchers:
             try:
                 await self._poll()
                 pause = max(shortest, min(10 * (self._clock.monotonic() - began), POLL))
-            except StateError:  # each waiter's own look will report it
+            except StateError:  # wake every waiter, whose own read will report the error
                 pause = POLL
                 for watched in (*self._keys.values(), *self._prefixes.values()):
                     watched.polled_version = None

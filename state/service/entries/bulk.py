@@ -51,7 +51,9 @@ async def write_many(store: Store, actor: Actor, operations: Sequence[Operation]
     reused: dict[str, IdempotencyKeyReused] = {}
 
     async def commit(partition: str, indexes: Sequence[int]) -> list[Result]:
-        if partition in reused:  # this request may have more items than the key's own, and they have no receipts
+        # The Idempotency-Key was used for another request. If that one had fewer items, the later items of this one
+        # would find no receipt to refuse them.
+        if partition in reused:
             return [reused[partition]] * len(indexes)
         results = await write_each(store, actor, [operations[index] for index in indexes], positions[indexes[0]])
         if isinstance(results[0], IdempotencyKeyReused):
@@ -59,7 +61,7 @@ async def write_many(store: Store, actor: Actor, operations: Sequence[Operation]
         return results
 
     def batches(indexes: list[int]) -> list[Sequence[int]]:
-        # A value that moves to a blob goes alone, so that a failure of the blob store is its own.
+        # A value that moves to a blob is committed alone, so that a failure of the blob store fails only that item.
         found: list[Sequence[int]] = []
         start = 0
         for position, index in enumerate(indexes):
@@ -73,7 +75,10 @@ async def write_many(store: Store, actor: Actor, operations: Sequence[Operation]
 
 
 async def delete_prefix(store: Store, actor: Actor, root: Key, *, itself: bool) -> tuple[int, bool]:
-    """Deletes up to 1,000 entries under `root`, then perhaps `root`. Returns how many, and if that was all."""
+    """Deletes up to 1,000 entries under `root`, and at the end `root` too if `itself` is set.
+
+    Returns how many entries it deleted, and whether none are left.
+    """
     rows = await _scan_under(store, root, "")
     done = len(rows) < limits.BULK_ITEMS
     keys = [stored_key(found.row.key) for found in rows] + ([root] if done and itself else [])
@@ -112,6 +117,7 @@ async def _by_partition(
     run: Callable[[str, Sequence[int]], Awaitable[list[T | StateError]]],
     batches: Callable[[list[int]], list[Sequence[int]]],
 ) -> list[T | StateError]:
+    """Calls `run` on batches of each partition's keys, and returns a result for each key, in the keys' order."""
     groups: dict[str, list[int]] = {}
     for index, key in enumerate(keys):
         groups.setdefault(store.partition(key), []).append(index)
@@ -119,7 +125,8 @@ async def _by_partition(
     deadline = store.clock.monotonic() + _TIME_ALLOWED
 
     async def run_group(partition: str) -> None:
-        # Not by recursion: a closure that calls itself is a cycle, and would keep the request until a collection.
+        # This loops rather than recurses: a closure that calls itself is a reference cycle, which would keep the
+        # request in memory until a garbage collection.
         waiting = batches(groups[partition])
         while waiting:
             indexes = waiting.pop(0)
@@ -145,6 +152,7 @@ def _needs_blob(operation: Operation) -> bool:
 
 
 def _fitted(store: Store, results: list[Found | StateError], actor: Actor) -> list[Found | StateError]:
+    """Replaces each entry that does not fit in the response with an error."""
     budget = ResponseBudget(actor, values=True, body_limit=store.body_limit)
     response_full = TooLarge("The response is full. Ask for this id again.")
     return [response_full if isinstance(result, Found) and not budget.takes(result) else result for result in results]

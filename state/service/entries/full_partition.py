@@ -1,4 +1,4 @@
-"""Deleting where storage takes nothing but removals.
+"""Deletes entries in a full partition, where storage accepts nothing but removals.
 
 A delete normally rewrites its record as a tombstone, and Cosmos may refuse even that in a partition that is full.
 """
@@ -20,7 +20,7 @@ T = TypeVar("T")
 async def delete_by_removing(
     store: Store, partition: str, keys: Sequence[str], decide: Decide[Record, T]
 ) -> tuple[T, dict[str, Slot[Record]]]:
-    """Removes the records that `decide` would empty. Its tombstones and receipts follow, if there is room by then."""
+    """Removes the records that `decide` would empty, then writes the tombstones and receipts if there is room."""
     to_follow: Changes[Record] = {}
 
     async def remove(records: dict[str, Record | None]) -> tuple[Changes[Record], T]:
@@ -44,7 +44,10 @@ async def delete_by_removing(
 
 
 def _can_be_absent(before: Record | None, after: Record | None, now: int) -> bool:
-    """Not while it names a blob, or while a writer whose reply was lost may yet come to look at it."""
+    """Whether a row can be removed instead of being written as `after`.
+
+    It cannot if `after` has an entry, a lock or a blob, or while a writer whose reply was lost may still read it.
+    """
     if after is not None and (after.entry is not None or after.lock is not None or after.names_blobs):
         return False
     return before is None or before.needed_until <= now

@@ -27,10 +27,11 @@ from taskstate.protocol.errors import BlobDamaged, BlobMissing, NotFound, StateE
 from taskstate.protocol.keys import SEPARATOR, Namespace, stored_key
 
 PAGE_FILTERED_BYTES = 32 * limits.MIB
-"""A page ends once its filter has read this much of values."""
+"""A page ends once its `where` filter has read this many bytes of values."""
 _ROWS_PER_CALL = 20
-"""What a storage call counts as at least, among the rows that a page may examine."""
+"""Each storage call counts as at least this many of the rows that a page may examine."""
 _ROWS_PER_CHILD = 8
+"""How many rows a scan reads for each expected child, when one level is listed."""
 
 Item = Found | str
 """An entry, or a sub-prefix as the start of a full key."""
@@ -39,11 +40,11 @@ Item = Found | str
 class EntryFilter(Struct, frozen=True):
     kind: Kind = Kind.GENERIC
     prefixes: tuple[str, ...] = ("",)
-    """Of the state id; any may match."""
+    """The state id must start with one of these prefixes."""
     start: str = ""
     """The lowest state id that may match."""
     end: str | None = None
-    """The lowest that no longer does."""
+    """Only state ids below this one match."""
     tags: tuple[tuple[str, str], ...] = ()
     has_blob: bool | None = None
     modified_after: int | None = None
@@ -51,7 +52,7 @@ class EntryFilter(Struct, frozen=True):
     where: Where | None = None
 
     def matches(self, state_id: str, entry: StoredEntry) -> bool:
-        """All but `where`, which needs the value."""
+        """Whether the entry meets every condition except `where`, which needs the value."""
         return (
             state_id.startswith(self.prefixes)
             and self.start <= state_id
@@ -63,7 +64,7 @@ class EntryFilter(Struct, frozen=True):
         )
 
     def ranges(self, namespace: Namespace) -> list[str]:
-        """In key order: `state::` sorts before `task::`."""
+        """Returns the prefixes of the full keys to scan, in key order: `state::` sorts before `task::`."""
         own = [namespace.prefix + commonprefix(self.prefixes)]  # noqa: RUF071 - these are not paths
         if namespace.task_id is not None or self.kind is Kind.GENERIC:
             return own
@@ -72,7 +73,7 @@ class EntryFilter(Struct, frozen=True):
 
 @dataclass
 class Listing:
-    """One page's work. Make a new one for each."""
+    """The work of listing one page. Each page needs its own `Listing`."""
 
     store: Store
     actor: Actor
@@ -83,7 +84,7 @@ class Listing:
     eventual: bool = False
     reverse: bool = False
     parent: str | None = None
-    """To list one level: what its state ids start with. Entries further down come as their sub-prefix, once."""
+    """If set, only the level under this prefix is listed. Deeper entries appear as their sub-prefix, once each."""
 
     _position: str = field(default="", init=False)
     """The last key or sub-prefix that has been dealt with."""
@@ -91,7 +92,7 @@ class Listing:
     _bytes_filtered: int = field(default=0, init=False)
 
     async def page(self, cursor: str) -> tuple[list[Item], str | None]:
-        """The items past the cursor, and where to go on, unless that was all."""
+        """Returns the items after the cursor, and the next page's cursor, which is None after the last page."""
         self._position = cursor
         page: list[Item] = []
         budget = self._budget()
@@ -113,9 +114,13 @@ class Listing:
         return await self._with_values(page, None)
 
     async def _batches(self) -> AsyncGenerator[list[Versioned], None]:
-        """Each begins at the position that the one before has led to, so a sub-prefix's other rows are never read."""
+        """Yields the rows in batches.
+
+        Each scan begins at the position that the page has reached, which skips the remaining rows of a sub-prefix that
+        has been listed.
+        """
         values = self.values or self.wanted.where is not None
-        size = self.limit + 1  # one more tells a full last page from one that has a successor
+        size = self.limit + 1  # the extra row shows whether another page follows
         if self.parent is not None:
             size = min(size, _ROWS_PER_CHILD)
         for prefix in sorted(self.wanted.ranges(self.namespace), reverse=self.reverse):
@@ -146,8 +151,10 @@ class Listing:
         return self.namespace.partition_under(prefix.removeprefix(own), self.store.config.partition_depth)
 
     def _bounds(self, prefix: str) -> tuple[str, str | None]:
+        """Returns the `after` and `before` of the next scan under the prefix."""
         lows, highs = [""], []
-        if prefix.startswith(own := self.namespace.prefix):  # among many tasks' rows, a state id has no one place
+        # `start` and `end` bound a scan only within one namespace: across tasks, keys do not sort by state id.
+        if prefix.startswith(own := self.namespace.prefix):
             lows += [just_before(own + self.wanted.start)] if self.wanted.start else []
             highs += [] if self.wanted.end is None else [own + self.wanted.end]
         if self._position and self.reverse:
@@ -159,7 +166,8 @@ class Listing:
     def _next_size(self, size: int, rows: list[Versioned]) -> int:
         if self.parent is None:
             return max(size, BATCH)
-        # Small while sub-prefixes are deep, since all but one of their rows are wasted.
+        # One row is enough to list a sub-prefix, so scans stay small while they find few children. They double while
+        # the page is inside a sub-prefix in which no entry has matched yet.
         children = {self._sub_prefix(found.row.key) or found.row.key for found in rows}
         is_searching = not self._is_at_sub_prefix() and self._sub_prefix(self._position) is not None
         return min(BATCH, 2 * size if is_searching else _ROWS_PER_CHILD * len(children))
@@ -177,7 +185,7 @@ class Listing:
         return None if end < 0 else key[: end + len(SEPARATOR)]
 
     async def _visible(self, rows: list[Versioned]) -> list[Found | None]:
-        """For each row, its entry, if that is there and matches all but `where`."""
+        """Returns each row's entry, or None if it is not visible or fails a condition other than `where`."""
         records = ((stored_key(found.row.key), self.store.records.record(found)) for found in rows)
         return await reads.all_visible(
             self.store,
@@ -194,14 +202,14 @@ class Listing:
         return self._sub_prefix(found.key.full) or (matching if self.values else replace(matching, value=None))
 
     async def _filtered(self, found: Found, where: Where) -> Found | None:
-        # A value that the caller may not read counts for nothing, or the place where a page ends would tell its size.
+        # A value that the caller may not read is not counted, or the place where a page ends would reveal its size.
         if found.entry.is_file or not self.actor.may_read(found.entry):
             return None
         self._bytes_filtered += found.entry.size
         if found.value is not None:
             await asyncio.sleep(0)  # SQLite's scans never yield, and a page of small values can take a second
             return found if where.matches(found.value) else None
-        # Counted as at least this much, so that a page loads at most a hundred.
+        # A value in a blob counts as at least a hundredth of the page's bytes, so that a page loads at most a hundred.
         self._bytes_filtered += max(0, PAGE_FILTERED_BYTES * _ROWS_PER_CALL // limits.PAGE_EXAMINED - found.entry.size)
         fresh = await self._loaded(found)
         if fresh is None or fresh.value is None:
@@ -210,7 +218,10 @@ class Listing:
         return fresh if matches else None
 
     async def _loaded(self, found: Found) -> Found | None:
-        """With its large value, unless that is lost. None if the entry has meanwhile gone, or no longer matches."""
+        """Returns the entry with its large value, or without it if the blob is missing or damaged.
+
+        Returns None if the entry has meanwhile gone, or no longer matches.
+        """
         fresh = await loaded(self.store, self.actor, found)
         if isinstance(fresh, BlobMissing | BlobDamaged):  # one such value must not make the rest unlistable
             return found.as_lost() if isinstance(fresh, BlobMissing) else found
@@ -223,6 +234,8 @@ class Listing:
         return fresh if self.wanted.matches(fresh.key.state_id, fresh.entry) else None
 
     async def _with_values(self, page: list[Item], last: str | None) -> tuple[list[Item], str | None]:
+        """Loads the page's large values, and ends the page early if the loaded entries no longer fit."""
+
         def lacks_value(item: Item) -> bool:
             return isinstance(item, Found) and item.value is None and reads.needs_loading(item, self.actor)
 

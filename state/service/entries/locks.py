@@ -59,12 +59,12 @@ async def release(store: Store, actor: Actor, name: Key, fence: int | None, hold
 
 
 async def break_lock(store: Store, actor: Actor, name: Key, fence: int | None) -> bool:
-    """Returns whether it was held. With a fence, it breaks that acquisition alone."""
+    """Breaks the lock, and returns whether it was held. With a fence, it breaks that acquisition alone."""
 
     def change(record: Record, context: WriteContext) -> Record | None:
         return locks.broken(record, context) if record.lock and fence in (None, record.lock.fence) else None
 
-    # Decided twice, it could break the next holder's lock too.
+    # A break is not repeatable: decided twice, it could break the next holder's lock too.
     return await _change(store, actor, name, change, repeatable=False) is not None
 
 

@@ -29,6 +29,7 @@ def require_guardable(store: Store, guard: LockGuard, key: Key) -> None:
 
 
 def _apart(store: Store, one: Key, other: Key, keys: Sequence[Key]) -> str:
+    """Returns the part of an error that explains why two keys are in different partitions."""
     depth = store.config.partition_depth
     rule = PARTITION_RULE if depth is None else f"a key's partition in this store is its first {depth} segments"
     shared = len(commonprefix([key.state_id.split(SEPARATOR) for key in keys]))  # noqa: RUF071 - these are not paths

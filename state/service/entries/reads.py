@@ -32,14 +32,14 @@ async def get(store: Store, actor: Actor, key: Key) -> Found:
 
 
 async def with_value(store: Store, actor: Actor, found: Found) -> Found:
-    """Raises `BlobChanged`."""
+    """Returns the entry with its large value loaded, if it has one that the actor may read. Raises `BlobChanged`."""
     if not needs_loading(found, actor):
         return found
     return replace(found, value=await fetch(store, found.key, found.entry, 0, found.entry.size))
 
 
 async def using(store: Store, key: Key, use: Callable[[Found], Awaitable[T]], *, eventual: bool = False) -> T:
-    """Runs `use` on the entry, and again on its successor if its blob went between the two reads."""
+    """Reads the entry and runs `use` on it. If `use` finds that the blob has changed, both are done again."""
     for _ in range(_MOST_ATTEMPTS):
         found = await visible(store, key, await store.records.get(store.partition(key), key.full, eventual=eventual))
         if found is None:
@@ -60,7 +60,7 @@ async def visible(store: Store, key: Key, record: Record | None) -> Found | None
 
 
 async def all_visible(store: Store, records: Sequence[tuple[Key, Record | None]]) -> list[Found | None]:
-    """Asks once about each task, since a closed one is read afresh every time."""
+    """Does what `visible` does for many records. It asks once for each task, as a closed task is never cached."""
     generations: dict[Namespace, int] = {}
     for key, record in records:
         if record and _ends_with_task(key, record):
@@ -92,7 +92,7 @@ def require_file(found: Found) -> None:
 
 
 async def fetch(store: Store, key: Key, entry: StoredEntry, start: int, length: int) -> bytes:
-    """Bytes of the entry's blob, verified if they are all of it. Raises `BlobChanged`."""
+    """Reads a range of the entry's blob, and checks the hash if that is the whole blob. Raises `BlobChanged`."""
     blob = entry.blob
     assert blob is not None
     if blob.missing or blob.damaged:
@@ -106,7 +106,10 @@ async def fetch(store: Store, key: Key, entry: StoredEntry, start: int, length: 
 
 
 async def require_unchanged(store: Store, key: Key, blob: Blob) -> None:
-    """Before storage itself is left to read the blob. Raises `BlobChanged`."""
+    """Raises `BlobChanged` unless the blob is sound and has the recorded ETag.
+
+    Use it where the app does not read the bytes itself, as with a signed URL or a copy within storage.
+    """
     info = await store.blobs.stat(store.blob_name(key.full, blob.id))
     if blob.missing or blob.damaged or info is None or info.etag != blob.etag:
         raise BlobChanged
@@ -124,7 +127,7 @@ async def download_url(store: Store, found: Found, disposition: str) -> tuple[Si
 
 
 async def refuse_if_lost(store: Store, key: Key, entry: StoredEntry) -> None:
-    """After `BlobChanged`: returns if reading the record again will get further."""
+    """Handles a `BlobChanged`: raises if the entry's blob is missing or damaged, and returns if a retry may succeed."""
     assert entry.blob is not None
     blob = (await follow_blob(store, key, entry.blob.id)).blob
     if blob is None or blob.id != entry.blob.id:

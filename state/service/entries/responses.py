@@ -13,7 +13,7 @@ _OTHER_FIELDS_BYTES = 3000
 
 
 class ResponseBudget:
-    """What is left of a response. The first entry always fits, so that a caller who asks again gets further."""
+    """The room left in a response. The first entry always fits, so that a caller who asks again makes progress."""
 
     def __init__(self, actor: Actor, *, values: bool, body_limit: int = limits.BODY_BYTES) -> None:
         self._most = min(limits.VALUE_BYTES, body_limit)
@@ -22,6 +22,7 @@ class ResponseBudget:
         self._used = 0
 
     def takes(self, found: Found) -> bool:
+        """Returns whether the entry fits, and counts it if so."""
         entry = found.entry
         size = _OTHER_FIELDS_BYTES + 12 * len(found.key.full.encode()) + (limits.TAG_BYTES if entry.tags else 0)
         if self._values and not entry.is_file and self._actor.may_read(entry):
@@ -33,7 +34,7 @@ class ResponseBudget:
 
 
 async def loaded(store: Store, actor: Actor, found: Found) -> Found | StateError:
-    """With its large value. The entry is read again, and may have changed, grown or gone."""
+    """Reads the entry again with its large value, or returns the error. The entry may have changed, grown or gone."""
     try:
         return await reads.get(store, actor, found.key)
     except StateError as error:

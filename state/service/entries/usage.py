@@ -29,6 +29,8 @@ class Amount:
 
 @dataclass
 class Usage:
+    """The totals of one namespace within one page of the scan."""
+
     namespace: Namespace
     task: TaskRecord | None
     expiring: Amount = field(default_factory=Amount)
@@ -36,7 +38,9 @@ class Usage:
     awaiting_deletion: Amount = field(default_factory=Amount)
     uploading: Amount = field(default_factory=Amount)
     expiring_by_horizon: dict[int | None, Amount] = field(default_factory=dict)
+    """`expiring`, split by the first of `HORIZONS` within which an entry expires. None stands for later."""
     until_task_ends: Amount = field(default_factory=Amount)
+    """The part of `never_expiring` that will go when its task is cleaned up."""
 
 
 async def usage_page(store: Store, actor: Actor, prefixes: Sequence[str], after: str) -> tuple[list[Usage], str | None]:
@@ -63,7 +67,7 @@ async def _total(store: Store, actor: Actor, namespace: Namespace, records: list
         entry = record.entry
         if actor.reads_sensitive or (entry is not None and not entry.sensitive):
             usage.awaiting_deletion.bytes += sum(retired.size for retired in record.retired)
-        if entry is None:  # also a lock or a receipt
+        if entry is None:  # a tombstone, a lock or a receipt, for example
             continue
         expires_at = Found(stored_key(key), entry, view.deadline).expires_at
         if record.visible(now, view.generation) is None or (expires_at is not None and expires_at <= now):
@@ -83,7 +87,7 @@ async def _total(store: Store, actor: Actor, namespace: Namespace, records: list
 
 
 async def _uploading(store: Store, actor: Actor, records: list[tuple[str, Record]]) -> Amount:
-    """Only storage knows how far an upload has got."""
+    """Counts the open uploads, and asks storage for their bytes, since no record knows how far an upload has got."""
     count, names = 0, []
     for key, record in records:
         for pending in record.pending:

@@ -33,7 +33,7 @@ from taskstate.protocol.errors import InvalidRequest, StateError, StorageFull, T
 _MOST_ROUNDS = 20
 _BLOB_WIDTH = 8
 _RECEIPT_AND_LOCK_BYTES = 150_000
-"""Allowed on top of a commit's limit, so that a transaction does not outgrow it by having a key or a lock."""
+"""Room on top of a commit's limit, so that adding an Idempotency-Key or a lock never makes a transaction too large."""
 
 _full_key = attrgetter("key.full")
 
@@ -48,7 +48,7 @@ async def write(store: Store, actor: Actor, operation: Operation) -> Outcome:
 def write_each(
     store: Store, actor: Actor, operations: Sequence[Operation], first_item: int = 0
 ) -> Awaitable[list[Result]]:
-    """In order and in one commit, but a refusal leaves the other operations alone.
+    """Applies the operations in order and in one commit. The refusal of one operation leaves the others alone.
 
     `first_item` counts the request's earlier operations on this partition, each of which has a receipt of its own.
     """
@@ -56,7 +56,7 @@ def write_each(
 
 
 def batch_size(actor: Actor) -> int:
-    """How many operations `write_each` takes, since a lock and each receipt are rows of the same commit."""
+    """Returns how many operations `write_each` can take. A lock and each receipt use up rows of the same commit."""
     return (limits.TRANSACTION_OPERATIONS - (actor.lock is not None)) // (
         1 + isinstance(actor.write_name, IdempotencyKey)
     )
@@ -74,6 +74,8 @@ async def transact(store: Store, actor: Actor, operations: Sequence[Operation]) 
 
 
 class _Write:
+    """One batch of operations on one partition, with the I/O that its rules need and the cleanup after its commit."""
+
     __slots__ = ("_actor", "_batch", "_keys", "_namespace", "_partition", "_reads_only", "_staging", "_store")
 
     def __init__(
@@ -109,7 +111,8 @@ class _Write:
             groups = [
                 Group(group.indexes, key, first.full if full else key) for group, key in zip(groups, keys, strict=True)
             ]
-            # Last, so that it is read after the record that it may just have moved out of.
+            # The receipts' rows are read last. A receipt may be moving out of the first key's record, and reading in
+            # the other order could miss it in both places.
             self._keys += keys
         fetched = [Fetched(quick_merge_bytes=limits.INLINE_VALUE_BYTES // count) for _ in operations]
         self._batch = Batch(operations, groups, fetched, atomic, lock_key)
@@ -130,7 +133,7 @@ class _Write:
         return results
 
     async def read(self) -> list[Result]:
-        """For a transaction of gets alone, which writes only if the keys never hold still for two reads."""
+        """Runs a transaction that has only gets. It writes only if no two consecutive reads of the keys agree."""
         self._reads_only = True
         try:
             return await self.run()
@@ -138,6 +141,7 @@ class _Write:
             raise Throttled("The keys kept changing while they were read.", retry_after=1) from None
 
     async def _with_io(self) -> tuple[list[Result], Slots]:
+        """Tries to commit, does the I/O that the rules ask for, and tries again."""
         for _ in range(_MOST_ROUNDS + 3 * len(self._batch.operations)):
             try:
                 return await self._commit()
@@ -199,7 +203,10 @@ class _Write:
             raise
 
     async def _move_receipt(self, group: Group) -> Slots:
-        """Gives a full transaction's receipt its own row, or a busy first key would collect a day's worth of them."""
+        """Moves a full transaction's receipt from the first key's record to its own row.
+
+        Otherwise a busy key would collect a day's worth of receipts.
+        """
         home, key = group.receipt_home, group.receipt_key
         assert home is not None and key is not None
 
@@ -209,13 +216,13 @@ class _Write:
 
         try:
             return (await self._store.records.update(self._partition, (home, key), decide, repeatable=True))[1]
-        except StateError as error:  # a repeat finds it where it is
+        except StateError as error:  # a repeat still finds the receipt in the first key's record
             log(logging.WARNING, "receipt_not_moved", store=self._store.config.name, reason=error.detail)
             return {}
 
 
 def _refuse_oversize(size: int) -> None:
-    """A value that is patched or got is held in memory, and is part of the response."""
+    """Limits the size of the values that a request patches or gets, since all are held in memory for the response."""
     if size > limits.VALUE_BYTES:
         raise TooLarge(
             f"The values that one request patches or gets may take {limits.VALUE_BYTES:,} bytes, not {size:,}."

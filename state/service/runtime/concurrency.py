@@ -13,7 +13,10 @@ WIDTH = 32
 
 
 async def each(items: Collection[T], work: Callable[[T], Awaitable[U]], width: int = WIDTH) -> list[U]:
-    """Results in order. After a failure no more work starts, and what has started ends before this raises."""
+    """Runs `work` on the items, `width` at a time, and returns the results in order.
+
+    After a failure no more work starts, and what has started ends before this raises.
+    """
     if len(items) == 1:
         return [await work(next(iter(items)))]
     waiting = enumerate(items)
@@ -32,7 +35,7 @@ async def each(items: Collection[T], work: Callable[[T], Awaitable[U]], width: i
 
     await asyncio.gather(*(worker() for _ in range(min(width, len(items)))))
     if errors:
-        raise errors.pop()  # left in the list, it would form a cycle with this frame
+        raise errors.pop()  # left in the list, the error would form a reference cycle with this frame
     return [results[index] for index in range(len(items))]
 
 
@@ -41,7 +44,10 @@ def chunks(items: Sequence[T], size: int) -> list[Sequence[T]]:
 
 
 class SharedResult(Generic[T]):
-    """A result made on first use. Callers share an attempt, and a failed one is made again by the next."""
+    """A result that is made on first use.
+
+    Concurrent callers share one attempt, and the next caller retries a failure.
+    """
 
     def __init__(self, make: Callable[[], Coroutine[Any, Any, T]]) -> None:
         self._make = make
@@ -62,6 +68,6 @@ class SharedResult(Generic[T]):
         return asyncio.shield(attempt)
 
     async def cancel(self) -> None:
-        """Ends an attempt that is under way, which its callers' cancellation does not."""
+        """Cancels an attempt that is under way. Cancelling its callers does not, because the attempt is shielded."""
         if self._attempt is not None and self._attempt.cancel():
             await asyncio.wait([self._attempt])

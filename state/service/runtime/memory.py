@@ -14,11 +14,11 @@ from taskstate.protocol import limits
 from taskstate.protocol.errors import Throttled
 
 SMALL_BYTES = 128 * limits.KIB
-"""Up to this much is not counted."""
+"""A body, or a request's values, of up to this size is not counted against the budget."""
 WAIT_SECONDS = 30
 
 _MEDIUM_BYTES = limits.MIB
-"""Up to this much need not queue behind larger requests: a quarter more than the pool is kept for it."""
+"""A request for up to this many bytes does not queue behind larger ones, and may overfill the pool by a quarter."""
 
 
 @dataclass
@@ -29,7 +29,10 @@ class _Request:
 
 
 class Pool:
-    """In order of arrival. The oldest holder may always have more, so holders never all wait for each other."""
+    """A number of bytes that requests hold parts of, granted in order of arrival.
+
+    The oldest holder may always have more, so the holders can never all be waiting for each other.
+    """
 
     def __init__(self, capacity: int) -> None:
         self.used = 0
@@ -38,7 +41,7 @@ class Pool:
         self._queue: list[_Request] = []
 
     def try_hold(self, holder: object, size: int) -> bool:
-        """Raises what `holder` has to `size`, if there is room now."""
+        """Increases what `holder` has to `size` if there is room now, and returns whether there was."""
         fits = self._fits(holder, size, queue_ahead=bool(self._queue))
         if fits:
             self._grow(holder, size)
@@ -59,7 +62,7 @@ class Pool:
             raise Throttled("The app is busy with other large requests, and nothing was written.", retry_after=1)
 
     def resize(self, holder: object, size: int) -> None:
-        """Whether there is room or not, for what exists already."""
+        """Sets what `holder` has to `size` even if there is no room, because those bytes are already in memory."""
         self.used += size - self._held.get(holder, 0)
         self._held[holder] = size
         self._grant()
@@ -110,6 +113,7 @@ class Share:
 
     def __init__(self, budget: MemoryBudget) -> None:
         self.may_restart = False
+        """Whether the request only reads, so that `NoRoom` may interrupt it."""
         self._budget = budget
         self._loaded = 0
 
@@ -125,6 +129,7 @@ class Share:
             raise NoRoom
 
     async def for_restart(self) -> None:
+        """Drops the request's values after `NoRoom`, and waits for room for a whole response."""
         self.may_restart = False
         self.release_values()
         await self._budget.values.hold(self, self._budget.body_limit)
@@ -142,7 +147,7 @@ class Share:
         self._budget.values.release(self)
 
     def _add(self, size: int) -> bool:
-        """Returns whether the total is enough to count."""
+        """Adds to the bytes that the request has loaded, and returns whether the total is large enough to count."""
         # No request keeps more than a response's worth: past that, it has dropped what it loaded earlier.
         self._loaded = min(self._loaded + size, limits.BODY_BYTES)
         return self._loaded > SMALL_BYTES
@@ -152,12 +157,12 @@ current_share: ContextVar[Share | None] = ContextVar("memory share", default=Non
 
 
 async def make_room(size: int) -> None:
-    """Call it before loading that many bytes for the request at hand. Raises `Throttled`."""
+    """Waits for room in the budget before the current request loads `size` bytes. Raises `Throttled`."""
     if (share := current_share.get()) is not None:
         await share.for_value(size)
 
 
 def count_inline_value(size: int) -> None:
-    """For a value that came with its row, and whose size could not be known before. Raises `NoRoom`."""
+    """Counts a value that came with its row, so that no room could be made for it beforehand. Raises `NoRoom`."""
     if (share := current_share.get()) is not None:
         share.count_inline_value(size)

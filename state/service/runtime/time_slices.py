@@ -1,6 +1,6 @@
-"""Runs a long computation on the event loop in short turns, so that other requests are served meanwhile.
+"""Runs a long computation on the event loop in short time slices, so that other requests are served meanwhile.
 
-A thread would not do: every SQLite call gives up the interpreter, and would wait milliseconds to get it back.
+A thread would not do: every SQLite call releases the interpreter's lock, and would wait milliseconds to get it back.
 """
 
 from __future__ import annotations

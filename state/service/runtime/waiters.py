@@ -17,6 +17,8 @@ Recheck = Callable[[], Awaitable[object]]
 
 
 class Waiter:
+    """One request's wait for a change."""
+
     def __init__(self, clock: Clock, watch: Watch, seconds: float, recheck: Recheck) -> None:
         self.recheck = recheck
         self.watch = watch
@@ -26,9 +28,9 @@ class Waiter:
         self._ends = clock.monotonic() + seconds * times.SECOND
 
     async def look_again(self, at: int | None = None) -> bool:
-        """Waits until a subject may have changed, or until the instant `at`. False when it is time to answer.
+        """Waits until a subject may have changed, or until the instant `at`. Returns False when it is time to answer.
 
-        The end of the wait is followed by one more look, so that the answer is never out of date.
+        The call during which the wait ends still returns True, so that the answer comes from one last look.
         """
         left = self._ends - self._clock.monotonic()
         if left <= 0 or self.turned_away:
@@ -50,7 +52,10 @@ class Waiters:
 
     @contextmanager
     def waiter(self, seconds: float, subjects: Iterable[Subject], recheck: Recheck) -> Iterator[Waiter]:
-        """Enter it before the first look."""
+        """Registers a wait.
+
+        Enter it before the first look, so that no change is missed between the look and the wait.
+        """
         watch = Watch(self._clock, subjects)
         waiter = Waiter(self._clock, watch, seconds, recheck)
         if not seconds or len(self._waiting) >= self._most:

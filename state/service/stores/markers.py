@@ -28,7 +28,7 @@ class MigrationProgress(Stored, frozen=True, order=True):
     """How far the data of the hub, or of one store, has been migrated. The hub holds it for both."""
 
     format: int = 1
-    """The last format whose step has ended."""
+    """The last format whose migration step has finished."""
     after: str = ""
     """The key after which the next step goes on."""
 
@@ -49,11 +49,13 @@ class Marker(Stored, frozen=True):
 
 
 class _Format(Struct):
+    """The one field of a marker that every format has."""
+
     format: int
 
 
 class MarkerCodec(Codec[Marker]):
-    """Reads the format first: a newer one's marker may have fields that this version would refuse less clearly."""
+    """Checks a marker's format before decoding the rest, since a newer format's fields would give an unclear error."""
 
     def __init__(self) -> None:
         super().__init__(Marker)
@@ -65,7 +67,7 @@ class MarkerCodec(Codec[Marker]):
 
 
 class Placement(Stored, frozen=True):
-    """In the hub: where a store was last opened."""
+    """The hub's record of where a store was last opened, and of how far its data has been migrated."""
 
     id: str
     container: str
@@ -142,7 +144,7 @@ def placement_key_of(config: StoreConfig) -> str:
 
 
 async def stores_ever_opened(control: Table) -> dict[str, Placement]:
-    """By lower-cased name, configured now or not."""
+    """Returns the placement of every store that was ever opened, configured or not, by its lower-cased name."""
     return {
         found.row.key.removeprefix(_PLACEMENT): PLACEMENTS.decode(found.row)
         async for rows in batches(control, [_PLACEMENT], "")

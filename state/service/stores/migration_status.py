@@ -22,14 +22,14 @@ def still_migrating() -> Unavailable:
 
 
 class MigrationStatus:
-    """In each method, a `config` of None stands for the hub."""
+    """Reads and advances the stored progress of migrations. In each method, a `config` of None stands for the hub."""
 
     def __init__(self, control: Table, configs: Sequence[StoreConfig], clock: Clock) -> None:
         self._configs = configs
         self._hub = RecordTable(control, MarkerCodec(), clock)
         self._placements = RecordTable(control, PLACEMENTS, clock)
         self._migrated: set[str] = set()
-        """The keys of the rows that have said so. A migration that has ended never begins again."""
+        """The keys of the rows known to say that their migration has ended. Such a migration never begins again."""
 
     def note(self, config: StoreConfig | None, progress: MigrationProgress) -> None:
         """Takes the progress from a row that was read anyway, which saves reading it again."""
@@ -37,7 +37,7 @@ class MigrationStatus:
             self._migrated.add(self._row(config)[1])
 
     async def require_complete(self) -> None:
-        """For a request whose answer would leave out what a migration has yet to add."""
+        """Refuses the request until all migrations have ended. Use it where an answer could otherwise be incomplete."""
         if not await self.is_complete():
             raise still_migrating()
 
@@ -48,7 +48,7 @@ class MigrationStatus:
         return True
 
     async def progress(self, config: StoreConfig | None) -> MigrationProgress | None:
-        """None for a store that has never been opened."""
+        """Returns how far the migration is, or None for a store that has never been opened."""
         table, key = self._row(config)
         if key in self._migrated:
             return MIGRATED
@@ -59,7 +59,7 @@ class MigrationStatus:
         return progress
 
     async def advance(self, config: StoreConfig | None, reached: MigrationProgress) -> MigrationProgress:
-        """Returns the stored progress, which is further if another instance is ahead."""
+        """Stores the progress reached, unless another instance is further ahead. Returns the stored progress."""
         table, key = self._row(config)
 
         async def decide(records: dict[str, Any]) -> tuple[Changes[Any], MigrationProgress]:

@@ -29,6 +29,8 @@ from taskstate.protocol.keys import Namespace
 
 
 class Stores:
+    """The configured stores, and the hub's tasks, tenants and outbox, which all of them share."""
+
     def __init__(
         self,
         config: Config,
@@ -68,7 +70,7 @@ class Stores:
 
     async def find_task(self, namespace: Namespace) -> TaskRecord | None:
         """The task as it is now, or None if it does not exist."""
-        # Asked first, because a migration that ends after the read may have made the record in between.
+        # The migration is checked before the read, because one that ends after the read may have just made the record.
         migrated = await self.migrations.is_complete()
         task = await self.tasks.settle(namespace)
         if task is None and not migrated:
@@ -81,7 +83,7 @@ class Stores:
         await self._hub.cancel()
 
     async def unconfigured_store_with(self, prefix: str) -> str | None:
-        """The name of a store that has entries under the prefix, and is out of the configuration."""
+        """Returns the name of a store that is no longer configured but has entries under the prefix, if any."""
         in_use = {(config.account, config.container) for config in self.configs}
         for name, place in (await stores_ever_opened(self.control)).items():
             if name not in self._by_name and (place.account, place.container) not in in_use:

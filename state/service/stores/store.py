@@ -1,4 +1,4 @@
-"""An open store: everything that its operations, in the modules beside this one, work with."""
+"""An open store, which holds everything that the operations on its entries and blobs work with."""
 
 from __future__ import annotations
 
@@ -28,9 +28,10 @@ class Store:
     id: str
     config: StoreConfig
     body_limit: int
-    """The deployment's, in bytes."""
+    """The deployment's limit on a request or response body, in bytes."""
     defaults: WriteDefaults
     upload_window: int
+    """How long an upload URL is valid."""
     records: RecordTable[Record]
     blobs: Blobs
     tasks: Tasks
@@ -47,10 +48,11 @@ class Store:
         return blob_name(self.id, full_key, blob_id)
 
     def blob_metadata(self, key: Key) -> dict[str, str]:
-        """For a person who finds the blob. Metadata is ASCII."""
+        """Returns metadata that tells a person whose blob this is. The key is percent-encoded, as metadata is ASCII."""
         return {"store": self.config.name, "key": quote(key.full, safe=":@+")}
 
     async def write_context(self, namespace: Namespace, actor: Actor, records: Iterable[Record | None]) -> WriteContext:
+        """Returns the context for a write. Its view of the task is no older than the actor's and the records'."""
         task = NO_TASK
         if namespace.task_id is not None:
             generation, attempt = 0, actor.attempt

@@ -23,11 +23,13 @@ _MOST_ATTEMPTS = 3
 
 
 class Reports:
+    """The task documents, each with a `seen` mark that says whether the task's record has its report."""
+
     def __init__(self, documents: Documents) -> None:
         self.documents = documents
 
     async def fresh(self, document_id: str) -> Document | None:
-        """The document, if it says something that has not been folded into the task's record."""
+        """Returns the document if it holds a report that has not been folded into the task's record."""
         document = await self.documents.read(document_id)
         return document if document is not None and is_fresh(document) else None
 
@@ -35,23 +37,23 @@ class Reports:
         if error is not None:
             log(logging.WARNING, "task_document_refused", document=document.id, reason=error)
         try:
-            with suppress(Conflict):  # it was marked, or replaced by a report that will have its own turn
+            with suppress(Conflict):  # the document is marked already, or has a later report to be folded
                 await self.documents.write(_seen(document, error))
         except Uncertain:
-            # Left unseen, it would be folded again, perhaps over a later report.
+            # An unmarked document would be folded again, perhaps over a later report.
             if (again := await self.fresh(document.id)) is not None and again.revision == document.revision:
                 raise Unavailable("The task's document could not be marked as seen.", retry_after=1) from None
 
     async def refuse(self, document_id: str, reason: str) -> None:
-        """For a document whose id names no task."""
+        """Marks a document as refused, for when its id names no task whose record could hold the reason."""
         document = await self.documents.read(document_id)
-        if document is None:  # perhaps only to us: Cosmos can hold ids that it cannot address
+        if document is None:  # it may still exist: Cosmos can hold ids that it cannot address
             log(logging.WARNING, "task_document_refused", document=document_id, reason=reason)
         elif is_fresh(document):
             await self.mark_seen(document, reason)
 
     async def announce(self, document_id: str, task: TaskRecord) -> None:
-        """Writes what the record already holds, which wakes the trigger. An orchestrator's newer report stays."""
+        """Writes the task's status to its document to wake the trigger, unless the document has a fresh report."""
         said = msgspec.to_builtins(Report(task.status, task.cleanup_after))
         for _ in range(_MOST_ATTEMPTS):
             document = await self.documents.read(document_id)
@@ -64,6 +66,7 @@ class Reports:
                 return
 
     async def discard(self, document_id: str) -> None:
+        """Removes the document, unless it has a fresh report."""
         document = await self.documents.read(document_id)
         if document is not None and not is_fresh(document):
             try:
@@ -87,6 +90,7 @@ def _report_field(name: str) -> str | None:
 
 
 def _said(document: Document) -> dict[str, object]:
+    """Returns the report's fields from the document, whatever the letter case of their names."""
     fields = {_report_field(name): value for name, value in document.fields.items() if value is not None}
     return {name: fields[name] for name in _REPORT_FIELDS if name in fields}
 
@@ -96,7 +100,7 @@ def _digest(document: Document) -> str:
 
 
 def is_fresh(document: Document) -> bool:
-    # A digest and not a flag, because an orchestrator that edits its document carries our mark along.
+    # The mark is a digest of the report and not a flag, because an orchestrator that edits its document keeps the mark.
     return document.fields.get("seen") != _digest(document)
 
 

@@ -21,9 +21,9 @@ class TaskFilter(Struct, frozen=True):
     stale: bool | None = None
     overdue: bool | None = None
     idle: int | None = None
-    """For at least this long."""
+    """The task must have had no activity for at least this long."""
     prefixes: tuple[str, ...] = ("",)
-    """Of the task id; any may match."""
+    """The task id must start with one of these prefixes."""
 
     def matches(self, task_id: str, task: TaskRecord, now: int) -> bool:
         return (
@@ -41,7 +41,10 @@ class TaskFilter(Struct, frozen=True):
 async def list_tasks(
     tasks: Tasks, tenant: Namespace | None, wanted: TaskFilter, *, now: int, after: str, limit: int
 ) -> tuple[list[tuple[Namespace, TaskRecord]], str | None]:
-    """Without a tenant, every tenant's tasks, and then those of none."""
+    """Returns a page of tasks, and the key to go on after.
+
+    If `tenant` is None, it lists every tenant's tasks, and then the tasks that have no isolation key.
+    """
     page: list[tuple[Namespace, TaskRecord]] = []
     examined = 0
     start = f"task::{commonprefix(wanted.prefixes)}"  # noqa: RUF071 - these are not paths

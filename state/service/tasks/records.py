@@ -50,7 +50,10 @@ class Tasks:
         self._noting = KeyQueue()
 
     async def view(self, namespace: Namespace, generation: int = 0, attempt: int = 0) -> TaskView:
-        """The task as of at most a second ago, and no older than a generation and an attempt that the caller knows."""
+        """Returns the task as it was at most a second ago.
+
+        The task is read again if the remembered one is older than `generation` or `attempt`, which the caller has seen.
+        """
         if namespace.task_id is None:
             return NO_TASK
         key = namespace.task_key
@@ -58,7 +61,7 @@ class Tasks:
             task = (await reading).record
             view = task.view if task else NO_TASK
             current = view.generation >= generation and view.attempt_number >= attempt
-            # Only a fresh read may hide or refuse anything: the task may have been reopened.
+            # A remembered closed task is never used to hide or refuse anything, since it may have been reopened.
             if current and not view.closed and not (task and task.unsettled(self._clock.now())):
                 return view
         task = (await self._recent.read(key)).record
@@ -67,7 +70,10 @@ class Tasks:
         return task.view if task else NO_TASK
 
     async def note_activity(self, namespace: Namespace) -> None:
-        """Call it before committing a write to the task's state, so that no state exists without its task."""
+        """Creates the task's record, or notes activity in it, if that is needed.
+
+        Call it before committing a write to the task's state, so that no state exists without its task.
+        """
         if namespace.task_id is None:
             return
         key = namespace.task_key
@@ -81,13 +87,13 @@ class Tasks:
             return None if with_activity(slot.record, self._clock.now()) is None else slot
 
         async def note() -> None:
-            if (slot := await unnoted()) is not None:  # unless a writer ahead in the queue has
+            if (slot := await unnoted()) is not None:  # a writer ahead in the queue may have noted the activity
                 remember = self._recent.updater(key)
                 _, slots = await self.records.update(key, (key,), decide, repeatable=True, known={key: slot})
                 remember(slots[key])
 
         if await unnoted() is not None:
-            with suppress(StorageFull):  # a delete must still work, and any other write is refused by itself
+            with suppress(StorageFull):  # a delete must still work, and storage itself refuses any other write
                 await self._noting.run((key,), note)
 
     async def report(
@@ -114,7 +120,7 @@ class Tasks:
         )
 
     async def heartbeat(self, namespace: Namespace, heartbeat: Heartbeat) -> TaskRecord:
-        """One read and one commit. It writes no document, so it wakes no trigger."""
+        """Records a heartbeat, normally with one read and one commit. It writes no document, so it wakes no trigger."""
 
         async def decide(task: TaskRecord | None) -> tuple[TaskRecord | None, TaskRecord | None]:
             now = self._clock.now()
@@ -131,7 +137,7 @@ class Tasks:
     async def _request(
         self, namespace: Namespace, request_id: str | None, change: Callable[[TaskRecord | None, int], TaskRecord]
     ) -> TaskRecord:
-        """A caller's change of the task's status."""
+        """Commits a caller's change of the task's status, and then writes the task's document to wake the trigger."""
         await self.settle(namespace)
 
         async def decide(task: TaskRecord | None) -> tuple[TaskRecord | None, TaskRecord]:
@@ -181,7 +187,7 @@ class Tasks:
         *,
         repeatable: bool,
     ) -> T:
-        """`decide` returns the record to write, or None for no write, and a result."""
+        """Commits a change of the task's record. `decide` returns the record to write, or None, and a result."""
         key, waited_for = namespace.task_key, 0
 
         async def decide_one(records: dict[str, TaskRecord | None]) -> tuple[Changes[TaskRecord], T]:
@@ -189,6 +195,8 @@ class Tasks:
             before = records[key]
             task, result = await decide(before)
             reopens = before is not None and task is not None and before.closed and not task.closed
+            # Another instance may still remember the task as open in its old generation. A reopening waits that out,
+            # once for each close.
             if before and reopens and waited_for != before.generation and not before.known_closed(self._clock.now()):
                 waited_for = before.generation
                 await self._clock.sleep(times.TASK_MEMORY)
@@ -226,6 +234,6 @@ class Tasks:
 
 
 def _spelled(task: TaskRecord, before: TaskRecord | None, namespace: Namespace) -> TaskRecord:
-    """A new task takes the spelling of the request that made it."""
+    """Gives a task that has just been created the spelling of the request that created it."""
     is_new = before is None or (before.removed and not task.removed)
     return replace(task, spelling=namespace.task_spelling) if is_new else task
