@@ -1,1 +1,1 @@
-"""HTTP: routes, tokens, and errors as problem documents. One ASGI app serves Azure and the laptop."""
+"""HTTP: routes, tokens, and errors as problem documents. One ASGI app serves both Azure Functions and `serve`."""

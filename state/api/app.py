@@ -55,7 +55,10 @@ def create_app(services: Services, keyring: Keyring, more_routes: Sequence[Route
 
 
 def _decoded_part(raw: bytes) -> str:
-    """Servers decode a path whole and leniently: `a%2Fblob` would be the blob of `a`, and `%FE` the same as `%FF`."""
+    """Decodes one segment of the raw path, strictly.
+
+    Servers decode a path whole and leniently, so `a%2Fblob` would name the blob of `a`, and `%FE` would equal `%FF`.
+    """
     try:
         part = unquote_to_bytes(raw).decode()
     except UnicodeDecodeError:

@@ -29,8 +29,11 @@ _BODY_SECONDS = 300
 
 
 class Call:
-    """`caller` is set on every route that takes a token. `store`, `namespace` and `key` are, where its path names them,
-    and only once the caller has been found to have access."""
+    """One request with its caller.
+
+    `caller` is set on every route that takes a token. `store`, `namespace` and `key` are set where the path names them,
+    and only after the caller's access has been checked.
+    """
 
     __slots__ = (
         "_asgi",
@@ -72,16 +75,19 @@ class Call:
         self._receive = receive
 
     async def require_live_token(self) -> None:
-        """For a request that has waited. `caller` stays, with the attempt that the request's headers named."""
+        """Checks again, during a wait, that the token has not expired or been revoked.
+
+        `caller` is not replaced, so it keeps the attempt that the request's headers named.
+        """
         await self._authenticator.caller(self.headers.get("authorization"))
 
     async def disconnection(self) -> None:
-        """Returns when the caller has gone. For a request whose body has been read."""
+        """Returns when the caller has disconnected. Call it only after the request's body has been read."""
         while (await self._receive())["type"] != "http.disconnect":
             pass
 
     async def body(self, most: int, *, optional: bool = False) -> bytes:
-        """All of it, or an error: never a part."""
+        """Returns the whole body, of at most `most` bytes. A body that arrives only in part is an error."""
         if optional and not has_body(self.headers):
             return b""
         length = declared_length(self.headers)
@@ -102,7 +108,7 @@ class Call:
     async def _read_large_body(self, length: int) -> bytes:
         await self.memory.for_body(length)
         try:
-            async with asyncio.timeout(_BODY_SECONDS):  # others may be waiting for its room
+            async with asyncio.timeout(_BODY_SECONDS):  # other requests may be waiting for the memory
                 return await self._read_body()
         except TimeoutError:
             raise RequestTimeout(

@@ -48,7 +48,7 @@ def decode_part(text: bytes | Raw, shape: type[S]) -> S:
 
 
 def decode_array(text: Raw, most: int, name: str) -> list[Raw]:
-    """An array's items, still as text. One of millions is refused without an object being made for each."""
+    """Splits a JSON array into its items' text. More than `most` items are refused without decoding them all."""
     if memoryview(text)[0] != ord("["):
         raise InvalidRequest(f"`{name}` must be an array.")
     try:
@@ -83,7 +83,10 @@ def decode_query(query_string: bytes, shape: type[S]) -> S:
 
 
 def _require_utf8(body: bytes) -> None:
-    """In chunks, since the whole could take four times its size as a string."""
+    """Checks that the body is UTF-8.
+
+    It decodes in chunks, since the whole could take four times its size as a string.
+    """
     start = 0
     try:
         while start < len(body):
@@ -100,6 +103,7 @@ def _decoder(shape: type[Shape]) -> Callable[[bytes | Raw], Any]:
 
 @cache
 def _array_decoder(most: int) -> Callable[[Raw], Any]:
+    """Returns a decoder of arrays of up to `most` items. It is an array-like struct, which fails at one item more."""
     fields = [(f"item{index}", Raw, None) for index in range(most)]
     return msgspec.json.Decoder(msgspec.defstruct("Items", fields, array_like=True, forbid_unknown_fields=True)).decode
 

@@ -71,7 +71,7 @@ class Resource:
         if endpoint.query is not None:
             arguments["query"] = decode_query(query_string, endpoint.query)
         elif query_string:
-            decode_query(query_string, NoQuery)  # which refuses it
+            decode_query(query_string, NoQuery)  # this raises for any parameter
         body = b""
         if endpoint.body is None:
             if has_body(headers):
@@ -82,10 +82,12 @@ class Resource:
             shape = endpoint.body
             body = await call.body(shape.most_bytes, optional=shape.optional)
             arguments["body"] = decode_body(body, shape)
-            if len(body) > limits.MIB:  # that was one unbroken pass over it, and a batch's handler begins with another
+            # Let other requests run between the decoding of a large body and a batch handler's next pass over it.
+            if len(body) > limits.MIB:
                 await asyncio.sleep(0)
         if not endpoint.public and not WRITE_HEADERS.isdisjoint(headers):
             call.caller = call.caller.acting_as(actor_of(call, endpoint, query_string, body))
+        # A read that runs out of memory budget drops its values, waits for room, and runs once more.
         call.memory.may_restart = endpoint.method == "GET" or endpoint.needs is Permission.READ
         try:
             return await endpoint.handler(call, **arguments)
@@ -96,14 +98,17 @@ class Resource:
 
 
 async def _send_large(response: Response, send: Send) -> None:
-    """Returns only when the body has left: the server takes the last, empty part once its buffer has drained."""
+    """Sends a response, and returns only when the body has left the server's buffer.
+
+    The server accepts the last, empty part once that buffer has drained.
+    """
     await send({"type": "http.response.start", "status": response.status_code, "headers": response.raw_headers})
     await send({"type": "http.response.body", "body": response.body, "more_body": True})
     await send({"type": "http.response.body", "body": b""})
 
 
 def joined_headers(asgi: AsgiScope) -> dict[str, str]:
-    """A repeated header is one with commas, so that neither copy can be the one that is ignored."""
+    """Returns the headers by name. The values of a repeated header are joined by commas, so that none is ignored."""
     headers: dict[str, str] = {}
     for raw_name, raw_value in asgi["headers"]:
         name, value = raw_name.decode("latin-1"), raw_value.decode("utf-8", "replace")

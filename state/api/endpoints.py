@@ -19,8 +19,10 @@ TASK = "/stores/{store}/tasks/{taskId}"
 NAMESPACES = (GENERIC, TASK)
 
 REPEATABLE = (IDEMPOTENCY_KEY,)
+"""The headers with which a write can safely be sent again."""
 REPEATABLE_SAVE = (IDEMPOTENCY_KEY, WRITE_ID, WRITE_AGE)
 _OF_READS = {TASK: (ATTEMPT,)}
+"""The headers that every read takes, by the start of its path. `_OF_WRITES` is the same for writes."""
 _OF_WRITES = {GENERIC: (LOCK, FENCE), TASK: (ATTEMPT, LOCK, FENCE)}
 
 Handler = Callable[..., Awaitable[Response]]
@@ -29,22 +31,28 @@ H = TypeVar("H", bound=Handler)
 
 @dataclass(frozen=True)
 class Endpoint:
+    """One method on one path, with all that is needed to serve and to document it."""
+
     method: str
     path: str
     handler: Handler
     needs: Permission | None
-    """None where any token will do, or where the handler decides."""
+    """The scope that the token must have, or None where any token will do or the handler decides."""
     returns: type[View | bytes] | None
     statuses: Sequence[int]
     conditional: bool
-    """Takes If-Match and If-None-Match. Elsewhere they are refused, since ignoring one would be a lie."""
+    """Whether the route takes If-Match and If-None-Match.
+
+    Other routes refuse them, so that a caller never relies on a condition that was ignored. Only a GET always accepts
+    If-None-Match.
+    """
     public: bool
     headers: Sequence[str]
-    """Those of taskstate.protocol.coordination that it takes. On a write, the others are refused."""
+    """The headers of taskstate.protocol.coordination that the route takes. A write refuses the others."""
     query: type[Shape] | None
     body: type[Shape | bytes] | None
     also_returns: Mapping[int, type[View]]
-    """By status, a body that is not `returns`."""
+    """The response bodies that differ from `returns`, by status."""
 
 
 class Endpoints(list[Endpoint]):
@@ -62,6 +70,8 @@ class Endpoints(list[Endpoint]):
         headers: Sequence[str] = (),
         also_returns: Mapping[int, type[View]] | None = None,
     ) -> Callable[[H], H]:
+        """Returns a decorator that declares a handler's route, once for each path prefix in `under`."""
+
         def declare(handler: H) -> H:
             hints = get_type_hints(handler)
             query, body = hints.get("query"), hints.get("body")

@@ -1,4 +1,4 @@
-"""A request's fields and headers as the model's operations."""
+"""Turns a request's fields and headers into the model's operations."""
 
 from __future__ import annotations
 
@@ -156,7 +156,8 @@ def moment(text: str | None, name: str) -> int | None:
     # In a query string, the + of an offset that was not escaped arrives as a space.
     spelling = re.sub(r"(:\d\d(?:[.,]\d+)?) (\d\d(?::?\d\d)?)$", r"\1+\2", text.strip().upper())
     try:
-        # Python takes any character after the date for the T: a digit of an epoch time, or the + of an offset.
+        # The date is checked alone, because `datetime` takes any character after it for the T, even a digit of an epoch
+        # time or the + of an offset.
         date.fromisoformat(re.split("[T ]", spelling)[0])
         parsed = datetime.fromisoformat(spelling)
     except ValueError:
@@ -167,7 +168,7 @@ def moment(text: str | None, name: str) -> int | None:
 async def _checked_value(raw: Raw) -> bytes:
     if len(raw) <= _QUICK_CHECK_BYTES:
         return jsontext.within_limits(bytes(raw))
-    await asyncio.sleep(0)  # a bulk call has up to a thousand of these
+    await asyncio.sleep(0)  # let other requests run: a bulk call has up to a thousand values
     return await in_time_slices(jsontext.checking(bytes(raw)))
 
 
@@ -197,7 +198,7 @@ def _tags(text: Raw) -> dict[str, str] | None:
 
 
 def _checked_tags(tags: dict[str, str]) -> dict[str, str]:
-    # As stored, so with JSON's escapes, but without the quotes and commas.
+    # The size is that of the stored JSON with its escapes, less the braces, quotes, colons and commas.
     if len(tags) > limits.TAG_COUNT or len(msgspec.json.encode(tags)) - 6 * len(tags) - 1 > limits.TAG_BYTES:
         raise _too_many_tags()
     for name in tags:

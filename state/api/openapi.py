@@ -19,7 +19,7 @@ Schema = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{name}"
 _SUFFIXED = re.compile(rb"\b(Entry|Task)Info\b")
-"""Class names whose suffix tells them from the client's classes. The API has one entry and one task, and drops it."""
+"""Matches the class names whose suffix tells them from the client's classes. The document drops the suffix."""
 _BINARY = {"*/*": {"schema": {"type": "string", "format": "binary"}}}
 _PATH_EXAMPLES = {
     "store": DEFAULT_STORE,
@@ -58,7 +58,7 @@ def _document(endpoints: Sequence[Endpoint]) -> Schema:
 
 
 def _for_generators(schema: Schema) -> Schema:
-    """Says the same in a way that client generators read rightly."""
+    """Rewrites a schema into an equivalent form that client generators read correctly."""
     fields = {name: _field(field) for name, field in schema.get("properties", {}).items()}
     return schema | {"properties": fields} if fields else schema
 
@@ -119,7 +119,7 @@ def _response(endpoint: Endpoint, status: int) -> Schema:
     if status in endpoint.also_returns:
         response["content"] = _content(endpoint.also_returns[status])
     elif endpoint.returns is not None and status in (200, 201, 206):
-        # A blob has no schema: one typed as JSON would be held to it, and so would any range of that blob.
+        # A blob's response has no schema, or validators would apply it to a JSON file, and to any range of one.
         response["content"] = {"*/*": {}} if endpoint.returns is bytes else _content(endpoint.returns)
     return response
 

@@ -1,4 +1,4 @@
-"""The model as responses."""
+"""Turns the model's entries, tasks and errors into responses."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class _JsonResponse(Response):
-    """Starlette's own constructor, which takes any content and headers, is slow enough to show in every read."""
+    """A JSON response that skips Starlette's general constructor, which is slow enough to show in every read."""
 
     background = None
 
@@ -55,7 +55,7 @@ def problem(error: StateError) -> views.Problem:
 
 
 def entry(found: Found, store: StoreConfig, actor: Actor) -> views.EntryInfo:
-    """Every entry in every response is made here, so no route can forget to redact one."""
+    """Returns an entry's view. Every entry in every response is made here, so no route can forget to redact one."""
     key, stored, expires_at = found.key, found.entry, found.expires_at
     view = views.EntryInfo(
         key.full,
@@ -98,7 +98,7 @@ def entry(found: Found, store: StoreConfig, actor: Actor) -> views.EntryInfo:
 
 
 def task(namespace: Namespace, record: TaskRecord, stores: list[StoreConfig], now: int) -> views.TaskInfo:
-    """`stores` are those that the caller may know of."""
+    """Returns a task's view. `stores` are the stores that the caller may know of."""
     assert namespace.task_id is not None
     cleanup = record.cleanup if record.closed else None
     finished_at = cleanup.finished_at if cleanup else None

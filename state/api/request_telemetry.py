@@ -22,14 +22,14 @@ _CLIENT_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
 class RequestTelemetry:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        # Even a span that goes nowhere costs a tenth of a read.
+        # Spans are made only if tracing is set up, since even an unrecorded span costs a tenth of a read.
         self._tracing = not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not self._tracing:
             await self._serve(scope, receive, send)
             return
-        # The Functions worker has already continued the caller's trace, in a server span that a second would double.
+        # The Functions worker has already continued the caller's trace in a server span, so no second one is made.
         hosted = trace.get_current_span().get_span_context().is_valid
         parent = None if hosted else propagate.extract(joined_headers(scope))
         kind = trace.SpanKind.INTERNAL if hosted else trace.SpanKind.SERVER
@@ -50,7 +50,8 @@ class RequestTelemetry:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] += [(b"x-request-id", work.id.encode()), (b"cache-control", b"no-store")]
-                for name, value in scope["headers"]:  # by which a client knows that the reply is to its request
+                # The client's request id is echoed, so that the client knows that the reply is to its request.
+                for name, value in scope["headers"]:
                     if name == b"x-client-request-id" and _CLIENT_ID.fullmatch(value):
                         message["headers"].append((name, value))
                         break
@@ -69,7 +70,7 @@ class RequestTelemetry:
                 detached(raised)
                 code = error.code
                 await problem_response(error)(scope, receive, send_marked)
-            # The route's pattern, never the URL: a query string can hold a signature.
+            # The operation is named by the route's pattern and never by the URL, whose query can hold a signature.
             method = scope["method"] if scope["method"] in _METHODS else "OTHER"
             operation = f"{method} {scope['route'].path if 'route' in scope else '(no route)'}"
             seconds = time.perf_counter() - began
@@ -85,7 +86,10 @@ class RequestTelemetry:
             telemetry.current_work.reset(reset)
 
     def _sampled(self) -> bool:
-        """Logs are billed by size and not sampled, so a line for every success could cost more than the storage."""
+        """Whether to log a successful request: always without tracing, and otherwise only if its trace is sampled.
+
+        Logs are billed by size, so a line for every success could cost more than the storage.
+        """
         return not self._tracing or trace.get_current_span().is_recording()
 
 

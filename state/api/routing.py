@@ -12,7 +12,7 @@ _Shape = tuple[int, str | None]
 
 
 class Router:
-    """The first route that matches wins. Its parameters are text."""
+    """Tries only the routes that have the path's shape, and takes the first that matches. Path parameters stay text."""
 
     def __init__(self, routes: Sequence[Route], default: ASGIApp) -> None:
         self._default = default

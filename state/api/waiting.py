@@ -26,14 +26,14 @@ from taskstate.protocol import views
 from taskstate.protocol.errors import NotFound, RequestTimeout, detached
 
 _Look = Callable[[], Awaitable[tuple[Response, Iterable[int | None]]]]
-"""Gives the answer as of now, and the instants at which time alone could change it."""
+"""A function that returns the present response, and the instants at which time alone could change it."""
 
 _SHORTEST_PAUSE = 5
 
 
 @contextmanager
 def waiter(call: Call, seconds: float, subjects: Iterable[Subject]) -> Iterator[Waiter]:
-    """Its `look_again` raises once the caller's token has ended or its connection has closed."""
+    """Registers the request's wait. Its `look_again` raises once the token has ended or the connection has closed."""
     gone: asyncio.Task[None] | None = None
 
     async def recheck() -> None:
@@ -55,7 +55,7 @@ def waiter(call: Call, seconds: float, subjects: Iterable[Subject]) -> Iterator[
 def entry(
     call: Call, seconds: float, respond: Callable[[Found], Awaitable[Response]], eventual: bool
 ) -> Awaitable[Response]:
-    """`respond` answers 304 for an entry that the caller holds."""
+    """Reads an entry, waiting up to `seconds` for a change. `respond` must answer 304 if the caller has the entry."""
     store, key = call.store, call.key
     if not seconds:
         return reads.using(store, key, respond, eventual=eventual)
@@ -74,7 +74,7 @@ def entry(
 async def page(
     call: Call, seconds: float, prefixes: Sequence[str], read: Callable[[], Awaitable[views.EntryPage]]
 ) -> Response:
-    """`prefixes` are those of the full keys that `read` may list."""
+    """Lists a page, waiting up to `seconds` for a change. `prefixes` cover the full keys that `read` may list."""
     partition = None if call.namespace.task_id is None else call.namespace.task_key
     subjects = [*(call.store.records.watchers.prefix(prefix, partition) for prefix in prefixes), *own_task(call)]
     if (all_tasks := f"{call.namespace.tenant_prefix}task::") in prefixes:
@@ -115,7 +115,7 @@ async def _once_different(call: Call, seconds: float, subjects: Sequence[Subject
             if response.status_code not in (304, 404):
                 return response
             next_instant = min((instant for instant in instants if instant and instant > began), default=None)
-            del instants  # it may refer to a page of values
+            del instants  # the generator may keep a page of values in memory
             call.memory.release_values()
             if pause:
                 await clock.sleep(pause)
@@ -124,12 +124,13 @@ async def _once_different(call: Call, seconds: float, subjects: Sequence[Subject
                 if waiting.turned_away:
                     response.headers["retry-after"] = "1"
                 return response
-            # Writes that keep waking the waiter without changing its answer must not each cost a look.
+            # The pause grows while writes keep waking the waiter without changing its answer, to limit the reads.
             busy = clock.monotonic() - idle_since <= pause
             pause = min(2 * pause + _SHORTEST_PAUSE, POLL) if busy else _SHORTEST_PAUSE
 
 
 def _unless_held(call: Call, view: views.View, identity: object) -> Response:
+    """Responds with the view, or with a 304 if If-None-Match has its etag, which is a hash of `identity`."""
     etag = hashlib.blake2b(msgspec.json.encode(identity), digest_size=12).hexdigest()
     if {etag, "*"} & set(map(bare_etag, call.headers.get("if-none-match", "").split(","))):
         return Response(status_code=304, headers={"etag": f'"{etag}"'})
@@ -137,7 +138,7 @@ def _unless_held(call: Call, view: views.View, identity: object) -> Response:
 
 
 def own_task(call: Call) -> list[Subject]:
-    """A task's close hides its entries without writing to them."""
+    """Returns the request's task as a subject to watch, because a close hides entries without writing to them."""
     if call.namespace.task_id is None:
         return []
     key = call.namespace.task_key
@@ -145,7 +146,8 @@ def own_task(call: Call) -> list[Subject]:
 
 
 async def _refresh_task(call: Call) -> None:
-    """The instance's memory of the task may be older than the change that woke the waiter."""
+    """Reads the task again, since the instance's memory of it may be older than the change that woke the waiter."""
+    # No remembered task has so high a generation, so this forces a read.
     task = await call.services.stores.tasks.view(call.namespace, generation=sys.maxsize)
     require_current(call.caller.actor.attempt, task)  # or a stopped worker would wait for ever
 

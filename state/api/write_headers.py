@@ -34,13 +34,14 @@ _SECONDS = re.compile(r"\d{1,9}(\.\d*)?", re.ASCII)
 
 
 def actor_of(call: Call, endpoint: Endpoint, query_string: bytes, body: bytes) -> Actor:
+    """Returns the caller's actor with the attempt, the lock and the idempotency key or write id from the headers."""
     actor = call.caller.actor
     given = {name: call.headers[lower].strip() for lower, name in _ALL.items() if lower in call.headers}
-    if endpoint.method == "GET":  # a read has no guards, but a wait ends with its attempt
+    if endpoint.method == "GET":  # a read takes only the attempt, because a wait ends when its attempt does
         given = {name: text for name, text in given.items() if name == ATTEMPT and name in endpoint.headers}
     if not given:
         return actor
-    # Ignoring one would let a caller believe in a guard that is not there.
+    # A header that the route does not take is refused, or the caller would rely on a guard that is not there.
     for name in given:
         if name not in endpoint.headers:
             hint = " An attempt guards its own task's state alone." if name == ATTEMPT else ""
@@ -66,8 +67,8 @@ def _idempotency_key(call: Call, endpoint: Endpoint, text: str, query_string: by
     text = text.removeprefix('"').removesuffix('"')  # the IETF draft has it in quotes, and many leave them out
     if not 0 < len(text) <= IDEMPOTENCY_KEY_LENGTH:
         raise InvalidRequest(f"An {IDEMPOTENCY_KEY} has 1 to {IDEMPOTENCY_KEY_LENGTH} characters.")
-    # Neither the attempt nor the lock is part of a request, so that a retry can repeat its predecessor's write.
-    # The key is, so that a stored fingerprint tells nothing about a value.
+    # The fingerprint leaves out the attempt and the lock, so that a later attempt can repeat an earlier one's write. It
+    # includes the key's text, so that a stored fingerprint reveals nothing about a value.
     headers = [call.headers.get(name) for name in ("if-match", "if-none-match")]
     headers += [call.headers.get("content-type")] if endpoint.body is bytes else []
     target = call.key.full if "id" in call.path else None

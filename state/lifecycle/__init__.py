@@ -1,1 +1,1 @@
-"""What happens by itself: task cleanup, blob events and the sweep. Also `check`, which happens on purpose."""
+"""Background work: task cleanup, blob events and the sweep. Also `check` and removal, which a caller starts."""

@@ -27,6 +27,7 @@ async def blob_changed(stores: Stores, container: str, name: str) -> None:
         return True
 
     answers = await each([config for config in stores.configs if config.container == container], offer)
+    # If no store recognised the blob, it may belong to one that could not be opened, so the event must fail.
     if True not in answers:
         for answer in answers:
             if isinstance(answer, StateError):

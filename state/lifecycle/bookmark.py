@@ -1,4 +1,4 @@
-"""How far the sweep has read the task documents. One that is out of date only makes it read some again."""
+"""The bookmark says how far the sweep has read the task documents. An old bookmark only causes some rereading."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ _KEY = "bookmark"
 
 
 class Position(Stored, frozen=True):
+    """The stored bookmark: a position from `Documents.unseen_or_recent`."""
+
     since: int = 0
 
 

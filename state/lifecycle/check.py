@@ -1,4 +1,4 @@
-"""Compares a store's records with its blobs. It is safe while the app runs: each suspect is looked at twice."""
+"""Compares a store's records with its blobs. It is safe while the app runs, as each mismatch is read a second time."""
 
 from __future__ import annotations
 
@@ -35,14 +35,16 @@ class Held:
 
 @dataclass
 class Findings:
+    """The report of a check of one store."""
+
     store: str
     records: int = 0
     blobs: int = 0
     hashed: int = 0
     unhashed: int = 0
-    """Of the blobs that were to be hashed, those with no recorded hash to compare."""
+    """How many of the blobs that were to be hashed have no recorded hash to compare with."""
     foreign: int = 0
-    """Blobs in the container that are outside the store's prefix, and so not its business."""
+    """How many blobs in the container are outside the store's prefix. They are not checked."""
     missing: list[str] = field(default_factory=list)
     """Keys whose blob is gone."""
     damaged: list[str] = field(default_factory=list)
@@ -66,7 +68,10 @@ class Findings:
 async def check(
     store: Store, *, repair: bool = False, hashes: bool = False, progress: Callable[[int], object] = lambda _: None
 ) -> Findings:
-    """Repairing brings entries up to date with their blobs, and has unaccounted blobs deleted in a week."""
+    """Checks a store.
+
+    `repair` brings entries up to date with their blobs, and has unaccounted blobs deleted in a week.
+    """
     return await _Check(store, repair, hashes, progress).run()
 
 
@@ -79,7 +84,10 @@ class _Check:
         self._findings = Findings(store.config.name)
         self._named: set[tuple[str, str]] = set()
         self._suspects: dict[tuple[str, str], Blob] = {}
-        """Each entry's blob, by key and blob id, until the listing clears it."""
+        """The entries' blobs that need a closer look, by key and blob id.
+
+        The listing of blobs removes the sound ones.
+        """
 
     async def run(self) -> Findings:
         await self._scan_records()
@@ -126,7 +134,8 @@ class _Check:
                 await self._look_at_stray(key, blob_id, info)
 
     async def _look_at_stray(self, key: Key, blob_id: str, info: BlobInfo) -> None:
-        # In this order: a blob that was named a moment ago has been deleted before its name left the record.
+        # The record is read before the blob. A blob is deleted before its name leaves the record, so one that still
+        # exists after that read is truly unaccounted for.
         if blob_id in (await self._record(key)).blob_ids or await self._store.blobs.stat(info.name) is None:
             return
         if self._repair:
@@ -156,7 +165,7 @@ class _Check:
         blob = following(entry, seen, store.clock.now(), entry.etag).blob
         assert blob is not None
         faulty, touched = blob.missing or blob.damaged, seen is None or touched_outside(entry, seen)
-        # What only reading every byte can show is noted even without `repair`: readers could not learn it themselves.
+        # Damage that only a hash reveals is recorded even without `repair`, because readers could not detect it.
         if blob != entry.blob and (self._repair or not touched or (faulty and hashes)):
             await follow_blob(store, key, blob_id, hashes=hashes)
             findings.repaired += self._repair and not faulty

@@ -12,7 +12,7 @@ from taskstate.protocol.keys import stored_key
 
 
 async def process_due_records(store: Store, rows: list[Versioned]) -> None:
-    """`rows` are of one partition, and were just read with their values."""
+    """Does what is due for the rows. They must be of one partition, and have just been read with their values."""
     partition, now = rows[0].row.partition, store.clock.now()
     slots = {found.row.key: store.records.slot(found) for found in rows}
     # Storage is checked before an upload expires, so that one which arrived in time commits even if its event was lost.

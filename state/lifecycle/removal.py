@@ -32,10 +32,10 @@ _TASKS_AT_ONCE = 16
 
 
 class Position(Struct, frozen=True):
-    """The task records come first, then each store's rows."""
+    """Where a removal goes on. It goes through the task records first, and then through each store's rows."""
 
     store: str = ""
-    """Empty for the task records."""
+    """The store's name, or empty while the removal is at the task records."""
     after: str = ""
 
 
@@ -52,7 +52,7 @@ class Counts:
 
 
 class Removal:
-    """`scope` is one task, or a tenant. `usable` names the stores that the caller may use."""
+    """One request's share of a removal. `scope` is a task or a tenant, and `usable` names the caller's stores."""
 
     def __init__(self, stores: Stores, scope: Namespace, actor: Actor, usable: Collection[str], *, dry_run: bool):
         assert scope.task_id is not None or scope.isolation is not None
@@ -82,7 +82,10 @@ class Removal:
         return None
 
     async def _refuse_if_out_of_reach(self) -> None:
-        """The cleanup covers every store, so it must not take kept entries from one that the caller may not use."""
+        """Refuses the removal if it would delete entries in a store that the caller may not use.
+
+        A task's cleanup covers every store, so such a store cannot simply be skipped.
+        """
         for config in self._stores.configs:
             if config.name not in self._usable:
                 store = await self._stores.open(config)
@@ -96,7 +99,11 @@ class Removal:
                         )
 
     async def _refuse_if_out_of_configuration(self) -> None:
-        """A task's record waits for such a store. A tenant has no record, and its key would go to the next one."""
+        """Refuses to purge a tenant that has entries in a store that is no longer configured.
+
+        A removed task's record stays until such a store is back. A tenant has no such record, so the next tenant under
+        its isolation key would get the entries.
+        """
         if self._scope.task_id is None and (name := await self._stores.unconfigured_store_with(self._prefix)):
             raise Forbidden(
                 f"The tenant has entries in the store {quoted(name)}, which is out of the configuration. "
@@ -104,6 +111,7 @@ class Removal:
             )
 
     async def _tasks(self, after: str) -> str | None:
+        """Removes a page of tasks. Returns the key to go on after, or None after the last page."""
         if self._scope.task_id is not None:
             found = await self._stores.find_task(self._scope)
             namespaces, last = [self._scope] if found else [], None
@@ -120,7 +128,10 @@ class Removal:
         return last if all(finished) else after
 
     async def _rows(self, config: StoreConfig, after: str) -> str | None:
-        """Generic state, and the kept entries of tasks that have been forgotten."""
+        """Removes a page of the store's generic state, and of the kept entries of tasks that have been forgotten.
+
+        Returns the key to go on after, or None after the last page.
+        """
         store = await self._stores.open(config)
         rows = await store.records.table.scan(
             self._prefix, after=after, limit=PAGE_RECORDS, partition=self._partition, listed_only=self._dry_run
@@ -155,7 +166,10 @@ class Removal:
             amount.bytes += found.entry.size if self._actor.may_read(found.entry) else 0
 
     async def _remove_tasks(self, namespaces: Collection[Namespace]) -> list[bool]:
-        """Returns for each whether its first pass is over. If the caller goes away, the sweep finishes them."""
+        """Removes the tasks, and returns for each whether its first cleanup pass is over.
+
+        If the caller goes away, the sweep finishes the removals.
+        """
         closed = await each(namespaces, self._close, _TASKS_AT_ONCE)
         if any(task.cleanup and not task.cleanup.stores for task in closed):
             await self._stores.clock.sleep(FIRST_PASS_DELAY)
@@ -171,10 +185,15 @@ class Removal:
             after = removed(task, self._stores.clock.now())
             return after, after
 
-        await tasks.settle(namespace)  # or a report that is waiting in its document would bring the task back
+        # Settle first, or a report that is waiting in the task's document would bring the task back.
+        await tasks.settle(namespace)
         return await tasks.change(namespace, decide, repeatable=True)
 
     async def _first_pass(self, namespace: Namespace, before: TaskRecord) -> bool:
+        """Works on a removed task's first cleanup pass, and counts what it removed.
+
+        Returns whether the pass is over.
+        """
         await CleanupPass(self._stores, namespace, before, self._run).carry_on()
         after = await self._stores.tasks.records.get(namespace.task_key, namespace.task_key)
         if after is None or after.cleanup is None or after.generation != before.generation:

@@ -17,7 +17,7 @@ class Run:
         self._clock = clock
         self._ends = clock.monotonic() + time_allowed
         self.unreachable: dict[str, str] = {}
-        """Why, by store name. A store is waited for once in a run, not once for each task."""
+        """The reason for each unreachable store, by its name. A run waits for a store once, not once for each task."""
         self.failures = 0
 
     @property

@@ -39,7 +39,7 @@ class Sweep:
         self._run = run
 
     async def go(self) -> None:
-        """Every source at once, so that one that is slow or unreachable holds up no other."""
+        """Sweeps all sources at once, so that a slow or unreachable source holds up no other."""
         sources: dict[str, Callable[[], Awaitable[None]]] = {"(reports)": self._reports, "(tasks)": self._tasks}
         sources |= {config.name: partial(self._store, config) for config in self._stores.configs}
         for config in (None, *self._stores.configs):
@@ -57,7 +57,10 @@ class Sweep:
         await each(sources, sweep, len(sources))
 
     async def _reports(self) -> None:
-        """Those that the feed lost: unmarked ones, and those that an orchestrator edited under our mark."""
+        """Attends to the task documents that the change feed lost.
+
+        Those have no `seen` mark, or an orchestrator has edited them since they were marked.
+        """
         since = reached = await self._bookmark.get()
         none_missed = True
         try:
@@ -67,7 +70,8 @@ class Sweep:
                         await self._attendant.document_changed(document.id, self._run)
                 except Exception as error:
                     self._run.failed("report", error, document=document.id)
-                    none_missed &= "seen" not in document.fields  # an unmarked one is found wherever the bookmark is
+                    # The bookmark must not pass a marked document that failed. An unmarked one is found again anyway.
+                    none_missed &= "seen" not in document.fields
                 if none_missed:
                     reached = max(reached, position)
                 if self._run.out_of_time:
@@ -97,7 +101,11 @@ class Sweep:
     async def _drain(
         self, source: str, table: Table, handle: Handler, limit: int, width: int, *, one_by_one: bool = True
     ) -> None:
-        """Hands what is due to `handle`, a partition at a time. `one_by_one` finds the culprit in a failed group."""
+        """Passes the table's due rows to `handle`, grouped by partition.
+
+        With `one_by_one`, a group that fails is tried again a row at a time, so that only the failing rows are
+        postponed.
+        """
 
         async def attend(rows: list[Versioned]) -> None:
             if self._run.out_of_time:
@@ -116,7 +124,7 @@ class Sweep:
         while not self._run.out_of_time:
             now = self._stores.clock.now()
             due = await table.due(now, limit=limit)
-            if due == previous:  # others are working on these
+            if due == previous:  # the last round changed none of these rows, so others are working on them
                 break
             backlog = max([backlog, *(now - (found.row.due_at or now) for found in due)])
             groups: dict[str, list[Versioned]] = {}
@@ -132,7 +140,10 @@ class Sweep:
             telemetry.log(logging.INFO, "swept", source=source, items=taken, backlogSeconds=backlog / times.SECOND)
 
     async def _postpone(self, table: Table, failed: Versioned) -> None:
-        """Moves a failing row out of the way. It works on the row, since the record may be what cannot be read."""
+        """Makes a row that failed due later, with backoff.
+
+        This changes the row without decoding its record, because an unreadable record may be the cause of the failure.
+        """
         key, partition, now = failed.row.key, failed.row.partition, self._stores.clock.now()
         found = (await table.read(partition, (key,))).get(key)
         if found is not None and found.row.due_at is not None and found.row.due_at <= now:

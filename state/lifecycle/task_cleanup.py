@@ -28,7 +28,10 @@ PAGE_RECORDS = 1000
 
 
 class CleanupPass:
-    """Several instances may work on one pass at once: every step is conditional, and can be repeated."""
+    """One pass of a task's cleanup over every store.
+
+    Several instances may work on it at once, because every step is conditional and can be repeated.
+    """
 
     def __init__(self, stores: Stores, namespace: Namespace, task: TaskRecord, run: Run) -> None:
         assert task.cleanup is not None
@@ -48,7 +51,7 @@ class CleanupPass:
         return self._cleanup.stores.get(config.name.lower(), StoreProgress())
 
     async def _clean_store(self, config: StoreConfig) -> StoreProgress:
-        """Returns where it got to, with the counts that have not been recorded yet."""
+        """Cleans one store as far as time allows. Returns its progress, with only the counts not yet recorded."""
         step = replace(self._progress(config), entries=0, blobs=0, error=self._run.unreachable.get(config.name))
         try:
             while step.error is None:
@@ -87,10 +90,13 @@ class CleanupPass:
         )
 
     async def _record(self, steps: dict[str, StoreProgress], *, final: bool) -> None:
+        """Adds the stores' progress to the task's record. With `final`, it also ends the pass if it can."""
+
         async def decide(task: TaskRecord | None) -> tuple[TaskRecord | None, TaskRecord | None]:
             if task is None or task.cleanup is None or task.generation != self._generation:
                 return None, None
             before = task.cleanup
+            # Another instance may have ended this pass meanwhile.
             same_pass = before.finished_at == self._cleanup.finished_at and before.due_at is not None
             after = _advanced(before, steps, same_pass)
             if final and same_pass:
@@ -120,7 +126,8 @@ class CleanupPass:
             return cleanup
         counts = {name: StoreProgress(progress.entries, progress.blobs) for name, progress in cleanup.stores.items()}
         if cleanup.finished_at is None:
-            # Not from `closed_at`: the close itself may have landed late, and writes began until it had.
+            # The wait counts from now and not from `closed_at`: the close may have landed late, and writes could begin
+            # until it had.
             return Cleanup(cleanup.closed_at, now + times.IN_FLIGHT, now, counts)
         return Cleanup(cleanup.closed_at, None, cleanup.finished_at, counts)
 
@@ -146,7 +153,7 @@ async def clean_rows(
         assert slot.record is not None
         after = change(slot.record)
         if after != slot.record or any(retired.due_at <= now for retired in after.retired):
-            # The scan left values out, and one that stays must be written back with its record.
+            # The scan left values out, so a record that keeps its value is read again before it is written back.
             value_stays = after.entry is not None and after.entry.blob is None
             slots |= await store.records.read(partition, (key,)) if value_stays else {key: slot}
     entries, slots = await rewrite(store, partition, slots, lambda _, record: change(record))
@@ -154,7 +161,7 @@ async def clean_rows(
 
 
 def _advanced(cleanup: Cleanup, steps: dict[str, StoreProgress], same_pass: bool) -> Cleanup:
-    """Counts always add up. A position counts only in the pass that reached it."""
+    """Adds the steps to the cleanup. Their counts always add up, but a cursor is kept only within its own pass."""
     stores = dict(cleanup.stores)
     for name, step in steps.items():
         known = stores.get(name, StoreProgress())

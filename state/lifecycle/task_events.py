@@ -20,16 +20,22 @@ _ORPHANS_AT_ONCE = 500
 
 
 class TaskAttendant:
+    """Brings a task's record up to date, and starts the cleanup or the removal of the record when that is due."""
+
     def __init__(self, stores: Stores) -> None:
         self._stores = stores
         self._cleaning: set[Namespace] = set()
 
     async def document_changed(self, document_id: str, run: Run) -> None:
-        """Only the id is taken from the feed, so a late, repeated or reordered delivery cannot mislead."""
+        """Handles a change of a task's document.
+
+        Only the id is taken from the feed, so a late, repeated or reordered delivery cannot mislead.
+        """
         tasks = self._stores.tasks
         try:
             namespace = parse_task_key(document_id)
-            # Another spelling's document must not close this tenant's task. An old one must not list a purged tenant.
+            # The claim keeps a document with another spelling from closing this tenant's task. Only a fresh document
+            # makes a claim, or an old one would put a purged tenant back in the list.
             if namespace.isolation is not None and await tasks.reports.fresh(document_id):
                 await self._stores.tenants.claim(namespace.isolation, tenant_spelling(document_id))
         except (InvalidKey, IsolationKeyConflict) as refusal:
@@ -48,7 +54,10 @@ class TaskAttendant:
                 await self._forget(namespace, task)
 
     async def _forget(self, namespace: Namespace, task: TaskRecord) -> None:
-        """Unless a store missed the cleanup by being out of the configuration: only this record hides its entries."""
+        """Removes the task's record, unless a store missed the cleanup by being out of the configuration.
+
+        Only the record hides the task's entries in such a store, so it stays and another pass is scheduled.
+        """
         assert task.cleanup is not None
         missed = (await stores_ever_opened(self._stores.control)).keys() - task.cleanup.stores.keys()
         if not missed:
@@ -75,7 +84,7 @@ class TaskAttendant:
             self._cleaning.discard(namespace)
 
     async def _delete_orphans(self, config: StoreConfig, namespace: Namespace, run: Run) -> None:
-        """The blobs of the task's expired entries and abandoned uploads, ahead of the sweep."""
+        """Deletes the blobs of the task's expired entries and abandoned uploads, without waiting for the sweep."""
         if config.name in run.unreachable or run.out_of_time:
             return
         try:

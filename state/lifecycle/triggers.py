@@ -1,4 +1,4 @@
-"""The three handlers. The Functions host and the local server call the same ones."""
+"""The handlers of the change feed, blob events and the timer, for both the Functions host and the local server."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from state.service.stores.registry import Stores
 from taskstate.protocol.errors import Unavailable
 
 TIME_ALLOWED = 50 * times.SECOND
-"""No new step starts after this, which leaves a sweep done before the next minute's. The rest stays due."""
+"""A trigger starts no step after this long, so that a sweep ends before the next minute's. The rest stays due."""
 
 
 class Triggers:

@@ -14,6 +14,8 @@ from taskstate.protocol.keys import NO_ISOLATION, Namespace, exact, from_path, n
 
 
 class Caller:
+    """An authenticated caller, with the checks of what its token may reach."""
+
     __slots__ = ("actor", "grant")
 
     def __init__(self, grant: Grant, actor: Actor | None = None) -> None:
@@ -23,7 +25,7 @@ class Caller:
         )
 
     def acting_as(self, actor: Actor) -> Caller:
-        """For one request. The caller itself is shared by all that bring its token."""
+        """Returns a copy with another actor, for one request. The original is shared by all requests with its token."""
         return Caller(self.grant, actor)
 
     def require(self, permission: Permission) -> None:
@@ -61,9 +63,9 @@ class Caller:
         return None if header is None else _typed(header)
 
     def spelling(self, header: str | None, *, by_reference: bool = False) -> str | None:
-        """How this request spells its isolation key. A token of format 1 does not say."""
+        """Returns how this request spells its isolation key, or None if neither the header nor the token says."""
         typed = self.typed_isolation(header)
-        # A reference has only the stored form, so a header that was copied from it spells nothing.
+        # A reference holds only the stored form of the key, so a header copied from it does not count as a spelling.
         if typed is None or (by_reference and typed == self.picked_isolation(header)):
             return self.grant.spelling
         self.grant.require_spelling(spelling := segments_of(typed)[0])
@@ -88,7 +90,10 @@ class Caller:
         self.require_task(None)
 
     def require_task(self, task_id: str | None) -> None:
-        """`None` stands for whatever is not one task's: generic state, or the list of tasks."""
+        """Refuses a token that is bound to another task.
+
+        None stands for what belongs to no one task, such as generic state or the list of tasks.
+        """
         if self.grant.task is not None and task_id != self.grant.task:
             raise Forbidden(f"The token reaches only the task {quoted(self.grant.task)}.")
 

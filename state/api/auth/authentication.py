@@ -29,7 +29,7 @@ class Authenticator:
             self._entra = entra.EntraVerifier(services.settings.entra, services.clock)
 
     async def caller(self, authorization: str | None) -> Caller:
-        """A signature is checked once; expiry and revocation are checked every time."""
+        """Returns the token's caller. A signature is checked once; expiry and revocation are checked every time."""
         if authorization is None:
             raise Unauthorized("Send a token as 'Authorization: Bearer <token>'. `taskstate token create` makes one.")
         caller = self._verified.get(authorization) or await self._verify(authorization)
@@ -46,7 +46,7 @@ class Authenticator:
         if scheme.lower() != "bearer" or not token.isascii() or len(token) > _LONGEST_HEADER:
             raise Unauthorized("The Authorization header must be 'Bearer <token>'.")
         header = token_header(token)
-        # The header only picks a verifier. Each accepts its own algorithm and keys alone.
+        # The unverified header only picks a verifier. Each verifier accepts only its own algorithm and keys.
         if self._entra is not None and header.get("alg") != "HS256":
             caller = Caller(await self._entra.verify(token, header.get("kid", "")))
         else:

@@ -26,10 +26,12 @@ _ISOLATION_ROLE = "isolation:"
 _KEYS_FRESH = times.HOUR
 _KEYS_USABLE = times.DAY
 _BETWEEN_FETCHES = 30 * times.SECOND
-"""So that tokens with made-up key ids cannot make the app hammer the issuer."""
+"""The least time between fetches of the keys, so that tokens with made-up key ids cannot cause many requests."""
 
 
 class _Claims(Struct):
+    """The JWT claims that the app reads: `oid` is the identity, `tid` its directory, and `uti` the token's own id."""
+
     oid: str
     tid: str
     exp: int
@@ -48,7 +50,7 @@ class EntraVerifier:
         self._fetching = asyncio.Lock()
 
     async def verify(self, token: str, key_id: str) -> Grant:
-        """Checks all but the expiry, as `Keyring.verify` does."""
+        """Verifies the token and returns its grant. Like `Keyring.verify`, it leaves the expiry to the caller."""
         entra, key = self._entra, await self._key(key_id)
         # The API's manifest decides whether tokens are version 1 or 2, which name the issuer and the API differently.
         issuers = [f"{entra.authority}/{entra.tenant_id}/v2.0", f"https://sts.windows.net/{entra.tenant_id}/"]
@@ -110,7 +112,10 @@ class EntraVerifier:
 
 
 def _tenant(roles: list[str]) -> tuple[str | None, str | None]:
-    """The isolation key, and its spelling. That keeps its letter case, so that two tenants never merge."""
+    """Returns the isolation key that the roles name, and its spelling.
+
+    The spelling keeps the role's letter case, so that two tenants never merge.
+    """
     keys = {role[len(_ISOLATION_ROLE) :] for role in roles if role.lower().startswith(_ISOLATION_ROLE)}
     if len(keys) > 1:
         raise Forbidden("The identity has several isolation roles, and may have one.")

@@ -1,4 +1,4 @@
-"""Holds every request under an isolation key to the spelling that has claimed the key."""
+"""Checks each request's spelling of its isolation key against the spelling that has claimed the key."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _STORING = (Permission.WRITE, Permission.TASKS_WRITE)
 
 
 def with_claim_check(endpoint: Endpoint) -> Endpoint:
-    """It runs once the request has been parsed, so a malformed one claims nothing."""
+    """Wraps the endpoint's handler in the check of the tenant's claim.
+
+    The check runs after the request has been parsed, so a malformed request claims nothing.
+    """
     if endpoint.public or endpoint.path.startswith(_OUTSIDE_ANY_TENANT):
         return endpoint
     handler = endpoint.handler
@@ -40,7 +43,8 @@ def with_claim_check(endpoint: Endpoint) -> Endpoint:
             is_read = endpoint.method == "GET"
             if not await tenants.check(isolation, spelling, trust_absence=is_read):
                 response = await handler(call, **arguments)
-                # A claim comes before its tenant's first write. So if there is still none, none of that was read.
+                # The key had no claim, so check again. A tenant claims its key before its first write, so if no other
+                # spelling has a claim by now, the handler read nothing of another tenant's.
                 await tenants.check(isolation, spelling)
                 return response
         return await handler(call, **arguments)

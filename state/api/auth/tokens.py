@@ -31,25 +31,26 @@ _ALGORITHM = "HS256"
 
 
 class Grant(Struct, frozen=True, omit_defaults=True, rename={"id": "jti", "name": "sub", "expires": "exp"}):
-    """What a token allows. These are its claims."""
+    """What a token allows. The fields are its JWT claims."""
 
     id: str
     name: str
-    """A minted token's is its parent's, with its own after a slash if it has one."""
+    """A minted token has its parent's name, followed by a slash and its own name if it was given one."""
     expires: int
-    """In seconds, as JWT has it."""
+    """The expiry in seconds since 1970, as JWT has it."""
     scopes: frozenset[Permission]
     isolation: str | None = None
     task: str | None = None
     parents: tuple[str, ...] = ()
+    """The ids of the tokens that this one was minted from. Revoking any of them revokes this one."""
     attempt: int = 0
-    """Of its task. Every write with the token is that attempt's."""
+    """The attempt of `task` that every write with the token is made as, or 0 for none."""
     spelling: str | None = None
-    """Of its isolation key, as typed. Tokens of format 1 have none, and pass for any."""
+    """The isolation key as it was typed. A token of format 1 has no spelling, and is accepted for any."""
 
     @property
     def principal(self) -> str:
-        """The name by which a store's list allows it. Minting cannot change it."""
+        """The name that is compared with a store's list of allowed names. Minting cannot change it."""
         return self.name.partition("/")[0].lower()
 
     def has(self, permission: Permission) -> bool:
@@ -60,7 +61,7 @@ class Grant(Struct, frozen=True, omit_defaults=True, rename={"id": "jti", "name"
             raise conflict(spelling, "the one that the token is bound to")
 
     def require_no_tenant(self) -> None:
-        """For the state that has no isolation key."""
+        """Refuses a token that may not reach the state that has no isolation key."""
         if self.isolation is not None and not (self.isolation == ANY_ISOLATION and self.has(Permission.ALL)):
             raise Forbidden("A token with an isolation key reaches what has none only if that key and its scope are *.")
 
@@ -77,7 +78,10 @@ class Keyring:
         return jwt.encode(claims, key, _ALGORITHM, headers={"kid": key_id})
 
     def verify(self, token: str) -> Grant:
-        """Checks all but the expiry, which is the caller's to check on the app's clock at each use."""
+        """Verifies the token and returns its grant.
+
+        The caller must check the expiry at each use, on the app's clock.
+        """
         try:
             key = self._keys.get(token_header(token).get("kid", ""))
             if key is None:
@@ -116,7 +120,7 @@ def new_grant(
 
 
 def narrowed(parent: Grant, wanted: Grant, *, named: bool) -> Grant:
-    """`wanted` as a child of `parent`: refused where it is wider, and cut short where it lives longer."""
+    """Returns `wanted` as a child of `parent`. It refuses any right that the parent lacks, and caps the expiry."""
     if lacking := sorted(scope for scope in wanted.scopes if not parent.has(scope)):
         raise Forbidden(f"The token cannot grant {lacking[0]}, which it does not have.")
     if wanted.isolation is not None and parent.isolation not in (ANY_ISOLATION, wanted.isolation):

@@ -32,11 +32,12 @@ TtlIsTaskDefault = Annotated[bool, Meta(description="For imports: treat `ttl` as
 
 
 class Shape(Struct, kw_only=True, rename="camel", forbid_unknown_fields=True):
-    """A `Raw` field that the request leaves out is empty, which `null` is not."""
+    """The base of request bodies and queries. A `Raw` field that the request leaves out is empty, unlike `null`."""
 
     example: ClassVar[str] = "{}"
     most_bytes: ClassVar[int] = limits.OPTIONS_BODY_BYTES
     optional: ClassVar[bool] = False
+    """Whether the request may have no body at all."""
 
 
 class NoQuery(Shape, kw_only=True):

@@ -16,11 +16,15 @@ from taskstate.protocol.enums import Permission
 
 _TOKEN_ID = re.compile(r"[A-Za-z0-9_-]{16,64}")
 _TOKEN_START = "eyJhbGci"
-"""A double click selects a token only up to its first dot, and that part has the form of an id."""
+"""How every token begins. A double click selects a token only up to its first dot, and that part looks like an id."""
 
 
 class MintBody(Shape, kw_only=True):
-    """What it leaves out is the caller's own, but for the scopes, which are at most the three default ones."""
+    """A field that is left out is taken from the caller's token.
+
+    The default scopes are those of state:read, state:write and state:delete that the caller has, and the default
+    validity is 30 days, or until the caller's token expires.
+    """
 
     example: ClassVar[str] = '{"taskId": "export-7", "validMinutes": 60}'
     optional: ClassVar[bool] = True

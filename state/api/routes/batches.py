@@ -150,10 +150,10 @@ async def delete_prefix(call: Call, body: DeletePrefixBody) -> Response:
 
 
 async def _operation(call: Call, text: Raw) -> tuple[str, Operation]:
-    """With its id as typed."""
+    """Parses one operation of a transaction, and checks its scope. Returns its id as typed, and the operation."""
     op = decode_part(text, AnyOperation).op
     call.caller.require(_NEEDS[op])
-    if len(text) > limits.MIB:  # other requests get a turn between two passes over a large text
+    if len(text) > limits.MIB:  # let other requests run between two passes over a large text
         await asyncio.sleep(0)
     body = decode_part(text, OPERATIONS[op])
     key = call.namespace.key(body.id)

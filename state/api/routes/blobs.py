@@ -27,7 +27,7 @@ from taskstate.protocol.errors import Forbidden, RangeNotSatisfiable, quoted
 from taskstate.protocol.keys import segments_of
 
 UNTRUSTED = {"x-content-type-options": "nosniff", "content-security-policy": "sandbox"}
-"""A stored page must not run as a page of this origin."""
+"""The headers that keep a stored HTML file from running as a page of this origin."""
 
 _RANGE = re.compile(r"bytes=(\d{0,19})-(\d{0,19})", re.ASCII | re.IGNORECASE)
 
@@ -62,7 +62,8 @@ async def get_blob(call: Call, query: ReadQuery) -> Response:
     async def respond(found: Found) -> Response:
         _require_readable_file(call, found)
         entry = found.entry
-        if entry.blob is not None and entry.blob.damaged:  # before the conditions, which its new etag would fail
+        # Damage is reported before the conditions are checked, because it changes the etag and would fail them.
+        if entry.blob is not None and entry.blob.damaged:
             raise BlobChanged
         if unchanged := not_modified(call, found):
             return unchanged
@@ -115,7 +116,10 @@ async def accept_blob(call: Call) -> Response:
 
 
 def content_disposition(found: Found) -> str:
-    """An attachment named after the id's last segment, as RFC 6266 has it. curl reads only the name in ASCII."""
+    """Returns a Content-Disposition (RFC 6266) that names the attachment after the id's last segment.
+
+    An ASCII form of the name is always included, because curl reads no other.
+    """
     segment = segments_of(found.entry.spelling or found.key.state_id)[-1]
     name = next((part for part in reversed(re.split(r"[/\\]", segment)) if part.strip(". ")), "download")
     unaccented = "".join(c for c in unicodedata.normalize("NFD", name) if not unicodedata.combining(c))
@@ -130,7 +134,11 @@ def _require_readable_file(call: Call, found: Found) -> None:
 
 
 def _asked_range(call: Call, found: Found) -> range | None:
-    """Empty if it cannot be satisfied. None for the whole blob, as RFC 9110 allows for a form we do not take."""
+    """Returns the range that the request asks for, which is empty if it cannot be satisfied.
+
+    None means the whole blob, which RFC 9110 also allows as the answer to a form of Range that the app does not
+    support.
+    """
     match = _RANGE.fullmatch(call.headers.get("range", "").strip())
     if match is None or inputs.bare_etag(call.headers.get("if-range", found.entry.etag)) != found.entry.etag:
         return None

@@ -74,7 +74,7 @@ def saved(call: Call, outcome: Outcome) -> Response:
 
 
 def not_modified(call: Call, found: Found) -> Response | None:
-    """Applies a read's conditions."""
+    """Applies a read's conditions: raises if If-Match fails, and returns a 304 if If-None-Match matches."""
     if "if-match" in call.headers:
         require(inputs.condition(call.headers["if-match"]), found.entry, found.key)
     held = call.headers.get("if-none-match")

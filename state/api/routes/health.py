@@ -17,10 +17,10 @@ routes = Endpoints()
 async def get_health(call: Call) -> Response:
     """Whether storage can be read and written. It fails if the configuration is unusable or no store works."""
     failures = await call.services.health.failures()
-    # The cause names stores and accounts, and this route takes no token.
+    # The cause is only logged, because it names stores and accounts and this route takes no token.
     if any(isinstance(error, Misconfigured) for error in failures):
         raise Misconfigured("A store cannot be used as it is set up. The app's log has the cause.")
-    # A full store must stay in reach, so that it can be freed.
+    # A full store does not fail the check, because callers must still reach the app to delete entries.
     if all(error and not isinstance(error, StorageFull) for error in failures):
         raise Unavailable("Storage cannot be read or written. The app's log has the cause.")
     problems = sorted({error.code for error in failures if error})

@@ -79,9 +79,12 @@ def _position(cursor: str, usable: list[str]) -> Position:
 
 
 async def _require_migrated(stores: Stores) -> None:
-    """An export and a removal must miss nothing. Opening a store is what tells the hub of data that it has not seen."""
+    """Refuses the request until all data is migrated, because an export or a removal must miss nothing.
+
+    The stores are opened first, since that is how the hub learns of data that it has not seen.
+    """
     for config in stores.configs:
-        with suppress(StateError):  # a store that is down fails the work on its own entries, and no other
+        with suppress(StateError):  # a store that is down fails only the work on its own entries
             await stores.open(config)
     await stores.migrations.require_complete()
 

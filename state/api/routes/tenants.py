@@ -34,7 +34,7 @@ async def list_tenants(call: Call, query: TenantsQuery) -> Response:
 
 @routes.add("GET", "/tenants/{isolationKey}", Permission.READ, Tenant)
 async def get_tenant(call: Call) -> Response:
-    """Get the spelling that has claimed an isolation key. The path takes any."""
+    """Get the spelling that has claimed an isolation key. The path may spell the key in any letter case."""
     isolation = _named(call)
     await call.services.stores.migrations.require_complete()
     claim = await call.services.stores.tenants.get(isolation)

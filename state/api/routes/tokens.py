@@ -19,7 +19,10 @@ from taskstate.protocol.errors import Forbidden, InvalidRequest, Unauthorized
 from taskstate.protocol.keys import NO_ISOLATION
 
 _HEX_ID = re.compile(r"[0-9a-f]{24}|[0-9a-f-]{36}", re.IGNORECASE)
-"""One of ours, or an Entra object id. An Entra token's own id is Base64, in which case matters."""
+"""Matches the ids whose letter case is ignored: the app's token ids and Entra's object ids.
+
+An Entra token's own id is Base64, in which case matters.
+"""
 
 routes = Endpoints()
 
