@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.app import STATE, TASK, App, ok, problem
 from tests.support.clock import ManualClock
+from tests.support.waiting import asleep, next_poll, until_asleep
 
 
 class StoppedClock(ManualClock):
@@ -41,18 +42,9 @@ async def sent_to_sleep(app, sending):
     """A request that has looked, found no change, and gone to sleep."""
     before = len(app.services.waiters)
     request = asyncio.create_task(sending)
-    while len(app.services.waiters) == before or not asleep(request):
-        assert not request.done(), request.result().text
-        await asyncio.sleep(0.001)
-    await asyncio.sleep(0)
+    await until_asleep(request)
+    assert len(app.services.waiters) > before
     return request
-
-
-def asleep(request):
-    step = request.get_coro()
-    while step is not None and getattr(step, "__name__", None) != "changed":
-        step = getattr(step, "cr_await", None)
-    return step is not None
 
 
 async def etag(api, path, **query):
@@ -179,17 +171,17 @@ async def test_a_task_is_awaited_until_it_exists_and_until_its_lease_runs_out(ap
 async def test_many_waiters_on_a_key_share_one_read_a_second(app, api, monkeypatch):
     held = (await api.save("k", 1))["etag"]
     requests = [await waiting(app, f"{STATE}/k", held) for _ in range(20)]
-    table, reads = (await app.store()).records.table, asyncio.Queue()
+    table, reads = (await app.store()).records.table, []
     read = table.read
 
     async def counted(*arguments, **options):
-        reads.put_nowait(rows := await read(*arguments, **options))
-        return rows
+        reads.append(arguments)
+        return await read(*arguments, **options)
 
     monkeypatch.setattr(table, "read", counted)
+    polled = next_poll(monkeypatch)
     app.clock.advance(1)
-    await answer(reads.get())
-    await asyncio.sleep(0.05)
-    assert reads.empty() and all(map(asleep, requests))
+    await answer(polled.wait())
+    assert len(reads) == 1 and all(map(asleep, requests))
     app.services.waiters.stop()
     await asyncio.gather(*requests)

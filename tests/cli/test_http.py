@@ -1,10 +1,13 @@
 """HTTP/1.1 as `serve` speaks it, on raw sockets, in front of an app that echoes."""
 
 import asyncio
+import fcntl
 import io
 import random
+import select
 import socket
 import sys
+import termios
 import time
 from contextlib import asynccontextmanager
 from http.client import HTTPResponse
@@ -16,9 +19,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from state.local.http.connections import Connections
+from tests.support.waiting import until
 
 CLOSE = "Connection: close"
 H2C = ("Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAMAAABk")
+SIOCOUTQNSD = 0x894B
+"""Asks Linux for the bytes that a socket has not sent. TIOCOUTQ adds those that are not yet acknowledged."""
 
 
 async def echo(scope, receive, send):
@@ -70,7 +76,7 @@ async def answers(*pieces, app=echo):
         for piece in pieces:
             peer.writer.write(piece)
             await peer.writer.drain()
-            await asyncio.sleep(0.001)
+            await asyncio.sleep(0.001)  # a slow sender, so that the pieces arrive apart
         return await reading
 
 
@@ -149,6 +155,13 @@ async def test_a_head_past_its_limit_is_refused_by_name(url, header, status):
     assert (got, b"must be under" in body) == (status, status == 400)
 
 
+def is_backed_up(connection):
+    """Nothing is on its way to the reader, and the kernel takes no more: nothing moves until the reader reads."""
+    served = connection.transport.get_extra_info("socket")
+    unsent, unacknowledged = (fcntl.ioctl(served, question, bytes(4)) for question in (SIOCOUTQNSD, termios.TIOCOUTQ))
+    return unsent == unacknowledged and not select.select([], [served], [], 0)[1]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what its kernel has not sent")
 async def test_a_reader_makes_progress_while_it_takes_only_what_the_kernel_holds():
     async with connected(Response(bytes(30_000_000))) as peer:
@@ -156,13 +169,13 @@ async def test_a_reader_makes_progress_while_it_takes_only_what_the_kernel_holds
             caller.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16_384)
             caller.connect(peer.address)
             caller.sendall(request("GET /"))
-            await asyncio.sleep(0.3)
-            (served,) = (each for each in peer.connections._open if not each.idle)
+            (served,) = await until(lambda: [each for each in peer.connections._open if not each.idle])
+            await until(lambda: is_backed_up(served))
             now, stream = time.monotonic(), caller.makefile("rb")
             served.has_stalled(now, 30)
             await asyncio.to_thread(stream.read, 200_000)
             assert not served.has_stalled(now + 31, 30)
-            await asyncio.sleep(0.3)
+            await until(lambda: is_backed_up(served))
             served.has_stalled(now + 32, 30)
             assert served.has_stalled(now + 63, 30)
             stream.close()
@@ -211,8 +224,7 @@ async def test_a_body_that_the_app_does_not_take_yet_waits_in_the_socket():
 
     async with connected(app) as peer:
         peer.writer.write(request("PUT /a", CLOSE, body=bytes(30_000_000)))
-        while not (paused := [each for each in peer.connections._open if not each.transport.is_reading()]):
-            await asyncio.sleep(0.01)
+        paused = await until(lambda: [each for each in peer.connections._open if not each.transport.is_reading()])
         assert not any(paused[0].has_stalled(time.monotonic() + late, 30) for late in (0, 60))  # the delay is ours
         go.set()
         assert responses(await peer.reader.read()) == [(200, b"")]

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,6 +21,7 @@ from state.service.commit import watches
 from tests.support.app import STATE, STORE, App, ok
 from tests.support.processes import TASKSTATE, environment, eventually, listening
 from tests.support.server import serve, taskstate
+from tests.support.waiting import next_poll, suspended_in, until, until_asleep
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
@@ -116,8 +118,10 @@ async def test_a_waiter_hears_of_a_siblings_write_without_the_slow_poll(tmp_path
     one, other = (App(tmp_path, clock=Clock(), shared=True) for _ in range(2))
     ok(await one.api.post(f"{STORE}/bulk/save", json={"items": [{"id": f"z{n}", "value": 1} for n in range(300)]}))
     held = (await one.api.get(STATE + target.removesuffix("wait=60"))).headers.get("etag")
+    polled = next_poll(monkeypatch)
     waiting = asyncio.create_task(one.api.get(STATE + target, headers={"if-none-match": held} if held else {}))
-    await asyncio.sleep(0.2)
+    await asyncio.wait_for(polled.wait(), 50)  # the first poll wakes a listing's waiter, whatever it finds
+    await until_asleep(waiting)
     await other.api.save("key", 2)
     assert ok(await asyncio.wait_for(waiting, 50)) and '"stateId":"key"' in waiting.result().text
     await one.aclose()
@@ -131,17 +135,26 @@ async def test_a_process_waits_for_its_turn_to_write_but_not_for_a_frozen_one(tm
     fcntl.flock(sibling, fcntl.LOCK_EX | fcntl.LOCK_NB)  # which also shows that the turn was given back
     monkeypatch.setattr(write_lock, "_LONGEST_WAIT_SECONDS", 3600)
     saving = asyncio.create_task(app.api.save("key", 1))
-    assert not (await asyncio.wait([saving], timeout=0.2))[0]
+    await until(lambda: saving.done() or any(suspended_in(task, "WriteLock._lock") for task in asyncio.all_tasks()))
+    assert not saving.done()
     fcntl.flock(sibling, fcntl.LOCK_UN)
     await saving
 
+    late_turn, flock = threading.Event(), fcntl.flock
+
+    def announcing(descriptor, operation):
+        flock(descriptor, operation)
+        if descriptor != sibling and operation == fcntl.LOCK_EX:
+            late_turn.set()
+
+    monkeypatch.setattr(fcntl, "flock", announcing)
     fcntl.flock(sibling, fcntl.LOCK_EX | fcntl.LOCK_NB)
     monkeypatch.setattr(write_lock, "_LONGEST_WAIT_SECONDS", 0.01)
     await app.api.save("key", 2)
     monkeypatch.setattr(write_lock, "_LONGEST_WAIT_SECONDS", 3600)
     await asyncio.wait_for(app.api.save("key", 3), 60)  # it is not waited for a second time
     fcntl.flock(sibling, fcntl.LOCK_UN)
-    await asyncio.sleep(0.1)
+    await until(late_turn.is_set)
     await asyncio.wait_for(asyncio.to_thread(fcntl.flock, sibling, fcntl.LOCK_EX), 60)  # the late turn was not kept
     os.close(sibling)
     await app.aclose()

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +17,7 @@ from state.deploy.templates import BICEP
 from taskstate.verify import running
 from tests.deploy.rig import KEY, OPERATOR, ROOT, SAMPLE, Terminal
 from tests.deploy.standin import Cloud
+from tests.support.processes import eventually
 
 
 @pytest.fixture(scope="session")
@@ -49,9 +49,8 @@ def app_url(tmp_path_factory) -> Iterator[str]:
     command = [sys.executable, "-m", "state", "serve", "--data", data, "--port", "0", "--config", SAMPLE]
     with subprocess.Popen(command, cwd=ROOT, env=environment | {"TASKSTATE_SIGNING_KEYS": KEY}) as server:
         try:
-            while not (data / "server.json").exists():
-                assert server.poll() is None, "the app did not start"
-                time.sleep(0.05)
+            eventually(lambda: (data / "server.json").exists() or server.poll() is not None, "the app to start")
+            assert server.poll() is None, "the app did not start"
             yield json.loads((data / "server.json").read_text())["url"]
         finally:
             server.terminate()

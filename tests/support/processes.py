@@ -17,12 +17,12 @@ def environment(**settings):
     return inherited | {"PYTHONPATH": str(ROOT)} | settings
 
 
-def eventually(probe, what, seconds=120):
+def eventually(probe, what, seconds=120, every=0.02):
     """Waits for another process. The limit is there to end a hang, and says nothing about speed."""
     deadline = time.monotonic() + seconds
     while not (result := probe()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(every)
     return result
 
 

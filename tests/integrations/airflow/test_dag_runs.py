@@ -5,7 +5,6 @@ import os
 import secrets
 import subprocess
 import sys
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -75,11 +74,10 @@ class Airflow:
 
     def outcome(self, dag_id, run_id):
         def ended():
-            time.sleep(0.5)
             state = self.call("GET", f"/dags/{dag_id}/dagRuns/{run_id}")["state"]
             return state in ("success", "failed") and state
 
-        return eventually(ended, "the run to end", SLOW)
+        return eventually(ended, "the run to end", SLOW, every=0.5)
 
     def logs(self):
         return "".join(path.read_text() for path in (self.home / "logs").rglob("attempt=*.log"))

@@ -4,7 +4,7 @@ import ast
 import asyncio
 import subprocess
 import uuid
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
@@ -49,6 +49,19 @@ async def eventually(probe):
         while not (result := await probe()):
             await asyncio.sleep(0.2)
     return result
+
+
+def payloads(driver):
+    return driver.client.store(driver.store_name).list("payloads::", kind="task")
+
+
+async def outlast_grace(driver):
+    """Returns once the grace period protects none of the payloads."""
+
+    async def all_are_old():
+        return all([entry.created + GRACE < datetime.now(UTC) async for entry in payloads(driver)])
+
+    await eventually(all_are_old)
 
 
 def worker(client):
@@ -114,10 +127,9 @@ class Namespace:
 
     async def reap(self):
         """A pass at a time when the grace period protects nothing. Returns the workflow ids that keep payloads."""
-        await asyncio.sleep(GRACE.total_seconds() + 0.1)
+        await outlast_grace(self.driver)
         await self.reaper.reap()
-        entries = self.driver.client.store("Strict").list("payloads::", kind="task")
-        return sorted([entry.tags["workflow"] async for entry in entries if entry.expires_at is None])
+        return sorted([entry.tags["workflow"] async for entry in payloads(self.driver) if entry.expires_at is None])
 
 
 async def test_the_manual_with_5_mb_through_an_activity_a_child_and_continue_as_new(address, taskstate_client, blobs):
@@ -134,7 +146,7 @@ async def test_the_manual_with_5_mb_through_an_activity_a_child_and_continue_as_
     await reaper.reap()
     assert len(blobs.files()) >= 6
     await space.forget(*await space.runs("", 3))
-    await asyncio.sleep(GRACE.total_seconds())
+    await outlast_grace(names["driver"])
     await reaper.reap()
     assert taskstate_client.get_task(names["driver"].task_id("default", "Order")).status == "succeeded"
     blobs.assert_gone()
@@ -146,11 +158,15 @@ async def test_a_result_is_readable_until_retention_ends(address, taskstate_clie
         workflow_id = 'It\'s \\ "odd"::%_ ' + "é" * 300
         handle = await space.client.start_workflow(Echo.run, LARGE, id=workflow_id, **OPTIONS)
         await handle.result()
-        while True:
+
+        async def retention_has_ended():
             kept = await space.reap()
             if not await space.has(workflow_id):
-                break
+                return True
             assert kept == [workflow_id] * 2
+            return False
+
+        await eventually(retention_has_ended)
         await space.runs("", 0)
         assert await space.reap() == []
         blobs.assert_gone()
@@ -276,7 +292,7 @@ async def test_a_new_run_of_an_id_does_not_vouch_for_one_that_no_pass_saw(addres
         await space.client.execute_workflow(Echo.run, LARGE, id="w", **OPTIONS)
         older = await space.runs("older", 1)
         await space.forget(*await space.runs("w", 1))
-        await asyncio.sleep(GRACE.total_seconds())
+        await outlast_grace(space.driver)
         await space.client.execute_workflow(Echo.run, "small", id="w", **OPTIONS)
         assert await space.reap() == ["w", "w"]
         await space.forget(*older)
