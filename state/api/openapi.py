@@ -18,7 +18,7 @@ from taskstate.protocol.keys import DEFAULT_STORE
 Schema = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{name}"
-_SUFFIXED = re.compile(rb"\b(Entry|Task)Info\b")
+_SUFFIXED = re.compile(rb"\b(Entry(?=Info)|Task(?=Fields))\w+")
 """Matches the class names whose suffix tells them from the client's classes. The document drops the suffix."""
 _BINARY = {"*/*": {"schema": {"type": "string", "format": "binary"}}}
 _PATH_EXAMPLES = {

@@ -97,7 +97,7 @@ def entry(found: Found, store: StoreConfig, actor: Actor) -> views.EntryInfo:
     return view
 
 
-def task(namespace: Namespace, record: TaskRecord, stores: list[StoreConfig], now: int) -> views.TaskInfo:
+def task(namespace: Namespace, record: TaskRecord, stores: list[StoreConfig], now: int) -> views.TaskFields:
     """Returns a task's view. `stores` are the stores that the caller may know of."""
     assert namespace.task_id is not None
     cleanup = record.cleanup if record.closed else None
@@ -113,7 +113,7 @@ def task(namespace: Namespace, record: TaskRecord, stores: list[StoreConfig], no
         errors = ["The cleanup is failing in a store. See the app's log."]
     attempt = record.attempt
     reports_progress = attempt is not None and (attempt.fraction is not None or attempt.message is not None)
-    return views.TaskInfo(
+    return views.TaskFields(
         id=namespace.task_key,
         task_id=namespace.task_id,
         spelling=record.spelling or segments_of(namespace.task_id)[0],

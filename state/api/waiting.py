@@ -91,7 +91,7 @@ async def page(
     return await _once_different(call, seconds, subjects, look)
 
 
-async def task(call: Call, seconds: float, read: Callable[[], Awaitable[views.TaskInfo]]) -> Response:
+async def task(call: Call, seconds: float, read: Callable[[], Awaitable[views.TaskFields]]) -> Response:
     async def look() -> tuple[Response, Iterable[int | None]]:
         view = await read()
         return _unless_held(call, view, view), _instants(view)

@@ -12,7 +12,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from taskstate import Entry, Store, Task
+from taskstate import Entry, Store, Task, TaskInfo
 from taskstate.archive import layout
 from taskstate.archive.work import SMALL_FILE, ClientFor, Pipeline, Progress, Totals, about, pipelined, tenant_header
 from taskstate.archive.writer import ArchiveWriter, FileWriter, writing
@@ -192,7 +192,7 @@ class _Export:
         self._report()
 
     def _copy_task(self, task_id: str, header: str | None) -> None:
-        def fetch() -> views.TaskInfo | None:
+        def fetch() -> TaskInfo | None:
             try:
                 return self._client_for(None).get_task(task_id, isolation_key=header)
             except NotFound:  # it was forgotten, and only its kept entries are left
@@ -200,8 +200,8 @@ class _Export:
 
         self._pipeline.add(fetch, lambda task: self._add_task(task) if task else None)
 
-    def _add_task(self, task: views.TaskInfo) -> None:
-        snapshot = msgspec.convert(msgspec.to_builtins(task) | {"deadline": task.cleanup.deadline}, views.TaskSnapshot)
+    def _add_task(self, task: TaskInfo) -> None:
+        snapshot = msgspec.convert(dict(task) | {"deadline": task.cleanup.deadline}, views.TaskSnapshot)
         task_id = as_typed(task.task_id, [task.spelling])
         self._archive.add_task(
             layout.ArchivedTask(isolation_key=self._as_typed(task.isolation_key), task_id=task_id, task=snapshot)

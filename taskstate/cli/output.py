@@ -12,6 +12,9 @@ from rich import filesize
 
 from taskstate import Entry
 
+encode_json = msgspec.json.Encoder(enc_hook=str).encode
+"""The hook is for an entry's or a task's `id`, which is a subclass of `str`."""
+
 
 class Bytes(int):
     """A size: rounded for people, exact for programs."""
@@ -36,7 +39,7 @@ def say(message: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    text = msgspec.json.encode(value)
+    text = encode_json(value)
     sys.stdout.buffer.write((msgspec.json.format(text) if for_people() else text) + b"\n")
 
 
@@ -44,7 +47,7 @@ def print_json_array(items: Iterable[Any]) -> None:
     """Prints a JSON array an item at a time, so that a long listing needs no memory."""
     separator = b"["
     for item in items:
-        sys.stdout.buffer.write(separator + msgspec.json.encode(item))
+        sys.stdout.buffer.write(separator + encode_json(item))
         separator = b",\n"
     sys.stdout.buffer.write(b"[]\n" if separator == b"[" else b"]\n")
 

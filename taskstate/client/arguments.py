@@ -6,15 +6,24 @@ import math
 from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from taskstate.client.encoding import plain_scalar, to_json
+from taskstate.protocol.enums import CleanupStatus, Consistency, Kind, Status
 from taskstate.protocol.errors import InvalidRequest, quoted
 from taskstate.protocol.limits import NEVER
 
 Seconds = float | timedelta
 Tags = Mapping[str, str]
 Number = float | Decimal
+
+CompletedStatus = Literal["succeeded", "failed", "canceled"]
+StatusName = Literal["created", "running", CompletedStatus] | Status
+CleanupName = Literal["none", "scheduled", "running", "done"] | CleanupStatus
+ConsistencyName = Literal["strong", "eventual"] | Consistency
+KindName = Literal["generic", "task", "all"] | Kind
+CleanupAfter = Seconds | Mapping[CompletedStatus, Seconds]
+"""The time from a task's completion to its cleanup: one duration, or one for each status. -1 is never."""
 
 
 class BulkSaveOptions(TypedDict, total=False):
@@ -130,6 +139,16 @@ def patch_fields(options: PatchOptions) -> dict[str, Any]:
         keepAfterTask=options.get("keep_after_task"),
         etag=options.get("etag"),
     )
+
+
+def report_fields(cleanup_after: CleanupAfter | None, fail_stale_after: Seconds | None, reopen: bool) -> dict[str, Any]:
+    """The options of a report, or of a new attempt, as the API names them."""
+    delay: object
+    if isinstance(cleanup_after, Mapping):
+        delay = {status: seconds(value) for status, value in cleanup_after.items()}
+    else:
+        delay = seconds(cleanup_after)
+    return given(cleanupStateAfterSeconds=delay, failStaleAfterSeconds=seconds(fail_stale_after), reopen=reopen or None)
 
 
 def refuse_unknown(options: Mapping[str, object], shape: type) -> None:

@@ -12,19 +12,33 @@ import msgspec
 from taskstate.client.admin.removal import AsyncRemoving
 from taskstate.client.admin.restore import AsyncTaskRestoring
 from taskstate.client.admin.tenants import AsyncTenants
-from taskstate.client.arguments import Seconds, exact_seconds, given, moment
+from taskstate.client.arguments import (
+    CleanupAfter,
+    CleanupName,
+    CompletedStatus,
+    Seconds,
+    StatusName,
+    exact_seconds,
+    given,
+    moment,
+    report_fields,
+)
+from taskstate.client.entries.handle import Place, TaskId, located_task, task_id_text, task_path
 from taskstate.client.entries.namespace import AsyncNamespace
 from taskstate.client.entries.waiting import AsyncTaskWaiting
 from taskstate.client.files import downloading
 from taskstate.client.files.uploading import Progress
+from taskstate.client.http.credentials import Bearer, Credential
 from taskstate.client.http.retrying import RETRIES
-from taskstate.client.http.session import Bearer, Credential, Session, open_session
-from taskstate.client.ids import Id, id_text, segment_path
-from taskstate.client.results import Entry, Reference
+from taskstate.client.http.session import Session, open_session
+from taskstate.client.http.write_names import WriteName
+from taskstate.client.ids import FullKey, Id, Reference, id_text
+from taskstate.client.results import Entry, TaskInfo, TaskPage
 from taskstate.client.runtime.runtimes import AsyncRuntime
 from taskstate.client.tasks.locks import AsyncLocks
-from taskstate.client.tasks.tasks import AsyncTask, CleanupAfter, report, report_fields, task_path
+from taskstate.client.tasks.tasks import AsyncTask, session_in_blocks
 from taskstate.protocol import views
+from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import InvalidRequest
 from taskstate.protocol.keys import DEFAULT_STORE, in_path, parse_key
 
@@ -36,12 +50,12 @@ class AsyncStore(AsyncNamespace, AsyncLocks):
     """A store's generic state."""
 
     def __init__(self, session: Session, name: str) -> None:
-        super().__init__(session, _store_path(name))
+        super().__init__(session, Place(id_text(name, "store name")))
         self.name = name
 
-    def task(self, task_id: Id, *, attempt: int | None = None) -> AsyncTask:
-        """With `attempt`, the handle writes as that attempt, which another process keeps alive."""
-        return AsyncTask(self._session, self._path, task_id, attempt)
+    def task(self, task_id: TaskId, *, attempt: int | None = None) -> AsyncTask:
+        """One task's state. With `attempt`, the handle writes as that attempt, which another process keeps alive."""
+        return AsyncTask(self._session, self._place.store, task_id_text(task_id, self._session), attempt)
 
     def usage(self) -> AsyncIterator[views.Usage]:
         """Totals by tenant and task. It scans the store, and a large task comes in several parts."""
@@ -55,21 +69,24 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         self._session = session
 
     async def close(self) -> None:
+        """Closes the connections. A later call opens new ones."""
         await self._session.runtime.close()
 
     async def stores(self) -> list[views.Store]:
+        """The stores that the token may use."""
         return (await self._session.fetch(views.StoreList, "GET", "/stores")).items
 
     async def health(self) -> views.Health:
+        """Whether the app reaches its storage."""
         return await self._session.fetch(views.Health, "GET", "/health")
 
-    async def get(self, reference: Reference | str) -> Entry:
-        """The entry that a reference names. The reference may still be JSON text."""
+    async def get(self, reference: Reference | Entry | str) -> Entry:
+        """The entry that a reference, an entry or an entry's `id` names. A reference may still be JSON text."""
         session, path = self._resolve(reference)
         return await session.fetch(Entry, "GET", path)
 
     async def download(
-        self, reference: Reference | str, target: downloading.Target, *, progress: Progress | None = None
+        self, reference: Reference | Entry | str, target: downloading.Target, *, progress: Progress | None = None
     ) -> Entry:
         """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was."""
         session, path = self._resolve(reference)
@@ -77,28 +94,36 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
 
     async def report_task(
         self,
-        task_id: Id,
-        status: str,
+        task_id: TaskId,
+        status: StatusName,
         *,
         cleanup_after: CleanupAfter | None = None,
         reopen: bool = False,
         failure: str | None = None,
         fail_stale_after: Seconds | None = None,
         isolation_key: Id | None = None,
-    ) -> views.TaskInfo:
-        """`cleanup_after` is the time from completion to cleanup: one, or one for each status. -1 is never."""
+    ) -> TaskInfo:
+        """Sets a task's status, and makes the task if there is none.
+
+        `cleanup_after` is the time from completion to cleanup: one, or one for each status. -1 is never.
+        """
         body = given(status=status, failure=failure) | report_fields(cleanup_after, fail_stale_after, reopen)
-        return await report(self._session.under(isolation_key), task_path(task_id), body)
+        session, name = located_task(task_id, self._session, isolation_key)
+        # To cancel or to reopen is an orchestrator's order, whichever attempt is running.
+        if not reopen and str(status).lower() != "canceled":
+            session = session_in_blocks(session, name)
+        return await session.fetch(TaskInfo, "PUT", task_path(name), json=body, write_name=WriteName())
 
     async def complete_task(
         self,
-        task_id: Id,
-        status: str = "succeeded",
+        task_id: TaskId,
+        status: CompletedStatus | Status = "succeeded",
         *,
         cleanup_after: CleanupAfter | None = None,
         failure: str | None = None,
         isolation_key: Id | None = None,
-    ) -> views.TaskInfo:
+    ) -> TaskInfo:
+        """Reports that the task has ended, which schedules the cleanup of its state."""
         if str(status).lower() in ("created", "running"):
             raise InvalidRequest(f"A task completes as succeeded, failed or canceled, not as {status}.")
         return await self.report_task(
@@ -106,23 +131,25 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         )
 
     async def cancel_task(
-        self, task_id: Id, *, cleanup_after: CleanupAfter | None = None, isolation_key: Id | None = None
-    ) -> views.TaskInfo:
+        self, task_id: TaskId, *, cleanup_after: CleanupAfter | None = None, isolation_key: Id | None = None
+    ) -> TaskInfo:
         """Cancels the task. Its running attempt can no longer write or succeed, and a new attempt needs `reopen`."""
         return await self.report_task(task_id, "canceled", cleanup_after=cleanup_after, isolation_key=isolation_key)
 
-    async def reopen_task(self, task_id: Id, *, isolation_key: Id | None = None) -> views.TaskInfo:
+    async def reopen_task(self, task_id: TaskId, *, isolation_key: Id | None = None) -> TaskInfo:
         """Back to running. Before its deadline it keeps its state; after it, it starts afresh."""
         return await self.report_task(task_id, "running", reopen=True, isolation_key=isolation_key)
 
-    async def get_task(self, task_id: Id, *, isolation_key: Id | None = None) -> views.TaskInfo:
-        return await self._session.under(isolation_key).fetch(views.TaskInfo, "GET", task_path(task_id))
+    async def get_task(self, task_id: TaskId, *, isolation_key: Id | None = None) -> TaskInfo:
+        """A task's status, its newest attempt and its cleanup. Raises `NotFound`."""
+        session, name = located_task(task_id, self._session, isolation_key)
+        return await session.fetch(TaskInfo, "GET", task_path(name))
 
     def tasks(
         self,
         *,
-        status: str | None = None,
-        cleanup: str | None = None,
+        status: StatusName | None = None,
+        cleanup: CleanupName | None = None,
         modified_before: datetime | None = None,
         stale: bool | None = None,
         overdue: bool | None = None,
@@ -130,8 +157,11 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         prefix: str | None = None,
         isolation_key: Id | None = None,
         all_tenants: bool = False,
-    ) -> AsyncIterator[views.TaskInfo]:
-        """`idle` finds those with no activity for that long. `all_tenants` needs a token that reaches them all."""
+    ) -> AsyncIterator[TaskInfo]:
+        """Every matching task. `idle` finds those with no activity for that long.
+
+        `all_tenants` needs a token that reaches them all.
+        """
         query = {
             "status": status,
             "cleanup": cleanup,
@@ -143,7 +173,7 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
             "allTenants": all_tenants or None,
             "limit": 1000,
         }
-        return self._session.under(isolation_key).pages(views.TaskPage, "/tasks", query)
+        return self._session.under(isolation_key).pages(TaskPage, "/tasks", query)
 
     async def create_token(
         self,
@@ -151,7 +181,7 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         name: str | None = None,
         scopes: Iterable[str] | None = None,
         isolation_key: Id | None = None,
-        task_id: Id | None = None,
+        task_id: TaskId | None = None,
         attempt: int | None = None,
         valid_minutes: float | None = None,
     ) -> views.Token:
@@ -160,7 +190,7 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
             raise InvalidRequest('scopes is a list, such as ["state:read"].')
         listed = None if scopes is None else list(scopes)
         isolation_key = None if isolation_key is None else id_text(isolation_key, "isolation key")
-        task_id = None if task_id is None else id_text(task_id, "task id")
+        task_id = None if task_id is None else task_id_text(task_id, self._session.under(isolation_key))
         body = given(
             name=name,
             scopes=listed,
@@ -181,7 +211,9 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         body = {"token" if "." in text else "id": text}
         return (await self._session.fetch(views.Revoked, "POST", "/tokens/revoke", json=body, repeatable=True)).id
 
-    def _resolve(self, reference: Reference | str) -> tuple[Session, str]:
+    def _resolve(self, reference: Reference | Entry | str) -> tuple[Session, str]:
+        if isinstance(reference, Entry | FullKey):
+            reference = reference.reference
         try:
             fields = msgspec.json.decode(reference) if isinstance(reference, str) else reference
             named = msgspec.convert(fields, views.StateReference)
@@ -192,7 +224,7 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         key = parse_key(named.id)
         own = self._session.isolation_key
         session = replace(self._session, isolation_key=key.namespace.isolation if own is None else own)
-        return session, f"{_store_path(named.state_store_name)}/references/{in_path(key.full)}"
+        return session, f"{Place(named.state_store_name).path}/references/{in_path(key.full)}"
 
 
 class AsyncStateClient(Operations):
@@ -217,6 +249,7 @@ class AsyncStateClient(Operations):
         super().__init__(open_session(AsyncRuntime(), url, bearer, isolation_key, retries, timeout))
 
     def store(self, name: str = DEFAULT_STORE, *, isolation_key: Id | None = None) -> AsyncStore:
+        """A store's generic state, from which its tasks' state is reached too. It sends no request."""
         return open_store(self._session, name, isolation_key)
 
     async def __aenter__(self) -> Self:
@@ -228,7 +261,3 @@ class AsyncStateClient(Operations):
 
 def open_store(session: Session, name: str, isolation_key: Id | None) -> AsyncStore:
     return AsyncStore(session.under(isolation_key), name)
-
-
-def _store_path(name: str) -> str:
-    return f"/stores/{segment_path(name, 'store name')}"

@@ -17,6 +17,7 @@ import msgspec
 from msgspec import Raw
 
 from taskstate.protocol.errors import InvalidRequest, Misconfigured, quoted
+from taskstate.protocol.views import View
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -188,6 +189,8 @@ def _simpler(value: Any) -> Any:
         return _dump_model(value)
     if dataclasses.is_dataclass(type(value)):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, View):
+        return dict(value)
     if isinstance(value, msgspec.Struct) or hasattr(type(value), "__attrs_attrs__"):
         return msgspec.to_builtins(value, builtin_types=_LEFT_FOR_US, enc_hook=_field)
     raise TypeError(f"it holds a {type(value).__name__}")

@@ -7,24 +7,19 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from msgspec import Raw, field
-from typing_extensions import TypedDict
 
 from taskstate.client import encoding
 from taskstate.client.errors import from_problem
+from taskstate.client.ids import FullKey, Reference, TaskKey
 from taskstate.protocol import views
 from taskstate.protocol.errors import BlobMissing, Forbidden, InvalidRequest, StateError, quoted
 
 T = TypeVar("T")
 
 
-class Reference(TypedDict):
-    """Names an entry for another process. It is a plain dictionary, so it goes wherever JSON goes."""
-
-    stateStoreName: str
-    id: str
-
-
 class Entry(views.EntryFields, dict=True, gc=True):
+    """What is stored under a key: a value or a file, with its etag, tags and expiry."""
+
     size: int | None = None
     sha256: str | None = None
     redacted: bool = False
@@ -36,9 +31,21 @@ class Entry(views.EntryFields, dict=True, gc=True):
     json: Raw = field(default_factory=Raw, name="value")
     """The value's exact text. Empty where the response has no value."""
 
+    def __post_init__(self) -> None:
+        self.id = key = FullKey(self.id)
+        key.store = self.state_store_name
+
     @property
     def reference(self) -> Reference:
-        return {"stateStoreName": self.state_store_name, "id": self.id}
+        """A plain dictionary that names the entry for another process."""
+        return {"stateStoreName": self.state_store_name, "id": str(self.id)}
+
+    def keys(self) -> list[str]:
+        """The names of the entry's fields in the HTTP API. "value" is among them only if the entry came with it."""
+        return [name for name in super().keys() if name != "value" or self.json]  # noqa: SIM118 - it is no dict
+
+    def __getitem__(self, name: str) -> Any:
+        return self.value if name == "value" and self.json else super().__getitem__(name)
 
     @cached_property
     def value(self) -> Any:
@@ -65,6 +72,13 @@ class Entry(views.EntryFields, dict=True, gc=True):
         raise InvalidRequest(f"This response leaves out the value of {name}. Get the entry, or list with values=True.")
 
 
+class TaskInfo(views.TaskFields):
+    """A task's status, its newest attempt, and its cleanup."""
+
+    def __post_init__(self) -> None:
+        self.id = TaskKey(self.id)
+
+
 class Result(views.View, gc=True):
     """One item of a bulk call or a transaction."""
 
@@ -76,10 +90,12 @@ class Result(views.View, gc=True):
 
     @property
     def ok(self) -> bool:
+        """Whether the item succeeded."""
         return self.problem is None
 
     @property
     def error(self) -> StateError | None:
+        """Why the item failed, or None."""
         return None if self.problem is None else from_problem(self.problem)
 
 
@@ -89,4 +105,9 @@ class Results(views.View, gc=True):
 
 class EntryPage(views.View, gc=True):
     items: list[Entry]
+    cursor: str | None
+
+
+class TaskPage(views.View, gc=True):
+    items: list[TaskInfo]
     cursor: str | None

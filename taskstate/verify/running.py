@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Mapping
 
 from msgspec import DecodeError, Struct
 
-from taskstate.client.http.session import Bearer, Session, open_session
+from taskstate.client.http.credentials import Bearer
+from taskstate.client.http.session import Session, open_session
 from taskstate.client.runtime.runtimes import AsyncRuntime
 from taskstate.protocol.errors import StateError
 from taskstate.verify import coordination, entries, files, triggers

@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from taskstate.client.http.session import Bearer, open_session
+from taskstate.client.http.credentials import Bearer
+from taskstate.client.http.session import open_session
 from taskstate.client.http.transport import Response
 from taskstate.verify import running
 from tests.support.app import ORIGIN, App, ok

@@ -25,7 +25,7 @@ from taskstate.protocol.keys import ANY_ISOLATION, Namespace, normal_prefixes
 routes = Endpoints()
 
 
-@routes.add("PUT", "/tasks/{taskId}", Permission.TASKS_WRITE, views.TaskInfo, headers=(ATTEMPT, IDEMPOTENCY_KEY))
+@routes.add("PUT", "/tasks/{taskId}", Permission.TASKS_WRITE, views.TaskFields, headers=(ATTEMPT, IDEMPOTENCY_KEY))
 async def report_task(call: Call, body: TaskBody) -> Response:
     """Report a task's status. Completing it sets the deadline at which its state goes."""
     if body.failure is not None and body.status not in (Status.FAILED, Status.CANCELED):
@@ -42,7 +42,7 @@ async def report_task(call: Call, body: TaskBody) -> Response:
     "POST",
     "/tasks/{taskId}/attempts",
     Permission.TASKS_WRITE,
-    views.TaskInfo,
+    views.TaskFields,
     statuses=(201,),
     headers=(IDEMPOTENCY_KEY,),
 )
@@ -56,7 +56,7 @@ async def begin_attempt(call: Call, body: AttemptBody) -> Response:
     return json_response(_view(call, call.namespace, task), 201)
 
 
-@routes.add("POST", "/tasks/{taskId}/heartbeat", Permission.TASKS_WRITE, views.TaskInfo, headers=(ATTEMPT,))
+@routes.add("POST", "/tasks/{taskId}/heartbeat", Permission.TASKS_WRITE, views.TaskFields, headers=(ATTEMPT,))
 async def send_heartbeat(call: Call, body: HeartbeatBody) -> Response:
     """Renew an attempt's lease, and say how far it is. A 409 tells it to stop."""
     if not (attempt := call.caller.actor.attempt):
@@ -67,7 +67,7 @@ async def send_heartbeat(call: Call, body: HeartbeatBody) -> Response:
     return json_response(_view(call, call.namespace, task))
 
 
-@routes.add("POST", "/tasks/{taskId}/restore", Permission.TASKS_WRITE, views.TaskInfo, statuses=(201,))
+@routes.add("POST", "/tasks/{taskId}/restore", Permission.TASKS_WRITE, views.TaskFields, statuses=(201,))
 async def restore_task(call: Call, body: RestoreBody) -> Response:
     """Create a task as it was on another server, with its deadline. One that exists is left alone, with a 412."""
     stores = call.services.stores
@@ -75,12 +75,12 @@ async def restore_task(call: Call, body: RestoreBody) -> Response:
     return json_response(_view(call, call.namespace, await stores.tasks.restore(call.namespace, body)), 201)
 
 
-@routes.add("GET", "/tasks/{taskId}", Permission.TASKS_READ, views.TaskInfo, statuses=(200, 304))
+@routes.add("GET", "/tasks/{taskId}", Permission.TASKS_READ, views.TaskFields, statuses=(200, 304))
 async def get_task(call: Call, query: WaitQuery) -> Response:
     """Get a task's status, and how far its cleanup is."""
     stores, namespace = call.services.stores, call.namespace
 
-    async def read() -> views.TaskInfo:
+    async def read() -> views.TaskFields:
         task = await stores.find_task(namespace)
         if task is None:
             document = await stores.tasks.reports.documents.read(namespace.document_id)
@@ -129,7 +129,7 @@ def _require_all_tenants(call: Call) -> None:
         raise InvalidRequest("allTenants and X-Isolation-Key do not go together.")
 
 
-def _view(call: Call, namespace: Namespace, task: TaskRecord) -> views.TaskInfo:
+def _view(call: Call, namespace: Namespace, task: TaskRecord) -> views.TaskFields:
     stores = [store for store in call.services.stores.configs if call.caller.may_use(store)]
     return rendering.task(namespace, task, stores, call.services.clock.now())
 

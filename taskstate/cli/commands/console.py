@@ -15,7 +15,7 @@ from taskstate import StateClient
 from taskstate.cli import options
 from taskstate.cli.connection import find_server
 from taskstate.cli.options import DEFAULT_DATA
-from taskstate.client.http.session import api_root
+from taskstate.client.http.credentials import api_root
 from taskstate.protocol.deployment import CONSOLE_PATH
 from taskstate.protocol.errors import Unavailable
 from taskstate.protocol.keys import ANY_ISOLATION, DEFAULT_STORE

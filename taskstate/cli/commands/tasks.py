@@ -6,11 +6,10 @@ from typing import Annotated
 
 import typer
 
-from taskstate import StateClient
+from taskstate import StateClient, TaskInfo
 from taskstate.cli import exits, options, output
 from taskstate.cli.connection import connect
 from taskstate.cli.options import DEFAULT_DATA, TaskId
-from taskstate.protocol import views
 from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import InvalidRequest, NotFound, quoted
 from taskstate.protocol.keys import as_typed
@@ -165,18 +164,18 @@ def _require(client: StateClient, task_id: str, create: bool) -> None:
         raise NotFound(f"There is no task {quoted(task_id)}. Check the id and --isolation, or add --create.")
 
 
-def _cells(task: views.TaskInfo) -> list[object]:
+def _cells(task: TaskInfo) -> list[object]:
     cells: list[object] = [task.task_id, task.status, task.modified, task.cleanup.status, task.cleanup.deadline]
     return [*cells, _trouble(task), task.last_activity, task.attempt, task.worker, _progress(task), task.failure]
 
 
-def _cells_for_people(task: views.TaskInfo) -> list[object]:
+def _cells_for_people(task: TaskInfo) -> list[object]:
     cleanup = task.cleanup.deadline if task.cleanup.status == "scheduled" else task.cleanup.status
     cells: list[object] = [as_typed(task.task_id, [task.spelling]), task.status, _progress(task), task.worker]
     return [*cells, task.last_activity, cleanup, _trouble(task) or task.failure]
 
 
-def _print(task: views.TaskInfo, as_json: bool) -> None:
+def _print(task: TaskInfo, as_json: bool) -> None:
     if as_json:
         output.print_json(task)
         return
@@ -202,12 +201,12 @@ def _print(task: views.TaskInfo, as_json: bool) -> None:
     output.print_rows(["task", as_typed(task.task_id, [task.spelling])], rows, "")
 
 
-def _progress(task: views.TaskInfo) -> str | None:
+def _progress(task: TaskInfo) -> str | None:
     if task.progress is None:
         return None
     fraction = task.progress.fraction
     return " ".join(filter(None, (None if fraction is None else f"{fraction:.0%}", task.progress.message)))
 
 
-def _trouble(task: views.TaskInfo) -> str | None:
+def _trouble(task: TaskInfo) -> str | None:
     return task.last_error or ("overdue" if task.overdue else "stale" if task.stale else None)

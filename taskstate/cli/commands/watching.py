@@ -56,7 +56,7 @@ def _events(states: Iterable[list[Entry]]) -> Iterator[tuple[str, Entry]]:
 
 def _as_json(event: str, entry: Entry) -> str:
     fields = output.entry_fields(entry) if event == "saved" else None
-    line = msgspec.json.encode({"event": event, "stateId": entry.state_id, "entry": fields})
+    line = output.encode_json({"event": event, "stateId": entry.state_id, "entry": fields})
     return msgspec.json.format(line, indent=-1).decode()
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
+from taskstate.client.entries.handle import TaskId, located_task, task_path
 from taskstate.client.http.session import Session
-from taskstate.client.ids import Id, id_text, segment_path
-from taskstate.client.runtime.blocking_methods import blocking
+from taskstate.client.http.write_names import WriteName
+from taskstate.client.ids import Id, id_text
 from taskstate.protocol import views
 
 RemovalProgress = Callable[[views.Removal], object]
@@ -18,15 +20,15 @@ class AsyncRemoving:
 
     async def remove_task(
         self,
-        task_id: Id,
+        task_id: TaskId,
         *,
         isolation_key: Id | None = None,
         dry_run: bool = False,
         progress: RemovalProgress | None = None,
     ) -> views.Removal:
         """Removes a task and its state in every store, kept entries too. One that is absent is no error."""
-        path = f"/tasks/{segment_path(task_id, 'task id')}"
-        return await _remove(self._session.under(isolation_key), "DELETE", path, dry_run, progress)
+        session, name = located_task(task_id, self._session, isolation_key)
+        return await _remove(session, "DELETE", task_path(name), dry_run, progress)
 
     async def purge_tenant(
         self, isolation_key: Id, *, dry_run: bool = False, progress: RemovalProgress | None = None
@@ -36,18 +38,15 @@ class AsyncRemoving:
         return await _remove(session, "POST", "/purge", dry_run, progress)
 
 
-class Removing:
-    remove_task = blocking(AsyncRemoving.remove_task)
-    purge_tenant = blocking(AsyncRemoving.purge_tenant)
-
-
 async def _remove(
     session: Session, method: str, path: str, dry_run: bool, progress: RemovalProgress | None
 ) -> views.Removal:
     total, cursor = views.Removal(0, 0, {}), None
+    # Each step gets a key of its own, so that its late repeat removes nothing that was written since.
+    options: dict[str, Any] = {"reads": True} if dry_run else {"write_name": WriteName()}
     while True:
         query = {"dryRun": dry_run, "cursor": cursor}
-        step = await session.fetch(views.RemovalStep, method, path, query=query, repeatable=True)
+        step = await session.fetch(views.RemovalStep, method, path, query=query, **options)
         total.tasks += step.tasks
         total.entries += step.entries
         for name, more in step.stores.items():

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 
 from taskstate.client.http.session import Session
+from taskstate.client.http.write_names import WriteName
 from taskstate.client.ids import Id, segment_path
-from taskstate.client.runtime.blocking_methods import blocking, iterating
 from taskstate.protocol.views.tenants import Tenant, TenantPage
 
 
@@ -23,13 +23,7 @@ class AsyncTenants:
 
     async def release_tenant(self, isolation_key: Id) -> None:
         """Drops the key's claim. Its data stays, and belongs to the next spelling that writes."""
-        await self._session.call("DELETE", _path(isolation_key))
-
-
-class Tenants:
-    tenants = iterating(AsyncTenants.tenants)
-    get_tenant = blocking(AsyncTenants.get_tenant)
-    release_tenant = blocking(AsyncTenants.release_tenant)
+        await self._session.call("DELETE", _path(isolation_key), write_name=WriteName())
 
 
 def _path(isolation_key: Id) -> str:

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from msgspec import Raw
 
 from taskstate.client.arguments import given
+from taskstate.client.entries.handle import EntryId, Handle
 from taskstate.client.http.retrying import NOTHING_WRITTEN, Retries
 from taskstate.client.http.session import Session, after_doubt
 from taskstate.client.http.write_names import NamedWrite, WriteName
-from taskstate.client.ids import Id, id_text
-from taskstate.client.results import Result, Results
+from taskstate.client.results import Entry, Result, Results
 from taskstate.protocol import limits, views
-from taskstate.protocol.errors import InvalidRequest, OutcomeUnknown, StateError, Throttled, TooLarge
+from taskstate.protocol.errors import InvalidRequest, OutcomeUnknown, StateError, Throttled, TooLarge, quoted
 from taskstate.protocol.keys import refuse_two_spellings
 
 _PART_BYTES = limits.LOWEST_BODY_LIMIT - 2 * limits.BULK_ITEMS
@@ -23,29 +22,31 @@ _PART_BYTES = limits.LOWEST_BODY_LIMIT - 2 * limits.BULK_ITEMS
 _UNSETTLED = (*NOTHING_WRITTEN, OutcomeUnknown)
 
 
-def id_list(state_ids: Iterable[Id]) -> list[str]:
+def id_list(handle: Handle, state_ids: Iterable[EntryId]) -> list[str]:
     """The ids of one call. The server could not see two spellings of a key if they went in different parts."""
-    if isinstance(state_ids, str | bytes) or not isinstance(state_ids, Iterable):
+    if isinstance(state_ids, str | bytes | Entry) or not isinstance(state_ids, Iterable):
         raise InvalidRequest("Pass a list of ids, not one id.")
-    texts = [id_text(state_id) for state_id in state_ids]
+    texts = [handle._id(state_id) for state_id in state_ids]
     refuse_two_spellings(texts)
     return texts
 
 
-def by_id(items: Mapping[Any, Any] | None, what: str) -> dict[str, Any]:
+def by_id(handle: Handle, items: Mapping[Any, Any] | None, what: str) -> dict[str, Any]:
     """A mapping from ids, with the ids as text."""
     if not isinstance(items, Mapping | None):
         raise InvalidRequest(f"The {what} are a dictionary by id, not a {type(items).__name__}.")
     items = items or {}
-    named = dict(zip(id_list(items), items.values(), strict=True))
+    named = dict(zip(id_list(handle, items), items.values(), strict=True))
     if len(named) < len(items):
         raise InvalidRequest(f"Two ids of the {what} are the same text, as 7 and '7' are.")
     return named
 
 
-def with_etags(state_ids: Collection[str], etags: Mapping[Any, str] | None) -> list[dict[str, Any]]:
-    wanted = by_id(etags, "etags")
-    refuse_two_spellings([*state_ids, *wanted])  # or the write that an etag was meant for would go unguarded
+def with_etags(handle: Handle, state_ids: Collection[str], etags: Mapping[Any, str] | None) -> list[dict[str, Any]]:
+    wanted = by_id(handle, etags, "etags")
+    if stray := wanted.keys() - set(state_ids):  # the write that the etag was meant for would go unguarded
+        refuse_two_spellings([*state_ids, *stray])
+        raise InvalidRequest(f"`etags` has {quoted(min(stray))}, which is not one of the ids that this call writes.")
     return [given(id=state_id, etag=wanted.get(state_id)) for state_id in state_ids]
 
 
@@ -67,16 +68,11 @@ async def read_in_parts(session: Session, path: str, ids: Sequence[Raw], query: 
     return [results[index] for index in range(len(ids))]
 
 
-async def write_in_parts(
-    session: Session, path: str, items: Sequence[Raw], write_name: WriteName | None
-) -> list[Result]:
-    """`items` name distinct keys unless they are deleted, so sending one again reorders nothing.
-
-    Without `write_name`, the caller must not mind an item being applied twice.
-    """
+async def write_in_parts(session: Session, path: str, items: Sequence[Raw], write_name: WriteName) -> list[Result]:
+    """`items` name distinct keys unless they are deleted, so sending one again reorders nothing."""
     results: list[Result] = []
     for number, part in enumerate(_parts(range(len(items)), items)):
-        with nullcontext() if write_name is None else NamedWrite(write_name, number) as write:
+        with NamedWrite(write_name, number) as write:
             results += (await _settle(session, path, "items", part, write)).values()
     return results
 
@@ -96,7 +92,7 @@ async def _settle(
         # A receipt answers only the very same request.
         sent = {index: item for index, item in part.items() if index in waiting or (write and write.has_receipt)}
         body = {field: list(sent.values())}
-        answer = await session.fetch(Results, "POST", path, json=body, query=query, repeatable=True, write_name=write)
+        answer = await session.fetch(Results, "POST", path, json=body, query=query, reads=not write, write_name=write)
         results |= {index: result for index, result in zip(sent, answer.results, strict=True) if index in waiting}
         errors = {index: error for index in waiting if isinstance(error := results[index].error, _UNSETTLED)}
         if not errors:

@@ -6,12 +6,10 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypedDict, TypeVar, Unpack
 
-from taskstate.client.arguments import Tags, moment, refuse_unknown, tag_fields
+from taskstate.client.arguments import ConsistencyName, KindName, Tags, moment, refuse_unknown, tag_fields
 from taskstate.client.encoding import to_json
-from taskstate.client.entries.handle import Handle
-from taskstate.client.ids import Id, id_text
+from taskstate.client.entries.handle import EntryId, Handle
 from taskstate.client.results import Entry, EntryPage
-from taskstate.client.runtime.blocking_methods import iterating
 from taskstate.protocol import limits
 from taskstate.protocol.errors import InvalidRequest, quoted
 
@@ -20,9 +18,9 @@ T = TypeVar("T")
 
 
 class ListOptions(TypedDict, total=False):
-    start: Id | None
+    start: EntryId | None
     """The lowest id to list, also with `reverse`."""
-    end: Id | None
+    end: EntryId | None
     """List only the ids below this one."""
     reverse: bool
     limit: int | None
@@ -35,7 +33,7 @@ class ListOptions(TypedDict, total=False):
     modified_before: datetime | None
     values: bool
     """Whether the entries come with their values."""
-    consistency: str | None
+    consistency: ConsistencyName | None
     page_size: int
 
 
@@ -46,9 +44,9 @@ class _ChildPage(EntryPage):
 class AsyncListing(Handle):
     def list(
         self,
-        prefix: Id | None = None,
+        prefix: EntryId | None = None,
         *,
-        kind: str | None = None,
+        kind: KindName | None = None,
         **options: Unpack[ListOptions],
     ) -> AsyncIterator[Entry]:
         """Every matching entry, or the first `limit`, in key order. On a store, `kind` is generic, task or all.
@@ -57,12 +55,12 @@ class AsyncListing(Handle):
         `{"status": "open", "customer.tier": {"in": ["gold"]}, "total": {"gt": 100}}`.
         """
         return self._items(
-            EntryPage, "state", _query(prefix, options) | {"kind": kind}, options, lambda page: page.items
+            EntryPage, "state", _query(self, prefix, options) | {"kind": kind}, options, lambda page: page.items
         )
 
     def children(
         self,
-        prefix: Id | None = None,
+        prefix: EntryId | None = None,
         **options: Unpack[ListOptions],
     ) -> AsyncIterator[Entry | str]:
         """One level under a prefix of whole segments, in key order. The options are those of `list`.
@@ -78,7 +76,7 @@ class AsyncListing(Handle):
                 reverse=options.get("reverse", False),
             )
 
-        return self._items(_ChildPage, "children", _query(prefix, options), options, merged)
+        return self._items(_ChildPage, "children", _query(self, prefix, options), options, merged)
 
     async def _items(
         self,
@@ -104,12 +102,7 @@ class AsyncListing(Handle):
                 return
 
 
-class Listing:
-    list = iterating(AsyncListing.list)
-    children = iterating(AsyncListing.children)
-
-
-def _query(prefix: Id | None, options: ListOptions) -> dict[str, Any]:
+def _query(handle: Handle, prefix: EntryId | None, options: ListOptions) -> dict[str, Any]:
     refuse_unknown(options, ListOptions)
     where = options.get("where")
     if where is not None and not isinstance(where, Mapping):
@@ -119,7 +112,7 @@ def _query(prefix: Id | None, options: ListOptions) -> dict[str, Any]:
         if ":" in name:  # the server would take the rest of it for the value
             raise InvalidRequest(f"A tag's name cannot have ':', as {quoted(name)} does.")
     ids = {"prefix": prefix, "start": options.get("start"), "end": options.get("end")}
-    return {name: id_text(text, name) for name, text in ids.items() if text is not None} | {
+    return {name: handle._id(text, name) for name, text in ids.items() if text is not None} | {
         "reverse": options.get("reverse") or None,
         "where": None if where is None else bytes(to_json(dict(where))).decode(),
         "tag": [f"{name}:{value}" for name, value in tags.items()],

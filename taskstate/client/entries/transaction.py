@@ -13,9 +13,9 @@ from taskstate.client.arguments import (
     save_fields,
 )
 from taskstate.client.encoding import to_json
-from taskstate.client.http.session import Session
+from taskstate.client.entries.handle import EntryId, Handle
 from taskstate.client.http.write_names import WriteName
-from taskstate.client.ids import Id, id_text
+from taskstate.client.ids import Id
 from taskstate.client.results import Result, Results
 from taskstate.protocol.errors import InvalidRequest
 from taskstate.protocol.keys import refuse_two_spellings
@@ -24,45 +24,49 @@ from taskstate.protocol.keys import refuse_two_spellings
 class TransactionBuilder:
     """Operations on one partition, applied in order, all together or not at all. The methods chain."""
 
-    def __init__(self, session: Session, path: str, idempotency_key: Id | None) -> None:
-        self._session = session
-        self._path = path
+    def __init__(self, handle: Handle, idempotency_key: Id | None) -> None:
+        self._handle = handle
+        self._session = handle._session
         self._idempotency_key = idempotency_key
         self._operations: list[dict[str, Any]] = []
         self._sent = False
         self._process = os.getpid()
         self.results: list[Result] = []
 
-    def get(self, state_id: Id) -> Self:
+    def get(self, state_id: EntryId) -> Self:
         """Reads the entry as the operations before it left it. If there is none, its result has the status 404."""
         return self._add("get", state_id, {})
 
     def save(
         self,
-        state_id: Id,
+        state_id: EntryId,
         value: Any,
         **options: Unpack[SaveOptions],
     ) -> Self:
+        """Replaces the entry, with the options of a store's `save`."""
         fields = save_fields(options)
         return self._add("save", state_id, fields | {"value": to_json(value)})
 
     def patch(
         self,
-        state_id: Id,
+        state_id: EntryId,
         **options: Unpack[PatchOptions],
     ) -> Self:
+        """Changes what it names, with the options of a store's `patch`."""
         fields = patch_fields(options)
         return self._add("patch", state_id, fields)
 
-    def delete(self, state_id: Id, *, etag: str | None = None) -> Self:
+    def delete(self, state_id: EntryId, *, etag: str | None = None) -> Self:
+        """Deletes the entry, if there is one."""
         return self._add("delete", state_id, given(etag=etag))
 
-    def check(self, state_id: Id, *, etag: str | None = None, exists: bool = True) -> Self:
+    def check(self, state_id: EntryId, *, etag: str | None = None, exists: bool = True) -> Self:
+        """Fails the transaction unless the entry exists, with `etag` if one is given, or else is absent as asked."""
         return self._add("check", state_id, given(etag=etag, exists=exists))
 
-    def _add(self, op: str, state_id: Id, fields: dict[str, Any]) -> Self:
+    def _add(self, op: str, state_id: EntryId, fields: dict[str, Any]) -> Self:
         self._require_unsent()
-        self._operations.append({"op": op, "id": id_text(state_id), **fields})
+        self._operations.append({"op": op, "id": self._handle._id(state_id), **fields})
         return self
 
     async def _commit(self) -> list[Result]:
@@ -74,10 +78,9 @@ class TransactionBuilder:
         refuse_two_spellings(operation["id"] for operation in operations)
         reads = self._idempotency_key is None and all(operation["op"] in ("get", "check") for operation in operations)
         write_name = None if reads else WriteName(self._idempotency_key)
-        body = {"operations": operations}
-        self.results = (
-            await self._session.fetch(Results, "POST", self._path, json=body, repeatable=True, write_name=write_name)
-        ).results
+        path, body = f"{self._handle._path}/transaction", {"operations": operations}
+        answer = await self._session.fetch(Results, "POST", path, json=body, reads=reads, write_name=write_name)
+        self.results = answer.results
         for operation, result in zip(operations, self.results, strict=True):
             if operation["op"] == "save" and result.entry is not None:
                 result.entry.json = operation["value"]
@@ -98,6 +101,7 @@ class AsyncTransaction(TransactionBuilder):
     """Commits at the end of an `async with` block that did not raise, or at `commit`."""
 
     async def commit(self) -> list[Result]:
+        """Sends the operations, and returns a result for each."""
         return await self._commit()
 
     async def __aenter__(self) -> Self:

@@ -15,12 +15,11 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from taskstate.client.arguments import Seconds, exact_seconds, given
-from taskstate.client.entries.handle import Handle
+from taskstate.client.entries.handle import EntryId, Handle, TaskId, located_task, task_path
 from taskstate.client.http.session import Session
-from taskstate.client.ids import Id, id_text, segment_path
-from taskstate.client.results import Entry, EntryPage
-from taskstate.client.runtime.blocking_methods import blocking, iterating
-from taskstate.protocol import limits, views
+from taskstate.client.ids import Id
+from taskstate.client.results import Entry, EntryPage, TaskInfo
+from taskstate.protocol import limits
 from taskstate.protocol.errors import OUTAGES, InvalidRequest, NotFound, quoted
 
 T = TypeVar("T")
@@ -128,28 +127,30 @@ class AsyncWaiting(Handle):
     `timeout` is for the whole call, and raises `TimeoutError`.
     """
 
-    def watch(self, state_id: Id, *, timeout: Timeout = None) -> AsyncIterator[Entry | None]:
+    def watch(self, state_id: EntryId, *, timeout: Timeout = None) -> AsyncIterator[Entry | None]:
         """The entry as it is now, and again after each change. None stands for no entry."""
-        deadline = _Deadline(timeout, f"the entry {quoted(id_text(state_id))}")
+        deadline = _Deadline(timeout, f"the entry {quoted(self._id(state_id))}")
         return _Followed(self._session, deadline, Entry, self._entry(state_id)).states()
 
     async def wait_for(
-        self, state_id: Id, *, until: Callable[[Entry], object] | None = None, timeout: Timeout = None
+        self, state_id: EntryId, *, until: Callable[[Entry], object] | None = None, timeout: Timeout = None
     ) -> Entry:
         """The entry, as soon as it exists and `until`, if given, is true of it."""
         states = self.watch(state_id, timeout=timeout)
         return await _first(states, lambda entry: until is None or until(entry))
 
     def watch_prefix(
-        self, prefix: str = "", *, values: bool = False, timeout: Timeout = None
+        self, prefix: EntryId = "", *, values: bool = False, timeout: Timeout = None
     ) -> AsyncIterator[list[Entry]]:
         """All the entries whose ids start with `prefix` as they are now, and again after each change."""
+        prefix = self._id(prefix, "prefix")
         return self._listings(prefix, values, _Deadline(timeout, f"the entries under {quoted(prefix)}"))
 
-    async def wait_for_count(self, prefix: str, n: int, *, timeout: Timeout = None) -> list[Entry]:
+    async def wait_for_count(self, prefix: EntryId, n: int, *, timeout: Timeout = None) -> list[Entry]:
         """The entries under `prefix`, without their values, as soon as there are at least `n`."""
         if not isinstance(n, Integral) or n < 0:
             raise InvalidRequest(f"The count is a whole number, not {quoted(n)}.")
+        prefix = self._id(prefix, "prefix")
         deadline = _Deadline(timeout, f"{n:,} entries under {quoted(prefix)}")
         return await _first(self._listings(prefix, False, deadline), lambda entries: len(entries) >= n)
 
@@ -168,8 +169,7 @@ class AsyncWaiting(Handle):
                 page = pages[cursor] = earlier.get(cursor) or follow(cursor)
                 if page is not waited_on:
                     await page.read(outlast_outage=versions is not None)
-                if page.state is None:
-                    raise NotFound(f"{self._session.root} does not answer as a taskstate app does.")
+                assert page.state is not None  # a listing never answers `not_found`
                 cursor = page.state.cursor
             assert page is not None
             entries = [entry for each in pages.values() if each.state for entry in each.state.items]
@@ -180,40 +180,27 @@ class AsyncWaiting(Handle):
             await page.wait(_LONG_POLL_SECONDS if len(pages) == 1 else _SHORT_POLL_SECONDS)
 
 
-class Waiting:
-    watch = iterating(AsyncWaiting.watch)
-    wait_for = blocking(AsyncWaiting.wait_for)
-    watch_prefix = iterating(AsyncWaiting.watch_prefix)
-    wait_for_count = blocking(AsyncWaiting.wait_for_count)
-
-
 class AsyncTaskWaiting:
     _session: Session
 
     def watch_task(
-        self, task_id: Id, *, timeout: Timeout = None, isolation_key: Id | None = None
-    ) -> AsyncIterator[views.TaskInfo | None]:
+        self, task_id: TaskId, *, timeout: Timeout = None, isolation_key: Id | None = None
+    ) -> AsyncIterator[TaskInfo | None]:
         """The task as it is now, and again after each change. None stands for no task."""
-        deadline = _Deadline(timeout, f"the task {quoted(id_text(task_id, 'task id'))}")
-        path = f"/tasks/{segment_path(task_id, 'task id')}"
-        return _Followed(self._session.under(isolation_key), deadline, views.TaskInfo, path).states()
+        session, name = located_task(task_id, self._session, isolation_key)
+        return _Followed(session, _Deadline(timeout, f"the task {quoted(name)}"), TaskInfo, task_path(name)).states()
 
     async def wait_task(
         self,
-        task_id: Id,
+        task_id: TaskId,
         *,
-        until: Callable[[views.TaskInfo], bool] | None = None,
+        until: Callable[[TaskInfo], bool] | None = None,
         timeout: Timeout = None,
         isolation_key: Id | None = None,
-    ) -> views.TaskInfo:
+    ) -> TaskInfo:
         """The task, as soon as `until` holds for it: by default, when it has completed. It need not exist yet."""
         states = self.watch_task(task_id, timeout=timeout, isolation_key=isolation_key)
         return await _first(states, until or (lambda task: task.status.completed))
-
-
-class TaskWaiting:
-    watch_task = iterating(AsyncTaskWaiting.watch_task)
-    wait_task = blocking(AsyncTaskWaiting.wait_task)
 
 
 async def _first(states: AsyncIterator[T | None], wanted: Callable[[T], object]) -> T:

@@ -4,30 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
 
 import msgspec
 
 from taskstate.client.arguments import given
+from taskstate.client.entries.handle import Place
 from taskstate.client.files.uploading import Progress, give_up
 from taskstate.client.http.session import Session
 from taskstate.client.http.write_names import WriteName
-from taskstate.client.ids import Id, id_text
-from taskstate.client.results import Entry, Reference
+from taskstate.client.ids import FullKey, Id, Reference, id_text
+from taskstate.client.results import Entry
 from taskstate.protocol import views
-from taskstate.protocol.keys import from_path
 
 CopySource = Id | Reference | Entry
 
 
-def source_fields(source: CopySource, namespace_path: str) -> dict[str, Any]:
-    """An id is in the namespace whose path is /stores/<store>[/tasks/<task>]."""
-    if isinstance(source, Entry):
+def source_fields(source: CopySource, place: Place) -> dict[str, Any]:
+    """The source as the API names it. A state id is one in `place`."""
+    if isinstance(source, Entry | FullKey):
         return dict(source.reference)
     if isinstance(source, Mapping):
         return dict(source)
-    store, *task = (from_path(unquote(name)) for name in namespace_path.split("/")[2::2])
-    return given(stateStoreName=store, taskId=task[0] if task else None, stateId=id_text(source))
+    return given(stateStoreName=place.store, taskId=place.task_id, stateId=id_text(source))
 
 
 async def copy(

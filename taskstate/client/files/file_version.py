@@ -112,7 +112,7 @@ class FileVersion:
     async def _mismatch(self) -> ChecksumMismatch:
         detail = f"The bytes of {self.entry.state_id} do not match the size and SHA-256 of its entry."
         with suppress(StateError):  # so that the server looks for itself, and refuses other readers
-            if (await self._session.fetch(Entry, "POST", f"{self._path}/blob/verify", repeatable=True)).blob_damaged:
+            if (await self._session.fetch(Entry, "POST", f"{self._path}/blob/verify", reads=True)).blob_damaged:
                 detail += " The blob is damaged in storage."
         return ChecksumMismatch(detail)
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 from msgspec.structs import replace
 
 from taskstate.client.arguments import SaveOptions, given, save_fields
-from taskstate.client.entries.handle import Handle
+from taskstate.client.entries.handle import AsyncWrapper, EntryId, Handle
 from taskstate.client.files import copying, downloading, sources
 from taskstate.client.files.async_streams import (
     AsyncReader,
@@ -20,12 +20,10 @@ from taskstate.client.files.async_streams import (
     parse_mode,
 )
 from taskstate.client.files.file_version import FileVersion
-from taskstate.client.files.streams import Reader, TextReader, TextWriter, Writer
 from taskstate.client.files.uploading import Progress, Uploader, upload
+from taskstate.client.http.write_names import WriteName
 from taskstate.client.ids import Id, id_path
 from taskstate.client.results import Entry
-from taskstate.client.runtime.blocking_methods import blocking
-from taskstate.client.runtime.runtimes import run_now
 from taskstate.protocol import limits, views
 from taskstate.protocol.errors import InvalidRequest
 
@@ -47,7 +45,7 @@ class OpenArguments(TextArguments, SaveOptions, total=False):
 class AsyncFiles(Handle):
     async def upload(
         self,
-        state_id: Id,
+        state_id: EntryId,
         source: sources.Source,
         *,
         content_type: str | None = None,
@@ -61,32 +59,37 @@ class AsyncFiles(Handle):
             self._session, self._entry(state_id), source, fields, content_type, progress, idempotency_key
         )
 
-    async def download(self, state_id: Id, target: downloading.Target, *, progress: Progress | None = None) -> Entry:
+    async def download(
+        self, state_id: EntryId, target: downloading.Target, *, progress: Progress | None = None
+    ) -> Entry:
         """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was."""
         return await downloading.download(self._session, self._entry(state_id), target, progress)
 
-    async def download_bytes(self, state_id: Id) -> bytes:
+    async def download_bytes(self, state_id: EntryId) -> bytes:
+        """The blob's bytes, in memory."""
         buffer = io.BytesIO()
         await self.download(state_id, buffer)
         return buffer.getvalue()
 
     @overload
     def open(
-        self, state_id: Id, mode: Literal["r", "rt"] = "r", **options: Unpack[TextArguments]
+        self, state_id: EntryId, mode: Literal["r", "rt"] = "r", **options: Unpack[TextArguments]
     ) -> Opening[AsyncTextReader]: ...
     @overload
-    def open(self, state_id: Id, mode: Literal["rb"], **options: Unpack[TextArguments]) -> Opening[AsyncReader]: ...
+    def open(
+        self, state_id: EntryId, mode: Literal["rb"], **options: Unpack[TextArguments]
+    ) -> Opening[AsyncReader]: ...
     @overload
     def open(
-        self, state_id: Id, mode: Literal["w", "wt", "x", "xt"], **options: Unpack[OpenArguments]
+        self, state_id: EntryId, mode: Literal["w", "wt", "x", "xt"], **options: Unpack[OpenArguments]
     ) -> Opening[AsyncTextWriter]: ...
     @overload
     def open(
-        self, state_id: Id, mode: Literal["wb", "xb"], **options: Unpack[OpenArguments]
+        self, state_id: EntryId, mode: Literal["wb", "xb"], **options: Unpack[OpenArguments]
     ) -> Opening[AsyncWriter]: ...
     @overload
-    def open(self, state_id: Id, mode: str, **options: Unpack[OpenArguments]) -> Opening[Any]: ...
-    def open(self, state_id: Id, mode: str = "r", **options: Any) -> Opening[Any]:
+    def open(self, state_id: EntryId, mode: str, **options: Unpack[OpenArguments]) -> Opening[Any]: ...
+    def open(self, state_id: EntryId, mode: str = "r", **options: Any) -> Opening[Any]:
         """Opens the entry's blob like a file, for `async with` or `await`. Text is UTF-8 unless `encoding` is given.
 
         Reading fetches only the ranges read, all of one version. Writing takes a save's options, streams to storage,
@@ -104,9 +107,9 @@ class AsyncFiles(Handle):
     async def copy(
         self,
         source: copying.CopySource,
-        target: Id,
+        target: EntryId,
         *,
-        to: AsyncFiles | Files | None = None,
+        to: Handle | AsyncWrapper | None = None,
         source_etag: str | None = None,
         idempotency_key: Id | None = None,
         progress: Progress | None = None,
@@ -116,26 +119,26 @@ class AsyncFiles(Handle):
 
         `source` is an id here, or any entry or reference. `target` is an id here, or in the store or task `to`.
         """
-        into = self if to is None else to._async if isinstance(to, Files) else to
-        if not isinstance(into, AsyncFiles) or not self._same_tenant(into):
+        into = self if to is None else to._async if isinstance(to, AsyncWrapper) else to
+        if not isinstance(into, Handle) or not self._shares_tenant(into):
             raise InvalidRequest("`to` is a store or a task of the same client and tenant.")
         body = save_fields(options)
-        body |= given(source=copying.source_fields(source, self._path), sourceEtag=source_etag)
-        return await copying.copy(into._session, into._entry(target), body, idempotency_key, progress)
+        body |= given(source=copying.source_fields(source, self._place), sourceEtag=source_etag)
+        return await copying.copy(self._session_for(into), into._entry(target), body, idempotency_key, progress)
 
-    async def accept_change(self, state_id: Id, *, etag: str | None = None) -> Entry:
+    async def accept_change(self, state_id: EntryId, *, etag: str | None = None) -> Entry:
         """Takes a damaged blob as it now is, so that it can be read again."""
         path, headers = f"{self._entry(state_id)}/blob/accept", given(**{"if-match": etag})
-        return await self._session.fetch(Entry, "POST", path, headers=headers, repeatable=etag is None)
+        return await self._session.fetch(Entry, "POST", path, headers=headers)
 
-    async def download_url(self, state_id: Id) -> views.DownloadUrl:
+    async def download_url(self, state_id: EntryId) -> views.DownloadUrl:
         """A short-lived URL for someone who has no token."""
         signed = await self._session.fetch(views.DownloadUrl, "GET", f"{self._entry(state_id)}/blob-url")
         return replace(signed, url=self._session.reachable(signed.url))
 
     async def begin_upload(
         self,
-        state_id: Id,
+        state_id: EntryId,
         *,
         content_type: str | None = None,
         auto_complete: bool = False,
@@ -146,28 +149,31 @@ class AsyncFiles(Handle):
         body |= {"contentType": content_type, "autoComplete": auto_complete}
         return await self._ticket(f"{self._entry(state_id)}/uploads", body)
 
-    async def renew_upload(self, state_id: Id, upload_id: str) -> views.UploadTicket:
+    async def renew_upload(self, state_id: EntryId, upload_id: str) -> views.UploadTicket:
         """A new URL for an open upload. The blocks that were sent stay."""
         return await self._ticket(f"{self._upload(state_id, upload_id)}/renew", None)
 
     async def complete_upload(
-        self, state_id: Id, upload_id: str, *, sha256: str | None = None, size: int | None = None
+        self, state_id: EntryId, upload_id: str, *, sha256: str | None = None, size: int | None = None
     ) -> Entry:
+        """Saves what was sent to an upload's URL as the entry's blob, if it has this hash and size."""
         path = f"{self._upload(state_id, upload_id)}/complete"
-        return await self._session.fetch(Entry, "POST", path, json=given(sha256=sha256, size=size), repeatable=True)
+        return await self._session.fetch(
+            Entry, "POST", path, json=given(sha256=sha256, size=size), write_name=WriteName()
+        )
 
-    async def get_upload(self, state_id: Id, upload_id: str) -> views.UploadState:
+    async def get_upload(self, state_id: EntryId, upload_id: str) -> views.UploadState:
         """What became of an upload."""
         return await self._session.fetch(views.UploadState, "GET", self._upload(state_id, upload_id))
 
-    async def abort_upload(self, state_id: Id, upload_id: str) -> views.UploadState:
+    async def abort_upload(self, state_id: EntryId, upload_id: str) -> views.UploadState:
         """Ends an open upload and deletes its bytes. One that has ended stays as it is."""
         path = self._upload(state_id, upload_id)
-        return await self._session.fetch(views.UploadState, "DELETE", path, repeatable=True)
+        return await self._session.unguarded().fetch(views.UploadState, "DELETE", path, repeatable=True)
 
     async def _open_binary(
         self,
-        state_id: Id,
+        state_id: EntryId,
         mode: str,
         *,
         encoding: str | None = None,
@@ -192,49 +198,5 @@ class AsyncFiles(Handle):
         ticket = await self._session.fetch(views.UploadTicket, "POST", path, json=body, repeatable=True)
         return replace(ticket, url=self._session.reachable(ticket.url))
 
-    def _upload(self, state_id: Id, upload_id: str) -> str:
+    def _upload(self, state_id: EntryId, upload_id: str) -> str:
         return f"{self._entry(state_id)}/uploads/{id_path(upload_id)}"
-
-    def _same_tenant(self, other: AsyncFiles) -> bool:
-        """A source id is sent without its tenant, so under another one it would name that tenant's entry."""
-        ours, theirs = self._session, other._session
-        return (ours.root, ours.isolation_key) == (theirs.root, theirs.isolation_key) and ours.bearer is theirs.bearer
-
-
-class Files:
-    _async: AsyncFiles
-
-    upload = blocking(AsyncFiles.upload)
-    download = blocking(AsyncFiles.download)
-    download_bytes = blocking(AsyncFiles.download_bytes)
-    copy = blocking(AsyncFiles.copy)
-    accept_change = blocking(AsyncFiles.accept_change)
-    download_url = blocking(AsyncFiles.download_url)
-    begin_upload = blocking(AsyncFiles.begin_upload)
-    renew_upload = blocking(AsyncFiles.renew_upload)
-    complete_upload = blocking(AsyncFiles.complete_upload)
-    get_upload = blocking(AsyncFiles.get_upload)
-    abort_upload = blocking(AsyncFiles.abort_upload)
-
-    @overload
-    def open(self, state_id: Id, mode: Literal["r", "rt"] = "r", **options: Unpack[TextArguments]) -> TextReader: ...
-    @overload
-    def open(self, state_id: Id, mode: Literal["rb"], **options: Unpack[TextArguments]) -> Reader: ...
-    @overload
-    def open(
-        self, state_id: Id, mode: Literal["w", "wt", "x", "xt"], **options: Unpack[OpenArguments]
-    ) -> TextWriter: ...
-    @overload
-    def open(self, state_id: Id, mode: Literal["wb", "xb"], **options: Unpack[OpenArguments]) -> Writer: ...
-    @overload
-    def open(self, state_id: Id, mode: str, **options: Unpack[OpenArguments]) -> Any: ...
-    def open(self, state_id: Id, mode: str = "r", **options: Any) -> Any:
-        """Opens the entry's blob like a file. Text is UTF-8 unless `encoding` is given.
-
-        Reading fetches only the ranges read, all of one version. Writing takes a save's options, streams to storage,
-        and saves when the file is closed without an exception.
-        """
-        file, text = run_now(self._async._open_binary(state_id, mode, **options))
-        if isinstance(file, AsyncReader):
-            return Reader(file) if text is None else TextReader(Reader(file), text)
-        return Writer(file) if text is None else TextWriter(AsyncTextWriter(file, text))

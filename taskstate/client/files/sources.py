@@ -6,8 +6,9 @@ import inspect
 import io
 import mimetypes
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Protocol
 
 from taskstate.client.runtime.runtimes import Runtime
@@ -17,6 +18,7 @@ from taskstate.protocol.errors import InvalidRequest
 _READ_BYTES = 8 * limits.MIB
 _GATHERED_BYTES = limits.MIB
 _AT_ITS_END = "The stream is already at its end, so the file would be empty. Call seek(0) first."
+_USED_UP = "The iterator is used up, so the file would be empty. Make it anew, or pass b'' to save an empty file."
 
 
 class Readable(Protocol):
@@ -45,14 +47,22 @@ def opened(source: Source, runtime: Runtime) -> Iterator[tuple[AsyncIterator[mem
     elif inspect.iscoroutinefunction(getattr(source, "read", None)):
         yield _read_async(source), None
     elif isinstance(source, AsyncIterable):
-        yield (byte_view(piece) async for piece in source), None
+        yield _iterated_async(source), None
     elif hasattr(source, "read"):
         yield _offloaded(_read(source), runtime), None
     elif isinstance(source, Iterable):
-        yield _offloaded(iter(source), runtime), None
+        yield _offloaded(_iterated(source), runtime), None
     else:
         kind = type(source).__name__
         raise InvalidRequest(f"An upload takes a path, bytes, a binary stream or an iterable of bytes, not {kind}.")
+
+
+def rewinder(source: Source) -> Callable[[], object] | None:
+    """A function after which the source gives the same bytes again, or None if it can be read only once."""
+    if isinstance(source, io.IOBase) and not source.closed and source.seekable():
+        return partial(source.seek, source.tell())
+    is_file = isinstance(source, str | os.PathLike) and os.path.isfile(checked_path(source))
+    return (lambda: None) if is_file or (isinstance(source, Bytes | Sequence) and not isinstance(source, str)) else None
 
 
 def checked_path(path: str | os.PathLike[str]) -> str:
@@ -93,6 +103,33 @@ async def _read_async(stream: Any) -> AsyncIterator[memoryview]:
     while piece != b"":
         yield byte_view(piece)
         piece = await stream.read(_READ_BYTES)
+
+
+def _iterated(source: Iterable[Bytes]) -> Iterator[Bytes]:
+    needs_piece = _may_be_used_up(source)
+    for piece in source:
+        needs_piece = False
+        yield piece
+    if needs_piece:
+        raise InvalidRequest(_USED_UP)
+
+
+async def _iterated_async(source: AsyncIterable[Bytes]) -> AsyncIterator[memoryview]:
+    needs_piece = _may_be_used_up(source)
+    async for piece in source:
+        needs_piece = False
+        yield byte_view(piece)
+    if needs_piece:
+        raise InvalidRequest(_USED_UP)
+
+
+def _may_be_used_up(source: object) -> bool:
+    """A collection starts afresh each time, and a generator shows whether it has ended. Other iterators do not."""
+    if inspect.isgenerator(source):
+        return inspect.getgeneratorstate(source) != inspect.GEN_CREATED
+    if inspect.isasyncgen(source):
+        return source.ag_frame is None
+    return isinstance(source, Iterator | AsyncIterator)
 
 
 def _position(stream: Any) -> Any:

@@ -7,8 +7,7 @@ import hashlib
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 from taskstate.client.arguments import given
@@ -20,9 +19,7 @@ from taskstate.client.ids import Id
 from taskstate.client.results import Entry
 from taskstate.client.runtime.runtimes import Window
 from taskstate.protocol import limits, views
-from taskstate.protocol.errors import Forbidden, InvalidRequest, StateError, TooLarge, UploadIncomplete
-
-T = TypeVar("T")
+from taskstate.protocol.errors import Forbidden, InvalidRequest, NotFound, StateError, TooLarge, UploadIncomplete
 
 BLOCK_BYTES = 8 * limits.MIB
 
@@ -74,6 +71,11 @@ class Uploader:
             raise ChecksumMismatch(f"What was stored as {entry.state_id} differs from what was read. Upload it again.")
         return entry
 
+    @property
+    def expired(self) -> bool:
+        """Whether the upload's URL has run out, as it does while a laptop sleeps."""
+        return self._ticket is not None and time.time() >= self._ticket.expires_at.timestamp()
+
     async def abort(self) -> None:
         await self._session.runtime.clean_up(self._abort())
 
@@ -96,7 +98,7 @@ class Uploader:
                 entry = await self._through_api(data)
         if entry is None:
             ticket = await self._valid_ticket()
-            entry = await self._commit(ticket, ticket.url, ticket.headers, data)
+            entry = await self._commit(ticket, "", ticket.headers, data)
         await self._count(len(data))
         return entry
 
@@ -116,16 +118,16 @@ class Uploader:
         )
 
     async def _put_block(self, block: bytes) -> None:
-        async def put(url: str, offset: int) -> int:
+        async def put(query: str, offset: int) -> int:
             hint = {"x-block-offset": str(offset)}  # it saves the embedded backend a copy, and means nothing to Azure
-            await self._session.storage("PUT", url, hint, block)
+            await self._put(query, hint, block)
             return len(block)
 
         await self._session.runtime.offload(lambda: self._hash.update(block))
-        ticket = await self._valid_ticket()
+        await self._valid_ticket()
         block_id = base64.b64encode(b"%06d" % len(self._block_ids)).decode()
         self._block_ids.append(block_id)
-        await self._window.add(put(f"{ticket.url}&comp=block&blockid={quote(block_id, safe='')}", self._queued))
+        await self._window.add(put(f"&comp=block&blockid={quote(block_id, safe='')}", self._queued))
         self._queued += len(block)
 
     async def _finish_blocks(self, rest: bytes) -> Entry:
@@ -135,26 +137,42 @@ class Uploader:
         ticket = await self._valid_ticket()
         listing = f"<BlockList>{''.join(f'<Latest>{block_id}</Latest>' for block_id in self._block_ids)}</BlockList>"
         headers = {name: value for name, value in ticket.headers.items() if name != "x-ms-blob-type"}
-        return await self._commit(ticket, f"{ticket.url}&comp=blocklist", headers, listing.encode())
+        return await self._commit(ticket, "&comp=blocklist", headers, listing.encode())
 
-    async def _commit(self, ticket: views.UploadTicket, url: str, headers: dict[str, str], body: bytes) -> Entry:
+    async def _commit(self, ticket: views.UploadTicket, query: str, headers: dict[str, str], body: bytes) -> Entry:
         """Sends the request that makes the blob, and completes the upload."""
         path = f"{self._path}/uploads/{ticket.upload_id}/complete"
         sent = {"sha256": self._hash.hexdigest(), "size": self.size}
+        write_name = WriteName(self._idempotency_key)
         try:
-            await self._session.storage("PUT", url, headers, body)
+            await self._put(query, headers, body)
         except (InvalidRequest, Forbidden):
             # A resend may be refused because the first one arrived. Only completing can tell.
             with suppress(UploadIncomplete):
-                return await self._post(Entry, path, sent)
+                return await self._session.fetch(Entry, "POST", path, json=sent, write_name=write_name)
             raise
-        return await self._post(Entry, path, sent)
+        return await self._session.fetch(Entry, "POST", path, json=sent, write_name=write_name)
+
+    async def _put(self, query: str, headers: dict[str, str], body: bytes) -> None:
+        """Sends to the upload's URL, and to a new one if that has run out on the way."""
+        ticket = self._ticket
+        assert ticket is not None
+        try:
+            await self._session.storage("PUT", ticket.url + query, headers, body)
+        except Forbidden:
+            if time.time() < ticket.expires_at.timestamp():
+                raise
+            await self._session.storage("PUT", (await self._valid_ticket()).url + query, headers, body)
 
     async def _valid_ticket(self) -> views.UploadTicket:
         """The upload's URL, which is renewed half-way through its life, so that an upload may take any time."""
         if self._ticket is None:
             # Beginning twice only leaves an upload to expire.
-            ticket = await self._post(views.UploadTicket, f"{self._path}/uploads", self._fields)
+            path, key = f"{self._path}/uploads", self._idempotency_key
+            write_name = None if key is None else WriteName(key)
+            ticket = await self._session.fetch(
+                views.UploadTicket, "POST", path, json=self._fields, repeatable=True, write_name=write_name
+            )
         elif time.time() >= self._renew_at:
             path = f"{self._path}/uploads/{self._ticket.upload_id}/renew"
             ticket = await self._session.fetch(views.UploadTicket, "POST", path, repeatable=True)
@@ -162,10 +180,6 @@ class Uploader:
             return self._ticket
         self._ticket, self._renew_at = ticket, (time.time() + ticket.expires_at.timestamp()) / 2
         return ticket
-
-    async def _post(self, shape: type[T], path: str, body: dict[str, Any]) -> T:
-        write_name = None if self._idempotency_key is None else WriteName(self._idempotency_key)
-        return await self._session.fetch(shape, "POST", path, json=body, repeatable=True, write_name=write_name)
 
     async def _count(self, size: int) -> None:
         self._sent += size
@@ -191,20 +205,23 @@ async def upload(
 ) -> Entry:
     """`fields` are a save's options, as the API names them."""
     fields = fields | given(contentType=content_type or sources.guessed_type(source))
-    with sources.opened(source, session.runtime) as (pieces, size):
-        uploader = Uploader(session, path, fields, idempotency_key, progress, size)
-        try:
-            async for piece in pieces:
-                await uploader.write(piece)
-            return await uploader.finish()
-        except BaseException:
-            await uploader.abort()
-            raise
+    rewind = sources.rewinder(source)
+    while True:
+        with sources.opened(source, session.runtime) as (pieces, size):
+            uploader = Uploader(session, path, fields, idempotency_key, progress, size)
+            try:
+                async for piece in pieces:
+                    await uploader.write(piece)
+                return await uploader.finish()
+            except BaseException as failure:
+                await uploader.abort()
+                # The app has dropped an upload that expired, so the bytes are sent again from their start.
+                if not (rewind is not None and isinstance(failure, NotFound) and uploader.expired):
+                    raise
+                rewind()
 
 
 async def give_up(session: Session, path: str, upload_id: str) -> None:
     """Aborts an upload after a failure. It hardly retries: the failure is waiting, and the upload expires anyway."""
     with suppress(StateError):
-        await replace(session, retries=min(1, session.retries), timeout=10).call(
-            "DELETE", f"{path}/uploads/{upload_id}", repeatable=True
-        )
+        await session.briefly().call("DELETE", f"{path}/uploads/{upload_id}", repeatable=True)

@@ -2,96 +2,52 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Container, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
 from taskstate.client.arguments import Seconds, exact_seconds, given
-from taskstate.client.errors import from_problem
-from taskstate.client.http.retrying import NOTHING_WRITTEN, Retries, backoff
+from taskstate.client.http import tracing
+from taskstate.client.http.credentials import API_PATH, Bearer, api_root
+from taskstate.client.http.replies import BLOB_REQUEST_ID, REQUEST_ID, ForeignReply, judge
+from taskstate.client.http.retrying import NOTHING_WRITTEN, Retries
 from taskstate.client.http.transport import NoAnswer, Request, Response
 from taskstate.client.http.write_names import NamedWrite, WriteName
-from taskstate.client.ids import Id, segment_path
+from taskstate.client.ids import Id, id_text, segment_path
 from taskstate.client.runtime.runtimes import Runtime
 from taskstate.protocol import limits, views
+from taskstate.protocol.coordination import GUARD
 from taskstate.protocol.errors import (
-    Forbidden,
     InvalidRequest,
+    IsolationKeyConflict,
     Misconfigured,
-    NotFound,
     OutcomeUnknown,
-    RangeNotSatisfiable,
     StateError,
+    Superseded,
+    TaskCanceled,
     Throttled,
     TooLarge,
     Unauthorized,
     Unavailable,
     quoted,
 )
-from taskstate.protocol.keys import NO_ISOLATION
+from taskstate.protocol.keys import ANY_ISOLATION, NO_ISOLATION, normal_segment
 
 T = TypeVar("T")
 
 ANSWER_SECONDS = 10
 """How far past a call's own time limit a server that has stopped answering is waited for."""
 
-_ECHOED = "x-client-request-id"
 _EMBEDDED_STORAGE = "/storage/"
-_TOKEN_MARGIN_SECONDS = 300
 _LONGEST_TIMEOUT_SECONDS = 24 * 3600
-
-
-class Credential(Protocol):
-    """Any credential of azure-identity, blocking or async."""
-
-    def get_token(self, *scopes: str) -> Any: ...
-
-
-class Bearer:
-    def __init__(self, token: str | None, credential: Credential | None, audience: str | None) -> None:
-        self._credential = credential
-        self._expires = 0.0
-        if credential is None:
-            token = token or os.environ.get("TASKSTATE_TOKEN", "")
-            self._token = token.strip() if isinstance(token, str) else ""
-            if not self._token or not (self._token.isascii() and self._token.isprintable()):
-                raise Misconfigured("There is no usable token. Set TASKSTATE_TOKEN, or pass token= or credential=.")
-        elif audience := audience or os.environ.get("TASKSTATE_ENTRA_AUDIENCE"):
-            self._scope = f"{audience.removesuffix('/.default')}/.default"
-        else:
-            raise Misconfigured(
-                "A credential needs the app's audience. Set TASKSTATE_ENTRA_AUDIENCE, or pass audience=."
-            )
-
-    async def header(self, runtime: Runtime) -> str:
-        credential = self._credential
-        if credential is not None and self._expires - _TOKEN_MARGIN_SECONDS < time.time():
-            issued = await runtime.offload(lambda: credential.get_token(self._scope))
-            if inspect.isawaitable(issued):
-                issued = await issued
-            self._token, self._expires = issued.token, issued.expires_on
-        return f"Bearer {self._token}"
-
-
-def api_root(url: str | None) -> str:
-    origin = str(url or os.environ.get("TASKSTATE_URL", "")).strip().rstrip("/").removesuffix("/api/v1")
-    with suppress(ValueError):
-        address = urlsplit(origin)
-        plain = origin.isascii() and origin.isprintable() and not any(mark in origin for mark in " @?#")
-        if plain and address.scheme in ("http", "https") and address.hostname and address.port != 0:
-            return f"{address.geturl()}/api/v1"
-    raise Misconfigured(
-        "Set TASKSTATE_URL, or pass url=, to the app's address: http:// or https://, the host, and no login or query. "
-        "An example is https://name.azurewebsites.net."
-    )
+_CLEANUP_RETRIES, _CLEANUP_SECONDS = 3, 5
 
 
 def open_session(
@@ -104,6 +60,15 @@ def open_session(
     return Session(runtime, api_root(url), bearer, isolation_key, retries, exact_seconds(timeout))
 
 
+@dataclass
+class _KnownApp:
+    """What a session and its copies have learnt about the app."""
+
+    echoes: bool = False
+    """Whether it has answered a request, and so is known to tell a resent write from a new one."""
+    body_limit: int = limits.LOWEST_BODY_LIMIT
+
+
 @dataclass(frozen=True)
 class Session:
     runtime: Runtime
@@ -114,12 +79,28 @@ class Session:
     timeout: float
     headers: Mapping[str, str] = field(default_factory=dict)
     """The headers that every request to the API gets."""
+    write_headers: Mapping[str, str] = field(default_factory=dict)
+    """The headers that only its writes get."""
+    write_refusal: str | None = None
+    """Why no write may be sent, if none may."""
     on_error: Callable[[StateError], None] | None = None
     """Called with each failure, so that an attempt or a lock learns from any request that it has ended."""
     ends: float = math.inf
     """The moment, on the monotonic clock, past which no retry and no wait for a reply goes on."""
-    _body_limit: list[int] = field(default_factory=list, repr=False)
-    """The app's body limit, once it is known. It is in a list so that the copies of this session share it."""
+    _app: _KnownApp = field(default_factory=_KnownApp, repr=False)
+
+    @property
+    def url(self) -> str:
+        return self.root.removesuffix(API_PATH)
+
+    @property
+    def tenant(self) -> str | None:
+        """The stored form of the isolation key that requests are under, or `ANY_ISOLATION` if that is not known."""
+        if self.isolation_key == NO_ISOLATION:
+            return None
+        if self.isolation_key is not None:
+            return normal_segment(id_text(self.isolation_key, "isolation key"), "isolation key")
+        return ANY_ISOLATION if self.bearer.bindings is None else self.bearer.bindings.isolation
 
     def under(self, isolation_key: Id | None) -> Session:
         """A copy of the session for that tenant, or the session itself for None."""
@@ -128,6 +109,15 @@ class Session:
     def within(self, seconds: float) -> Session:
         """A copy of the session for a call that has a time limit of its own."""
         return replace(self, ends=time.monotonic() + seconds + ANSWER_SECONDS)
+
+    def unguarded(self) -> Session:
+        """A copy of the session for giving something up, which a superseded attempt may still do."""
+        return replace(self, write_headers={name: text for name, text in self.write_headers.items() if name != GUARD})
+
+    def briefly(self) -> Session:
+        """A copy of the session for tidying up while an exception waits. It gives up within seconds."""
+        retries, timeout = min(self.retries, _CLEANUP_RETRIES), min(self.timeout, _CLEANUP_SECONDS)
+        return replace(self.unguarded(), retries=retries, timeout=timeout, ends=time.monotonic() + 2 * timeout)
 
     async def call(
         self,
@@ -138,6 +128,7 @@ class Session:
         json: Any = None,
         content: bytes | None = None,
         headers: Mapping[str, str] | None = None,
+        reads: bool = False,
         repeatable: bool = False,
         write_name: WriteName | NamedWrite | None = None,
         accept: Container[int] = (),
@@ -145,10 +136,16 @@ class Session:
     ) -> Response:
         """A request to the API. Any status but a success, or one in `accept`, is raised.
 
-        After a lost reply, a GET is sent again. So is a write that is `repeatable`, because a second arrival can
-        change nothing, or one that `write_name` names. A long poll says for how many seconds the server `waits`.
+        After a lost reply, a GET is sent again, and so is another request that only `reads`. A write is sent again if
+        it has a `write_name`, or is `repeatable`, which means that a second arrival does no harm however late it comes.
+        A long poll says for how many seconds the server `waits`.
         """
+        reads = reads or method == "GET"
         sent = {"authorization": await self.bearer.header(self.runtime), **self.headers, **(headers or {})}
+        if not reads:
+            if self.write_refusal is not None:
+                raise InvalidRequest(self.write_refusal)
+            sent |= self.write_headers
         if (tenant := self.isolation_key) is not None:
             sent["x-isolation-key"] = NO_ISOLATION if tenant == NO_ISOLATION else segment_path(tenant, "isolation key")
         try:
@@ -164,21 +161,21 @@ class Session:
             )
         url = f"{self.root}{path}?{parameters}" if parameters else self.root + path
         request = Request(method, url, sent, content, self.timeout + waits, long_poll=waits > 0)
-        with NamedWrite(write_name) if isinstance(write_name, WriteName) else nullcontext(write_name) as write:
+        with (
+            NamedWrite(write_name) if isinstance(write_name, WriteName) else nullcontext(write_name) as write,
+            tracing.span(request, to_storage=False),
+        ):
             try:
-                response = await self._send(request, accept, repeatable, write)
+                response = await self._send(request, accept, reads=reads, repeatable=repeatable, write=write)
             except StateError as failure:
                 if self.on_error is not None:
                     self.on_error(failure)
                 raise
-        if _ECHOED not in response.headers:  # then it would not know a resent write either, and apply it twice
-            raise Misconfigured(
-                f"{self.root} did not echo X-Client-Request-Id. It is not a taskstate app, or is older than this "
-                "client, or a proxy drops headers."
-            )
+        self._app.echoes = True
         return response
 
     async def fetch(self, shape: type[T], method: str, path: str, **options: Any) -> T:
+        """Like `call`, but it returns the body as `shape`."""
         response = await self.call(method, path, **options)
         try:
             return msgspec.json.decode(response.content, type=shape)
@@ -191,10 +188,10 @@ class Session:
         It is asked for beforehand, because the Functions host refuses a larger body without naming the limit, or by
         cutting the connection.
         """
-        if size > (self._body_limit or [limits.LOWEST_BODY_LIMIT])[0]:
+        if size > self._app.body_limit:
             stores = (await self.fetch(views.StoreList, "GET", "/stores")).items
-            self._body_limit[:] = [min((store.body_limit for store in stores), default=limits.BODY_BYTES)]
-        return (self._body_limit or [limits.LOWEST_BODY_LIMIT])[0]
+            self._app.body_limit = min((store.body_limit for store in stores), default=limits.BODY_BYTES)
+        return self._app.body_limit
 
     async def pages(self, shape: type[Any], path: str, query: Mapping[str, Any]) -> AsyncIterator[Any]:
         cursor = None
@@ -215,26 +212,30 @@ class Session:
         accept: Container[int] = (),
     ) -> Response:
         """A request to a signed URL, which never gets the token."""
-        request = Request(method, self.reachable(url), dict(headers), content, self.timeout)
-        return await self._send(request, accept, repeatable=True)
+        request = Request(method, self.reachable(url), {**headers, BLOB_REQUEST_ID: ""}, content, self.timeout)
+        with tracing.span(request, to_storage=True):
+            return await self._send(request, accept, reads=method == "GET", repeatable=True)
 
     def reachable(self, signed_url: str) -> str:
         """Behind a TLS proxy, the embedded server signs URLs for its own plain HTTP. They work at the proxy's too."""
         address = urlsplit(signed_url)
         if self.root.startswith("https:") and address.scheme == "http" and address.path.startswith(_EMBEDDED_STORAGE):
-            return f"{self.root.removesuffix('/api/v1')}{address.path}?{address.query}"
+            return f"{self.url}{address.path}?{address.query}"
         return signed_url
 
-    async def pause(self, attempt: int, retry_after: float | None = None) -> None:
-        await self.runtime.sleep(max(backoff(attempt), retry_after or 0))
-
     async def _send(
-        self, request: Request, accept: Container[int], repeatable: bool, write: NamedWrite | None = None
+        self,
+        request: Request,
+        accept: Container[int],
+        *,
+        reads: bool,
+        repeatable: bool,
+        write: NamedWrite | None = None,
     ) -> Response:
         for name, text in request.headers.items():
             if not (isinstance(text, str) and text.isascii() and text.isprintable()):
                 raise InvalidRequest(f"The {name} header takes text in printable ASCII.")
-        retries, reading, in_doubt = Retries(self.retries, self.timeout), request.method == "GET", False
+        retries, in_doubt = Retries(self.retries, self.timeout), False
         while True:
             if write is not None:
                 request.headers |= write.headers()
@@ -243,70 +244,61 @@ class Session:
             answer = await self._exchange(request, accept)
             if isinstance(answer, Response):
                 return answer
-            error = answer
-            if isinstance(error, OutcomeUnknown) and reading:
-                error = Unavailable(error.detail, retry_after=error.retry_after)
-            elif isinstance(error, OutcomeUnknown):
+            if isinstance(answer, OutcomeUnknown) and not reads:
                 in_doubt = True
                 if write is not None:
                     write.in_doubt = True
-            again = isinstance(error, NOTHING_WRITTEN) or (
-                isinstance(error, OutcomeUnknown) and (repeatable or write is not None)
-            )
+            error = _as_raised(answer, reads)
+            if in_doubt and not (repeatable or write is not None):
+                raise after_doubt(error)
+            again = isinstance(answer, (*NOTHING_WRITTEN, OutcomeUnknown))
             if not again or (pause := retries.pause_after(error)) is None or time.monotonic() + pause > self.ends:
-                raise after_doubt(error) if in_doubt else error
+                raise after_doubt(error, guarded=GUARD in request.headers) if in_doubt else error
+            if isinstance(error, Misconfigured) and in_doubt and not self._app.echoes:
+                await self._require_echo()
             await self.runtime.sleep(pause)
 
     async def _exchange(self, request: Request, accept: Container[int]) -> Response | StateError:
-        request_id = request.headers[_ECHOED] = os.urandom(12).hex()
+        request.headers[REQUEST_ID] = os.urandom(12).hex()
+        if BLOB_REQUEST_ID in request.headers:
+            request.headers[BLOB_REQUEST_ID] = request.headers[REQUEST_ID]
         try:
             response = await self.runtime.send(request)
         except NoAnswer as failure:
             return (OutcomeUnknown if failure.sent else Unavailable)(f"{request.origin} did not answer: {failure}.")
-        if response.headers.get(_ECHOED, request_id) != request_id:
+        answer = judge(request, response, accept)
+        if isinstance(answer, ForeignReply) and answer.misdirected:
             await self.runtime.close()  # a connection that is one reply behind stays so
-            return OutcomeUnknown(f"{request.origin} sent the reply to another request.")
-        return response if 200 <= response.status < 300 or response.status in accept else _error(request, response)
+        return answer
+
+    async def _require_echo(self) -> None:
+        """A success with no echo may be the app's, behind a proxy that drops headers. A resend could apply twice."""
+        try:
+            await self.call("GET", "/tokens/self")
+        except StateError as error:
+            raise after_doubt(error) from None
 
 
-def after_doubt(error: StateError) -> StateError:
-    """The error for a write whose reply was lost, and whose resend failed with `error`.
+def _as_raised(error: StateError, reads: bool) -> StateError:
+    """The error to raise for one send, as if no earlier send were in doubt."""
+    if isinstance(error, ForeignReply):
+        if error.reply_status == 429:  # the Functions host answers so when it is full
+            return Throttled(error.detail, retry_after=error.retry_after)
+        if error.reply_status < 300 and not error.misdirected:
+            return Misconfigured(f"{error.detail} It did not echo X-Client-Request-Id.")
+    if isinstance(error, OutcomeUnknown):
+        return (Unavailable if reads else OutcomeUnknown)(error.detail, retry_after=error.retry_after)
+    return error
 
-    A refusal that came before the app looked at the resend says nothing about the first send.
+
+def after_doubt(error: StateError, *, guarded: bool = False) -> StateError:
+    """The error for a write whose reply was lost, and whose last send failed with `error`.
+
+    A refusal that came before the app looked for an earlier send says nothing about that send. A guard is such a check.
     """
-    if not isinstance(error, (*NOTHING_WRITTEN, Unauthorized, Misconfigured)):
+    early = (*NOTHING_WRITTEN, Unauthorized, IsolationKeyConflict, Misconfigured)
+    if not isinstance(error, (*early, Superseded, TaskCanceled) if guarded else early):
         return error
-    detail = f"The write may have been applied: its reply was lost, and sending it again failed. {error.detail}"
-    return OutcomeUnknown(detail, retry_after=error.retry_after)
-
-
-def _error(request: Request, response: Response) -> StateError:
-    from http.client import responses
-
-    retry_after = _retry_after(response.headers.get("retry-after", ""))
-    with suppress(msgspec.DecodeError):
-        return from_problem(msgspec.json.decode(response.content, type=views.Problem), retry_after)
-    # The platform in front of the app, or Blob Storage. Only the app can promise that a 503 wrote nothing.
-    status, code = response.status, response.headers.get("x-ms-error-code") or responses.get(response.status, "")
-    kinds: dict[int, type[StateError]] = {
-        400: InvalidRequest,
-        401: Unauthorized,
-        403: Forbidden,
-        404: NotFound,
-        408: OutcomeUnknown,
-        413: TooLarge,
-        416: RangeNotSatisfiable,
-        429: Throttled,
-    }
-    kind = OutcomeUnknown if status >= 500 else kinds.get(status, StateError)
-    return kind(f"{request.origin} answered {status} {code}.", retry_after=retry_after)
-
-
-def _retry_after(text: str) -> float | None:
-    from email.utils import parsedate_to_datetime
-
-    if text.isdecimal():
-        return int(text)
-    with suppress(ValueError):
-        return parsedate_to_datetime(text).timestamp() - time.time()
-    return None
+    return OutcomeUnknown(
+        f"The write may have been applied, but no reply says so. {error.detail}", retry_after=error.retry_after
+    )

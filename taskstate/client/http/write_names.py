@@ -39,6 +39,8 @@ class NamedWrite:
         self._writer = _idle_writer() if write_name.overwrites and write_name.key is None else None
         self._key = os.urandom(16).hex() if write_name.key is None else _header_for(write_name.key, part)
         self._sent_at = 0.0
+        self.sent = False
+        """Whether a send has begun."""
         self.in_doubt = False
         """Whether one of the write's sends may have been applied."""
 
@@ -48,6 +50,7 @@ class NamedWrite:
 
     def headers(self) -> dict[str, str]:
         """The headers that name the write in its next send."""
+        self.sent = True
         if self._writer is None:
             return {IDEMPOTENCY_KEY: self._key}
         headers = {WRITE_ID: f"{self._writer.name}.{self._writer.count}"}
@@ -90,7 +93,8 @@ def _idle_writer() -> _Writer:
 
 
 def _header_for(key: Id, part: int) -> str:
-    if not (text := id_text(key, "idempotency key")):
+    # An entry's or a task's id is welcome here, since it names nothing.
+    if not (text := id_text(str.__str__(key) if isinstance(key, str) else key, "idempotency key")):
         raise InvalidRequest("The idempotency key is empty.")
     if part == 0 and _FITS_A_HEADER.fullmatch(text):
         return text

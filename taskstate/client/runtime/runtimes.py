@@ -6,6 +6,7 @@ Under the blocking runtime none of them ever suspends, so `run_now` can run one 
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
@@ -42,7 +43,7 @@ class Runtime(Protocol):
 
     def start(self, work: Coroutine[Any, Any, T]) -> Job[T]: ...
 
-    def repeat(self, step: Step) -> Repeater: ...
+    def repeater(self, step: Step) -> Repeater: ...
 
     async def clean_up(self, work: Coroutine[Any, Any, T]) -> T:
         """Runs `work` to its end, even if the caller is cancelled meanwhile."""
@@ -113,7 +114,7 @@ class BlockingRuntime:
     def start(self, work: Coroutine[Any, Any, T]) -> Job[T]:
         return _Thread(work)
 
-    def repeat(self, step: Step) -> Repeater:
+    def repeater(self, step: Step) -> Repeater:
         return ThreadRepeater(lambda: run_now(step()))
 
     async def clean_up(self, work: Coroutine[Any, Any, T]) -> T:
@@ -144,7 +145,7 @@ class AsyncRuntime:
     def start(self, work: Coroutine[Any, Any, T]) -> Job[T]:
         return _Task(work)
 
-    def repeat(self, step: Step) -> Repeater:
+    def repeater(self, step: Step) -> Repeater:
         try:
             asyncio.get_running_loop()
         except RuntimeError:  # a computation on a thread is asking whether it has been canceled
@@ -178,7 +179,7 @@ def _forget(cleanup: asyncio.Task[Any]) -> None:
 class _Thread(Generic[T]):
     def __init__(self, work: Coroutine[Any, Any, T]) -> None:
         thread = ThreadPoolExecutor(1)  # one for each job, so that nothing is left running across a fork
-        self._future = thread.submit(run_now, work)
+        self._future = thread.submit(contextvars.copy_context().run, run_now, work)
         thread.shutdown(wait=False)
 
     async def result(self) -> T:

@@ -12,6 +12,7 @@ from typing import Any
 from taskstate.client.arguments import given
 from taskstate.client.http.session import Session
 from taskstate.client.runtime.background import Repeater
+from taskstate.client.runtime.stopwatch import Stopwatch
 from taskstate.client.tasks.leases import RENEWALS_PER_LEASE, RETRY_SECONDS, impatient, logger, with_headers
 from taskstate.protocol.coordination import ATTEMPT, ATTEMPT_LEASE_SECONDS, MESSAGE_LENGTH
 from taskstate.protocol.errors import (
@@ -26,6 +27,11 @@ _SHORTEST_PAUSE = 1.0
 """The least time between the extra heartbeats that `progress` or `canceled` asks for."""
 _BURST = 5
 """How many reports of progress are sent at once, before the later ones are spaced out."""
+
+
+def as_message(text: str) -> str:
+    """The text as the app takes it for progress or a failure: cut to its limit, and valid UTF-8."""
+    return text[:MESSAGE_LENGTH].encode(errors="replace").decode()
 
 
 class Attempt:
@@ -43,7 +49,7 @@ class Attempt:
         self._progress: dict[str, Any] = {}
         self._check_wanted = False
         self._next_check = -math.inf
-        self._sent = time.monotonic() if lease else -math.inf
+        self._since_sent = Stopwatch() if lease else None
         self._failed = False
         self._burst_from = -math.inf
 
@@ -52,22 +58,27 @@ class Attempt:
 
     @property
     def session(self) -> Session:
+        return self.bound(self._unbound)
+
+    def bound(self, session: Session) -> Session:
+        """A copy of the session whose requests are this attempt's."""
         headers = {} if self.number is None else {ATTEMPT: str(self.number)}
-        return replace(with_headers(self._unbound, headers), on_error=self.notice)
+        return replace(with_headers(session, headers), on_error=self.notice)
 
     def notice(self, error: StateError) -> None:
         if isinstance(error, Superseded | TaskCanceled):
             self.stopped_by = type(error)(error.detail)
 
     def keep_alive(self) -> None:
-        self._repeater = os.getpid(), self._unbound.runtime.repeat(self._step)
+        self._repeater = os.getpid(), self._unbound.runtime.repeater(self._step)
+        self._repeater[1].start()
 
     async def finish(self) -> None:
         """Ends the heartbeats, after one for progress that is still unsent."""
         self._lease, self._check_wanted = None, False
         if (repeater := self._own_repeater()) is not None:
-            self._repeater = None
             await repeater.stop()
+            self._repeater = None
         if self._progress and self.stopped_by is None:
             await self._send_quietly()
 
@@ -81,7 +92,7 @@ class Attempt:
         earlier = self._progress.get("progress")
         self._progress = given(
             progress=earlier if fraction is None else float(fraction),
-            message=message and message[:MESSAGE_LENGTH].encode(errors="replace").decode(),
+            message=message and as_message(message),
         )
         now = time.monotonic()
         self._burst_from = max(self._burst_from, now - _BURST * _SHORTEST_PAUSE)
@@ -109,10 +120,15 @@ class Attempt:
             self.keep_alive()
 
     async def _step(self) -> float | None:
-        if (pause := self._pause()) is not None and self._sent + pause <= time.monotonic():
+        if self._due_in() == 0:
             await self._send_quietly()
-            pause = self._pause()
-        return None if pause is None else max(0.0, self._sent + pause - time.monotonic())
+        return self._due_in()
+
+    def _due_in(self) -> float | None:
+        """The seconds until the next heartbeat, or None if there is to be none."""
+        if (pause := self._pause()) is None:
+            return None
+        return 0 if self._since_sent is None else max(0.0, pause - self._since_sent.seconds)
 
     def _pause(self) -> float | None:
         """The seconds from the last heartbeat to the next, or None if there is to be none."""
@@ -134,7 +150,7 @@ class Attempt:
                 logger.warning("A heartbeat failed: %s", error)
 
     async def _send(self) -> None:
-        body, self._sent, self._check_wanted = self._progress, time.monotonic(), False
+        body, self._since_sent, self._check_wanted = self._progress, Stopwatch(), False
         session = impatient(self.session, self._lease or ATTEMPT_LEASE_SECONDS)
         try:
             await session.call("POST", f"{self._path}/heartbeat", json=body, repeatable=True)

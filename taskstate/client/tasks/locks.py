@@ -8,18 +8,20 @@ import random
 import secrets
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from taskstate.client.arguments import Seconds, exact_seconds
-from taskstate.client.entries.handle import Handle
+from taskstate.client.entries.handle import EntryId, Handle, Place
 from taskstate.client.entries.namespace import AsyncNamespace
 from taskstate.client.http.session import Session
-from taskstate.client.ids import Id, id_path
+from taskstate.client.http.write_names import WriteName
+from taskstate.client.ids import id_path
 from taskstate.client.runtime.background import Repeater
+from taskstate.client.runtime.stopwatch import Stopwatch
 from taskstate.client.tasks.leases import (
     RENEWALS_PER_LEASE,
     RETRY_SECONDS,
+    LeasedBlock,
     impatient,
     logger,
     this_worker,
@@ -45,18 +47,24 @@ class LockTimeout(LockHeld, TimeoutError):
 
 
 class _Lease:
-    def __init__(self, session: Session, path: str, holder: str, fence: int, seconds: float, began: float) -> None:
+    def __init__(self, session: Session, path: str, holder: str, fence: int, seconds: float, age: Stopwatch) -> None:
         self.lost = False
-        self.ends = began + seconds
+        self.released = False
         self.renewed_by: int | None = os.getpid()
+        self.acquisition = {"holder": holder, "fence": fence}
         self._session = session
         self._path = path
-        self._acquisition = {"holder": holder, "fence": fence}
         self._seconds = seconds
-        self._renew_at = began + seconds / RENEWALS_PER_LEASE
+        self._age = age
+        """Runs from the sending of the last request that began or renewed the lease."""
+        self._last_failure: Stopwatch | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"renewed_by": None}
+
+    @property
+    def over(self) -> bool:
+        return self.lost or self.released or self._age.seconds >= self._seconds
 
     def notice(self, error: StateError) -> None:
         self.lost |= isinstance(error, LockLost | Superseded | TaskCanceled)
@@ -64,38 +72,31 @@ class _Lease:
             self._session.on_error(error)
 
     async def renew_if_due(self) -> float | None:
-        if (began := time.monotonic()) >= self._renew_at:
-            session = replace(impatient(self._session, self._seconds), on_error=self.notice)
+        if self._due_in() == 0:
+            began, session = Stopwatch(), replace(impatient(self._session, self._seconds), on_error=self.notice)
             try:
-                body = self._acquisition | {"lease": self._seconds}
+                body = self.acquisition | {"lease": self._seconds}
                 await session.call("POST", f"{self._path}/renew", json=body, repeatable=True)
             except Exception as error:
                 logger.info("A lock was not renewed: %s", error)
-                self._renew_at = began + min(RETRY_SECONDS, self._seconds / RENEWALS_PER_LEASE)
+                self._last_failure = began
             else:
-                self.ends, self._renew_at = began + self._seconds, began + self._seconds / RENEWALS_PER_LEASE
-        return None if self.lost else max(0.0, self._renew_at - time.monotonic())
+                self._age, self._last_failure = began, None
+        return None if self.lost else self._due_in()
 
-    async def release(self, renewals: Repeater) -> None:
-        """Raises `LockLost`. After any other failure the lease runs out by itself, and the work has been done."""
-        await renewals.stop()
-        try:
-            await self._session.call("POST", f"{self._path}/release", json=self._acquisition, repeatable=True)
-        except LockLost:
-            self.lost = True
-            raise
-        except StateError as error:
-            logger.warning("A lock was not released, and stays until its lease ends: %s", error)
-        finally:
-            self.ends = -math.inf
+    def _due_in(self) -> float:
+        pause = self._seconds / RENEWALS_PER_LEASE
+        if self._last_failure is not None:
+            return max(0.0, min(RETRY_SECONDS, pause) - self._last_failure.seconds)
+        return max(0.0, pause - self._age.seconds)
 
 
 class AsyncHeldLock(AsyncNamespace):
     """The state that the lock was taken on. A write through it commits only while the lock is still held."""
 
-    def __init__(self, session: Session, path: str, lock: views.Lock, lease: _Lease) -> None:
+    def __init__(self, session: Session, place: Place, lock: views.Lock, lease: _Lease) -> None:
         guard = {LOCK: id_path(lock.name), FENCE: str(lock.fence)}
-        super().__init__(replace(with_headers(session, guard), on_error=lease.notice), path)
+        super().__init__(replace(with_headers(session, guard), on_error=lease.notice), place)
         self.name = lock.name
         self.fence = lock.fence
         self._lease = lease
@@ -108,83 +109,108 @@ class AsyncHeldLock(AsyncNamespace):
                 "A forked or pickled lock does not see the renewals, so it cannot tell whether it is lost. "
                 "Its writes still raise LockLost."
             )
-        return self._lease.lost or self._lease.ends <= time.monotonic()
+        return self._lease.over
+
+
+class LockBlock(LeasedBlock[AsyncHeldLock]):
+    """Holds a lock from its entry to its exit."""
+
+    def __init__(self, session: Session, place: Place, path: str, lease: float, timeout: float, worker: str) -> None:
+        super().__init__(session)
+        self._place = place
+        self._path = path
+        self._seconds = lease
+        self._timeout = timeout
+        self._worker = worker
+        self._holder = ""
+        self._granted = False
+        self._lease: _Lease | None = None
+        self._renewals: Repeater | None = None
+
+    async def _begin(self) -> AsyncHeldLock:
+        self._holder, self._granted, self._lease = secrets.token_hex(16), False, None
+        lock, age = await self._acquire()
+        self._lease = _Lease(self._session, self._path, self._holder, lock.fence, self._seconds, age)
+        self._renewals = self._session.runtime.repeater(self._lease.renew_if_due)
+        self._renewals.start()
+        return AsyncHeldLock(self._session, self._place, lock, self._lease)
+
+    async def _end(self, session: Session, failure: BaseException | None) -> None:
+        """Raises `LockLost`, unless the block failed. After any other error, the lease runs out by itself."""
+        if self._renewals is not None:
+            await self._renewals.stop()
+        lease, refused = self._lease, isinstance(failure, StateError) and not isinstance(failure, OutcomeUnknown)
+        if refused and not self._granted:
+            return
+        # A request that was cut short may have got the lock. Without a fence, a release takes whatever it got.
+        body = {"holder": self._holder} if lease is None else lease.acquisition
+        try:
+            await session.unguarded().call("POST", f"{self._path}/release", json=body, repeatable=True)
+        except LockLost:
+            if lease is not None:
+                lease.lost = True
+            if failure is None:
+                raise
+        except StateError as error:
+            logger.warning("A lock was not released, and stays until its lease ends: %s", error)
+        finally:
+            if lease is not None:
+                lease.released = True
+
+    async def _acquire(self) -> tuple[views.Lock, Stopwatch]:
+        """Waits for the lock. Returns it with a stopwatch that was started before its lease began."""
+        session, deadline, pause = self._session.within(self._timeout), time.monotonic() + self._timeout, 0.05
+        body = {"holder": self._holder, "lease": self._seconds, "worker": self._worker}
+
+        async def ask(wait: float) -> tuple[views.Lock, Stopwatch]:
+            sent, query = Stopwatch(), {"wait": wait}
+            lock = await session.fetch(
+                views.Lock, "PUT", self._path, json=body, query=query, waits=wait, repeatable=True
+            )
+            self._granted = True
+            return lock, sent
+
+        while True:
+            began = time.monotonic()
+            wait = round(min(max(0.0, deadline - began), _LONGEST_WAIT_SECONDS), 3)
+            try:
+                lock, age = await ask(wait)
+                # A slow answer may have been a long wait, or have spent the lease on its way. Asking again renews it.
+                return (lock, age) if age.seconds < self._seconds / RENEWALS_PER_LEASE else await ask(0)
+            except LockHeld as held:
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise LockTimeout(held.detail) from None
+            if time.monotonic() - began < wait:  # the server had no room for a waiter
+                await session.runtime.sleep(min(left, random.uniform(pause / 2, pause)))
+                pause = min(2 * pause, 1)
 
 
 class AsyncLocks(Handle):
-    @asynccontextmanager
-    async def lock(
+    def lock(
         self,
-        name: Id,
+        name: EntryId,
         *,
         lease: Seconds = LOCK_LEASE_SECONDS,
-        timeout: Seconds | None = None,  # noqa: ASYNC109 - the blocking client has this method too
+        timeout: Seconds | None = None,
         worker: str | None = None,
-    ) -> AsyncIterator[AsyncHeldLock]:
-        """Holds the lock for the block. It waits for `timeout`, or for ever, and then raises `LockTimeout`.
+    ) -> LockBlock:
+        """Holds the lock for a `with` block. It waits for `timeout`, or for ever, and then raises `LockTimeout`.
 
         A block that lost its lock on the way ends in `LockLost`.
         """
-        session, path, holder, seconds = self._session, self._lock(name), secrets.token_hex(16), exact_seconds(lease)
-        body = {"holder": holder, "lease": seconds, "worker": worker or this_worker()}
         longest_wait = math.inf if timeout is None else exact_seconds(timeout)
-        try:
-            acquired, began = await _acquire(session, path, body, seconds, longest_wait)
-        except BaseException as failure:
-            if isinstance(failure, OutcomeUnknown) or not isinstance(failure, StateError):
-                # The request may have got the lock, and no one would release it.
-                release = impatient(session, 0).call("POST", f"{path}/release", json={"holder": holder})
-                with suppress(StateError):
-                    await session.runtime.clean_up(release)
-            raise
-        held = _Lease(session, path, holder, acquired.fence, seconds, began)
-        renewals, process, failed = session.runtime.repeat(held.renew_if_due), os.getpid(), True
-        try:
-            yield AsyncHeldLock(session, self._path, acquired, held)
-            failed = False
-        finally:
-            if os.getpid() == process:  # a forked child that leaves the block must leave the parent its lock
-                try:
-                    await session.runtime.clean_up(held.release(renewals))
-                except LockLost:
-                    if not failed:
-                        raise
+        return LockBlock(
+            self._session, self._place, self._lock(name), exact_seconds(lease), longest_wait, worker or this_worker()
+        )
 
     def locks(self) -> AsyncIterator[views.Lock]:
         """The locks that are held, by name."""
         return self._session.pages(views.LockPage, f"{self._path}/locks", {"limit": 1000})
 
-    async def break_lock(self, name: Id, *, fence: int | None = None) -> bool:
+    async def break_lock(self, name: EntryId, *, fence: int | None = None) -> bool:
         """Takes a lock from its holder, and returns whether it was held. With `fence`, only from that acquisition."""
-        response = await self._session.call(
-            "DELETE", self._lock(name), query={"fence": fence}, repeatable=fence is not None
-        )
+        response = await self._session.call("DELETE", self._lock(name), query={"fence": fence}, write_name=WriteName())
         return response.headers.get("x-deleted") == "true"
 
-    def _lock(self, name: Id) -> str:
-        return f"{self._path}/locks/{id_path(name)}"
-
-
-async def _acquire(
-    session: Session, path: str, body: dict[str, object], lease: float, seconds: float
-) -> tuple[views.Lock, float]:
-    """Waits up to `seconds` for the lock. Returns the lock, and a moment at which its lease had not yet begun."""
-    session, deadline, pause = session.within(seconds), time.monotonic() + seconds, 0.05
-
-    async def ask(wait: float) -> tuple[views.Lock, float]:
-        sent, query = time.monotonic(), {"wait": wait}
-        return await session.fetch(views.Lock, "PUT", path, json=body, query=query, waits=wait, repeatable=True), sent
-
-    while True:
-        began = time.monotonic()
-        wait = round(min(max(0.0, deadline - began), _LONGEST_WAIT_SECONDS), 3)
-        try:
-            acquired = await ask(wait)
-            # A slow answer may have been a long wait, or have spent the lease on its way. Asking again renews it.
-            return acquired if time.monotonic() - began < lease / RENEWALS_PER_LEASE else await ask(0)
-        except LockHeld as held:
-            if (left := deadline - time.monotonic()) <= 0:
-                raise LockTimeout(held.detail) from None
-        if time.monotonic() - began < wait:  # the server had no room for a waiter
-            await session.runtime.sleep(min(left, random.uniform(pause / 2, pause)))
-            pause = min(2 * pause, 1)
+    def _lock(self, name: EntryId) -> str:
+        return f"{self._path}/locks/{id_path(self._id(name, 'lock name'))}"

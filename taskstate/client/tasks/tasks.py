@@ -1,57 +1,52 @@
-"""One task's state, and running an attempt of the task."""
+"""The handle for one task's state."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
 from copy import copy
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, Self, TypeVar
 
-from taskstate.client.arguments import Seconds, exact_seconds, given, seconds
+from taskstate.client.arguments import CleanupAfter, Seconds, exact_seconds, given, report_fields
+from taskstate.client.entries.handle import AsyncWrapper, Handle, Place, task_path
 from taskstate.client.entries.namespace import AsyncNamespace
 from taskstate.client.http.session import Session
-from taskstate.client.http.write_names import WriteName
-from taskstate.client.ids import Id, id_text, segment_path
+from taskstate.client.tasks import blocks
 from taskstate.client.tasks.attempts import Attempt
-from taskstate.client.tasks.binding import Binding, Role, may_be_pooled
+from taskstate.client.tasks.blocks import Block, TaskAddress
 from taskstate.client.tasks.leases import this_worker
 from taskstate.client.tasks.locks import AsyncLocks
-from taskstate.protocol import views
-from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS, MESSAGE_LENGTH
-from taskstate.protocol.enums import Status
-from taskstate.protocol.errors import InvalidRequest, StateError, Superseded, TaskCanceled
+from taskstate.client.tasks.running import RunningBlock
+from taskstate.protocol.coordination import ATTEMPT, ATTEMPT_LEASE_SECONDS
+from taskstate.protocol.errors import InvalidRequest, StateError, Superseded, TaskCanceled, quoted
 
-CleanupAfter = Seconds | Mapping[str, Seconds]
-
-
-class TaskFailed(Exception):
-    """Raise it in a `running` block to say why the task failed. Of any other exception, only the type is reported."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.reason = reason
+H = TypeVar("H", bound=Handle | AsyncWrapper)
 
 
 class AsyncTask(AsyncNamespace, AsyncLocks):
     """One task's state in one store."""
 
-    def __init__(self, session: Session, store_path: str, task_id: Id, attempt: int | None = None) -> None:
+    def __init__(self, session: Session, store: str, task_id: str, attempt: int | None = None) -> None:
         if attempt is not None and (not isinstance(attempt, int) or attempt <= 0):
             raise InvalidRequest(f"`attempt` is the number in `job.attempt`, not {attempt!r}.")
-        self._task_path = task_path(task_id)
-        self._path = store_path + self._task_path
-        self.id = id_text(task_id, "task id")
-        self._unbound = session
-        self._binding = Binding(_role(Attempt(session, self._task_path, attempt)))
+        super().__init__(session, Place(store, task_id))
+        self.id = task_id
+        self._last_run: tuple[Block, Attempt] | None = None
+        """The last block that `running` began on this handle."""
+        self._bind(Attempt(session, task_path(task_id), attempt))
 
-    @property
-    def _session(self) -> Session:  # type: ignore[override]  # only a binding changes it
-        return self._binding.role.session
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The other process knows nothing of this one's blocks, so it gets the attempt that a write here would have."""
+        return AsyncTask, (self._own_session, self._place.store, self.id, self._writing_attempt().number)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
 
     @property
     def attempt(self) -> int | None:
-        return self._binding.role.attempt.number
+        """The number of the attempt that this handle writes as, if it writes as one."""
+        return self._writing_attempt().number
 
     @property
     def canceled(self) -> bool:
@@ -60,15 +55,23 @@ class AsyncTask(AsyncNamespace, AsyncLocks):
 
     @property
     def superseded(self) -> bool:
-        """Like `canceled`, for whether a newer attempt has begun."""
+        """Whether a newer attempt has begun. Like `canceled`, it never blocks."""
         return isinstance(self._stopped_by(), Superseded)
+
+    @property
+    def storage_options(self) -> dict[str, Any]:
+        """The options with which `taskstate://` URLs write as this attempt, in any process. They hold the token."""
+        session = self._own_session
+        tenant = session.isolation_key
+        return given(url=session.url, isolation_key=tenant and str(tenant), task_id=self.id, attempt=self.attempt) | (
+            session.bearer.arguments
+        )
 
     async def progress(self, fraction: float | None = None, message: str | None = None) -> None:
         """Says how far the attempt is, from 0 to 1. Call it as often as you like: the latest goes out each second."""
-        await self._binding.role.attempt.report_progress(fraction, message)
+        await self._writing_attempt().report_progress(fraction, message)
 
-    @asynccontextmanager
-    async def running(
+    def running(
         self,
         *,
         lease: Seconds = ATTEMPT_LEASE_SECONDS,
@@ -77,84 +80,91 @@ class AsyncTask(AsyncNamespace, AsyncLocks):
         cleanup_after: CleanupAfter | None = None,
         fail_stale_after: Seconds | None = None,
         reopen: bool = False,
-    ) -> AsyncIterator[Self]:
-        """Runs the block as a new attempt, with heartbeats, and reports success, or failure if the block raises.
+    ) -> RunningBlock[AsyncTask]:
+        """Runs a `with` block as a new attempt, with heartbeats, and reports success, or failure if the block raises.
 
-        It ends in `Superseded` if a newer attempt has begun, and in `TaskCanceled` if the task was canceled.
+        The handle that it gives is that attempt, always. The block ends in `Superseded` if a newer attempt has begun,
+        and in `TaskCanceled` if the task was canceled.
         """
+
+        def job(attempt: Attempt, block: Block) -> AsyncTask:
+            handle = copy(self)
+            handle._bind(attempt)
+            self._last_run = block, attempt
+            return handle
+
         body = given(lease=exact_seconds(lease), takeOver=take_over, worker=worker or this_worker())
-        body |= report_fields(cleanup_after, fail_stale_after, reopen)
-        task = await self._unbound.fetch(
-            views.TaskInfo, "POST", f"{self._task_path}/attempts", json=body, write_name=WriteName()
+        return RunningBlock(
+            self._own_session, self.id, body | report_fields(cleanup_after, fail_stale_after, reopen), job
         )
-        attempt, process = Attempt(self._unbound, self._task_path, task.attempt, exact_seconds(lease)), os.getpid()
-        role, job, runtime = _role(attempt), copy(self), self._unbound.runtime
-        job._binding = Binding(role, of_block=True)
-        self._binding.enter(role)
-        attempt.keep_alive()
-        ended: views.TaskInfo | None = None
-        try:
-            try:
-                yield job
-            except BaseException as failure:
-                if os.getpid() == process:  # a forked child that leaves the block does not end its parent's attempt
-                    ended = await runtime.clean_up(_report_failure(attempt, self._task_path, failure))
-                raise
-            if os.getpid() == process:
-                ended = await runtime.clean_up(_report_end(attempt, self._task_path, {"status": "succeeded"}))
-        finally:
-            # Only an accepted report shows that the attempt was not superseded.
-            after = Role(attempt, self._unbound, ended=True) if ended else None
-            self._binding.leave(role, after)
-            job._binding.leave(role, None if ended and _may_be_resumed(ended) and may_be_pooled() else after)
+
+    def guard(self, target: H) -> H:
+        """A copy of another store's or task's handle, whose writes are refused once this attempt has ended."""
+        if isinstance(target, AsyncWrapper):
+            wrapper = copy(target)
+            wrapper._async = self.guard(target._async)
+            return wrapper
+        if not isinstance(target, Handle) or not self._shares_tenant(target):
+            raise InvalidRequest("The target is a store or a task of the same client and tenant.")
+        guarded = copy(target)
+        guarded._own_session = self._guarding(target._own_session)
+        if isinstance(guarded, AsyncTask):
+            guarded._bind(guarded._own_attempt)
+        return guarded
+
+    @property
+    def _session(self) -> Session:
+        if self._own_attempt.number is not None:
+            return self._bound_session
+        return session_in_blocks(self._bound_session, self.id, self._last_run and self._last_run[0])
+
+    def _bind(self, attempt: Attempt) -> None:
+        self._own_attempt, self._bound_session = attempt, attempt.bound(self._own_session)
+
+    def _blocks(self) -> list[Block]:
+        """The blocks of this process that a write through this handle could belong to."""
+        if self._own_attempt.number is not None:
+            return []
+        return blocks_of(self._own_session, self.id, self._last_run and self._last_run[0])
+
+    def _writing_attempt(self) -> Attempt:
+        found = self._blocks()
+        if len(found) > 1:
+            raise InvalidRequest(ambiguous(self.id))
+        if not found:
+            return self._own_attempt
+        return found[0].attempt() or Attempt(self._own_session, task_path(self.id), found[0].number)
 
     def _stopped_by(self) -> StateError | None:
-        role = self._binding.role
-        if not role.ended:
-            role.attempt.check_soon()
-        return role.attempt.stopped_by
+        attempt = self._writing_attempt()
+        attempt.check_soon()
+        return attempt.stopped_by
 
 
-def _may_be_resumed(task: views.TaskInfo) -> bool:
-    return task.status is Status.FAILED and task.cleanup.deadline != task.completed_at
+def blocks_of(session: Session, task_id: str, own: Block | None = None) -> list[Block]:
+    """A token that is bound to an attempt writes as that one, whatever blocks the process has."""
+    bindings = session.bearer.bindings
+    if (own is None and not blocks.any_known()) or (bindings is not None and bindings.attempt):
+        return []
+    return blocks.candidates(TaskAddress(session, task_id), own)
 
 
-def _role(attempt: Attempt) -> Role:
-    return Role(attempt, attempt.session)
+def session_in_blocks(session: Session, task_id: str, own: Block | None = None) -> Session:
+    """The session for a call on the task that names no attempt. Its writes are those of the block it belongs to."""
+    found = blocks_of(session, task_id, own)
+    if not found:
+        return session
+    if len(found) > 1:
+        return replace(session, write_refusal=ambiguous(task_id))
+    (block,), attempt = found, found[0].attempt()
+    if attempt is not None and block is own and block.is_open:
+        return attempt.bound(session)  # its waits end with the attempt too
+    headers = {**session.write_headers, ATTEMPT: str(block.number)}
+    return replace(session, write_headers=headers, on_error=None if attempt is None else attempt.notice)
 
 
-def task_path(task_id: Id) -> str:
-    return f"/tasks/{segment_path(task_id, 'task id')}"
-
-
-def report_fields(cleanup_after: CleanupAfter | None, fail_stale_after: Seconds | None, reopen: bool) -> dict[str, Any]:
-    delay: object
-    if isinstance(cleanup_after, Mapping):
-        delay = {status: seconds(value) for status, value in cleanup_after.items()}
-    else:
-        delay = seconds(cleanup_after)
-    return given(cleanupStateAfterSeconds=delay, failStaleAfterSeconds=seconds(fail_stale_after), reopen=reopen or None)
-
-
-async def report(session: Session, path: str, body: dict[str, Any]) -> views.TaskInfo:
-    return await session.fetch(views.TaskInfo, "PUT", path, json=body, write_name=WriteName())
-
-
-async def _report_end(attempt: Attempt, path: str, body: dict[str, Any]) -> views.TaskInfo:
-    await attempt.finish()
-    return await report(attempt.session, path, body)
-
-
-async def _report_failure(attempt: Attempt, path: str, failure: BaseException) -> views.TaskInfo | None:
-    """Returns the task, if the report was accepted."""
-    # An exception's message could hold a secret, and a task's failure is for anyone with tasks:read.
-    reason = failure.reason if isinstance(failure, TaskFailed) else type(failure).__name__
-    try:
-        return await _report_end(attempt, path, {"status": "failed", "failure": reason[:MESSAGE_LENGTH]})
-    except (Superseded, TaskCanceled) as stopped:
-        # An interrupt or a cancellation must go on as it is.
-        if isinstance(failure, Exception) and not isinstance(failure, type(stopped)):
-            raise stopped from failure
-    except StateError as error:  # the block's own exception is the one that matters
-        failure.add_note(f"The task could not be marked as failed: {error.detail}")
-    return None
+def ambiguous(task_id: str) -> str:
+    return (
+        f"This process has more than one `running()` block of the task {quoted(task_id)} that may be at work, so it is "
+        "unclear whose write this is. Write through the block's `job`, or give a URL its `job.storage_options`."
+    )

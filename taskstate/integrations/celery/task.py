@@ -13,9 +13,11 @@ from celery import states
 from celery.exceptions import Ignore, Reject, Retry
 
 from taskstate import Store, Superseded, Task, TaskCompleted
+from taskstate.client.arguments import report_fields
+from taskstate.client.entries.handle import task_path
+from taskstate.client.http.write_names import WriteName
 from taskstate.client.runtime.runtimes import run_now
 from taskstate.client.tasks.leases import logger
-from taskstate.client.tasks.tasks import report, report_fields, task_path
 from taskstate.integrations.celery.backend import TaskStateBackend, result_ttl
 from taskstate.integrations.common import TASK_ID_BYTES, environment_client, segment, task_prefix
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
@@ -105,4 +107,4 @@ class TaskStateTask(celery.Task):
             delays["failed"] = max(delays["failed"], _REDELIVERY_SECONDS)
             # Sent as this attempt, so that it cannot touch the next one.
             body = {"status": "running", **report_fields(delays, None, reopen=False)}
-            run_now(report(job._async._session, task_path(job.id), body))
+            run_now(job._async._session.call("PUT", task_path(job.id), json=body, write_name=WriteName()))

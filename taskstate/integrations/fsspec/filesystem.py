@@ -16,18 +16,19 @@ from contextlib import contextmanager
 from datetime import datetime
 from functools import lru_cache
 from itertools import groupby
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from fsspec import AbstractFileSystem
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
 
-from taskstate import Entry, InvalidKey, NotFound, PreconditionFailed, StateClient, Task
+from taskstate import Entry, InvalidKey, InvalidRequest, NotFound, PreconditionFailed, StateClient, Store, Task
 from taskstate.client.arguments import given
 from taskstate.integrations.common import environment, environment_client
 from taskstate.integrations.fsspec.paths import Location
 from taskstate.protocol.keys import normal_segment
 
 Info = dict[str, Any]
+N = TypeVar("N", Store, Task)
 
 _WRITE_OPTIONS = ("ttl", "keep_after_task", "sensitive", "tags")
 _WRITTEN_WHOLE = "taskstate files are written whole: with mode w or x, and in no transaction."
@@ -36,7 +37,8 @@ _WRITTEN_WHOLE = "taskstate files are written whole: with mode w or x, and in no
 class TaskStateFileSystem(AbstractFileSystem):
     """`ttl`, `keep_after_task`, `sensitive` and `tags` apply to every file written, and a call may give its own.
 
-    Any other option is `StateClient`'s.
+    Files of the task `task_id` are written as its `attempt`, which `job.storage_options` gives. Any other option is
+    `StateClient`'s.
     """
 
     protocol = "taskstate"
@@ -47,12 +49,17 @@ class TaskStateFileSystem(AbstractFileSystem):
         token: str | None = None,
         *,
         client: StateClient | None = None,
+        task_id: str | None = None,
+        attempt: int | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
         for name in ("use_listings_cache", "listings_expiry_time", "max_paths"):  # nothing is cached
             options.pop(name, None)
         self._defaults = given(**{name: options.pop(name, None) for name in _WRITE_OPTIONS})
+        if attempt is not None and task_id is None:
+            raise InvalidRequest("`attempt` needs the `task_id` that it belongs to. `job.storage_options` has both.")
+        self._task_id, self._attempt = task_id, attempt
         self._client = client
         self._client_for = lru_cache(1)(lambda *_environment: StateClient(url, token, **options))
         self._takes_options = bool(url or token or options)
@@ -211,10 +218,20 @@ class TaskStateFileSystem(AbstractFileSystem):
             case [_] | [_, "tasks"]:
                 return None
             case [store, "state", *names]:
-                return Location(self.client.store(store), "/".join(parts[:2]), tuple(names))
+                return Location(self._guarded(self.client.store(store)), "/".join(parts[:2]), tuple(names))
             case [store, "tasks", task_id, *names]:
-                return Location(self.client.store(store).task(task_id), "/".join(parts[:3]), tuple(names))
+                return Location(self._task(store, task_id), "/".join(parts[:3]), tuple(names))
         raise InvalidKey(f"{path!r} is neither taskstate://STORE/tasks/TASK/PATH nor taskstate://STORE/state/PATH.")
+
+    def _task(self, store: str, task_id: str) -> Task:
+        if self._task_id is not None and normal_segment(task_id, "task id") == normal_segment(self._task_id, "task id"):
+            return self.client.store(store).task(task_id, attempt=self._attempt)
+        return self._guarded(self.client.store(store).task(task_id))
+
+    def _guarded(self, namespace: N) -> N:
+        if self._task_id is None:
+            return namespace
+        return self.client.store().task(self._task_id, attempt=self._attempt).guard(namespace)
 
     def _top_directories(self, path: str) -> list[str]:
         if not path:

@@ -20,10 +20,11 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from taskstate import AsyncStateClient, InvalidRequest, NotFound, StateClient, TaskClosed
-from taskstate.client.arguments import Seconds, seconds
+from taskstate.client.arguments import Seconds, report_fields, seconds
 from taskstate.client.client import Operations, open_store
+from taskstate.client.entries.handle import task_path
+from taskstate.client.http.write_names import WriteName
 from taskstate.client.runtime.runtimes import run_now
-from taskstate.client.tasks.tasks import report_fields, task_path
 from taskstate.integrations.common import TASK_ID_BYTES, digest, segment, task_prefix
 from taskstate.integrations.langgraph.thread import CHECKPOINTS, RUN_TAG, Record, Thread, starts_node
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
@@ -292,4 +293,4 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         # An attempt with no heartbeats: the app fails its task once the writes have stopped for long enough.
         body = report_fields({"failed": 0}, self._expire_paused_after, reopen=True)
         body |= {"lease": min(self._expire_paused_after, ATTEMPT_LEASE_SECONDS), "worker": "langgraph"}
-        await self._session.call("POST", f"{task_path(thread.task.id)}/attempts", json=body, repeatable=True)
+        await self._session.call("POST", f"{task_path(thread.task.id)}/attempts", json=body, write_name=WriteName())

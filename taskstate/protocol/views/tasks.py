@@ -42,7 +42,7 @@ class TaskProgress(View):
     message: _Message | None
 
 
-class TaskInfo(View):
+class TaskFields(View):
     id: str
     task_id: str
     spelling: str
@@ -69,7 +69,7 @@ class TaskInfo(View):
 
 
 class TaskPage(View):
-    items: list[TaskInfo]
+    items: list[TaskFields]
     cursor: str | None
 
 

@@ -1,0 +1,629 @@
+"""The blocking client's methods. scripts/make_blocking.py writes this file from the asynchronous ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from types import UnionType
+from typing import Any, Unpack, overload
+
+from taskstate.client.admin.removal import AsyncRemoving, RemovalProgress
+from taskstate.client.admin.restore import AsyncRestoring, AsyncTaskRestoring
+from taskstate.client.admin.tenants import AsyncTenants
+from taskstate.client.arguments import (
+    BulkSaveOptions,
+    CleanupAfter,
+    CleanupName,
+    CompletedStatus,
+    ConsistencyName,
+    KindName,
+    Number,
+    PatchOptions,
+    SaveOptions,
+    Seconds,
+    StatusName,
+)
+from taskstate.client.blocking.adapters import iterated
+from taskstate.client.client import AsyncStore, Operations
+from taskstate.client.entries.handle import AsyncWrapper, EntryId, Handle, TaskId
+from taskstate.client.entries.listing import AsyncListing, ListOptions
+from taskstate.client.entries.namespace import AsyncNamespace, D, M
+from taskstate.client.entries.updating import REQUIRED, UpdateOptions
+from taskstate.client.entries.waiting import AsyncTaskWaiting, AsyncWaiting, Timeout
+from taskstate.client.files import copying, downloading, sources, uploading
+from taskstate.client.files.files import AsyncFiles
+from taskstate.client.files.uploading import Progress
+from taskstate.client.ids import Id, Reference
+from taskstate.client.results import Entry, Result, TaskInfo
+from taskstate.client.runtime.runtimes import run_now
+from taskstate.client.tasks.locks import AsyncHeldLock, AsyncLocks
+from taskstate.client.tasks.tasks import AsyncTask, H
+from taskstate.protocol import views
+from taskstate.protocol.enums import Status
+from taskstate.protocol.views.tenants import Tenant
+
+
+class NamespaceMethods(AsyncWrapper):
+    _async: AsyncNamespace
+
+    def get(self, state_id: EntryId, *, consistency: ConsistencyName | None = None) -> Entry:
+        """The entry with its value. Raises `NotFound`."""
+        return run_now(self._async.get(state_id, consistency=consistency))
+
+    @overload
+    def value(self, state_id: EntryId, *, model: type[M]) -> M: ...
+
+    @overload
+    def value(self, state_id: EntryId, default: D, *, model: type[M]) -> M | D: ...
+
+    @overload
+    def value(self, state_id: EntryId, default: Any = ..., *, model: Any = None) -> Any: ...
+
+    def value(self, state_id: EntryId, default: Any = REQUIRED, *, model: Any = None) -> Any:
+        """The value alone, as `model` if one is given, or `default` if there is no entry."""
+        return run_now(self._async.value(state_id, default, model=model))
+
+    def find(self, state_id: EntryId, *, consistency: ConsistencyName | None = None) -> Entry | None:
+        """The entry with its value, or None if there is none."""
+        return run_now(self._async.find(state_id, consistency=consistency))
+
+    def save(
+        self, state_id: EntryId, value: Any, *, idempotency_key: Id | None = None, **options: Unpack[SaveOptions]
+    ) -> Entry:
+        """Replaces the whole entry, but `sensitive` and `keep_after_task` stay unless they are given."""
+        return run_now(self._async.save(state_id, value, idempotency_key=idempotency_key, **options))
+
+    def patch(self, state_id: EntryId, *, idempotency_key: Id | None = None, **options: Unpack[PatchOptions]) -> Entry:
+        """Changes what it names, atomically, and leaves the rest."""
+        return run_now(self._async.patch(state_id, idempotency_key=idempotency_key, **options))
+
+    def increment(
+        self,
+        state_id: EntryId,
+        by: Number = 1,
+        *,
+        ttl_on_create: Seconds | None = None,
+        idempotency_key: Id | None = None,
+    ) -> Any:
+        """Returns the sum. An absent entry counts as 0."""
+        return run_now(
+            self._async.increment(state_id, by, ttl_on_create=ttl_on_create, idempotency_key=idempotency_key)
+        )
+
+    @overload
+    def update(
+        self,
+        state_id: EntryId,
+        change: Callable[[M], M],
+        *,
+        model: type[M],
+        default: M | Mapping[str, Any] = ...,
+        **options: Unpack[UpdateOptions],
+    ) -> Entry: ...
+
+    @overload
+    def update(
+        self,
+        state_id: EntryId,
+        change: Callable[[M | None], M],
+        *,
+        model: type[M],
+        default: None,
+        **options: Unpack[UpdateOptions],
+    ) -> Entry: ...
+
+    @overload
+    def update(
+        self,
+        state_id: EntryId,
+        change: Callable[[Any], Any],
+        *,
+        model: UnionType | None = None,
+        default: Any = ...,
+        **options: Unpack[UpdateOptions],
+    ) -> Entry: ...
+
+    def update(
+        self,
+        state_id: EntryId,
+        change: Callable[[Any], Any],
+        *,
+        model: Any = None,
+        default: Any = REQUIRED,
+        **options: Unpack[UpdateOptions],
+    ) -> Entry:
+        """Compare-and-swap: stores `change(value)`, and calls it again if another writer came first, until `timeout`.
+
+        The entry keeps the options that are not given, and the members that `model` does not declare. Where there is
+        no entry, one is made from `change(default)`.
+        """
+        return run_now(self._async.update(state_id, change, model=model, default=default, **options))
+
+    def delete(self, state_id: EntryId, *, etag: str | None = None, idempotency_key: Id | None = None) -> bool:
+        """Returns whether there was an entry."""
+        return run_now(self._async.delete(state_id, etag=etag, idempotency_key=idempotency_key))
+
+    def get_many(self, state_ids: Iterable[EntryId], *, consistency: ConsistencyName | None = None) -> list[Result]:
+        """A result for each id, in order. A missing entry is a result with the status 404."""
+        return run_now(self._async.get_many(state_ids, consistency=consistency))
+
+    def save_many(
+        self,
+        values: Mapping[Any, Any],
+        *,
+        etags: Mapping[Any, str] | None = None,
+        raise_on_error: bool = True,
+        idempotency_key: Id | None = None,
+        **options: Unpack[BulkSaveOptions],
+    ) -> list[Result]:
+        """Saves each value by itself. Once all have been tried, it raises the first error, unless told not to."""
+        return run_now(
+            self._async.save_many(
+                values, etags=etags, raise_on_error=raise_on_error, idempotency_key=idempotency_key, **options
+            )
+        )
+
+    def delete_many(
+        self,
+        state_ids: Iterable[EntryId],
+        *,
+        etags: Mapping[Any, str] | None = None,
+        raise_on_error: bool = True,
+        idempotency_key: Id | None = None,
+    ) -> list[Result]:
+        """Deletes each entry by itself. Once all have been tried, it raises the first error, unless told not to."""
+        return run_now(
+            self._async.delete_many(
+                state_ids, etags=etags, raise_on_error=raise_on_error, idempotency_key=idempotency_key
+            )
+        )
+
+    def delete_prefix(self, prefix: EntryId, *, progress: Callable[[int], object] | None = None) -> int:
+        """Deletes the entry `prefix` and all under it, by whole segments. Returns how many."""
+        return run_now(self._async.delete_prefix(prefix, progress=progress))
+
+    def count_prefix(self, prefix: EntryId) -> views.PrefixDeleted:
+        """What `delete_prefix` would delete. Unless it is `done`, there are more."""
+        return run_now(self._async.count_prefix(prefix))
+
+
+class ListingMethods(AsyncWrapper):
+    _async: AsyncListing
+
+    def list(
+        self, prefix: EntryId | None = None, *, kind: KindName | None = None, **options: Unpack[ListOptions]
+    ) -> Iterator[Entry]:
+        """Every matching entry, or the first `limit`, in key order. On a store, `kind` is generic, task or all.
+
+        Ids run from `start` up to but not including `end`, with `reverse` too. `where` tests the value, as in
+        `{"status": "open", "customer.tier": {"in": ["gold"]}, "total": {"gt": 100}}`.
+        """
+        return iterated(self._async.list(prefix, kind=kind, **options))
+
+    def children(self, prefix: EntryId | None = None, **options: Unpack[ListOptions]) -> Iterator[Entry | str]:
+        """One level under a prefix of whole segments, in key order. The options are those of `list`.
+
+        An `Entry` is directly under the prefix. A `str`, such as "order::7::", is a longer prefix that has entries.
+        """
+        return iterated(self._async.children(prefix, **options))
+
+
+class WaitingMethods(AsyncWrapper):
+    _async: AsyncWaiting
+
+    def watch(self, state_id: EntryId, *, timeout: Timeout = None) -> Iterator[Entry | None]:
+        """The entry as it is now, and again after each change. None stands for no entry."""
+        return iterated(self._async.watch(state_id, timeout=timeout))
+
+    def wait_for(
+        self, state_id: EntryId, *, until: Callable[[Entry], object] | None = None, timeout: Timeout = None
+    ) -> Entry:
+        """The entry, as soon as it exists and `until`, if given, is true of it."""
+        return run_now(self._async.wait_for(state_id, until=until, timeout=timeout))
+
+    def watch_prefix(
+        self, prefix: EntryId = "", *, values: bool = False, timeout: Timeout = None
+    ) -> Iterator[list[Entry]]:
+        """All the entries whose ids start with `prefix` as they are now, and again after each change."""
+        return iterated(self._async.watch_prefix(prefix, values=values, timeout=timeout))
+
+    def wait_for_count(self, prefix: EntryId, n: int, *, timeout: Timeout = None) -> list[Entry]:
+        """The entries under `prefix`, without their values, as soon as there are at least `n`."""
+        return run_now(self._async.wait_for_count(prefix, n, timeout=timeout))
+
+
+class TaskWaitingMethods(AsyncWrapper):
+    _async: AsyncTaskWaiting
+
+    def watch_task(
+        self, task_id: TaskId, *, timeout: Timeout = None, isolation_key: Id | None = None
+    ) -> Iterator[TaskInfo | None]:
+        """The task as it is now, and again after each change. None stands for no task."""
+        return iterated(self._async.watch_task(task_id, timeout=timeout, isolation_key=isolation_key))
+
+    def wait_task(
+        self,
+        task_id: TaskId,
+        *,
+        until: Callable[[TaskInfo], bool] | None = None,
+        timeout: Timeout = None,
+        isolation_key: Id | None = None,
+    ) -> TaskInfo:
+        """The task, as soon as `until` holds for it: by default, when it has completed. It need not exist yet."""
+        return run_now(self._async.wait_task(task_id, until=until, timeout=timeout, isolation_key=isolation_key))
+
+
+class FilesMethods(AsyncWrapper):
+    _async: AsyncFiles
+
+    def upload(
+        self,
+        state_id: EntryId,
+        source: sources.Source,
+        *,
+        content_type: str | None = None,
+        idempotency_key: Id | None = None,
+        progress: Progress | None = None,
+        **options: Unpack[SaveOptions],
+    ) -> Entry:
+        """Saves a path, bytes, a binary stream or an iterable of bytes, of any size, as the entry's blob."""
+        return run_now(
+            self._async.upload(
+                state_id,
+                source,
+                content_type=content_type,
+                idempotency_key=idempotency_key,
+                progress=progress,
+                **options,
+            )
+        )
+
+    def download(self, state_id: EntryId, target: downloading.Target, *, progress: Progress | None = None) -> Entry:
+        """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was."""
+        return run_now(self._async.download(state_id, target, progress=progress))
+
+    def download_bytes(self, state_id: EntryId) -> bytes:
+        """The blob's bytes, in memory."""
+        return run_now(self._async.download_bytes(state_id))
+
+    def copy(
+        self,
+        source: copying.CopySource,
+        target: EntryId,
+        *,
+        to: Handle | AsyncWrapper | None = None,
+        source_etag: str | None = None,
+        idempotency_key: Id | None = None,
+        progress: Progress | None = None,
+        **options: Unpack[SaveOptions],
+    ) -> Entry:
+        """Copies a value or a file on the server. The copy keeps the source's tags and `sensitive`.
+
+        `source` is an id here, or any entry or reference. `target` is an id here, or in the store or task `to`.
+        """
+        return run_now(
+            self._async.copy(
+                source,
+                target,
+                to=to,
+                source_etag=source_etag,
+                idempotency_key=idempotency_key,
+                progress=progress,
+                **options,
+            )
+        )
+
+    def accept_change(self, state_id: EntryId, *, etag: str | None = None) -> Entry:
+        """Takes a damaged blob as it now is, so that it can be read again."""
+        return run_now(self._async.accept_change(state_id, etag=etag))
+
+    def download_url(self, state_id: EntryId) -> views.DownloadUrl:
+        """A short-lived URL for someone who has no token."""
+        return run_now(self._async.download_url(state_id))
+
+    def begin_upload(
+        self,
+        state_id: EntryId,
+        *,
+        content_type: str | None = None,
+        auto_complete: bool = False,
+        **options: Unpack[SaveOptions],
+    ) -> views.UploadTicket:
+        """A URL to which someone who has no token can PUT the blob."""
+        return run_now(
+            self._async.begin_upload(state_id, content_type=content_type, auto_complete=auto_complete, **options)
+        )
+
+    def renew_upload(self, state_id: EntryId, upload_id: str) -> views.UploadTicket:
+        """A new URL for an open upload. The blocks that were sent stay."""
+        return run_now(self._async.renew_upload(state_id, upload_id))
+
+    def complete_upload(
+        self, state_id: EntryId, upload_id: str, *, sha256: str | None = None, size: int | None = None
+    ) -> Entry:
+        """Saves what was sent to an upload's URL as the entry's blob, if it has this hash and size."""
+        return run_now(self._async.complete_upload(state_id, upload_id, sha256=sha256, size=size))
+
+    def get_upload(self, state_id: EntryId, upload_id: str) -> views.UploadState:
+        """What became of an upload."""
+        return run_now(self._async.get_upload(state_id, upload_id))
+
+    def abort_upload(self, state_id: EntryId, upload_id: str) -> views.UploadState:
+        """Ends an open upload and deletes its bytes. One that has ended stays as it is."""
+        return run_now(self._async.abort_upload(state_id, upload_id))
+
+
+class HeldLockMethods(AsyncWrapper):
+    _async: AsyncHeldLock
+
+    @property
+    def lost(self) -> bool:
+        """Whether the lock is known to be gone, or could not be renewed in time."""
+        return self._async.lost
+
+
+class LocksMethods(AsyncWrapper):
+    _async: AsyncLocks
+
+    def locks(self) -> Iterator[views.Lock]:
+        """The locks that are held, by name."""
+        return iterated(self._async.locks())
+
+    def break_lock(self, name: EntryId, *, fence: int | None = None) -> bool:
+        """Takes a lock from its holder, and returns whether it was held. With `fence`, only from that acquisition."""
+        return run_now(self._async.break_lock(name, fence=fence))
+
+
+class TaskMethods(AsyncWrapper):
+    _async: AsyncTask
+
+    @property
+    def attempt(self) -> int | None:
+        """The number of the attempt that this handle writes as, if it writes as one."""
+        return self._async.attempt
+
+    @property
+    def canceled(self) -> bool:
+        """Whether the attempt has been canceled. It never blocks; a loop that keeps asking knows within two seconds."""
+        return self._async.canceled
+
+    @property
+    def superseded(self) -> bool:
+        """Whether a newer attempt has begun. Like `canceled`, it never blocks."""
+        return self._async.superseded
+
+    @property
+    def storage_options(self) -> dict[str, Any]:
+        """The options with which `taskstate://` URLs write as this attempt, in any process. They hold the token."""
+        return self._async.storage_options
+
+    def progress(self, fraction: float | None = None, message: str | None = None) -> None:
+        """Says how far the attempt is, from 0 to 1. Call it as often as you like: the latest goes out each second."""
+        return run_now(self._async.progress(fraction, message))
+
+    def guard(self, target: H) -> H:
+        """A copy of another store's or task's handle, whose writes are refused once this attempt has ended."""
+        return self._async.guard(target)
+
+
+class RemovingMethods(AsyncWrapper):
+    _async: AsyncRemoving
+
+    def remove_task(
+        self,
+        task_id: TaskId,
+        *,
+        isolation_key: Id | None = None,
+        dry_run: bool = False,
+        progress: RemovalProgress | None = None,
+    ) -> views.Removal:
+        """Removes a task and its state in every store, kept entries too. One that is absent is no error."""
+        return run_now(
+            self._async.remove_task(task_id, isolation_key=isolation_key, dry_run=dry_run, progress=progress)
+        )
+
+    def purge_tenant(
+        self, isolation_key: Id, *, dry_run: bool = False, progress: RemovalProgress | None = None
+    ) -> views.Removal:
+        """Removes all that a tenant has in every store, and its tasks."""
+        return run_now(self._async.purge_tenant(isolation_key, dry_run=dry_run, progress=progress))
+
+
+class TaskRestoringMethods(AsyncWrapper):
+    _async: AsyncTaskRestoring
+
+    def restore_task(self, task_id: TaskId, task: views.TaskSnapshot, *, isolation_key: Id | None = None) -> bool:
+        """Creates a task as it was on another server. Returns False, and changes nothing, if it exists."""
+        return run_now(self._async.restore_task(task_id, task, isolation_key=isolation_key))
+
+    def reach(self, *, isolation_key: Id | None = None) -> views.Reach:
+        """Whether there are stores or tenants that the token cannot see. It also checks the key's spelling."""
+        return run_now(self._async.reach(isolation_key=isolation_key))
+
+
+class RestoringMethods(AsyncWrapper):
+    _async: AsyncRestoring
+
+    def restore_values(self, items: Sequence[Mapping[str, Any]]) -> list[Result]:
+        """A bulk save of items in the form that the HTTP API takes. It returns each item's result, and raises none."""
+        return run_now(self._async.restore_values(items))
+
+    def restore_file(
+        self,
+        state_id: EntryId,
+        source: uploading.Source,
+        content_type: str,
+        options: Mapping[str, Any],
+        *,
+        progress: uploading.Progress | None = None,
+    ) -> Entry:
+        """An upload whose `options` are in the form that the HTTP API takes."""
+        return run_now(self._async.restore_file(state_id, source, content_type, options, progress=progress))
+
+
+class TenantsMethods(AsyncWrapper):
+    _async: AsyncTenants
+
+    def tenants(self) -> Iterator[Tenant]:
+        """Every tenant that has been written to. `as_typed(t.isolation_key, [t.spelling])` names one."""
+        return iterated(self._async.tenants())
+
+    def get_tenant(self, isolation_key: Id) -> Tenant:
+        """The tenant that has claimed this key, in whatever letter case."""
+        return run_now(self._async.get_tenant(isolation_key))
+
+    def release_tenant(self, isolation_key: Id) -> None:
+        """Drops the key's claim. Its data stays, and belongs to the next spelling that writes."""
+        return run_now(self._async.release_tenant(isolation_key))
+
+
+class StoreMethods(AsyncWrapper):
+    _async: AsyncStore
+
+    def usage(self) -> Iterator[views.Usage]:
+        """Totals by tenant and task. It scans the store, and a large task comes in several parts."""
+        return iterated(self._async.usage())
+
+
+class OperationsMethods(AsyncWrapper):
+    _async: Operations
+
+    def close(self) -> None:
+        """Closes the connections. A later call opens new ones."""
+        return run_now(self._async.close())
+
+    def stores(self) -> list[views.Store]:
+        """The stores that the token may use."""
+        return run_now(self._async.stores())
+
+    def health(self) -> views.Health:
+        """Whether the app reaches its storage."""
+        return run_now(self._async.health())
+
+    def get(self, reference: Reference | Entry | str) -> Entry:
+        """The entry that a reference, an entry or an entry's `id` names. A reference may still be JSON text."""
+        return run_now(self._async.get(reference))
+
+    def download(
+        self, reference: Reference | Entry | str, target: downloading.Target, *, progress: Progress | None = None
+    ) -> Entry:
+        """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was."""
+        return run_now(self._async.download(reference, target, progress=progress))
+
+    def report_task(
+        self,
+        task_id: TaskId,
+        status: StatusName,
+        *,
+        cleanup_after: CleanupAfter | None = None,
+        reopen: bool = False,
+        failure: str | None = None,
+        fail_stale_after: Seconds | None = None,
+        isolation_key: Id | None = None,
+    ) -> TaskInfo:
+        """Sets a task's status, and makes the task if there is none.
+
+        `cleanup_after` is the time from completion to cleanup: one, or one for each status. -1 is never.
+        """
+        return run_now(
+            self._async.report_task(
+                task_id,
+                status,
+                cleanup_after=cleanup_after,
+                reopen=reopen,
+                failure=failure,
+                fail_stale_after=fail_stale_after,
+                isolation_key=isolation_key,
+            )
+        )
+
+    def complete_task(
+        self,
+        task_id: TaskId,
+        status: CompletedStatus | Status = "succeeded",
+        *,
+        cleanup_after: CleanupAfter | None = None,
+        failure: str | None = None,
+        isolation_key: Id | None = None,
+    ) -> TaskInfo:
+        """Reports that the task has ended, which schedules the cleanup of its state."""
+        return run_now(
+            self._async.complete_task(
+                task_id, status, cleanup_after=cleanup_after, failure=failure, isolation_key=isolation_key
+            )
+        )
+
+    def cancel_task(
+        self, task_id: TaskId, *, cleanup_after: CleanupAfter | None = None, isolation_key: Id | None = None
+    ) -> TaskInfo:
+        """Cancels the task. Its running attempt can no longer write or succeed, and a new attempt needs `reopen`."""
+        return run_now(self._async.cancel_task(task_id, cleanup_after=cleanup_after, isolation_key=isolation_key))
+
+    def reopen_task(self, task_id: TaskId, *, isolation_key: Id | None = None) -> TaskInfo:
+        """Back to running. Before its deadline it keeps its state; after it, it starts afresh."""
+        return run_now(self._async.reopen_task(task_id, isolation_key=isolation_key))
+
+    def get_task(self, task_id: TaskId, *, isolation_key: Id | None = None) -> TaskInfo:
+        """A task's status, its newest attempt and its cleanup. Raises `NotFound`."""
+        return run_now(self._async.get_task(task_id, isolation_key=isolation_key))
+
+    def tasks(
+        self,
+        *,
+        status: StatusName | None = None,
+        cleanup: CleanupName | None = None,
+        modified_before: datetime | None = None,
+        stale: bool | None = None,
+        overdue: bool | None = None,
+        idle: Seconds | None = None,
+        prefix: str | None = None,
+        isolation_key: Id | None = None,
+        all_tenants: bool = False,
+    ) -> Iterator[TaskInfo]:
+        """Every matching task. `idle` finds those with no activity for that long.
+
+        `all_tenants` needs a token that reaches them all.
+        """
+        return iterated(
+            self._async.tasks(
+                status=status,
+                cleanup=cleanup,
+                modified_before=modified_before,
+                stale=stale,
+                overdue=overdue,
+                idle=idle,
+                prefix=prefix,
+                isolation_key=isolation_key,
+                all_tenants=all_tenants,
+            )
+        )
+
+    def create_token(
+        self,
+        *,
+        name: str | None = None,
+        scopes: Iterable[str] | None = None,
+        isolation_key: Id | None = None,
+        task_id: TaskId | None = None,
+        attempt: int | None = None,
+        valid_minutes: float | None = None,
+    ) -> views.Token:
+        """A token no wider and no longer-lived than this client's."""
+        return run_now(
+            self._async.create_token(
+                name=name,
+                scopes=scopes,
+                isolation_key=isolation_key,
+                task_id=task_id,
+                attempt=attempt,
+                valid_minutes=valid_minutes,
+            )
+        )
+
+    def token_info(self) -> views.TokenInfo:
+        """What this client's own token allows."""
+        return run_now(self._async.token_info())
+
+    def revoke_token(self, token_or_id: str) -> str:
+        """Revokes a token and those minted from it. Returns its id."""
+        return run_now(self._async.revoke_token(token_or_id))

@@ -1,0 +1,202 @@
+"""The blocking client, and its handles for a store, a task and a lock."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, Literal, Self, Unpack, overload
+
+from taskstate.client.arguments import CleanupAfter, Seconds
+from taskstate.client.blocking import generated
+from taskstate.client.blocking.adapters import entered
+from taskstate.client.client import TIMEOUT_SECONDS, AsyncStore, Operations, open_store
+from taskstate.client.entries.handle import EntryId, TaskId
+from taskstate.client.entries.namespace import AsyncNamespace
+from taskstate.client.entries.transaction import TransactionBuilder
+from taskstate.client.files.async_streams import AsyncReader, AsyncTextWriter
+from taskstate.client.files.files import OpenArguments, TextArguments
+from taskstate.client.files.streams import Reader, TextReader, TextWriter, Writer
+from taskstate.client.http.credentials import Bearer, Credential
+from taskstate.client.http.retrying import RETRIES
+from taskstate.client.http.session import open_session
+from taskstate.client.ids import Id
+from taskstate.client.results import Result
+from taskstate.client.runtime.runtimes import BlockingRuntime, run_now
+from taskstate.client.tasks.locks import AsyncHeldLock
+from taskstate.client.tasks.tasks import AsyncTask
+from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS, LOCK_LEASE_SECONDS
+from taskstate.protocol.keys import DEFAULT_STORE
+
+
+class Transaction(TransactionBuilder):
+    """Commits at the end of a `with` block that did not raise, or at `commit`."""
+
+    def commit(self) -> list[Result]:
+        """Sends the operations, and returns a result for each."""
+        return run_now(self._commit())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if self._commits_at_exit(failure):
+            self.commit()
+
+
+class Namespace(
+    generated.NamespaceMethods,
+    generated.FilesMethods,
+    generated.ListingMethods,
+    generated.WaitingMethods,
+    generated.RestoringMethods,
+):
+    """The operations on a store's generic state, or on one task's."""
+
+    _async: AsyncNamespace
+
+    def transaction(self, *, idempotency_key: Id | None = None) -> Transaction:
+        """Gathers operations on one partition, and applies them all together or not at all."""
+        return Transaction(self._async, idempotency_key)
+
+    @overload
+    def open(
+        self, state_id: EntryId, mode: Literal["r", "rt"] = "r", **options: Unpack[TextArguments]
+    ) -> TextReader: ...
+    @overload
+    def open(self, state_id: EntryId, mode: Literal["rb"], **options: Unpack[TextArguments]) -> Reader: ...
+    @overload
+    def open(
+        self, state_id: EntryId, mode: Literal["w", "wt", "x", "xt"], **options: Unpack[OpenArguments]
+    ) -> TextWriter: ...
+    @overload
+    def open(self, state_id: EntryId, mode: Literal["wb", "xb"], **options: Unpack[OpenArguments]) -> Writer: ...
+    @overload
+    def open(self, state_id: EntryId, mode: str, **options: Unpack[OpenArguments]) -> Any: ...
+    def open(self, state_id: EntryId, mode: str = "r", **options: Any) -> Any:
+        """Opens the entry's blob like a file. Text is UTF-8 unless `encoding` is given.
+
+        Reading fetches only the ranges read, all of one version. Writing takes a save's options, streams to storage,
+        and saves when the file is closed without an exception.
+        """
+        file, text = run_now(self._async._open_binary(state_id, mode, **options))
+        if isinstance(file, AsyncReader):
+            return Reader(file) if text is None else TextReader(Reader(file), text)
+        return Writer(file) if text is None else TextWriter(AsyncTextWriter(file, text))
+
+
+class HeldLock(generated.HeldLockMethods, Namespace):
+    """The state that the lock was taken on. A write through it commits only while the lock is still held."""
+
+    _async: AsyncHeldLock
+
+    def __init__(self, handle: AsyncHeldLock) -> None:
+        self._async = handle
+        self.name = handle.name
+        self.fence = handle.fence
+
+
+class Locks(generated.LocksMethods):
+    def lock(
+        self,
+        name: EntryId,
+        *,
+        lease: Seconds = LOCK_LEASE_SECONDS,
+        timeout: Seconds | None = None,
+        worker: str | None = None,
+    ) -> AbstractContextManager[HeldLock]:
+        """Holds the lock for a `with` block. It waits for `timeout`, or for ever, and then raises `LockTimeout`.
+
+        A block that lost its lock on the way ends in `LockLost`.
+        """
+        return entered(partial(self._async.lock, name, lease=lease, timeout=timeout, worker=worker), HeldLock)
+
+
+class Task(generated.TaskMethods, Namespace, Locks):
+    """One task's state in one store."""
+
+    _async: AsyncTask
+
+    def __init__(self, handle: AsyncTask) -> None:
+        self._async = handle
+        self.id = handle.id
+
+    def running(
+        self,
+        *,
+        lease: Seconds = ATTEMPT_LEASE_SECONDS,
+        take_over: bool = True,
+        worker: str | None = None,
+        cleanup_after: CleanupAfter | None = None,
+        fail_stale_after: Seconds | None = None,
+        reopen: bool = False,
+    ) -> AbstractContextManager[Task]:
+        """Runs a `with` block as a new attempt, with heartbeats, and reports success, or failure if the block raises.
+
+        The handle that it gives is that attempt, always. The block ends in `Superseded` if a newer attempt has begun,
+        and in `TaskCanceled` if the task was canceled.
+        """
+        make_block = partial(
+            self._async.running,
+            lease=lease,
+            take_over=take_over,
+            worker=worker,
+            cleanup_after=cleanup_after,
+            fail_stale_after=fail_stale_after,
+            reopen=reopen,
+        )
+        return entered(make_block, Task)
+
+
+class Store(generated.StoreMethods, Namespace, Locks):
+    """A store's generic state."""
+
+    _async: AsyncStore
+
+    def __init__(self, handle: AsyncStore) -> None:
+        self._async = handle
+        self.name = handle.name
+
+    def task(self, task_id: TaskId, *, attempt: int | None = None) -> Task:
+        """One task's state. With `attempt`, the handle writes as that attempt, which another process keeps alive."""
+        return Task(self._async.task(task_id, attempt=attempt))
+
+
+class StateClient(
+    generated.OperationsMethods,
+    generated.TaskWaitingMethods,
+    generated.RemovingMethods,
+    generated.TaskRestoringMethods,
+    generated.TenantsMethods,
+):
+    """`url` and `token` default to TASKSTATE_URL and TASKSTATE_TOKEN. One client may serve many threads.
+
+    `credential` is any of azure-identity's blocking ones, for an app that takes Entra tokens for `audience`.
+    `isolation_key` picks the tenant, for a token that may work under any.
+    """
+
+    _async: Operations
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        credential: Credential | None = None,
+        audience: str | None = None,
+        isolation_key: Id | None = None,
+        retries: int = RETRIES,
+        timeout: Seconds = TIMEOUT_SECONDS,
+    ) -> None:
+        bearer = Bearer(token, credential, audience)
+        self._session = open_session(BlockingRuntime(), url, bearer, isolation_key, retries, timeout)
+        self._async = Operations(self._session)
+
+    def store(self, name: str = DEFAULT_STORE, *, isolation_key: Id | None = None) -> Store:
+        """A store's generic state, from which its tasks' state is reached too. It sends no request."""
+        return Store(open_store(self._session, name, isolation_key))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

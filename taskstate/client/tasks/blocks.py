@@ -1,0 +1,108 @@
+"""The `running` blocks of this process, and which of them a write belongs to when it does not go through a `job`."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from contextvars import ContextVar
+from urllib.parse import urlsplit
+
+from taskstate.client.entries.handle import same_tenant
+from taskstate.client.http.session import Session
+from taskstate.client.runtime.background import THREAD_NAME
+from taskstate.client.tasks.attempts import Attempt
+from taskstate.protocol.keys import normal_segment
+
+_MOST_TASKS = 10_000
+"""Past this many tasks, the one whose blocks ended longest ago is forgotten."""
+
+
+class TaskAddress:
+    """A task as a process knows it, whichever client, token and store it is reached through."""
+
+    __slots__ = ("key", "tenant")
+
+    def __init__(self, session: Session, task_id: str) -> None:
+        address = urlsplit(session.root.lower().replace("//localhost", "//127.0.0.1", 1))
+        port = address.port or (443 if address.scheme == "https" else 80)
+        self.key = (address.hostname, port, address.path, normal_segment(task_id, "task id"))
+        self.tenant = session.tenant
+
+
+class Block:
+    def __init__(self, address: TaskAddress, attempt: Attempt) -> None:
+        assert attempt.number is not None
+        self.address = address
+        self.number = attempt.number
+        self.attempt = weakref.ref(attempt)
+        """Weak, because an attempt holds its client's connections, and a failed block is remembered for long."""
+        self.is_open = True
+        self.threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        """The threads that were alive when the block failed. Any of them may still be doing its work."""
+
+    def is_of(self, address: TaskAddress) -> bool:
+        return self.address.key == address.key and same_tenant(self.address.tenant, address.tenant)
+
+    @property
+    def may_be_at_work(self) -> bool:
+        return self.is_open or any(thread.is_alive() for thread in self.threads)
+
+
+_by_task: dict[tuple[object, ...], tuple[Block, ...]] = {}
+"""The blocks that are open or have failed. It is read without the lock."""
+_changing = threading.RLock()
+_entered: ContextVar[tuple[Block, ...]] = ContextVar("taskstate blocks", default=())
+"""The blocks that the running code is inside. An asyncio task keeps those that were open when it was made."""
+
+
+def enter(block: Block) -> None:
+    _entered.set((*_entered.get(), block))
+    with _changing:
+        key = block.address.key
+        _by_task[key] = (*(other for other in _by_task.pop(key, ()) if other.may_be_at_work), block)
+        if len(_by_task) > _MOST_TASKS:
+            ended = (old for old, blocks in _by_task.items() if not any(other.is_open for other in blocks))
+            _by_task.pop(next(ended, ()), None)
+
+
+def leave(block: Block, *, succeeded: bool) -> None:
+    if block.is_open and not succeeded:
+        main = threading.main_thread()
+        block.threads.update(one for one in threading.enumerate() if one is not main and one.name != THREAD_NAME)
+    block.is_open = False
+    _entered.set(tuple(other for other in _entered.get() if other is not block))
+    with _changing:
+        key = block.address.key
+        if remaining := tuple(other for other in _by_task.get(key, ()) if other.may_be_at_work):
+            _by_task[key] = remaining
+        else:
+            _by_task.pop(key, None)
+
+
+def any_known() -> bool:
+    return bool(_by_task or _entered.get())
+
+
+def candidates(address: TaskAddress, own: Block | None) -> list[Block]:
+    """The blocks that a write to the task could belong to. `own` is the last block that its handle ran."""
+    if inside := [block for block in _entered.get() if block.is_of(address)]:
+        still_open = [block for block in inside if block.is_open]
+        return [own] if own is not None and own in still_open else still_open or inside[-1:]
+    known = [block for block in _by_task.get(address.key, ()) if block.is_of(address) and block.may_be_at_work]
+    found = [block for block in known if block.is_open and block is not own] + ([] if own is None else [own])
+    failed, thread = [block for block in known if block not in found], threading.current_thread()
+    if not found:
+        return [block for block in failed if thread in block.threads]
+    # Work that a failed block left running may have started this thread since. It cannot be on the main thread.
+    return found if thread is threading.main_thread() else found + failed
+
+
+def _renew_lock() -> None:
+    """Another thread may have held the lock at the moment of a fork."""
+    global _changing
+    _changing = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
