@@ -1,6 +1,8 @@
 """The headers and limits of attempts, locks and repeated writes."""
 
 ATTEMPT = "X-Attempt"
+GUARD = "X-Guard"
+"""`<attempt>@<task id>`: the write, whatever its target, is refused once that attempt has ended."""
 LOCK = "X-Lock"
 FENCE = "X-Fence"
 IDEMPOTENCY_KEY = "Idempotency-Key"

@@ -57,6 +57,12 @@ class StoreNotFound(StateError):
     status, code = 404, "store_not_found"
 
 
+class RouteNotFound(StateError):
+    """The app has no such path. This is no `NotFound`, since it says nothing about any entry or task."""
+
+    status, code = 404, "route_not_found"
+
+
 class MethodNotAllowed(StateError):
     status, code = 405, "method_not_allowed"
 
