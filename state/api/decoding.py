@@ -39,9 +39,10 @@ def decode_part(text: bytes | Raw, shape: type[S]) -> S:
         decoded: S = _decoder(shape)(text)
     except msgspec.ValidationError as error:
         raise InvalidRequest(f"{explained(error)}. The shape is {shape.example}.") from None
-    except msgspec.DecodeError as error:
+    except msgspec.DecodeError:
+        cause = jsontext.why_not_json(bytes(text))
         hint = " Is a \\uD800 to \\uDFFF escape without its pair?" if _SURROGATE.search(text) else ""
-        raise InvalidRequest(f"The body is not JSON: {error}.{hint} The shape is {shape.example}.") from None
+        raise InvalidRequest(f"The body is not JSON: {cause}.{hint} The shape is {shape.example}.") from None
     except RecursionError:
         raise jsontext.too_deep() from None
     return decoded

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from array import array
 from collections.abc import Generator
 from itertools import accumulate
 from typing import TypeVar
+
+import msgspec
 
 from taskstate.protocol import limits
 from taskstate.protocol.errors import InvalidRequest, TooLarge
@@ -20,6 +23,13 @@ _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]")
 _EXPONENT = b"0" * (limits.EXPONENT_DIGITS + 1)
 _DIGITS = b"0" * (limits.NUMBER_DIGITS + 1)
 _CHUNK = 32 * limits.KIB
+_POSITION = re.compile(r"\(byte (\d+)\)$")
+_MISTAKES = {
+    (b"NaN", b"Infinity"): "JSON has no NaN or Infinity, so use null or a string",
+    (b"//", b"/*", b"#"): "JSON has no comments",
+    (b"```",): "a Markdown code fence (```) is not part of JSON",
+}
+"""Common mistakes, by the text at which the decoder stops."""
 
 
 def within_limits(value: bytes) -> bytes:
@@ -49,6 +59,27 @@ def within_size(value: bytes) -> bytes:
 
 def too_deep() -> InvalidRequest:
     return InvalidRequest(f"JSON may be nested at most {limits.JSON_DEPTH} deep.")
+
+
+def why_not_json(text: bytes) -> str:
+    """Names the cause for which the decoder refuses a text. It is a phrase to follow "... is not JSON: "."""
+    if not text or text.isspace():
+        return "it is empty"
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except RecursionError:
+        return f"it is nested more than {limits.JSON_DEPTH} deep"
+    except msgspec.DecodeError as error:
+        message = str(error)
+    else:
+        return "a string in it is not valid Unicode"  # only a full decoding looks into strings
+    if position := _POSITION.search(message):
+        # The decoder names either the byte that it refused, or the one after it.
+        for start in (int(position[1]), max(0, int(position[1]) - 1)):
+            for beginnings, cause in _MISTAKES.items():
+                if text.startswith(beginnings, start):
+                    return f"{cause} (byte {start})"
+    return message
 
 
 def is_number(value: bytes) -> bool:

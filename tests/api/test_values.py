@@ -179,7 +179,7 @@ BAD_BODIES = [
     (b"{}", '{"value"'),
     (b"[1]", '{"value"'),
     (b'{"value": 1', "not JSON"),
-    (b'{"value": NaN}', "not JSON"),
+    (b'{"value": NaN}', "not JSON: JSON has no NaN"),
     (b'{"value": "\\ud800"}', "pair"),
     (b'{"value": "\xff"}', "UTF-8"),
     ('{"value": 1}'.encode("utf-16"), "UTF-8"),

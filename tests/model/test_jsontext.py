@@ -85,3 +85,23 @@ def test_a_number_that_spans_chunks_is_still_one_number():
 def test_a_string_that_spans_chunks_is_still_a_string():
     text = json.dumps(["[" * 600_000, "9" * 600_000, [1]]).encode()
     assert jsontext.within_limits(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (b"", "it is empty"),
+        (b" \n", "it is empty"),
+        (b'{"a": NaN}', "JSON has no NaN or Infinity, so use null or a string (byte 6)"),
+        (b"[1, -Infinity]", "JSON has no NaN or Infinity, so use null or a string (byte 5)"),
+        (b'{"a": 1} // one', "JSON has no comments (byte 9)"),
+        (b"{/* none */}", "JSON has no comments (byte 1)"),
+        (b"[1 # one\n]", "JSON has no comments (byte 3)"),
+        (b"```json\n{}\n```", "a Markdown code fence (```) is not part of JSON (byte 0)"),
+        (b'["NaN // ```", x]', "JSON is malformed: invalid character (byte 15)"),
+        (b'"\xff"', "a string in it is not valid Unicode"),
+        pytest.param(b"[" * 100_000, "it is nested more than 128 deep", id="deep"),
+    ],
+)
+def test_the_cause_of_bad_json_is_named(text, cause):
+    assert jsontext.why_not_json(text) == cause
