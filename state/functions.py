@@ -16,10 +16,10 @@ from urllib.parse import unquote, urlsplit
 
 import azure.functions as func
 
-from taskstate.protocol.errors import Misconfigured, OutcomeUnknown, StateError
+from taskstate.protocol.errors import Misconfigured, OutcomeUnknown
 
 if TYPE_CHECKING:
-    from starlette.types import ASGIApp, Message, Scope
+    from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
     from state.wiring import Services
 
@@ -94,7 +94,7 @@ class Host:
         try:
             async with asyncio.timeout(HTTP_SECONDS):
                 await self._app(exchange.scope, exchange.receive, exchange.send)
-        except (Misconfigured, TimeoutError) as error:
+        except Exception as error:
             await _last_resort(error)(exchange.scope, exchange.receive, exchange.send)
         response = exchange.response()
         self._count_moved(len(request.get_body()) + len(response.get_body()))
@@ -156,14 +156,16 @@ class Host:
             return create_app(services, Keyring(services.settings.signing_keys))
 
 
-def _last_resort(error: StateError | TimeoutError) -> ASGIApp:
-    from state.api.rendering import problem_response
-    from state.telemetry import log
+def _last_resort(error: Exception) -> ASGIApp:
+    """Returns an app that answers with the error, for a request that the real app could not begin or finish."""
+    from state.api.request_telemetry import RequestTelemetry
 
-    if not isinstance(error, StateError):
-        error = OutcomeUnknown("The request ran out of time. If it was a write, read before writing again.")
-    log(logging.ERROR, "request_failed", code=error.code, reason=error.detail)
-    return problem_response(error)
+    async def fail(scope: Scope, receive: Receive, send: Send) -> None:
+        if isinstance(error, TimeoutError):
+            raise OutcomeUnknown("The request ran out of time. If it was a write, read before writing again.")
+        raise error
+
+    return RequestTelemetry(fail)
 
 
 def _warn(event: str, reason: str, **fields: Any) -> None:

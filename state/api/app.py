@@ -23,7 +23,7 @@ from state.api.routes import ENDPOINTS as _DATA_ENDPOINTS
 from state.api.routing import Router
 from state.console.routes import console_routes
 from state.wiring import Services
-from taskstate.protocol.errors import InvalidKey, NotFound, quoted
+from taskstate.protocol.errors import InvalidKey, RouteNotFound, quoted
 from taskstate.protocol.keys import in_path
 
 _SLASH = "A '/' ends an id in a path. Send the id as ::b64:<its UTF-8 in URL-safe Base64>, or the '/' as %2F."
@@ -69,7 +69,7 @@ def _decoded_part(raw: bytes) -> str:
 async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
     if match := _PAST_STATE.fullmatch(scope["path"]):
         raise InvalidKey(_SLASH if match[1] else "The state id is empty.")
-    raise NotFound(f"There is no route {quoted(scope['path'])}. See {ROOT}/openapi.json.")
+    raise RouteNotFound(f"There is no route {quoted(scope['path'])}. See {ROOT}/openapi.json.")
 
 
 @cache

@@ -16,7 +16,14 @@ from state.api.rendering import problem_response
 from taskstate.protocol.errors import StateError, detached
 
 _METHODS = frozenset({"GET", "HEAD", "PUT", "POST", "PATCH", "DELETE"})
-_CLIENT_ID = re.compile(rb"[A-Za-z0-9._-]{1,64}")
+_ECHOED = {
+    b"x-client-request-id": re.compile(rb"[A-Za-z0-9._-]{1,64}"),
+    b"x-ms-client-request-id": re.compile(rb"[!-~]{1,1024}"),
+}
+"""The request ids that a response echoes, so that a client knows that the reply is to its request.
+
+The second is Blob Storage's, for which the embedded backend's signed URLs stand in.
+"""
 
 
 class RequestTelemetry:
@@ -50,11 +57,9 @@ class RequestTelemetry:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] += [(b"x-request-id", work.id.encode()), (b"cache-control", b"no-store")]
-                # The client's request id is echoed, so that the client knows that the reply is to its request.
                 for name, value in scope["headers"]:
-                    if name == b"x-client-request-id" and _CLIENT_ID.fullmatch(value):
+                    if name in _ECHOED and _ECHOED[name].fullmatch(value):
                         message["headers"].append((name, value))
-                        break
                 if work.request_units:
                     message["headers"].append((b"x-request-charge", b"%.2f" % work.request_units))
             await send(message)

@@ -11,7 +11,7 @@ from starlette.routing import Route
 
 from state.wiring import Services
 from taskstate.protocol.deployment import CONSOLE_PATH
-from taskstate.protocol.errors import NotFound, quoted
+from taskstate.protocol.errors import RouteNotFound, quoted
 
 _FOLDER = Path(__file__).parent / "static"
 # Not `mimetypes`, which reads the machine's settings: a browser refuses a module that is typed as plain text.
@@ -30,7 +30,7 @@ def console_routes(services: Services) -> list[Route]:
     async def serve_file(request: Request) -> Response:
         name = request.path_params["name"] or "index.html"
         if name not in _files():
-            raise NotFound(f"The console has no file {quoted(name)}. It is at {CONSOLE_PATH}.")
+            raise RouteNotFound(f"The console has no file {quoted(name)}. It is at {CONSOLE_PATH}.")
         headers = {
             "content-security-policy": page_policy() if name == "index.html" else _POLICY,
             "x-content-type-options": "nosniff",

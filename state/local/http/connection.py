@@ -231,7 +231,9 @@ class Connection(asyncio.Protocol):
         """After the requests that came before, since the caller matches answers to requests by their order."""
         self._parser = None
         refusal = RequestTelemetry(problem_response(InvalidRequest(reason)))
-        self._enqueue(Exchange(self, refusal, {"type": "http", "method": "", "headers": []}, False, False))
+        # The headers that could be parsed may hold the request id that the refusal must echo.
+        headers = self._headers if self._arriving is None else self._arriving.scope["headers"]
+        self._enqueue(Exchange(self, refusal, {"type": "http", "method": "", "headers": headers}, False, False))
 
     def _head_is_too_long(self) -> bool:
         size = len(self._target) + sum(len(name) + len(value) for name, value in self._headers)
