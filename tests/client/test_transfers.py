@@ -132,6 +132,29 @@ def test_a_download_goes_through_a_link_and_into_a_device(store, tmp_path):
     os.close(reader)
 
 
+@pytest.mark.parametrize("spelling", ["/dev/fd/{}", "/proc/self/fd/{}", "/proc/thread-self/fd/{}"])
+def test_a_download_to_a_descriptor_goes_on_from_its_position(store, tmp_path, spelling):
+    store.upload("a", b"new ")
+    with open(tmp_path / "log", "wb", buffering=0) as log:
+        path = spelling.format(log.fileno())
+        (tmp_path / "link").symlink_to(path)
+        log.write(b"before ")
+        store.download("a", path)
+        store.download("a", tmp_path / "link")
+        log.write(b"after")
+    assert (tmp_path / "log").read_bytes() == b"before new new after"
+
+
+@pytest.mark.parametrize("ending", ["new/", "new/.", "new/..", "file/", "folder", "folder/"])
+def test_a_download_to_a_folder_is_refused(store, tmp_path, ending):
+    store.upload("a", b"new")
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "file").write_bytes(b"old")
+    with pytest.raises(IsADirectoryError, match="Add the file's name"):
+        store.download("a", f"{tmp_path}/{ending}")
+    assert sorted(os.listdir(tmp_path)) == ["file", "folder"] and (tmp_path / "file").read_bytes() == b"old"
+
+
 def test_someone_with_no_token_can_upload_and_download(store):
     ticket = store.begin_upload("a", content_type="text/plain", auto_complete=True)
     httpx.put(ticket.url, content=b"from a browser", headers=ticket.headers).raise_for_status()

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from taskstate.client.files.file_version import FileVersion
+from taskstate.client.files.paths import Descriptor, names_folder
 from taskstate.client.files.sources import checked_path
 from taskstate.client.files.uploading import BLOCK_BYTES, Progress
 from taskstate.client.http.session import Session
@@ -60,18 +61,20 @@ async def _opened(target: Target, runtime: Runtime) -> AsyncIterator[Writable]:
             raise InvalidRequest("The stream is not open for writing.")
         yield target
         return
-    final, draft = await runtime.offload(lambda: _final_and_draft(Path(checked_path(target))))
+    path = checked_path(target)
+    if (stream := await runtime.offload(lambda: _in_place(path))) is not None:
+        with stream:
+            yield stream
+        return
+    final, draft = await runtime.offload(lambda: _final_and_draft(Path(path)))
     try:
-        with await runtime.offload(lambda: open(draft or final, "wb")) as file:
-            yield file if draft is None else _WriteBehind(file)
-            if draft is not None:
-                file.flush()
-                await runtime.offload(lambda: os.fsync(file.fileno()))
-        if draft is not None:
-            await runtime.offload(lambda: draft.replace(final))
+        with await runtime.offload(lambda: open(draft, "wb")) as file:
+            yield _WriteBehind(file)
+            file.flush()
+            await runtime.offload(lambda: os.fsync(file.fileno()))
+        await runtime.offload(lambda: draft.replace(final))
     finally:
-        if draft is not None:
-            draft.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
 class _WriteBehind:
@@ -86,9 +89,16 @@ class _WriteBehind:
             os.posix_fadvise(self._file.fileno(), self._file.tell() - len(data), len(data), os.POSIX_FADV_DONTNEED)
 
 
-def _final_and_draft(target: Path) -> tuple[Path, Path | None]:
-    if target.exists() and not target.is_file():  # a pipe or a device is written to, never replaced
-        return target, None
+def _in_place(path: str) -> BinaryIO | None:
+    """Opens a descriptor, a pipe or a device, which are written to and never replaced. Returns None for a file."""
+    if (descriptor := Descriptor.named_by(path)) is not None:
+        return descriptor.open("wb")
+    if names_folder(path):
+        raise IsADirectoryError(errno.EISDIR, "This names a folder. Add the file's name", path)
+    return open(path, "wb") if os.path.exists(path) and not os.path.isfile(path) else None
+
+
+def _final_and_draft(target: Path) -> tuple[Path, Path]:
     final = target.resolve()
     if not final.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "No such folder", str(target.parent))
