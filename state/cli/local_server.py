@@ -38,14 +38,14 @@ def serves(data: Path, url: str) -> bool:
     return origin in running or origin.replace("//localhost:", "//127.0.0.1:") in running
 
 
-def token(data: Path, url: str, isolation: str | None, store: str | None) -> str:
+def token(data: Path, url: str, isolation: str | None, store: str | None, valid_minutes: int | None) -> str:
     settings = Settings.read(os.environ)
     # A token made with the folder's key goes to the folder's own server alone.
     keys = DataFolder(data).signing_keys(settings, create=False) if serves(data, url) else settings.signing_keys
     if not keys:
         raise Misconfigured("There is no token. Set TASKSTATE_TOKEN; `taskstate token create` makes one.")
-    # The token lasts long, because `run`, `lock` and `watch` can go on for days.
-    grant = new_grant(Clock().now(), _TOKEN_NAME, ["*"], isolation, None, DEFAULT_MINUTES)
+    # By default the token lasts long, because `run`, `lock` and `watch` can go on for days.
+    grant = new_grant(Clock().now(), _TOKEN_NAME, ["*"], isolation, None, valid_minutes or DEFAULT_MINUTES)
     config = served_config(data)
     # Whoever holds the key may take any name that a store lists.
     if config and store and (listed := config.stores.get(store.lower())) and listed.allowed:

@@ -15,7 +15,9 @@ import msgspec
 from taskstate.archive import layout
 from taskstate.protocol import limits
 from taskstate.protocol.errors import InvalidRequest, quoted
+from taskstate.protocol.jsontext import why_not_json
 
+T = TypeVar("T")
 L = TypeVar("L", layout.ArchivedEntry, layout.ArchivedTask)
 
 # RuntimeError covers a member that is encrypted, or compressed by a method that Python lacks.
@@ -29,6 +31,11 @@ class _Version(msgspec.Struct):
 @contextmanager
 def reading(path: Path) -> Iterator[ArchiveReader]:
     with path.open("rb") as file:
+        if not file.seekable():
+            raise InvalidRequest(
+                f"An archive is checked before it is loaded, so it cannot come through a pipe such as {path}. "
+                "Save it to a file first."
+            )
         try:
             archive = zipfile.ZipFile(file)
         except _UNREADABLE:
@@ -42,12 +49,12 @@ class ArchiveReader:
         self._archive = archive
         text = self._read(layout.MANIFEST)
         with _blaming(layout.MANIFEST):
-            version = msgspec.json.decode(text, type=_Version).version
+            version = _decoded(text, _Version).version
             if version != layout.VERSION:
                 raise InvalidRequest(
                     f"The archive's layout is version {version}; this reads {layout.VERSION}. Upgrade taskstate."
                 )
-            self.manifest = msgspec.json.decode(text, type=layout.Manifest)
+            self.manifest = _decoded(text, layout.Manifest)
 
     @property
     def file_bytes(self) -> int:
@@ -74,7 +81,7 @@ class ArchiveReader:
         with _blaming(part.lines):
             if hashlib.sha256(text).hexdigest() != part.sha256:
                 raise ValueError("its SHA-256 is not the one in the manifest")
-            return msgspec.json.Decoder(shape).decode_lines(text)
+            return [_decoded(line, shape) for line in text.splitlines() if line.strip()]
 
     def _read(self, name: str) -> bytes:
         with self._open(name) as member, _blaming(name):
@@ -117,6 +124,15 @@ class FileReader:
     def pieces(self) -> Iterator[bytes]:
         while piece := self.read(limits.MIB):
             yield piece
+
+
+def _decoded(text: bytes, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(text, type=shape)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        raise ValueError(why_not_json(text)) from None
 
 
 @contextmanager

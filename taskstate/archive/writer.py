@@ -15,6 +15,7 @@ from typing import IO
 import msgspec
 
 from taskstate.archive import layout
+from taskstate.client.files.paths import Descriptor
 from taskstate.protocol.errors import InvalidRequest
 
 
@@ -24,8 +25,12 @@ def writing(path: Path) -> Iterator[ArchiveWriter]:
 
     Only the file's owner can read it, since it may hold secrets.
     """
+    if Descriptor.named_by(str(path)) or (path.exists() and not path.is_file()):
+        raise InvalidRequest(
+            f"An archive is a file that gets its name once it is whole, so it cannot go to {path}. Name a file."
+        )
     final = path.resolve()
-    if not final.parent.is_dir() or (final.exists() and not final.is_file()):
+    if not final.parent.is_dir():
         raise InvalidRequest(f"{path} is not a file in a folder that exists.")
     descriptor, draft = tempfile.mkstemp(prefix=".taskstate-", suffix=".part", dir=final.parent)
     try:

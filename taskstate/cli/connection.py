@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,8 +12,8 @@ from pathlib import Path
 from typing import Protocol
 
 from taskstate import StateClient, Store, Task
-from taskstate.protocol.errors import InvalidRequest, Misconfigured
-from taskstate.protocol.keys import ANY_ISOLATION
+from taskstate.protocol.errors import InvalidRequest, Misconfigured, quoted
+from taskstate.protocol.keys import ANY_ISOLATION, normal_segment
 
 
 class LocalServer(Protocol):
@@ -23,7 +24,7 @@ class LocalServer(Protocol):
 
     def serves(self, data: Path, url: str) -> bool: ...
 
-    def token(self, data: Path, url: str, isolation: str | None, store: str | None) -> str:
+    def token(self, data: Path, url: str, isolation: str | None, store: str | None, valid_minutes: int | None) -> str:
         """A new token with every scope, under a name that the store admits."""
 
     def restricted_stores(self, data: Path) -> list[str]:
@@ -46,11 +47,28 @@ def connect(
 @contextmanager
 def open_namespace(data: Path, isolation: str | None, store: str, task: str | None) -> Iterator[Store | Task]:
     with connect(data, isolation, store) as client:
-        yield client.store(store) if task is None else client.store(store).task(task)
+        yield namespace_of(client, store, task)
 
 
-def find_server(data: Path, isolation: str | None, store: str | None = None) -> tuple[str, str]:
-    """The server's URL, and a token for it."""
+def namespace_of(client: StateClient, store: str, task: str | None) -> Store | Task:
+    """A store's generic state, or a task's. Under `run`, its task is written to as its attempt, with any token."""
+    return client.store(store) if task is None else client.store(store).task(task, attempt=attempt_of(task))
+
+
+def attempt_of(task: str) -> int | None:
+    """The attempt that `run` has put in the environment, if it is one of this task."""
+    own_task, number = os.environ.get("TASKSTATE_TASK"), os.environ.get("TASKSTATE_ATTEMPT")
+    if not (own_task and number) or normal_segment(own_task, "task id") != normal_segment(task, "task id"):
+        return None
+    if not re.fullmatch(r"[1-9][0-9]{0,17}", number):
+        raise InvalidRequest(f"TASKSTATE_ATTEMPT is an attempt's number, as `run` sets it, not {quoted(number)}.")
+    return int(number)
+
+
+def find_server(
+    data: Path, isolation: str | None, store: str | None = None, *, valid_minutes: int | None = None
+) -> tuple[str, str]:
+    """The server's URL, and a token for it. `valid_minutes` shortens a token that is made from the data folder."""
     url = os.environ.get("TASKSTATE_URL")
     if not url:
         url = _local_server("Set TASKSTATE_URL and TASKSTATE_TOKEN.").url(data)
@@ -59,7 +77,7 @@ def find_server(data: Path, isolation: str | None, store: str | None = None) -> 
             f"--data names {data}, but TASKSTATE_URL is not the address of a server on that folder. Leave one out."
         )
     token = os.environ.get("TASKSTATE_TOKEN")
-    return url, token or _local_server("Set TASKSTATE_TOKEN.").token(data, url, isolation, store)
+    return url, token or _local_server("Set TASKSTATE_TOKEN.").token(data, url, isolation, store, valid_minutes)
 
 
 def data_was_typed() -> bool:

@@ -32,6 +32,7 @@ _BY_KIND: dict[type[Exception], int] = {
     errors.Superseded: REPLACED,
     errors.LockLost: REPLACED,
     errors.BlobDamaged: FAILED,
+    errors.RouteNotFound: FAILED,  # a script takes NOT_FOUND to mean that the entry is absent
 }
 _BY_STATUS = {
     400: BAD_INPUT,

@@ -12,6 +12,7 @@ import typer
 
 from taskstate.protocol import limits
 from taskstate.protocol.coordination import LONGEST_LEASE_SECONDS, SHORTEST_LEASE_SECONDS
+from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import InvalidRequest, quoted
 from taskstate.protocol.limits import NEVER
 
@@ -93,7 +94,12 @@ CreateOnly = Annotated[
 
 TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
 CleanupAfter = Annotated[
-    int | None, duration(help="From the task's completion until its state goes, such as 0 or 7d; or never.", never=True)
+    list[str] | None,
+    typer.Option(
+        metavar="<delays>",
+        help="From the task's completion until its state goes, such as succeeded=0,failed=1d. "
+        "A duration alone, or never, is for every status.",
+    ),
 ]
 
 Command = Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")]
@@ -114,3 +120,31 @@ def tags(texts: list[str] | None) -> dict[str, str] | None:
         if not colon or pairs.setdefault(name, value) != value:
             raise InvalidRequest(f"--tag takes name:value, once for each name; not {quoted(text)}.")
     return pairs or None
+
+
+def cleanup_delays(texts: list[str] | None) -> int | dict[str, int] | None:
+    """--cleanup-after in seconds: one delay for every status, or a delay for each status that is named."""
+    if not texts:
+        return None
+    parts = ",".join(texts).split(",")
+    try:
+        if len(parts) == 1 and "=" not in parts[0]:
+            return seconds_or_never(parts[0])
+        delays: dict[str, int] = {}
+        for part in parts:
+            name, equals, delay = part.partition("=")
+            if not equals:
+                raise typer.BadParameter(f"{quoted(part)} names no status. Write it as in succeeded=0,failed=1d.")
+            if (status := _completed_status(name.strip())) in delays:
+                raise typer.BadParameter(f"It has {status} twice.")
+            delays[status] = seconds_or_never(delay)
+    except typer.BadParameter as error:
+        raise typer.BadParameter(error.message, param_hint="'--cleanup-after'") from None
+    return delays
+
+
+def _completed_status(name: str) -> str:
+    with suppress(ValueError):
+        if (status := Status(name)).completed:
+            return status.value
+    raise typer.BadParameter(f"A task completes as succeeded, failed or canceled, not as {quoted(name)}.")

@@ -9,11 +9,13 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Self
 
 from taskstate.protocol.errors import InvalidRequest, quoted
 
-_PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGTSTP", "SIGWINCH")
+_ENDING = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")
+_OTHERS = ("SIGUSR1", "SIGUSR2", "SIGTSTP", "SIGWINCH")
 _POLL_SECONDS = 0.05
 
 
@@ -35,25 +37,32 @@ def require_runnable(command: Sequence[str]) -> None:
 
 
 def run_program(
-    command: Sequence[str], environment: Mapping[str, str], must_stop: Callable[[], bool], grace: float
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    must_stop: Callable[[], bool],
+    grace: float,
+    if_killed: Sequence[str] = (),
 ) -> int | None:
     """The program's return code, negative for a signal, or None if `must_stop` ended it.
 
     It gets a session of its own, so that one signal reaches all its children, and a terminal's reaches it only once.
+    If this process is killed, the program is killed too, and then the command `if_killed` runs in its environment.
     """
     with (
-        _watchdog() as guard,
-        _passing_signals() as pass_to,
-        subprocess.Popen(command, env=environment, start_new_session=True) as process,
+        _Relay() as relay,
+        _watchdog(if_killed, environment) as enlist,
+        subprocess.Popen(command, env=environment, start_new_session=True, preexec_fn=enlist) as process,
     ):
         try:
-            guard(process.pid)
-            pass_to(process.pid)
+            relay.pass_to(process.pid)
             while process.poll() is None:
                 if must_stop():
                     _stop(process, grace)
                     return None
                 time.sleep(_POLL_SECONDS)
+            # A child can outlive the signal that ended the program: a shell's background jobs ignore Ctrl-C.
+            if process.returncode < 0 or relay.asked_to_end:
+                _stop(process, grace)
         except BaseException:
             _signal_group(process.pid, signal.SIGKILL)
             raise
@@ -83,52 +92,55 @@ def _signal_group(group: int, number: int) -> bool:
     return False
 
 
-@contextmanager
-def _passing_signals() -> Iterator[Callable[[int], None]]:
-    """Gives a function that names the process group. Signals that come before then wait for it."""
-    group: int | None = None
-    early: list[int] = []
+class _Relay:
+    """Passes this process's signals on to a process group. Those that come before the group exists wait for it."""
 
-    def pass_on(number: int, _: object = None) -> None:
-        if group is None:
-            early.append(number)
+    def __init__(self) -> None:
+        self.asked_to_end = False
+        self._group: int | None = None
+        self._early: list[int] = []
+        self._restore = ExitStack()
+
+    def __enter__(self) -> Self:
+        for number in (getattr(signal, name) for name in (*_ENDING, *_OTHERS)):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                self._restore.callback(signal.signal, number, signal.signal(number, self._pass_on))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._restore.close()
+
+    def pass_to(self, group: int) -> None:
+        self._group = group
+        for number in self._early:
+            self._pass_on(number)
+
+    def _pass_on(self, number: int, _: object = None) -> None:
+        self.asked_to_end |= signal.Signals(number).name in _ENDING
+        if self._group is None:
+            self._early.append(number)
         elif number == signal.SIGTSTP:  # without us the lease runs out, so the program must not go on alone
-            _signal_group(group, signal.SIGSTOP)
+            _signal_group(self._group, signal.SIGSTOP)
             os.kill(os.getpid(), signal.SIGSTOP)
-            _signal_group(group, signal.SIGCONT)
+            _signal_group(self._group, signal.SIGCONT)
         else:
-            _signal_group(group, number)
-
-    def pass_to(started: int) -> None:
-        nonlocal group
-        group = started
-        for number in early:
-            pass_on(number)
-
-    previous = {
-        number: signal.signal(number, pass_on)
-        for number in (getattr(signal, name) for name in _PASSED_ON)
-        if signal.getsignal(number) is not signal.SIG_IGN  # as under nohup
-    }
-    try:
-        yield pass_to
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+            _signal_group(self._group, number)
 
 
 @contextmanager
-def _watchdog() -> Iterator[Callable[[int], object]]:
+def _watchdog(if_killed: Sequence[str], environment: Mapping[str, str]) -> Iterator[Callable[[], object]]:
     """Kills the program if this process is killed, since a SIGKILL cannot be passed on.
 
-    A shell waits on a pipe from this process, and kills the program's group if the pipe closes without a last line.
+    A shell reads the program's group from a pipe. If the pipe closes without a second line, the shell kills that group
+    and runs `if_killed`. The forked child writes the first line itself, by the function given here, before it becomes
+    the program. So there is no moment at which the program runs and the shell does not know of it.
     """
-    command = ["/bin/sh", "-c", 'read group && { read ended || kill -s KILL -- "-$group"; }']
-    quiet = subprocess.DEVNULL
+    script = 'read group && { read ended || { kill -s KILL -- "-$group"; exec "$@"; }; }'
+    command, quiet = ["/bin/sh", "-c", script, "watchdog", *if_killed], subprocess.DEVNULL
     with subprocess.Popen(
-        command, bufsize=0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+        command, env=environment, bufsize=0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
     ) as shell:
-        pipe = shell.stdin
-        assert pipe is not None
-        yield lambda group: pipe.write(b"%d\n" % group)
+        assert shell.stdin is not None
+        pipe = shell.stdin.fileno()
+        yield lambda: os.write(pipe, b"%d\n" % os.getpid())
         shell.communicate(b"\n")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from taskstate import StateClient, Store, Task
 from taskstate.cli.connection import connect, open_namespace
 from taskstate.protocol import views
 from taskstate.protocol.errors import InvalidRequest, quoted
+from taskstate.protocol.jsontext import why_not_json
 from taskstate.protocol.keys import parse_key
 
 
@@ -26,9 +28,11 @@ def open_source(
         return
     try:
         reference = msgspec.json.decode(argument, type=views.StateReference)
-    except (msgspec.DecodeError, UnicodeError):
+    except (msgspec.DecodeError, UnicodeError) as error:
+        is_json = isinstance(error, msgspec.ValidationError)
+        fault = "a reference" if is_json else f"JSON: {why_not_json(os.fsencode(argument))}"
         raise InvalidRequest(
-            f'{quoted(argument)} is not a reference. One is {{"stateStoreName": "...", "id": "..."}}; '
+            f'{quoted(argument)} is not {fault}. A reference is {{"stateStoreName": "...", "id": "..."}}; '
             "in a shell, put it in single quotes."
         ) from None
     names_tenant = isolation is None and parse_key(reference.id).namespace.isolation is not None

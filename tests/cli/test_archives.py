@@ -159,6 +159,7 @@ def test_a_damaged_or_unfit_archive_is_refused_before_anything_is_written(archiv
         (changed(lines, lambda data: data.partition(b"\n")[2]), f"'{lines}' is damaged"),
         (changed("tasks/000001.jsonl", lambda _: None), "no member 'tasks/000001.jsonl'"),
         (changed("manifest.json", lambda data: data[:-9]), "'manifest.json' is damaged"),
+        (changed("manifest.json", lambda data: b"// edited\n" + data), "JSON has no comments"),
         (changed("manifest.json", lambda _: b'{"version": 2, "new": 1}'), "version 2"),
     ]:
         path.write_bytes(damaged)

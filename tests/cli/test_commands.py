@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import subprocess
+from datetime import UTC, datetime, timedelta
 from importlib import metadata
 
 import pytest
@@ -210,6 +211,29 @@ def test_a_closed_stream_or_a_reader_that_has_gone_never_turns_a_failure_into_a_
     assert [run(line, unread) for line in ("task wait job", "set a 1", "download file -")] == [1, 0, 141]
     os.close(unread)
     assert [run(line) for line in ("ls >&-", "upload a - <&-", "get a >&-")] == [0, 1, 0]
+
+
+def test_bad_json_is_refused_with_its_cause(server):
+    causes = {'{"a": NaN}': "NaN", "[1] // one": "comments", "```json\n[1]\n```": "code fence"}
+    for text, cause in (causes | {"": "empty", "\ufeff\r\n": "empty", "-Infinity": "Infinity"}).items():
+        code, said = failure(in_process(server, "set", "a", "-", stdin=text.encode()))
+        assert code == 2 and cause in said
+    for text, cause in causes.items():
+        assert cause in failure(in_process(server, "set", "a", text))[1]
+    assert "JSON has no comments" in failure(in_process(server, "get", '{"stateStoreName": "a", /**/ "id": "b"}'))[1]
+    assert "JSON has no NaN" in failure(in_process(server, "ls", "--where", '{"a": NaN}'))[1]
+
+
+def test_a_wrong_address_is_never_taken_for_an_absent_entry(server):
+    wrong = {"TASKSTATE_URL": f"{server.url}/api", "TASKSTATE_TOKEN": server.token()}
+    for line in ("get a", "download a -", "task show a", "task wait a", "task rm a --yes", "locks break a"):
+        assert failure(in_process(server, *line.split(), **wrong))[0] == 1
+
+
+def test_the_consoles_token_lasts_a_day(server):
+    token = out(in_process(server, "console", "--print-url")).strip().partition("token=")[2]
+    with StateClient(server.url, token) as client:
+        assert timedelta(hours=23) < client.token_info().expires_at - datetime.now(UTC) < timedelta(days=1, seconds=1)
 
 
 def test_the_first_part_of_a_token_is_not_taken_for_an_id(server):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,10 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich import filesize
 
-from taskstate.cli import options, output, progress_bars
+from taskstate.cli import options, output, progress_bars, signals
 from taskstate.cli.connection import connect, restricted_stores
 from taskstate.cli.options import DEFAULT_DATA
 from taskstate.cli.output import counted
+from taskstate.client.files.paths import names_folder
 from taskstate.protocol.errors import TaskClosed, quoted
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ _TASKS_NAMED = 20
 def _named_file(text: str) -> Path:
     if text == "-":
         raise typer.BadParameter("An archive is a file, and cannot go through a pipe.")
+    if names_folder(text):
+        raise typer.BadParameter(f"{quoted(text)} names a folder. Add the archive's name, such as all.zip.")
     return Path(text)
 
 
@@ -50,7 +52,7 @@ def export(
     """Write entries and tasks to an archive. It takes all of them, or one store, tenant or task."""
     from taskstate.archive.exporting import Selection, export_archive
 
-    with _signals_interrupt(), _clients(data) as (client_for, stores), _progress() as progress:
+    with signals.interrupting(), _clients(data) as (client_for, stores), _progress() as progress:
         totals = export_archive(file, client_for, stores, Selection(store, isolation, task), progress)
     if as_json:
         output.print_json(totals)
@@ -102,16 +104,6 @@ def _clients(data: Path) -> Iterator[tuple[ClientFor, list[str]]]:
         }
         names = {store.name: None for client in (main, *own.values()) for store in client.stores()}
         yield (lambda store: own.get((store or "").lower(), main)), list(names)
-
-
-@contextmanager
-def _signals_interrupt() -> Iterator[None]:
-    """Makes SIGTERM and SIGHUP act as Ctrl-C, so that a timeout or a closed terminal leaves no partial archive."""
-    with ExitStack() as restore:
-        for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                restore.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
-        yield
 
 
 @contextmanager

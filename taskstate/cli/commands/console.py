@@ -23,6 +23,7 @@ from taskstate.protocol.keys import ANY_ISOLATION, DEFAULT_STORE
 app = typer.Typer()
 
 _BROWSER_SECONDS = 60
+_TOKEN_MINUTES = 24 * 60
 
 
 @app.command()
@@ -37,7 +38,7 @@ def console(
     data: options.Data = DEFAULT_DATA,
 ) -> None:
     """Open the web console in your browser, signed in."""
-    url, token = find_server(data, isolation or ANY_ISOLATION, store)
+    url, token = find_server(data, isolation or ANY_ISOLATION, store, valid_minutes=_TOKEN_MINUTES)
     with StateClient(url, token, retries=3) as client:
         client.stores()  # so that a stopped server or a bad token is reported here, with its exit code
     page = api_root(url).removesuffix("/api/v1") + CONSOLE_PATH

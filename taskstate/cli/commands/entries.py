@@ -164,8 +164,9 @@ def _value(argument: str, as_text: bool) -> object:
         raise InvalidRequest("The value is not UTF-8. Save it as UTF-8, or upload it as a file.") from None
     except RecursionError:
         raise jsontext.too_deep() from None
-    except msgspec.DecodeError as error:
+    except msgspec.DecodeError:
         # What was piped in, or starts as JSON does, was meant as JSON: storing it as a string would hide the mistake.
-        if argument == "-" or text.lstrip().startswith(("{", "[", '"')):
-            raise InvalidRequest(f"The value is not JSON: {error}. To save it as a string, add --text.") from None
+        if argument == "-" or text.lstrip().startswith(("{", "[", '"', "```json")):
+            cause = jsontext.why_not_json(text.encode())
+            raise InvalidRequest(f"The value is not JSON: {cause}. To save it as a string, add --text.") from None
         return text

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import sys
-from typing import Annotated
+from contextlib import AbstractContextManager, nullcontext
+from typing import Annotated, BinaryIO
 
 import typer
 
-from taskstate.cli import options, output, progress_bars
+from taskstate.cli import options, output, progress_bars, signals
 from taskstate.cli.commands.entries import report_saved
-from taskstate.cli.connection import connect, open_namespace, restricted_stores
+from taskstate.cli.connection import connect, namespace_of, open_namespace, restricted_stores
 from taskstate.cli.options import DEFAULT_DATA
 from taskstate.cli.references import open_source
+from taskstate.client.files.paths import Descriptor
 from taskstate.protocol.errors import InvalidRequest
 from taskstate.protocol.keys import DEFAULT_STORE
 
@@ -36,10 +38,15 @@ def upload(
     data: options.Data = DEFAULT_DATA,
 ) -> None:
     """Save a file."""
-    with open_namespace(data, isolation, store, task) as namespace, progress_bars.transferring(state_id) as progress:
+    with (
+        signals.interrupting(),
+        _source(file) as source,
+        open_namespace(data, isolation, store, task) as namespace,
+        progress_bars.transferring(state_id) as progress,
+    ):
         entry = namespace.upload(
             state_id,
-            sys.stdin.buffer if file == "-" else file,
+            source,
             content_type=content_type,
             ttl=ttl,
             tags=options.tags(tag),
@@ -63,16 +70,18 @@ def download(
     data: options.Data = DEFAULT_DATA,
 ) -> None:
     """Fetch a file, and verify it."""
-    if file == "-" and as_json:
+    to_output = _is_standard_output(file)
+    if to_output and as_json:
         raise InvalidRequest("The file and --json cannot both go to standard output.")
     with (
+        signals.interrupting(),
         open_source(state_id, data, isolation, store, task) as source,
         progress_bars.transferring(state_id) as progress,
     ):
-        entry = source.download(state_id, sys.stdout.buffer if file == "-" else file, progress=progress)
+        entry = source.download(state_id, sys.stdout.buffer if to_output else file, progress=progress)
     if as_json:
         output.print_json(output.entry_fields(entry))
-    elif file != "-" and output.for_people():
+    elif not to_output and output.for_people():
         print(f"Wrote {entry.size:,} bytes to {output.printable(file)}{', SHA-256 verified' if entry.sha256 else ''}.")
 
 
@@ -104,11 +113,10 @@ def copy(
         connect(data, isolation, restricted[0] if restricted else store) as client,
         progress_bars.transferring(target) as progress,
     ):
-        origin, into = client.store(store), client.store(to_store or store)
-        entry = (origin if task is None else origin.task(task)).copy(
+        entry = namespace_of(client, store, task).copy(
             source,
             target,
-            to=into if target_task is None else into.task(target_task),
+            to=namespace_of(client, to_store or store, target_task),
             ttl=ttl,
             tags=options.tags(tag),
             sensitive=sensitive,
@@ -133,3 +141,14 @@ def accept(
     """Take a file that changed in storage as it now is, so that it can be read again."""
     with open_namespace(data, isolation, store, task) as namespace:
         report_saved(namespace.accept_change(state_id, etag=etag), as_json)
+
+
+def _source(file: str) -> AbstractContextManager[BinaryIO | str]:
+    if file == "-":
+        return nullcontext(sys.stdin.buffer)
+    descriptor = Descriptor.named_by(file)
+    return nullcontext(file) if descriptor is None else descriptor.open("rb")
+
+
+def _is_standard_output(file: str) -> bool:
+    return file == "-" or Descriptor.named_by(file) == Descriptor(file, 1)

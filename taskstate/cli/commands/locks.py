@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from taskstate.cli import options, output
+from taskstate.cli import options, output, signals
 from taskstate.cli.connection import open_namespace
 from taskstate.cli.options import DEFAULT_DATA
 from taskstate.cli.posix import require_posix
@@ -45,6 +45,7 @@ def lock(
     require_posix("lock")
     require_runnable(command)
     with (
+        signals.interrupting(),
         open_namespace(data, isolation, store, task) as namespace,
         namespace.lock(name, lease=lease, timeout=timeout, worker=worker) as held,
     ):

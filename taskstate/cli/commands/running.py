@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import time
 from typing import Annotated
@@ -10,7 +11,7 @@ from typing import Annotated
 import typer
 
 from taskstate import StateClient, Task, TaskFailed
-from taskstate.cli import options, output
+from taskstate.cli import options, output, signals
 from taskstate.cli.connection import find_server
 from taskstate.cli.options import DEFAULT_DATA
 from taskstate.cli.posix import require_posix
@@ -33,6 +34,12 @@ from taskstate.protocol.keys import DEFAULT_STORE
 app = typer.Typer()
 
 _LOOK_SECONDS = 10
+_REVOKE_OWN_TOKEN = (
+    sys.executable,
+    "-P",  # so that nothing is imported from the current folder
+    "-c",
+    "import os, taskstate; taskstate.StateClient().revoke_token(os.environ['TASKSTATE_TOKEN'])",
+)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -60,8 +67,9 @@ def run(
     """
     require_posix("run")
     require_runnable(command)
+    delays = options.cleanup_delays(cleanup_after)
     url, token = find_server(data, isolation, store)
-    with StateClient(url, token, isolation_key=isolation) as client:
+    with signals.interrupting(), StateClient(url, token, isolation_key=isolation) as client:
         # Checked before the attempt begins, so that a run which cannot work supersedes nobody.
         scopes = _scopes_to_pass_on(client)
         if store != DEFAULT_STORE and store.lower() not in {usable.name.lower() for usable in client.stores()}:
@@ -73,7 +81,7 @@ def run(
                 lease=lease,
                 take_over=take_over,
                 worker=worker,
-                cleanup_after=cleanup_after,
+                cleanup_after=delays,
                 fail_stale_after=fail_stale_after,
                 reopen=reopen,
             )
@@ -90,7 +98,10 @@ def run(
                     "TASKSTATE_ATTEMPT": str(job.attempt),
                 }
                 lookout = _Lookout(client, job)
-                code = run_program(command, environment, lookout.must_stop, grace)
+                try:
+                    code = run_program(command, environment, lookout.must_stop, grace, if_killed=_REVOKE_OWN_TOKEN)
+                finally:
+                    _revoke(url, minted.token)
                 if code is None and lookout.refusal is not None:
                     raise Unauthorized(f"{lookout.refusal.detail} So the program was stopped.")
                 if code != 0:  # for a program that we stopped, the report is refused with the reason
@@ -112,6 +123,17 @@ def _scopes_to_pass_on(client: StateClient) -> list[str]:
     if not {Permission.ALL, Permission.TOKENS} & set(scopes):
         raise Forbidden(f"`run` makes a token for the program, so its own needs the scope {Permission.TOKENS}.")
     return [scope.value for scope in scopes]
+
+
+def _revoke(url: str, token: str) -> None:
+    """Ends the program's token. It cannot simply be short-lived, since a running program cannot be given a new one."""
+    try:
+        with StateClient(url, token, retries=1) as client:
+            client.revoke_token(token)
+    except Unauthorized:  # it has ended already, with the token that it was minted from
+        pass
+    except StateError as error:
+        output.say(f"taskstate: The program's token could not be revoked. {error.detail}")
 
 
 def _failure(code: int | None) -> str:

@@ -8,7 +8,7 @@ import typer
 
 from taskstate import StateClient
 from taskstate.cli import exits, options, output
-from taskstate.cli.connection import connect
+from taskstate.cli.connection import attempt_of, connect
 from taskstate.cli.options import DEFAULT_DATA, TaskId
 from taskstate.protocol import views
 from taskstate.protocol.enums import Status
@@ -104,7 +104,7 @@ def progress(
     if task is None:
         raise InvalidRequest("This is for a program under `taskstate run`, which sets TASKSTATE_TASK.")
     with StateClient() as client:
-        client.store().task(task).progress(fraction, message)
+        client.store().task(task, attempt=attempt_of(task)).progress(fraction, message)
 
 
 @app.command()
@@ -119,9 +119,10 @@ def complete(
     data: options.Data = DEFAULT_DATA,
 ) -> None:
     """Mark a task completed. That sets the deadline at which its state goes."""
+    delays = options.cleanup_delays(cleanup_after)
     with connect(data, isolation) as client:
         _require(client, task_id, create)
-        _print(client.complete_task(task_id, status, cleanup_after=cleanup_after, failure=reason), as_json)
+        _print(client.complete_task(task_id, status, cleanup_after=delays, failure=reason), as_json)
 
 
 @app.command()
