@@ -3,15 +3,18 @@
 import asyncio
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
-from taskstate import AsyncStateClient, LockTimeout, OutcomeUnknown, StateClient, Superseded
+from taskstate import AsyncStateClient, LockTimeout, OutcomeUnknown, StateClient, Superseded, TaskFailed
 from taskstate.client.files.uploading import BLOCK_BYTES
 from taskstate.client.http.transport import Response
+from taskstate.client.runtime import stopwatch
 from tests.client.tap import Tap
 from tests.support.processes import eventually
 
@@ -54,18 +57,13 @@ async def test_a_coroutine_that_a_failed_block_left_running_cannot_overwrite_the
         assert await task.value("result") == "new"
 
 
-@pytest.mark.parametrize("on_a_thread", [False, True])
-def test_the_code_after_a_failed_block_can_keep_a_record_of_it_past_the_cleanup(store, on_a_thread):
-    def fail():
-        with pytest.raises(KeyError), task.running(cleanup_after=0) as job:
-            raise KeyError
-        job.save("why", "no input", keep_after_task=True)
-
-    task = store.task("job")
-    with ThreadPoolExecutor(1) as pool, ThreadPoolExecutor(1) as another:
-        pool.submit(fail).result() if on_a_thread else fail()
-        another.submit(task.save, "when", "today", keep_after_task=True).result()
-    assert [entry.value for entry in task.list(values=True)] == ["today", "no input"]
+def test_a_new_handle_can_keep_a_record_of_a_failed_block_past_the_cleanup(store):
+    with pytest.raises(KeyError), store.task("job").running(cleanup_after=0) as job:
+        raise KeyError
+    with pytest.raises(Superseded, match="cleaned up"):
+        job.save("why", "as the attempt", keep_after_task=True)
+    store.task("job").save("why", "no input", keep_after_task=True)
+    assert store.task("job").value("why") == "no input"
 
 
 def test_work_that_a_pool_gives_to_the_failed_blocks_own_thread_cannot_overwrite_the_retry(store):
@@ -78,18 +76,6 @@ def test_work_that_a_pool_gives_to_the_failed_blocks_own_thread_cannot_overwrite
         old = pool.submit(fail).result()
         with store.task("job").running(), pytest.raises(Superseded):
             pool.submit(old.save, "result", "old").result()
-
-
-def test_a_retry_on_the_earlier_blocks_job_leaves_that_blocks_threads_behind(store):
-    with ThreadPoolExecutor(1) as pool:
-        with pytest.raises(KeyError), store.task("job").running() as job:
-            raise KeyError
-        with job.running() as retry:
-            job.save("result", "new")
-            assert job.attempt == retry.attempt
-            with pytest.raises(Superseded):
-                pool.submit(job.save, "result", "old").result()
-        assert job.value("result") == "new"
 
 
 def test_two_threads_that_run_blocks_on_one_handle_each_write_as_their_own_attempt(store):
@@ -161,3 +147,31 @@ def test_a_lock_that_ran_out_while_its_grant_was_on_the_way_is_not_entered(serve
     with pytest.raises(LockTimeout), tap.on(StateClient(server.url, token)).store().lock("a", lease=1, timeout=0):
         pass
     other.__exit__(None, None, None)
+
+
+def test_an_exception_can_be_the_reason_for_a_failure(server, token, store):
+    with pytest.raises(TaskFailed), store.task("job").running():
+        raise TaskFailed(KeyError("page"))
+    with StateClient(server.url, token) as client:
+        task = client.get_task("job")
+    assert (task.status, task.failure) == ("failed", "KeyError: 'page'")
+
+
+def test_a_lock_is_lost_after_a_sleep_that_the_monotonic_clock_did_not_count(store, monkeypatch):
+    with store.lock("a", lease=600) as held, monkeypatch.context() as asleep:
+        assert not held.lost
+        woken = SimpleNamespace(monotonic=time.monotonic, time=lambda: time.time() + 2 * 3600)
+        asleep.setattr(stopwatch, "time", woken)
+        assert held.lost
+
+
+def test_a_lock_whose_confirming_request_fails_is_released(server, token, store, monkeypatch):
+    def refuse_the_second(request, response):
+        return Response(502, {}) if request.method == "PUT" and len(tap.requests) > 1 else response
+
+    tap = Tap()
+    tap.alter = refuse_the_second
+    monkeypatch.setattr(stopwatch.Stopwatch, "seconds", 300)  # so the grant looks too slow to rely on
+    with tap.on(StateClient(server.url, token, retries=0)) as client, pytest.raises(OutcomeUnknown):
+        client.store().lock("a", lease=600).__enter__()
+    assert list(store.locks()) == []

@@ -62,12 +62,11 @@ def test_two_blocks_on_one_handle_are_two_attempts(store):
         assert first.superseded and not second.superseded
 
 
-def test_a_handle_names_no_attempt_once_its_block_has_ended(client, store):
-    with pytest.raises(KeyError), store.task("job").running() as job:
+def test_a_failure_is_the_exceptions_type_or_the_reason_given(client, store):
+    with pytest.raises(KeyError), store.task("job").running():
         raise KeyError("a secret")
     assert client.get_task("job").failure == "KeyError"
     with pytest.raises(TaskFailed), store.task("job").running():
-        job.save("a", 1)
         raise TaskFailed("no input")
     assert client.get_task("job").failure == "no input"
 
@@ -81,8 +80,8 @@ def test_a_canceled_attempt_hears_of_it_and_cannot_succeed(client, store):
     for refused in (lambda: job.save("a", 1), lambda: job.progress(1), job.running().__enter__):
         with pytest.raises(TaskCanceled):
             refused()
-    with job.running(reopen=True):
-        job.save("a", 1)
+    with job.running(reopen=True) as again:
+        again.save("a", 1)
 
 
 def test_heartbeats_go_on_in_the_background_and_carry_the_latest_progress(client, store):
@@ -237,13 +236,13 @@ def test_a_lock_around_a_task_that_cleans_up_at_once_is_not_lost(client, store):
 
 
 async def test_giving_up_while_acquiring_leaves_the_lock_free(server, token, monkeypatch):
-    acquire = locks._acquire
+    acquire = locks.LockBlock._acquire
 
     async def cancelled_before_the_reply(*arguments):
         await acquire(*arguments)
         raise asyncio.CancelledError
 
-    monkeypatch.setattr(locks, "_acquire", cancelled_before_the_reply)
+    monkeypatch.setattr(locks.LockBlock, "_acquire", cancelled_before_the_reply)
     async with AsyncStateClient(server.url, token) as client:
         with pytest.raises(asyncio.CancelledError):
             await client.store().lock("a").__aenter__()

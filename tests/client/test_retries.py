@@ -104,10 +104,23 @@ def test_the_reply_to_another_request_is_never_returned(waits):
         scripted(stray)[0].get("a")
 
 
-def test_a_server_that_echoes_nothing_is_refused():
+@pytest.mark.parametrize("status", [200, 204, 302, 401, 404, 409, 412])
+def test_a_reply_that_is_not_the_apps_is_no_answer_whatever_its_status(waits, status):
+    client = StateClient("http://app.test", "token", retries=1)
+    client._session.runtime._transport.send = lambda request: replace(problem(status, "not_found"), headers={})
+    store = client.store()
+    for read in (lambda: store.value("page", 0), lambda: store.find("page"), lambda: client.get_task("job")):
+        with pytest.raises(Misconfigured if status < 300 else Unavailable, match="not from a taskstate app"):
+            read()
+    for write in WRITES:
+        with pytest.raises(OutcomeUnknown, match="not from a taskstate app"):
+            write(store)
+
+
+def test_a_server_that_echoes_nothing_is_refused(waits):
     client = StateClient("http://app.test", "token")
     client._session.runtime._transport.send = lambda request: Response(200, {}, b'{"status": "ok"}')
-    with pytest.raises(Misconfigured, match="older than this client"):
+    with pytest.raises(Misconfigured, match="did not echo X-Client-Request-Id"):
         client.health()
 
 

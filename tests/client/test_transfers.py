@@ -1,15 +1,26 @@
 import hashlib
 import io
+import json
 import logging
 import os
 import random
+import threading
+import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import httpx
 import pytest
 
-from taskstate import ChecksumMismatch, Forbidden, InvalidRequest, NotFound, PreconditionFailed, StateClient
+from taskstate import (
+    AsyncStateClient,
+    ChecksumMismatch,
+    Forbidden,
+    InvalidRequest,
+    NotFound,
+    PreconditionFailed,
+    StateClient,
+)
 from taskstate.client.files import uploading
 from taskstate.client.files.uploading import BLOCK_BYTES
 from taskstate.client.http.transport import NoAnswer, Response
@@ -94,7 +105,7 @@ def test_transfers_survive_lost_replies_and_an_expired_url(store, tap):
         if kind not in seen and ("sig" in url.params or kind[2]):
             seen.add(kind)
             if request.method == "GET":
-                return Response(403, {})
+                return Response(403, {"x-ms-request-id": "storage"})
             raise NoAnswer("cut", sent=True)
         return response
 
@@ -193,3 +204,47 @@ def test_a_long_upload_renews_its_url(store, tap, monkeypatch):
         file.write(LARGE[:BLOCK_BYTES])
         monkeypatch.setattr(uploading, "time", SimpleNamespace(time=lambda: 2**40))
     assert any(request.url.endswith("/renew") for request in tap.requests) and file.entry.size == BLOCK_BYTES
+
+
+def test_a_used_up_iterator_never_empties_a_file(store):
+    for pieces in ((piece for piece in [b"a", b"b"]), iter([b"a", b"b"]), map(str.encode, "ab")):
+        store.upload("a", pieces)
+        with pytest.raises(InvalidRequest, match="used up"):
+            store.upload("a", pieces)
+        assert store.download_bytes("a") == b"ab"
+    for empty in (b"", [], (piece for piece in [])):
+        assert store.upload("a", empty).size == 0
+
+
+async def test_a_used_up_async_generator_never_empties_a_file(server, token):
+    async def pieces():
+        yield b"ab"
+
+    async with AsyncStateClient(server.url, token) as client:
+        await client.store().upload("a", once := pieces())
+        with pytest.raises(InvalidRequest, match="used up"):
+            await client.store().upload("a", once)
+        assert await client.store().download_bytes("a") == b"ab"
+
+
+@pytest.mark.parametrize("dropped", [False, True])
+@pytest.mark.parametrize("source", [bytes, io.BytesIO])
+def test_an_upload_outlasts_a_sleep_in_which_its_url_ran_out(store, tap, monkeypatch, source, dropped):
+    """After a long sleep the app has dropped the upload. After a short one it can still be renewed."""
+    begun, slept = [], threading.Lock()
+
+    def sleep_in_the_first_block(request, response):
+        if request.url.endswith("/uploads"):
+            begun.append(json.loads(response.content)["uploadId"])
+            clock.time = time.time
+        if "comp=block&" in request.url and slept.acquire(blocking=False):
+            if dropped:
+                store.abort_upload("a", begun[0])
+            clock.time = lambda: time.time() + 2 * 3600
+            return Response(403, {"x-ms-request-id": "storage"})
+        return response
+
+    monkeypatch.setattr(uploading, "time", clock := SimpleNamespace(time=time.time))
+    tap.alter = sleep_in_the_first_block
+    store.upload("a", source(LARGE))
+    assert store.download_bytes("a") == LARGE and len(begun) == 1 + dropped
