@@ -13,6 +13,7 @@ from state.api.auth.authentication import Authenticator
 from state.api.call import Call, has_body
 from state.api.decoding import decode_body, decode_query
 from state.api.endpoints import Endpoint
+from state.api.guard import require_guard
 from state.api.locating import locate
 from state.api.rendering import problem_response
 from state.api.requests.base import NoQuery
@@ -87,6 +88,7 @@ class Resource:
                 await asyncio.sleep(0)
         if not endpoint.public and not WRITE_HEADERS.isdisjoint(headers):
             call.caller = call.caller.acting_as(actor_of(call, endpoint, query_string, body))
+            await require_guard(call)
         # A read that runs out of memory budget drops its values, waits for room, and runs once more.
         call.memory.may_restart = endpoint.method == "GET" or endpoint.needs is Permission.READ
         try:

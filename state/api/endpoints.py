@@ -9,7 +9,7 @@ from typing import TypeVar, get_type_hints
 from starlette.responses import Response
 
 from state.api.requests.base import Shape
-from taskstate.protocol.coordination import ATTEMPT, FENCE, IDEMPOTENCY_KEY, LOCK, WRITE_AGE, WRITE_ID
+from taskstate.protocol.coordination import ATTEMPT, FENCE, GUARD, IDEMPOTENCY_KEY, LOCK, WRITE_AGE, WRITE_ID
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.views import View
 
@@ -77,6 +77,7 @@ class Endpoints(list[Endpoint]):
             query, body = hints.get("query"), hints.get("body")
             for prefix in under:
                 taken = (*headers, *(_OF_READS if method == "GET" else _OF_WRITES).get(prefix, ()))
+                taken += () if method == "GET" else (GUARD,)
                 self.append(
                     Endpoint(
                         method,

@@ -1,4 +1,4 @@
-"""The headers by which a write names its attempt, its lock, and the key or id that tells a repeat."""
+"""The headers by which a write names its attempt, its guards, and the key or id that tells a repeat."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from state.api.call import Call
 from state.api.endpoints import Endpoint
 from state.model import times
-from state.model.writes.callers import IdempotencyKey, LockGuard, WriteId
+from state.model.writes.callers import AttemptGuard, IdempotencyKey, LockGuard, WriteId
 from state.model.writes.rules import Actor
 from taskstate.protocol.coordination import (
     ATTEMPT,
     FENCE,
+    GUARD,
     IDEMPOTENCY_KEY,
     IDEMPOTENCY_KEY_LENGTH,
     LOCK,
@@ -24,9 +25,9 @@ from taskstate.protocol.coordination import (
     WRITE_ID,
 )
 from taskstate.protocol.errors import Forbidden, InvalidRequest, quoted
-from taskstate.protocol.keys import from_path
+from taskstate.protocol.keys import from_path, task_namespace
 
-_ALL = {name.lower(): name for name in (ATTEMPT, LOCK, FENCE, IDEMPOTENCY_KEY, WRITE_ID, WRITE_AGE)}
+_ALL = {name.lower(): name for name in (ATTEMPT, GUARD, LOCK, FENCE, IDEMPOTENCY_KEY, WRITE_ID, WRITE_AGE)}
 WRITE_HEADERS = frozenset(_ALL)
 _WRITE_ID = re.compile(r"([\w-]{8,32})\.(\d{1,15})", re.ASCII)
 _NUMBER = re.compile(r"[1-9]\d{0,14}", re.ASCII)
@@ -34,7 +35,7 @@ _SECONDS = re.compile(r"\d{1,9}(\.\d*)?", re.ASCII)
 
 
 def actor_of(call: Call, endpoint: Endpoint, query_string: bytes, body: bytes) -> Actor:
-    """Returns the caller's actor with the attempt, the lock and the idempotency key or write id from the headers."""
+    """Returns the caller's actor with the attempt, the guards and the idempotency key or write id from the headers."""
     actor = call.caller.actor
     given = {name: call.headers[lower].strip() for lower, name in _ALL.items() if lower in call.headers}
     if endpoint.method == "GET":  # a read takes only the attempt, because a wait ends when its attempt does
@@ -44,13 +45,19 @@ def actor_of(call: Call, endpoint: Endpoint, query_string: bytes, body: bytes) -
     # A header that the route does not take is refused, or the caller would rely on a guard that is not there.
     for name in given:
         if name not in endpoint.headers:
-            hint = " An attempt guards its own task's state alone." if name == ATTEMPT else ""
+            hint = f" For a write outside the attempt's own task, send {GUARD}." if name == ATTEMPT else ""
             raise InvalidRequest(f"This route takes no {name}.{hint}")
     if ATTEMPT in given:
         attempt = _number(given, ATTEMPT)
         if actor.attempt not in (0, attempt):
             raise Forbidden(f"The token is bound to the attempt {actor.attempt}.")
         actor = replace(actor, attempt=attempt)
+    if GUARD in given:
+        guard = _guard(call, given[GUARD])
+        # A guard that only repeats the write's own attempt is dropped, so that the attempt can repeat its last report.
+        own = (call.namespace.task_id, actor.attempt) if ATTEMPT in endpoint.headers else None
+        if (guard.task_id, guard.attempt) != own:
+            actor = replace(actor, guard=guard)
     if LOCK in given or FENCE in given:
         if LOCK not in given:
             raise InvalidRequest(f"{FENCE} goes with {LOCK}, which names the lock.")
@@ -63,12 +70,33 @@ def actor_of(call: Call, endpoint: Endpoint, query_string: bytes, body: bytes) -
     return replace(actor, write_name=_write_id(given)) if WRITE_ID in given or WRITE_AGE in given else actor
 
 
+def step_name(call: Call) -> IdempotencyKey | None:
+    """Returns the request's Idempotency-Key as the name of a step receipt.
+
+    All those receipts are in one table, so the name also covers the tenant and whatever the path names.
+    """
+    if not isinstance(name := call.caller.actor.write_name, IdempotencyKey):
+        return None
+    place = [name.key, call.caller.picked_isolation(call.isolation_header), call.path]
+    return replace(name, key=hashlib.sha256(msgspec.json.encode(place)).hexdigest()[:32])
+
+
+def _guard(call: Call, text: str) -> AttemptGuard:
+    number, _, typed = text.partition("@")
+    if not _NUMBER.fullmatch(number) or not typed:
+        raise InvalidRequest(f"{GUARD} is <attempt>@<task id>, such as 1798705456459@export-7, not {quoted(text)}.")
+    task_id = task_namespace(call.caller.isolation(call.isolation_header), from_path(unquote(typed))).task_id
+    assert task_id is not None
+    call.caller.require_task(task_id)
+    return AttemptGuard(task_id, int(number))
+
+
 def _idempotency_key(call: Call, endpoint: Endpoint, text: str, query_string: bytes, body: bytes) -> IdempotencyKey:
     text = text.removeprefix('"').removesuffix('"')  # the IETF draft has it in quotes, and many leave them out
     if not 0 < len(text) <= IDEMPOTENCY_KEY_LENGTH:
         raise InvalidRequest(f"An {IDEMPOTENCY_KEY} has 1 to {IDEMPOTENCY_KEY_LENGTH} characters.")
-    # The fingerprint leaves out the attempt and the lock, so that a later attempt can repeat an earlier one's write. It
-    # includes the key's text, so that a stored fingerprint reveals nothing about a value.
+    # The fingerprint leaves out the attempt and the guards, so that a later attempt can repeat an earlier one's write.
+    # It includes the key's text, so that a stored fingerprint reveals nothing about a value.
     headers = [call.headers.get(name) for name in ("if-match", "if-none-match")]
     headers += [call.headers.get("content-type")] if endpoint.body is bytes else []
     target = call.key.full if "id" in call.path else None

@@ -13,7 +13,14 @@ from state.lifecycle.task_cleanup import PAGE_RECORDS, CleanupPass, clean_rows
 from state.model import times
 from state.model.records import Record
 from state.model.tasks.records import StoreProgress, TaskRecord
-from state.model.tasks.removal import EVERY_GENERATION, FIRST_PASS_DELAY, after_removal, removed
+from state.model.tasks.removal import (
+    EVERY_GENERATION,
+    FIRST_PASS_DELAY,
+    after_removal,
+    has_newer_entry,
+    is_newer,
+    removed,
+)
 from state.model.writes.operations import Found
 from state.model.writes.rules import Actor
 from state.ports import Versioned
@@ -52,14 +59,21 @@ class Counts:
 
 
 class Removal:
-    """One request's share of a removal. `scope` is a task or a tenant, and `usable` names the caller's stores."""
+    """One request's share of a removal.
 
-    def __init__(self, stores: Stores, scope: Namespace, actor: Actor, usable: Collection[str], *, dry_run: bool):
+    `scope` is a task or a tenant, and `usable` names the caller's stores. `began` is the time of the removal's first
+    step. What was made after it is spared, so that no step removes a later run under an id that is free again.
+    """
+
+    def __init__(
+        self, stores: Stores, scope: Namespace, actor: Actor, usable: Collection[str], *, began: int, dry_run: bool
+    ) -> None:
         assert scope.task_id is not None or scope.isolation is not None
         self._stores = stores
         self._scope = scope
         self._actor = actor
         self._usable = usable
+        self._began = began
         self._dry_run = dry_run
         self._prefix = scope.tenant_prefix if scope.task_id is None else scope.prefix
         self._partition = None if scope.task_id is None else scope.task_key
@@ -143,7 +157,7 @@ class Removal:
         now = store.clock.now()
 
         def emptied(record: Record) -> Record:
-            return after_removal(record, EVERY_GENERATION, now)
+            return record if has_newer_entry(record, self._began) else after_removal(record, EVERY_GENERATION, now)
 
         tasks: set[Namespace] = set()
         partitions: dict[str, list[Versioned]] = {}
@@ -154,8 +168,8 @@ class Removal:
             elif emptied(record) != record:
                 tasks.add(namespace)
         cleaned = await each(partitions.items(), lambda group: clean_rows(store, *group, emptied))
-        self._amount(config.name).entries += sum(entries for entries, _ in cleaned)
-        if any(deletions.stuck for _, deletions in cleaned):
+        self._add(config.name, StoreProgress(), StoreProgress().counting(*cleaned))
+        if any(part.stuck for part in cleaned):
             raise _unfinished("Blob storage refused to delete a blob.")
         return last if all(await self._remove_tasks(tasks)) else after
 
@@ -166,23 +180,27 @@ class Removal:
             amount.bytes += found.entry.size if self._actor.may_read(found.entry) else 0
 
     async def _remove_tasks(self, namespaces: Collection[Namespace]) -> list[bool]:
-        """Removes the tasks, and returns for each whether its first cleanup pass is over.
+        """Removes the tasks, and returns for each that is not spared whether its first cleanup pass is over.
 
         If the caller goes away, the sweep finishes the removals.
         """
         closed = await each(namespaces, self._close, _TASKS_AT_ONCE)
-        if any(task.cleanup and not task.cleanup.stores for task in closed):
+        pairs = [(namespace, task) for namespace, task in zip(namespaces, closed, strict=True) if task is not None]
+        if any(task.cleanup and not task.cleanup.stores for _, task in pairs):
             await self._stores.clock.sleep(FIRST_PASS_DELAY)
-        pairs = list(zip(namespaces, closed, strict=True))
         return await each(pairs, lambda pair: self._first_pass(*pair), _TASKS_AT_ONCE)
 
-    async def _close(self, namespace: Namespace) -> TaskRecord:
+    async def _close(self, namespace: Namespace) -> TaskRecord | None:
+        """Returns the task's record with its removal begun, or None if the task is spared."""
         tasks = self._stores.tasks
 
-        async def decide(task: TaskRecord | None) -> tuple[TaskRecord | None, TaskRecord]:
+        async def decide(task: TaskRecord | None) -> tuple[TaskRecord | None, TaskRecord | None]:
+            if task is not None and is_newer(task, self._began):
+                return None, None
             if task is not None and task.removed and not task.gone:
                 return None, task
-            after = removed(task, self._stores.clock.now())
+            # `is_newer` needs the close to be no earlier than `began`, which may be from another instance's clock.
+            after = removed(task, max(self._stores.clock.now(), self._began))
             return after, after
 
         # Settle first, or a report that is waiting in the task's document would bring the task back.
@@ -203,10 +221,18 @@ class Removal:
             was, now = (
                 cleanup.stores.get(name.lower(), StoreProgress()) for cleanup in (before.cleanup, after.cleanup)
             )
-            self._amount(name).entries += now.entries - was.entries
+            self._add(name, was, now)
         if error := next((progress.error for progress in after.cleanup.stores.values() if progress.error), None):
             raise _unfinished(error)
         return after.cleanup.finished_at is not None
+
+    def _add(self, store: str, was: StoreProgress, now: StoreProgress) -> None:
+        """Counts what went between two states of a cleanup. A size counts only if the caller could read its entry."""
+        amount = self._amount(store)
+        amount.entries += now.entries - was.entries
+        if self._actor.reads_values:
+            amount.bytes += now.size - was.size
+            amount.bytes += now.sensitive_size - was.sensitive_size if self._actor.reads_sensitive else 0
 
     def _amount(self, store: str) -> Amount:
         return self.counts.stores.setdefault(store, Amount())

@@ -20,6 +20,7 @@ from state.model import times
 from state.ports import Conflict, Table, Uncertain, Versioned, Write
 from state.service.access.tenants import is_claim
 from state.service.runtime.concurrency import each
+from state.service.step_receipts import is_step_receipt
 from state.service.stores.registry import Stores
 from state.service.tasks.documents import is_fresh
 from taskstate.protocol import limits
@@ -85,6 +86,8 @@ class Sweep:
             for found in rows:
                 if is_claim(found.row):
                     await self._stores.tenants.settle_purge(found.row.key)
+                elif is_step_receipt(found.row):
+                    await self._stores.steps.forget_if_expired(found.row.key)
                 else:
                     await self._attendant.record_due(stored_task_key(found.row.key), self._run)
 

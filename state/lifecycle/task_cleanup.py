@@ -16,7 +16,7 @@ from state.model.records import Record, after_close
 from state.model.tasks.records import Cleanup, StoreProgress, TaskRecord
 from state.model.tasks.removal import after_removal
 from state.ports import Versioned
-from state.service.blobs.deleting import Deletions, Slots, delete_retired_blobs, rewrite
+from state.service.blobs.deleting import Slots, delete_retired_blobs, rewrite
 from state.service.outbox import CLEANUP_DONE
 from state.service.runtime.concurrency import each
 from state.service.stores.registry import Stores
@@ -52,7 +52,7 @@ class CleanupPass:
 
     async def _clean_store(self, config: StoreConfig) -> StoreProgress:
         """Cleans one store as far as time allows. Returns its progress, with only the counts not yet recorded."""
-        step = replace(self._progress(config), entries=0, blobs=0, error=self._run.unreachable.get(config.name))
+        step = replace(self._progress(config).counting(), error=self._run.unreachable.get(config.name))
         try:
             while step.error is None:
                 store = await self._stores.open(config)
@@ -66,7 +66,7 @@ class CleanupPass:
                     return replace(step, cursor="", done=True)
                 if self._run.out_of_time:
                     break
-                unrecorded, step = step, replace(step, entries=0, blobs=0)
+                unrecorded, step = step, step.counting()
                 await self._record({config.name.lower(): unrecorded}, final=False)
         except Exception as error:
             reason = self._run.failed("cleanup", error, task=self._namespace.task_key, store=config.name)
@@ -81,13 +81,9 @@ class CleanupPass:
         def close(record: Record) -> Record:
             return after_close(after_removal(record, self._removed_generation, now), self._generation, now)
 
-        entries, deletions = await clean_rows(store, self._namespace.task_key, rows, close)
-        return StoreProgress(
-            entries=step.entries + entries,
-            blobs=step.blobs + deletions.deleted,
-            cursor=rows[-1].row.key if rows else step.cursor,
-            stuck=step.stuck or bool(deletions.stuck),
-        )
+        page = await clean_rows(store, self._namespace.task_key, rows, close)
+        position = StoreProgress(cursor=rows[-1].row.key if rows else step.cursor, stuck=step.stuck or page.stuck)
+        return position.counting(step, page)
 
     async def _record(self, steps: dict[str, StoreProgress], *, final: bool) -> None:
         """Adds the stores' progress to the task's record. With `final`, it also ends the pass if it can."""
@@ -124,7 +120,7 @@ class CleanupPass:
             return replace(cleanup, due_at=now + times.backoff(cleanup.failures), failures=cleanup.failures + 1)
         if left:
             return cleanup
-        counts = {name: StoreProgress(progress.entries, progress.blobs) for name, progress in cleanup.stores.items()}
+        counts = {name: StoreProgress().counting(progress) for name, progress in cleanup.stores.items()}
         if cleanup.finished_at is None:
             # The wait counts from now and not from `closed_at`: the close may have landed late, and writes could begin
             # until it had.
@@ -144,8 +140,8 @@ class CleanupPass:
 
 async def clean_rows(
     store: Store, partition: str, rows: list[Versioned], change: Callable[[Record], Record]
-) -> tuple[int, Deletions]:
-    """Applies a repeatable change to scanned rows, and deletes the blobs that it retires. Counts the ended entries."""
+) -> StoreProgress:
+    """Applies a repeatable change to scanned rows, and deletes the blobs that it retires. Counts what went."""
     now = store.clock.now()
     slots: Slots = {}
     for found in rows:
@@ -157,7 +153,14 @@ async def clean_rows(
             value_stays = after.entry is not None and after.entry.blob is None
             slots |= await store.records.read(partition, (key,)) if value_stays else {key: slot}
     entries, slots = await rewrite(store, partition, slots, lambda _, record: change(record))
-    return entries, await delete_retired_blobs(store, partition, slots)
+    deletions = await delete_retired_blobs(store, partition, slots)
+    return StoreProgress(
+        entries=len(entries),
+        blobs=deletions.deleted,
+        stuck=bool(deletions.stuck),
+        size=sum(entry.size for entry in entries if not entry.sensitive),
+        sensitive_size=sum(entry.size for entry in entries if entry.sensitive),
+    )
 
 
 def _advanced(cleanup: Cleanup, steps: dict[str, StoreProgress], same_pass: bool) -> Cleanup:
@@ -166,5 +169,5 @@ def _advanced(cleanup: Cleanup, steps: dict[str, StoreProgress], same_pass: bool
     for name, step in steps.items():
         known = stores.get(name, StoreProgress())
         position = step if same_pass and not known.done else known
-        stores[name] = replace(position, entries=known.entries + step.entries, blobs=known.blobs + step.blobs)
+        stores[name] = position.counting(known, step)
     return replace(cleanup, stores=stores)

@@ -71,6 +71,8 @@ class Receipt(Stored, frozen=True):
     keep_after_task: bool = False
     answers: tuple[Answer, ...] = ()
     refusal: Refusal | None = None
+    target: str = ""
+    """For an upload or a copy, a hash of the key that it saved."""
 
     def valid(self, now: int, generation: int) -> bool:
         return now < self.expires_at and (self.keep_after_task or generation <= self.generation)

@@ -31,6 +31,8 @@ ACTIVITY_INTERVAL = MINUTE
 RECEIPT_RETENTION = DAY
 WRITE_ID_RETENTION = 10 * MINUTE
 """How long a record remembers a writer. It is well over the client's timeout, after which a write is sent again."""
+RESEND_RETENTION = WRITE_ID_RETENTION
+"""How long a task remembers a request, and how long the receipt of a removal's step is kept."""
 
 BLOB_WRITE = 2 * MINUTE
 """The longest that the app spends writing one blob."""

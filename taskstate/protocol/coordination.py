@@ -2,7 +2,7 @@
 
 ATTEMPT = "X-Attempt"
 GUARD = "X-Guard"
-"""`<attempt>@<task id>`: the write, whatever its target, is refused once that attempt has ended."""
+"""`<attempt>@<task id>`: a write to any target is refused once that attempt is superseded or canceled."""
 LOCK = "X-Lock"
 FENCE = "X-Fence"
 IDEMPOTENCY_KEY = "Idempotency-Key"

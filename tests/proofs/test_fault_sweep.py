@@ -76,7 +76,8 @@ async def deleting_by_prefix(callers, instance):
     # To the model, each entry's delete may or may not have happened; once it says "done", they all have.
     deletes = [Call("generic", [Step("delete", key)], true_time()) for key in KEYS]
     callers.calls += deletes
-    _, done = await bulk.delete_prefix(await instance.store(), ACTOR, NAMESPACES["generic"].key("p"), itself=True)
+    root, now = NAMESPACES["generic"].key("p"), instance.services.clock.now()
+    _, done = await bulk.delete_prefix(await instance.store(), ACTOR, root, itself=True, began=now)
     if done:
         for call in deletes:
             call.end, call.result = true_time(), [call.steps[0].key != "new"]

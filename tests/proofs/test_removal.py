@@ -32,10 +32,12 @@ async def save(instance, namespace, name, *, keep, file):
 
 
 async def remove(instance, scope):
-    stores, position = instance.services.stores, Position()
+    stores, position, began = instance.services.stores, Position(), instance.services.clock.now()
     await stores.ready()
     while position is not None:
-        position = await Removal(stores, scope, ACTOR, ["DefaultStateStore"], dry_run=False).go_on(position)
+        position = await Removal(stores, scope, ACTOR, ["DefaultStateStore"], began=began, dry_run=False).go_on(
+            position
+        )
 
 
 def task_records(world):

@@ -21,7 +21,11 @@ class Caller:
     def __init__(self, grant: Grant, actor: Actor | None = None) -> None:
         self.grant = grant
         self.actor = actor or Actor(
-            grant.name, grant.has(Permission.READ), grant.has(Permission.SENSITIVE), grant.attempt
+            grant.name,
+            grant.has(Permission.READ),
+            grant.has(Permission.SENSITIVE),
+            grant.attempt,
+            bound=bool(grant.attempt),
         )
 
     def acting_as(self, actor: Actor) -> Caller:

@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 
 import msgspec
 from msgspec import UNSET, Raw
+from msgspec.structs import replace
 from starlette.responses import Response
 
 from state.api import inputs
@@ -35,6 +36,7 @@ from state.api.requests.batches import (
     SaveOperation,
     TransactionBody,
 )
+from state.api.write_headers import step_name
 from state.model.writes.callers import WriteId
 from state.model.writes.operations import Delete, Found, Get, Operation, Outcome, Save
 from state.model.writes.rules import absent
@@ -132,7 +134,7 @@ async def bulk_delete(call: Call, body: BulkDeleteBody) -> Response:
     return await _write_many(call, [item.id for item in items], [_or_error(parse, item) for item in items])
 
 
-@routes.add("POST", "/bulk/delete-prefix", Permission.DELETE, views.PrefixDeleted, under=NAMESPACES)
+@routes.add("POST", "/bulk/delete-prefix", Permission.DELETE, views.PrefixDeleted, under=NAMESPACES, headers=REPEATABLE)
 async def delete_prefix(call: Call, body: DeletePrefixBody) -> Response:
     """Delete an entry and all under it, by whole segments. Call again until `done`.
 
@@ -143,10 +145,14 @@ async def delete_prefix(call: Call, body: DeletePrefixBody) -> Response:
         raise InvalidRequest("The prefix is empty, and would delete everything. Name at least one segment.")
     root, itself = call.namespace.key(state_id), state_id == body.prefix
     if body.dry_run:
-        deleted, done = await bulk.count_prefix(call.store, root, itself=itself)
-    else:
-        deleted, done = await bulk.delete_prefix(call.store, call.caller.actor, root, itself=itself)
-    return json_response(views.PrefixDeleted(deleted, done))
+        return json_response(views.PrefixDeleted(*await bulk.count_prefix(call.store, root, itself=itself)))
+    # The key names the whole step. The deletes take no receipts of their own, since a resend finds other entries.
+    actor, steps = replace(call.caller.actor, write_name=None), call.services.stores.steps
+
+    async def step(began: int) -> views.PrefixDeleted:
+        return views.PrefixDeleted(*await bulk.delete_prefix(call.store, actor, root, itself=itself, began=began))
+
+    return json_response(await steps.once(step_name(call), views.PrefixDeleted, call.services.clock.now(), step))
 
 
 async def _operation(call: Call, text: Raw) -> tuple[str, Operation]:

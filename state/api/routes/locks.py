@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+from functools import partial
 
 from starlette.responses import Response
 
 from state.api import waiting
 from state.api.call import Call
-from state.api.endpoints import NAMESPACES, Endpoints
+from state.api.endpoints import NAMESPACES, REPEATABLE, Endpoints
 from state.api.rendering import json_response
 from state.api.requests.locks import AcquireBody, AcquireQuery, BreakQuery, LockListQuery, ReleaseBody, RenewBody
+from state.api.write_headers import step_name
 from state.model import times
 from state.model.coordination import Lock
 from state.model.writes.locks import Acquisition
@@ -49,11 +51,19 @@ async def release_lock(call: Call, body: ReleaseBody) -> Response:
     return Response(status_code=204)
 
 
-@routes.add("DELETE", LOCK, Permission.TASKS_WRITE, None, under=NAMESPACES, statuses=(204,))
+@routes.add("DELETE", LOCK, Permission.TASKS_WRITE, None, under=NAMESPACES, statuses=(204,), headers=REPEATABLE)
 async def break_lock(call: Call, query: BreakQuery) -> Response:
     """Break another's lock, with a token that is not bound to a task. X-Deleted says whether it was held."""
     call.caller.require_task(None)
-    was_held = await locks.break_lock(call.store, call.caller.actor, call.key, query.fence)
+    break_it = partial(locks.break_lock, call.store, call.caller.actor, call.key)
+    if (name := step_name(call)) is None:
+        was_held = await break_it(query.fence)
+    else:
+        # The receipt pins the acquisition, so that a resend never breaks the next holder's. No lock has the fence 0.
+        held = await locks.get(call.store, call.key)
+        was_held = await call.services.stores.steps.once(
+            name, bool, query.fence or (held.fence if held else 0), break_it
+        )
     return Response(status_code=204, headers={"x-deleted": "true" if was_held else "false"})
 
 

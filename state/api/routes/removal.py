@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 
 from starlette.responses import Response
 
 from state.api.call import Call
-from state.api.endpoints import Endpoints
+from state.api.endpoints import REPEATABLE, Endpoints
 from state.api.rendering import json_response
 from state.api.requests.tasks import RemovalQuery
+from state.api.write_headers import step_name
 from state.lifecycle.removal import Position, Removal
+from state.model import times
 from state.service.paging import from_cursor, to_cursor
 from state.service.stores.registry import Stores
 from taskstate.protocol import views
@@ -18,26 +21,25 @@ from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import Forbidden, InvalidRequest, StateError
 from taskstate.protocol.keys import ANY_ISOLATION, Namespace, as_typed
 
+_CURSOR = re.compile(r"(\d{1,15})\.(.*)\.([^.]*)", re.ASCII)
+
 routes = Endpoints()
 
 
-@routes.add("DELETE", "/tasks/{taskId}", Permission.DELETE, views.RemovalStep)
+@routes.add("DELETE", "/tasks/{taskId}", Permission.DELETE, views.RemovalStep, headers=REPEATABLE)
 async def remove_task(call: Call, query: RemovalQuery) -> Response:
     """Remove a task and all its state in every store, kept entries too. Go on until the cursor is null."""
     return json_response(await _step(call, call.namespace, query))
 
 
-@routes.add("POST", "/purge", Permission.DELETE, views.RemovalStep)
+@routes.add("POST", "/purge", Permission.DELETE, views.RemovalStep, headers=REPEATABLE)
 async def purge_tenant(call: Call, query: RemovalQuery) -> Response:
     """Remove all that the request's tenant has in every store, and its tasks. Go on until the cursor is null."""
     call.caller.require_task(None)
     isolation = call.caller.isolation(call.isolation_header)
     if isolation is None:
         raise InvalidRequest("A purge removes one tenant, and this request is under no isolation key.")
-    step = await _step(call, Namespace(isolation), query)
-    if step.cursor is None and not query.dry_run:
-        await call.services.stores.tenants.note_purge(isolation)
-    return json_response(step)
+    return json_response(await _step(call, Namespace(isolation), query))
 
 
 @routes.add("GET", "/reach", Permission.READ, views.Reach)
@@ -64,18 +66,28 @@ async def _step(call: Call, scope: Namespace, query: RemovalQuery) -> views.Remo
         raise Forbidden("The token is bound to an attempt, and cannot remove its task.")
     await _require_migrated(stores)
     usable = [config.name for config in stores.configs if caller.may_use(config)]
-    removal = Removal(stores, scope, caller.actor, usable, dry_run=query.dry_run)
-    position = await removal.go_on(_position(query.cursor, usable))
-    amounts = {name: views.Amount(a.entries, a.bytes) for name, a in removal.counts.stores.items() if a.entries}
-    cursor = None if position is None else f"{position.store}.{to_cursor(position.after)}"
-    return views.RemovalStep(removal.counts.tasks, sum(a.entries for a in amounts.values()), amounts, cursor)
+    began, start = _from_cursor(query.cursor, usable, stores.clock.now())
+
+    async def step(began: int) -> views.RemovalStep:
+        removal = Removal(stores, scope, caller.actor, usable, began=began, dry_run=query.dry_run)
+        position = await removal.go_on(start)
+        if position is None and not query.dry_run and scope.task_id is None and scope.isolation is not None:
+            await stores.tenants.note_purge(scope.isolation)
+        amounts = {name: views.Amount(a.entries, a.bytes) for name, a in removal.counts.stores.items() if a.entries}
+        cursor = None if position is None else f"{began}.{position.store}.{to_cursor(position.after)}"
+        return views.RemovalStep(removal.counts.tasks, sum(a.entries for a in amounts.values()), amounts, cursor)
+
+    return await stores.steps.once(None if query.dry_run else step_name(call), views.RemovalStep, began, step)
 
 
-def _position(cursor: str, usable: list[str]) -> Position:
-    store, _, after = cursor.rpartition(".")
-    if store not in ("", *usable):
+def _from_cursor(cursor: str, usable: list[str], now: int) -> tuple[int, Position]:
+    """Returns when the removal began, and where it goes on."""
+    if not cursor:
+        return now, Position()
+    match = _CURSOR.fullmatch(cursor)
+    if match is None or int(match[1]) > now + times.CLOCK_SKEW or match[2] not in ("", *usable):
         raise InvalidRequest("The cursor is not one that a step returned.")
-    return Position(store, from_cursor(after))
+    return int(match[1]), Position(match[2], from_cursor(match[3]))
 
 
 async def _require_migrated(stores: Stores) -> None:

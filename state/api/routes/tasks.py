@@ -34,7 +34,9 @@ async def report_task(call: Call, body: TaskBody) -> Response:
         body.status, body.cleanup_state_after_seconds, body.reopen, body.failure, body.fail_stale_after_seconds
     )
     tasks, actor = call.services.stores.tasks, call.caller.actor
-    task = await tasks.report(call.namespace, report, attempt=actor.attempt, request_id=_request_id(call))
+    task = await tasks.report(
+        call.namespace, report, attempt=actor.attempt, bound=actor.bound, request_id=_request_id(call)
+    )
     return json_response(_view(call, call.namespace, task))
 
 
@@ -67,12 +69,22 @@ async def send_heartbeat(call: Call, body: HeartbeatBody) -> Response:
     return json_response(_view(call, call.namespace, task))
 
 
-@routes.add("POST", "/tasks/{taskId}/restore", Permission.TASKS_WRITE, views.TaskInfo, statuses=(201,))
+@routes.add(
+    "POST",
+    "/tasks/{taskId}/restore",
+    Permission.TASKS_WRITE,
+    views.TaskInfo,
+    statuses=(201,),
+    headers=(IDEMPOTENCY_KEY,),
+)
 async def restore_task(call: Call, body: RestoreBody) -> Response:
     """Create a task as it was on another server, with its deadline. One that exists is left alone, with a 412."""
+    if call.caller.grant.attempt:
+        raise Forbidden("The token is bound to an attempt, and cannot restore its task.")
     stores = call.services.stores
     await stores.migrations.require_complete()
-    return json_response(_view(call, call.namespace, await stores.tasks.restore(call.namespace, body)), 201)
+    task = await stores.tasks.restore(call.namespace, body, _request_id(call))
+    return json_response(_view(call, call.namespace, task), 201)
 
 
 @routes.add("GET", "/tasks/{taskId}", Permission.TASKS_READ, views.TaskInfo, statuses=(200, 304))

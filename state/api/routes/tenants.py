@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
+from types import NoneType
+
 from starlette.responses import Response
 
 from state.api.call import Call
-from state.api.endpoints import Endpoints
+from state.api.endpoints import REPEATABLE, Endpoints
 from state.api.rendering import json_response
 from state.api.requests.listing import TenantsQuery
+from state.api.write_headers import step_name
 from state.model import times
 from state.service.access.tenants import Claim
 from state.service.paging import from_cursor, to_cursor
@@ -43,10 +47,16 @@ async def get_tenant(call: Call) -> Response:
     return json_response(_view(isolation, claim))
 
 
-@routes.add("DELETE", "/tenants/{isolationKey}", Permission.ALL, None, statuses=(204,))
+@routes.add("DELETE", "/tenants/{isolationKey}", Permission.ALL, None, statuses=(204,), headers=REPEATABLE)
 async def release_tenant(call: Call) -> Response:
     """Release an isolation key's claim. Its data stays, and belongs to the next spelling that writes."""
-    await call.services.stores.tenants.release(_named(call))
+    stores, isolation = call.services.stores, _named(call)
+    if (name := step_name(call)) is None:
+        await stores.tenants.release(isolation)
+    else:
+        # The receipt pins the spelling, so that a resend never releases the next one's claim.
+        spelling = await stores.tenants.stored_spelling(isolation) or ""
+        await stores.steps.once(name, NoneType, spelling, partial(stores.tenants.release, isolation))
     return Response(status_code=204)
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from state.model import times
 from state.model.stored import Stored
-from state.model.writes.callers import LockGuard
+from state.model.writes.callers import AttemptGuard, LockGuard
 from state.model.writes.options import Condition, SaveOptions
 
 
@@ -96,6 +96,8 @@ class Upload(Stored, frozen=True):
     """The upload was to complete itself, but a later write came first."""
     source: CopySource | None = None
     """Set for a copy, and None for a direct upload."""
+    guard: AttemptGuard | None = None
+    """The guard under which the upload began. It too guards the commit."""
 
 
 class Pending(Stored, frozen=True):

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 from state.model import times
 from state.model.blobs.stages import Pending
 from state.model.records import Record
-from state.model.tasks.records import require_current
-from state.model.writes.rules import WriteContext, require, require_open
+from state.model.writes.rules import WriteContext, require, require_may_write, require_open
 from taskstate.protocol import limits
 from taskstate.protocol.errors import Throttled, quoted
 from taskstate.protocol.keys import Key
@@ -18,7 +17,7 @@ def with_pending(record: Record, pending: Pending, key: Key, context: WriteConte
     """Notes a blob that is about to be written."""
     if pending.id in record.blob_ids:
         return record
-    require_current(context.actor.attempt, context.task)
+    require_may_write(context)
     require_open(key, context.task, pending.keep_after_task)
     if pending.upload is not None:
         # A repeated request must reach its receipt, although its first send may have made the condition false.

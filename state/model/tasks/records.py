@@ -54,6 +54,19 @@ class StoreProgress(Stored, frozen=True):
     stuck: bool = False
     """A blob before the cursor could not be deleted."""
     error: str | None = None
+    size: int = 0
+    """The bytes of the entries that are not sensitive."""
+    sensitive_size: int = 0
+
+    def counting(self, *parts: StoreProgress) -> StoreProgress:
+        """Returns this progress with the sum of the parts' counts in place of its own."""
+        return replace(
+            self,
+            entries=sum(part.entries for part in parts),
+            blobs=sum(part.blobs for part in parts),
+            size=sum(part.size for part in parts),
+            sensitive_size=sum(part.sensitive_size for part in parts),
+        )
 
 
 class Cleanup(Stored, frozen=True):
@@ -84,11 +97,22 @@ class Attempt(Stored, frozen=True):
     message: str | None = None
     canceled: bool = False
     superseded: bool = False
-    """The task failed and was cleaned up, or was reopened after a close by a caller other than this attempt."""
+    """The task failed and was cleaned up, or another caller reopened it after its end."""
+    ended: bool = False
+    """The attempt's own latest report completed the task."""
 
     @property
     def lease_end(self) -> int | None:
         return self.heartbeat + self.lease if self.leased else None
+
+
+class RecentRequest(Stored, frozen=True):
+    """A request with an Idempotency-Key that reported a status, began an attempt or restored the task."""
+
+    digest: str
+    at: int
+    attempt: int = 0
+    """The task's attempt just after the request."""
 
 
 class TaskView(Struct, frozen=True):
@@ -98,6 +122,7 @@ class TaskView(Struct, frozen=True):
     closed: bool = False
     deadline: int | None = None
     attempt: Attempt | None = None
+    completed: bool = False
 
     @property
     def attempt_number(self) -> int:
@@ -136,7 +161,11 @@ class TaskRecord(Stored, frozen=True):
     Writes within `activity_interval` after that time are not noted.
     """
     request_id: str | None = None
-    """The id of the last request that reported or began an attempt, so that a repeat of it changes nothing."""
+    """The id of the last request that changed the status, so that a repeat of it changes nothing, however late."""
+    requests: tuple[RecentRequest, ...] = ()
+    """The latest such requests, oldest first. They outlast a removal, so that a repeat does not bring the task back."""
+    restored_at: int = 0
+    """When a restore made the task, whose `created` is then another server's."""
     spelling: str | None = None
     """The task id as first typed, where that is not its stored form."""
     removed_generation: int = 0
@@ -158,7 +187,7 @@ class TaskRecord(Stored, frozen=True):
     def view(self) -> TaskView:
         if self.removed:  # a write starts a new task under the id, once `with_activity` allows it
             return TaskView(self.generation)
-        return TaskView(self.generation, self.closed, self.deadline, self.attempt)
+        return TaskView(self.generation, self.closed, self.deadline, self.attempt, self.status.completed)
 
     @property
     def last_activity(self) -> int:
@@ -195,7 +224,7 @@ class TaskRecord(Stored, frozen=True):
             return 0
         # Before the first pass has ended, a new task would show the removed task's kept entries.
         if self.removed:
-            return (self.cleanup.finished_at or _FAR_FUTURE) + times.REOPEN_DELAY
+            return max(self.cleanup.finished_at or _FAR_FUTURE, self.cleanup.closed_at) + times.REOPEN_DELAY
         return self.cleanup.closed_at + times.REOPEN_DELAY
 
     @property
@@ -258,7 +287,14 @@ def require_current(attempt: int, task: TaskView) -> None:
     if task.attempt.canceled:
         raise TaskCanceled("The task was canceled.")
     if task.attempt.superseded:
-        raise Superseded(f"The task was cleaned up after the attempt {attempt} began.")
+        raise Superseded(f"The task was cleaned up or reopened after the attempt {attempt} began.")
+
+
+def require_running(attempt: int, task: TaskView) -> None:
+    """Refuses a token that is bound to the attempt, once that is no longer current or the task is completed."""
+    require_current(attempt, task)
+    if task.completed:
+        raise Superseded(f"The attempt {attempt} has ended, and the token that is bound to it can no longer write.")
 
 
 def existing_or_new(task: TaskRecord | None, now: int) -> TaskRecord:
@@ -282,6 +318,7 @@ def existing_or_new(task: TaskRecord | None, now: int) -> TaskRecord:
         removed_generation=task.removed_generation,
         cleanup=task.cleanup,
         report_id=task.report_id,
+        requests=task.requests,
     )
 
 
@@ -305,20 +342,47 @@ def reported(
     task = existing_or_new(task, now)
     after = _with_status(task, report, now, configured)
     own = task.fail_stale_after if report.fail_stale_after_seconds is None else report.fail_stale_after_seconds
-    failure = report.failure or (task.failure if report.status is task.status else None)
-    after = replace(after, fail_stale_after=own, failure=failure)
+    after = replace(after, fail_stale_after=own, failure=_failure(task, report, attempt))
     if (current := task.attempt) is None:
         return after
-    # A report ends the lease if it completes the task or does not come from the attempt. A report that reopens a closed
-    # task supersedes the attempt, unless it comes from that attempt.
+    # A report ends the lease if it completes the task or does not come from the attempt. Another caller's report that
+    # reopens the task supersedes the attempt. A task that only an orchestrator has called failed is not yet over, since
+    # that report may have been about an earlier attempt.
+    was_over = task.closed or task.status is Status.SUCCEEDED or current.ended
     current = replace(
         current,
         leased=current.leased and bool(attempt) and not report.status.completed,
         fail_stale_after=current.fail_stale_after if own is None else own,
         canceled=current.canceled or report.status is Status.CANCELED,
-        superseded=current.superseded or (task.closed and not after.closed and not attempt),
+        superseded=current.superseded or (was_over and not report.status.completed and not attempt),
+        ended=report.status.completed if attempt else current.ended,
     )
     return replace(after, attempt=current)
+
+
+def reported_by_bound_token(
+    task: TaskRecord | None, report: Report, now: int, configured: CleanupAfter | None, attempt: int
+) -> TaskRecord:
+    """As `reported`, for a token that is bound to the attempt. Once the task is completed, it can change nothing."""
+    view = task.view if task else NO_TASK
+    if task is not None and view.completed and task.status is report.status:
+        if not _repeats_its_end(task, report, attempt):
+            require_current(attempt, view)
+        return task
+    require_running(attempt, view)
+    return reported(task, report, now, configured, attempt)
+
+
+def _failure(task: TaskRecord, report: Report, attempt: int) -> str | None:
+    """Returns the task's reason after the report.
+
+    An attempt's first reason stays, because a program knows more of its failure than the wrapper that reports next.
+    """
+    if report.status is not task.status:
+        return report.failure or None
+    if attempt and task.attempt is not None and task.attempt.ended:
+        return task.failure or report.failure or None
+    return report.failure or task.failure
 
 
 def _repeats_its_end(task: TaskRecord, report: Report, attempt: int) -> bool:

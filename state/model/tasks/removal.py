@@ -41,7 +41,21 @@ def removed(task: TaskRecord | None, now: int) -> TaskRecord:
         cleanup=Cleanup(closed_at=now, due_at=now + FIRST_PASS_DELAY + times.CLOCK_SKEW),
         report_id=task.report_id,
         removed_generation=generation,
+        requests=task.requests,
     )
+
+
+def is_newer(task: TaskRecord, began: int) -> bool:
+    """Whether the task was made after a removal began, whichever instances' clocks gave the two times.
+
+    That holds for every task that reuses an id which the removal freed, since `REOPEN_DELAY` exceeds the clocks' skew.
+    """
+    return not task.removed and max(task.created, task.restored_at) > began + times.CLOCK_SKEW
+
+
+def has_newer_entry(record: Record | None, began: int) -> bool:
+    """Whether the record's entry was created after a removal began, whichever instances' clocks gave the two times."""
+    return record is not None and record.entry is not None and record.entry.created > began + times.CLOCK_SKEW
 
 
 def after_removal(record: Record, generation: int, now: int) -> Record:

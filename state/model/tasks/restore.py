@@ -37,6 +37,7 @@ def restored(task: TaskRecord | None, snapshot: TaskSnapshot, now: int, fail_sta
         fail_stale_after=snapshot.fail_stale_after_seconds,
         failure=snapshot.failure,
         attempt=_attempt(snapshot, now, fail_stale_after),
+        restored_at=now,
     )
 
 

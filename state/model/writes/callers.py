@@ -1,4 +1,4 @@
-"""What a request says about itself beside its operations: the lock that it holds, and how to recognise a repeat."""
+"""What a request says about itself beside its operations: its guards, and how to recognise a repeat."""
 
 from __future__ import annotations
 
@@ -15,11 +15,21 @@ class LockGuard(Stored, frozen=True):
     fence: int
 
 
+class AttemptGuard(Stored, frozen=True):
+    """The write, whatever its target, is to be accepted only while this attempt is its task's current one."""
+
+    task_id: str
+    """The task's stored id, in the write's own tenant."""
+    attempt: int
+
+
 class IdempotencyKey(Struct, frozen=True, gc=False):
     key: str
     """A hash of the caller's name and the Idempotency-Key that it sent."""
     fingerprint: str
     """A hash of the request."""
+    target: str = ""
+    """For an upload or a copy, a hash of the key that it saves."""
 
 
 class WriteId(Struct, frozen=True, gc=False):

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 from state.model import times
 from state.model.coordination import Lock
 from state.model.records import Record
-from state.model.tasks.records import require_current
 from state.model.writes.callers import LockGuard
-from state.model.writes.rules import WriteContext
+from state.model.writes.rules import WriteContext, require_may_write
 from taskstate.protocol.errors import LockHeld, LockLost, TaskClosed, quoted
 from taskstate.protocol.keys import Namespace
 
@@ -41,7 +40,7 @@ def acquired(record: Record, name: str, wanted: Acquisition, context: WriteConte
     A holder that asks again keeps its fence, or a lost reply would leave it waiting for its own lock.
     """
     now, last = context.now, record.lock
-    require_current(context.actor.attempt, context.task)
+    require_may_write(context)
     if context.task.closed:
         raise TaskClosed("The task is past its cleanup deadline, and its locks went with it. Reopen it.")
     if (current := held(record, now, context.task.generation)) is not None:
@@ -57,7 +56,7 @@ def acquired(record: Record, name: str, wanted: Acquisition, context: WriteConte
 
 
 def renewed(record: Record, guard: LockGuard, holder: str, lease: int, context: WriteContext) -> Record:
-    require_current(context.actor.attempt, context.task)
+    require_may_write(context)
     lock = require_held(record, guard, context, holder)
     return _with_lock(record, _extended(lock, lease, context.now), context)
 
@@ -81,7 +80,7 @@ def released(record: Record, name: str, fence: int | None, holder: str, context:
 
 def broken(record: Record, context: WriteContext) -> Record | None:
     """Returns the record with the lock taken from its holder, or None if no one holds it."""
-    require_current(context.actor.attempt, context.task)
+    require_may_write(context)
     lock = held(record, context.now, context.task.generation)
     return _with_lock(record, Lock(lock.fence, lost=lock.fence), context) if lock else None
 

@@ -42,9 +42,13 @@ def find(records: Iterable[Record], key: str, write_name: IdempotencyKey, contex
         for receipt in record.receipts:
             if receipt.key == key[-32:] and receipt.valid(context.now, context.task.generation):
                 if receipt.fingerprint != write_name.fingerprint:
-                    raise IdempotencyKeyReused("This Idempotency-Key was used for another request. Send a new one.")
+                    raise key_reused()
                 return receipt
     return None
+
+
+def key_reused() -> IdempotencyKeyReused:
+    return IdempotencyKeyReused("This Idempotency-Key was used for another request. Send a new one.")
 
 
 def issued(
@@ -59,11 +63,15 @@ def issued(
     # A kept entry can still be written once its task has closed, so its receipt must outlast the close too.
     kept = any(record.entry and record.entry.keep_after_task for record in before)
     expires_at = context.now + times.RECEIPT_RETENTION
-    receipt = Receipt(key[-32:], write_name.fingerprint, expires_at, context.task.generation, kept)
+    receipt = Receipt(
+        key[-32:], write_name.fingerprint, expires_at, context.task.generation, kept, target=write_name.target
+    )
     if isinstance(result, StateError):
         return replace(receipt, refusal=Refusal(result.code, result.detail, result.operation_index))
     kept |= any(outcome.found and outcome.found.entry.keep_after_task for outcome in result)
-    return replace(receipt, answers=tuple(map(_answer, operations, result)), keep_after_task=kept)
+    # The repeat of an upload's completion or of a copy does not bring the tags again, so its receipt keeps them.
+    answers = (_answer(*pair, with_tags=bool(write_name.target)) for pair in zip(operations, result, strict=True))
+    return replace(receipt, answers=tuple(answers), keep_after_task=kept)
 
 
 def with_receipt(record: Record, receipt: Receipt, context: WriteContext) -> Record:
@@ -103,10 +111,10 @@ def replayed(answer: Answer, operation: Operation, record: Record, context: Writ
     return Outcome(answer.existed, Found(operation.key, entry, context.task.deadline, value))
 
 
-def _answer(operation: Operation, outcome: Outcome) -> Answer:
+def _answer(operation: Operation, outcome: Outcome, *, with_tags: bool) -> Answer:
     if (found := outcome.found) is None:
         return Answer(outcome.existed)
-    entry = found.entry if _tags(operation) is None else replace(found.entry, tags={})
+    entry = found.entry if with_tags or _tags(operation) is None else replace(found.entry, tags={})
     counts = isinstance(operation, Patch) and operation.is_arithmetic
     return Answer(outcome.existed, entry, found.value.decode() if counts and found.value else None)
 

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from state.model import times
 from state.model.blobs.blob_rules import committable, pending_after_write, retired_by_overwrite, usable
 from state.model.records import Record, StoredEntry, without_entry
-from state.model.tasks.records import TaskView, require_current
+from state.model.tasks.records import NO_TASK, TaskView, require_current, require_running
 from state.model.values import arithmetic, merging
-from state.model.writes.callers import IdempotencyKey, LockGuard, WriteId
+from state.model.writes.callers import AttemptGuard, IdempotencyKey, LockGuard, WriteId
 from state.model.writes.operations import Check, Content, Delete, Found, Get, Operation, Outcome, Patch, Save, Staged
 from state.model.writes.options import Condition, SaveOptions
 from taskstate.protocol import jsontext, limits
@@ -47,6 +47,9 @@ class Actor(Struct, frozen=True, gc=False):
     lock: LockGuard | None = None
     write_name: IdempotencyKey | WriteId | None = None
     """The idempotency key or write id by which a repeat of this request is recognised."""
+    guard: AttemptGuard | None = None
+    bound: bool = False
+    """Whether the caller's token is bound to `attempt`."""
 
     def may_read(self, entry: StoredEntry) -> bool:
         return self.reads_values and (self.reads_sensitive or not entry.sensitive)
@@ -59,6 +62,8 @@ class WriteContext(Struct, frozen=True, gc=False):
     actor: Actor
     task: TaskView
     defaults: WriteDefaults
+    guard_task: TaskView = NO_TASK
+    """The task that the actor's `guard` names."""
 
 
 class Fetched(Struct, gc=False):
@@ -130,7 +135,7 @@ def apply(
         # The upload is the entry's blob already, so this save repeats its commit.
         case Save(content=Staged(blob=blob)) if entry and entry.blob and entry.blob.id == blob.id:
             return None, Outcome(True, Found(key, entry, context.task.deadline))
-    require_current(context.actor.attempt, context.task)
+    require_may_write(context)
     match operation:
         case Save():
             return _save(operation, record, etag, context, fetched)
@@ -146,6 +151,14 @@ def apply(
         case Check():
             require(operation.condition, entry, key)
             return None, Outcome(False) if entry is None else Outcome(True, Found(key, entry, context.task.deadline))
+
+
+def require_may_write(context: WriteContext) -> None:
+    """Refuses a caller whose attempt, or whose guard's attempt, may no longer write."""
+    actor = context.actor
+    (require_running if actor.bound else require_current)(actor.attempt, context.task)
+    if actor.guard is not None:
+        require_current(actor.guard.attempt, context.guard_task)
 
 
 def touched(record: Record, context: WriteContext) -> Record:

@@ -97,12 +97,22 @@ class Tenants:
     async def get(self, isolation: str) -> Claim | None:
         return await self._in_force(isolation, await self._claims.get(_PARTITION, _PREFIX + isolation))
 
-    async def release(self, isolation: str) -> None:
-        """Leaves the key to the next spelling that writes. The tenant stays in the list."""
-        await self._amend(isolation, spelling=None)
+    async def stored_spelling(self, isolation: str) -> str | None:
+        """The spelling in the key's claim, whether or not that is in force."""
+        claim = await self._claims.get(_PARTITION, _PREFIX + isolation)
+        return claim.spelling if claim else None
+
+    async def release(self, isolation: str, spelling: str | None = None) -> None:
+        """Leaves the key to the next spelling that writes. The tenant stays in the list.
+
+        With `spelling`, only that spelling's claim is released.
+        """
+        await self._amend(
+            isolation, lambda claim: replace(claim, spelling=None) if spelling in (None, claim.spelling) else claim
+        )
 
     async def note_purge(self, isolation: str) -> None:
-        await self._amend(isolation, purged_at=self._clock.now())
+        await self._amend(isolation, lambda claim: replace(claim, purged_at=self._clock.now()))
 
     async def settle_purge(self, key: str) -> None:
         """Removes a purged tenant's claim that is due. If the tenant has state again, only the purge's mark goes."""
@@ -146,12 +156,12 @@ class Tenants:
                 retry_after=wait / times.SECOND,
             )
 
-    async def _amend(self, isolation: str, **fields: int | None) -> None:
+    async def _amend(self, isolation: str, change: Callable[[Claim], Claim]) -> None:
         key = _PREFIX + isolation
 
         async def decide(records: dict[str, Claim | None]) -> tuple[Changes[Claim], None]:
             claim = records[key]
-            return ({} if claim is None else {key: replace(claim, **fields)}), None
+            return ({} if claim is None else {key: change(claim)}), None
 
         try:
             await self._claims.update(_PARTITION, (key,), decide, repeatable=True)

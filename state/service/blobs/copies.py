@@ -8,21 +8,28 @@ from msgspec.structs import replace
 from state.model import times
 from state.model.blobs.names import new_upload_id
 from state.model.blobs.stages import CopySource, Pending, Upload, UploadOutcome
-from state.model.records import EMPTY
-from state.model.writes import receipts
-from state.model.writes.callers import IdempotencyKey
 from state.model.writes.operations import Content, Found, Outcome, Save
 from state.model.writes.options import Condition, SaveOptions
 from state.model.writes.rules import Actor, require
 from state.ports import BlobChanged
 from state.service.blobs import uploads
 from state.service.blobs.deleting import abandon
+from state.service.blobs.repeats import earlier_outcome, requesting
 from state.service.entries import reads
 from state.service.entries.writes import write
 from state.service.runtime.concurrency import each
 from state.service.stores.store import Store
 from taskstate.protocol import limits
-from taskstate.protocol.errors import Forbidden, NotFound, PreconditionFailed, StorageFull, Unavailable, quoted
+from taskstate.protocol.errors import (
+    BlobDamaged,
+    BlobMissing,
+    Forbidden,
+    NotFound,
+    PreconditionFailed,
+    StorageFull,
+    Unavailable,
+    quoted,
+)
 from taskstate.protocol.keys import Key
 
 BLOCK_BYTES = 64 * limits.MIB
@@ -69,8 +76,9 @@ async def begin(copy: Copy, actor: Actor, token_ids: tuple[str, ...] = ()) -> Ou
 
     try:
         found, data = await reads.using(copy.source_store, copy.source, read)
-    except (NotFound, PreconditionFailed):
-        if (earlier := await _earlier_outcome(copy, actor)) is None:
+    except (NotFound, PreconditionFailed, BlobMissing, BlobDamaged):
+        # A repeat must succeed without its source, because a job that copies an entry often deletes it next.
+        if (earlier := await earlier_outcome(copy.store, actor, copy.key)) is None:
             raise
         return earlier
     entry, options = found.entry, copy.options
@@ -83,6 +91,8 @@ async def begin(copy: Copy, actor: Actor, token_ids: tuple[str, ...] = ()) -> Ou
             copy.store, actor, Save(copy.key, Content(data, entry.content_type), options, copy.condition)
         )
 
+    if (earlier := await earlier_outcome(copy.store, actor, copy.key)) is not None:
+        return earlier
     assert entry.blob is not None and entry.content_type is not None
     now, source = copy.store.clock.now(), CopySource(entry.blob, entry.size)
     upload = Upload(options, copy.condition, entry.content_type, now, actor.name, token_ids=token_ids, source=source)
@@ -91,37 +101,15 @@ async def begin(copy: Copy, actor: Actor, token_ids: tuple[str, ...] = ()) -> Ou
 
 
 async def resume(copy: Copy, actor: Actor, upload_id: str) -> Outcome | Unfinished:
-    store, key, now = copy.store, copy.key, copy.store.clock.now()
+    store, key, now, actor = copy.store, copy.key, copy.store.clock.now(), _requesting(copy, actor)
     record = await uploads.read_record(store, key)
+    if record.find_pending(upload_id) is None and (earlier := await earlier_outcome(store, actor, key)):
+        return earlier
     if found := await uploads.committed_entry(store, key, record, upload_id):
         return Outcome(True, found)
     pending, _ = await uploads.require_open(store, key, record, upload_id, copy=True)
     await uploads.extend(store, key, upload_id, now + times.COPY_PENDING, now + times.COPY_PENDING)
-    return await _step(copy, _requesting(copy, actor), pending, now)
-
-
-async def _earlier_outcome(copy: Copy, actor: Actor) -> Outcome | None:
-    """Returns the outcome in the copy's receipt, if this request is a repeat.
-
-    A repeat must succeed without its source, because a job that copies an entry often deletes it next.
-    """
-    if not isinstance(actor.write_name, IdempotencyKey):
-        return None
-    store, key = copy.store, copy.key
-    row = receipts.row_key(key.namespace, store.partition(key), actor.write_name, 0)
-    slots = await store.records.read(store.partition(key), (key.full, row))
-    target, home = (slots[name].record or EMPTY for name in (key.full, row))
-    context = await store.write_context(key.namespace, actor, (target, home))
-    if (receipt := receipts.find((home,), row, actor.write_name, context)) is None:
-        return None
-    if (refusal := receipts.refusal(receipt)) is not None:
-        raise refusal
-    (answer,) = receipt.answers
-    assert answer.entry is not None
-    # A receipt holds no tags, and those of the source are known only while the copy is unchanged.
-    unchanged = target.entry if target.entry and target.entry.etag == answer.entry.etag else None
-    entry = unchanged or replace(answer.entry, tags=copy.options.tags)
-    return Outcome(answer.existed, Found(key, entry, context.task.deadline))
+    return await _step(copy, actor, pending, now)
 
 
 async def _step(copy: Copy, actor: Actor, pending: Pending, began: int) -> Outcome | Unfinished:
@@ -174,7 +162,7 @@ async def _copy_blocks(
 
 def _requesting(copy: Copy, actor: Actor) -> Actor:
     request = (copy.source_store.id, copy.source.full, copy.source_etag, copy.options, copy.condition, copy.keeps_tags)
-    return uploads.requesting(actor, copy.key, request)
+    return requesting(actor, copy.key, request)
 
 
 def _source_gone(source: Key) -> PreconditionFailed:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from state.model.blobs.blob_rules import after_deletion
 from state.model.blobs.stages import UploadOutcome
-from state.model.records import EMPTY, Record, without_pending
+from state.model.records import EMPTY, Record, StoredEntry, without_pending
 from state.service.blobs.deleted_uploads import move_deleted_uploads
 from state.service.commit.record_table import Changes, CommitTooLarge, Slot
 from state.service.runtime.concurrency import chunks
@@ -30,28 +30,29 @@ class Deletions:
 
 async def rewrite(
     store: Store, partition: str, slots: Slots, change: Callable[[str, Record], Record]
-) -> tuple[int, Slots]:
+) -> tuple[list[StoredEntry], Slots]:
     """Applies a repeatable change to records that were just read, and removes those that are no longer needed.
 
-    Returns how many entries the change removed, and the records after it.
+    Returns the entries that the change removed, and the records after it.
     """
 
-    async def decide(records: dict[str, Record | None]) -> tuple[Changes[Record], int]:
+    async def decide(records: dict[str, Record | None]) -> tuple[Changes[Record], list[StoredEntry]]:
         changes: Changes[Record] = {}
-        now, ended = store.clock.now(), 0
+        now, ended = store.clock.now(), []
         for key, before in records.items():
             after = change(key, before or EMPTY)
-            ended += before is not None and before.entry is not None and after.entry is None
+            if before is not None and before.entry is not None and after.entry is None:
+                ended.append(before.entry)
             if (kept := None if after.removable(now) else after) != before:
                 changes[key] = kept
         return changes, ended
 
-    ended, after, refusal = 0, {}, None
+    ended, after, refusal = [], {}, None
     waiting: list[Sequence[str]] = chunks(list(slots), limits.TRANSACTION_OPERATIONS)
     while waiting:
         keys = waiting.pop()
         try:
-            count, written = await store.records.update(partition, keys, decide, repeatable=True, known=slots)
+            entries, written = await store.records.update(partition, keys, decide, repeatable=True, known=slots)
         except (CommitTooLarge, StorageFull) as error:
             # Split the commit. A full partition may accept only removals, which then go ahead and make room.
             if len(keys) > 1:
@@ -59,7 +60,7 @@ async def rewrite(
             else:
                 refusal = error
         else:
-            ended += count
+            ended += entries
             after.update(written)
     if refusal is not None:
         raise refusal

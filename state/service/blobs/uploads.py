@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from contextlib import suppress
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -16,14 +14,16 @@ from state.model.blobs.names import new_upload_id
 from state.model.blobs.stages import Blob, Pending, Upload, UploadOutcome
 from state.model.blobs.upload_rules import extended
 from state.model.records import EMPTY, Record
-from state.model.writes.callers import IdempotencyKey
+from state.model.tasks.records import require_current
 from state.model.writes.operations import Found, Outcome, Save, Staged
 from state.model.writes.options import Condition, SaveOptions
+from state.model.writes.receipts import key_reused
 from state.model.writes.rules import Actor
 from state.ports import BlobChanged, BlobInfo, SignedUrl
 from state.service.blobs.deleted_uploads import find_retired
 from state.service.blobs.deleting import abandon, give_up
 from state.service.blobs.hashing import hash_of_blob
+from state.service.blobs.repeats import earlier_outcome, requesting
 from state.service.blobs.staging import note_pending
 from state.service.commit.record_table import Changes
 from state.service.entries.partitions import require_guardable
@@ -79,11 +79,11 @@ async def begin(
 
 
 async def note_upload(store: Store, actor: Actor, key: Key, pending: Pending) -> Pending:
-    """Adds the upload to the key's record, with the attempt and the lock that will guard its commit."""
+    """Adds the upload to the key's record, with the attempt and the guards that its commit will need."""
     assert pending.upload is not None
     if actor.lock is not None:
         require_guardable(store, actor.lock, key)
-    upload = replace(pending.upload, attempt=actor.attempt, lock=actor.lock, spelling=key.spelling)
+    upload = replace(pending.upload, attempt=actor.attempt, lock=actor.lock, guard=actor.guard, spelling=key.spelling)
     pending = replace(pending, keep_after_task=bool(upload.options.keep_after_task), upload=upload)
     await store.writers.run((key.full,), lambda: note_pending(store, actor, key, pending))
     return pending
@@ -111,14 +111,19 @@ async def extend(store: Store, key: Key, upload_id: str, expires_at: int, writab
 async def complete(
     store: Store, actor: Actor, key: Key, upload_id: str, sha256: str | None, size: int | None = None
 ) -> Found:
+    """Commits the upload. Once it has ended, a repeat is answered from its receipt or else from its entry."""
     record = await read_record(store, key)
+    if record.find_pending(upload_id) is None and (found := await _receipted(store, actor, key, sha256, size)):
+        return found
     if found := await committed_entry(store, key, record, upload_id):
         return found
     pending, _ = await require_open(store, key, record, upload_id, copy=False)
     info = await store.blobs.stat(store.blob_name(key.full, upload_id))
     if info is None:
-        # The upload may have ended and its blob been deleted since the first read, which calls for another error.
-        await require_open(store, key, await read_record(store, key), upload_id, copy=False)
+        # The upload may have ended and its blob been deleted since the first read, which calls for another answer.
+        if (record := await read_record(store, key)).find_pending(upload_id) is None:
+            return await complete(store, actor, key, upload_id, sha256, size)
+        await require_open(store, key, record, upload_id, copy=False)
         raise UploadIncomplete("The upload's URL has had no Put Blob or Put Block List yet. Send the bytes first.")
     # A declared hash is checked only if the blob is no larger than a request body. Otherwise it is trusted.
     actual = await _hash_if_small(store, info) if sha256 is None or info.size <= limits.BODY_BYTES else None
@@ -134,6 +139,17 @@ async def complete(
     outcome = await commit(store, requesting(actor, key, request), key, pending, info, sha256)
     assert outcome.found is not None
     return outcome.found
+
+
+async def _receipted(store: Store, actor: Actor, key: Key, sha256: str | None, size: int | None) -> Found | None:
+    """Returns the entry that an upload to this key saved under the actor's Idempotency-Key, if one did."""
+    earlier = await earlier_outcome(store, actor, key, any_request=True)
+    if earlier is None or (found := earlier.found) is None:
+        return None
+    saved = found.entry.blob.sha256 if found.entry.blob else None
+    if size not in (None, found.entry.size) or (sha256 and saved and sha256 != saved):
+        raise key_reused()
+    return found
 
 
 async def complete_if_arrived(store: Store, key: Key, pending: Pending) -> None:
@@ -187,17 +203,6 @@ async def require_open(store: Store, key: Key, record: Record, upload_id: str, *
     return pending, pending.upload
 
 
-def requesting(actor: Actor, key: Key, request: object) -> Actor:
-    """Returns the actor with its Idempotency-Key's fingerprint made from `request`, which describes what is saved.
-
-    The HTTP request would not do, since each repeat of an upload or a copy has another upload id.
-    """
-    if not isinstance(actor.write_name, IdempotencyKey):
-        return actor
-    fingerprint = hashlib.sha256(msgspec.json.encode([actor.write_name.key, key.full, request])).hexdigest()[:32]
-    return replace(actor, write_name=replace(actor.write_name, fingerprint=fingerprint))
-
-
 async def commit(store: Store, actor: Actor, key: Key, pending: Pending, info: BlobInfo, sha256: str | None) -> Outcome:
     upload = pending.upload
     assert upload is not None
@@ -208,7 +213,13 @@ async def commit(store: Store, actor: Actor, key: Key, pending: Pending, info: B
     try:
         if upload.token_ids and await store.is_revoked(upload.token_ids):
             raise Forbidden("The token that began this upload has been revoked, so nothing was saved.")
-        outcome = await write(store, replace(actor, attempt=attempt, lock=upload.lock or actor.lock), save)
+        # A write has room for one guard, so the upload's own is checked here if the request has another.
+        if upload.guard and actor.guard and upload.guard != actor.guard:
+            require_current(
+                upload.guard.attempt, await store.tasks.view_of_guard(key.namespace.isolation, upload.guard)
+            )
+        writer = replace(actor, attempt=attempt, lock=upload.lock or actor.lock, guard=actor.guard or upload.guard)
+        outcome = await write(store, writer, save)
     except _FINAL_REFUSALS as refusal:
         await abandon(store, key, (pending.id,), UploadOutcome(refusal.code), still_writable=True)
         raise

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from state.model import times
+from state.model.tasks.removal import has_newer_entry
 from state.model.writes.batches import Result
 from state.model.writes.operations import Content, Delete, Found, Operation, Outcome, Save
 from state.model.writes.rules import Actor, absent
@@ -74,14 +75,17 @@ async def write_many(store: Store, actor: Actor, operations: Sequence[Operation]
     return await _by_partition(store, [operation.key for operation in operations], commit, batches)
 
 
-async def delete_prefix(store: Store, actor: Actor, root: Key, *, itself: bool) -> tuple[int, bool]:
+async def delete_prefix(store: Store, actor: Actor, root: Key, *, itself: bool, began: int) -> tuple[int, bool]:
     """Deletes up to 1,000 entries under `root`, and at the end `root` too if `itself` is set.
 
-    Returns how many entries it deleted, and whether none are left.
+    It spares the entries that were created after `began`, the time of the request's first send. Returns how many
+    entries it deleted, and whether no others are left.
     """
     rows = await _scan_under(store, root, "")
     done = len(rows) < limits.BULK_ITEMS
-    keys = [stored_key(found.row.key) for found in rows] + ([root] if done and itself else [])
+    keys = [stored_key(found.row.key) for found in rows if not has_newer_entry(store.records.record(found), began)]
+    if done and itself and not has_newer_entry(await store.records.get(store.partition(root), root.full), began):
+        keys.append(root)
     results = await write_many(store, actor, [Delete(key) for key in keys])
     errors = [result for result in results if isinstance(result, StateError)]
     deleted = sum(isinstance(result, Outcome) and result.existed for result in results)

@@ -19,6 +19,7 @@ from state.service.commit.record_table import RecordTable
 from state.service.outbox import Outbox
 from state.service.paging import batches
 from state.service.runtime.concurrency import SharedResult
+from state.service.step_receipts import StepReceipts
 from state.service.stores.markers import mark_hub, mark_store, stores_ever_opened
 from state.service.stores.migration_status import MigrationStatus, still_migrating
 from state.service.stores.store import IsRevoked, Store
@@ -29,7 +30,7 @@ from taskstate.protocol.keys import Namespace
 
 
 class Stores:
-    """The configured stores, and the hub's tasks, tenants and outbox, which all of them share."""
+    """The configured stores, and the hub's tasks, tenants, step receipts and outbox, which all of them share."""
 
     def __init__(
         self,
@@ -47,6 +48,7 @@ class Stores:
         self.migrations = MigrationStatus(self.control, self.configs, clock)
         self.tenants = Tenants(self.control, clock, self._has_state)
         self.tasks = Tasks(self.control, Reports(hub.documents(containers.TASKS)), config, clock)
+        self.steps = StepReceipts(self.control, clock)
         self.outbox = Outbox(hub.table(containers.OUTBOX), sink, clock)
         self._by_name = config.stores
         self._settings = settings

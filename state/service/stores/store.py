@@ -59,4 +59,7 @@ class Store:
             for record in filter(None, records):
                 generation, attempt = max(generation, record.generation), max(attempt, record.attempt)
             task = await self.tasks.view(namespace, generation, attempt)
-        return WriteContext(self.clock.now(), actor, task, self.defaults)
+        guard_task = (
+            NO_TASK if actor.guard is None else await self.tasks.view_of_guard(namespace.isolation, actor.guard)
+        )
+        return WriteContext(self.clock.now(), actor, task, self.defaults, guard_task)

@@ -20,11 +20,14 @@ from state.model.tasks.records import (
     existing_or_new,
     folded,
     reported,
+    reported_by_bound_token,
     require_current,
     settled,
     with_activity,
 )
+from state.model.tasks.requests import first_send, remembering
 from state.model.tasks.restore import restored
+from state.model.writes.callers import AttemptGuard
 from state.ports import Clock, Document, Table
 from state.service.commit.codecs import TaskCodec
 from state.service.commit.key_queue import KeyQueue
@@ -69,6 +72,9 @@ class Tasks:
             task = await self.settle(namespace)
         return task.view if task else NO_TASK
 
+    async def view_of_guard(self, isolation: str | None, guard: AttemptGuard) -> TaskView:
+        return await self.view(Namespace(isolation, guard.task_id), attempt=guard.attempt)
+
     async def note_activity(self, namespace: Namespace) -> None:
         """Creates the task's record, or notes activity in it, if that is needed.
 
@@ -97,27 +103,39 @@ class Tasks:
                 await self._noting.run((key,), note)
 
     async def report(
-        self, namespace: Namespace, report: Report, *, attempt: int = 0, request_id: str | None = None
+        self,
+        namespace: Namespace,
+        report: Report,
+        *,
+        attempt: int = 0,
+        bound: bool = False,
+        request_id: str | None = None,
     ) -> TaskRecord:
-        return await self._request(
-            namespace, request_id, lambda task, now: reported(task, report, now, self._cleanup_after, attempt)
+        """Applies a report from `attempt`. `bound` says that the caller's token is bound to that attempt."""
+        rule = reported_by_bound_token if bound else reported
+        task, _ = await self._request(
+            namespace, request_id, lambda task, now: rule(task, report, now, self._cleanup_after, attempt), attempt
         )
+        return task
 
     async def begin_attempt(
         self, namespace: Namespace, beginning: Beginning, request_id: str | None = None
     ) -> TaskRecord:
-        return await self._request(
+        task, attempt = await self._request(
             namespace,
             request_id,
             lambda task, now: begun(
                 existing_or_new(task, now), beginning, now, self._cleanup_after, self._fail_stale_after
             ),
         )
+        require_current(attempt, task.view)  # or a repeat would be given a later attempt's number as its own
+        return task
 
-    async def restore(self, namespace: Namespace, snapshot: TaskSnapshot) -> TaskRecord:
-        return await self._request(
-            namespace, None, lambda task, now: restored(task, snapshot, now, self._fail_stale_after)
+    async def restore(self, namespace: Namespace, snapshot: TaskSnapshot, request_id: str | None = None) -> TaskRecord:
+        task, _ = await self._request(
+            namespace, request_id, lambda task, now: restored(task, snapshot, now, self._fail_stale_after)
         )
+        return task
 
     async def heartbeat(self, namespace: Namespace, heartbeat: Heartbeat) -> TaskRecord:
         """Records a heartbeat, normally with one read and one commit. It writes no document, so it wakes no trigger."""
@@ -135,26 +153,36 @@ class Tasks:
         return task
 
     async def _request(
-        self, namespace: Namespace, request_id: str | None, change: Callable[[TaskRecord | None, int], TaskRecord]
-    ) -> TaskRecord:
-        """Commits a caller's change of the task's status, and then writes the task's document to wake the trigger."""
+        self,
+        namespace: Namespace,
+        request_id: str | None,
+        change: Callable[[TaskRecord | None, int], TaskRecord],
+        sender: int = 0,
+    ) -> tuple[TaskRecord, int]:
+        """Commits a caller's change of the task's status, and then writes the task's document to wake the trigger.
+
+        Returns the task as it is now, and the number of its attempt just after the request's first send.
+        """
         await self.settle(namespace)
 
-        async def decide(task: TaskRecord | None) -> tuple[TaskRecord | None, TaskRecord]:
-            if task is not None and request_id is not None and task.request_id == request_id:
-                return None, task
+        async def decide(task: TaskRecord | None) -> tuple[TaskRecord | None, tuple[TaskRecord, int]]:
             now = self._clock.now()
+            if task and request_id and (first := first_send(task, request_id, sender, now)):
+                return None, (task, first.attempt)
             after = change(task and settled(task, now, self._cleanup_after), now)
             after = _spelled(settled(after, now, self._cleanup_after), task, namespace)
-            return (None if after == task else replace(after, request_id=request_id)), after
+            # A request that changes nothing now is remembered too, because its repeat could change a later state.
+            needed = after != task or request_id is not None
+            return (remembering(after, request_id, sender, now) if needed else None), (after, after.view.attempt_number)
 
-        task = await self.change(namespace, decide, repeatable=False)
+        task, attempt = await self.change(namespace, decide, repeatable=False)
         try:
-            await self.reports.announce(namespace.document_id, task)
+            if not task.removed:
+                await self.reports.announce(namespace.document_id, task)
         except StateError as error:
             # The record is committed, and the sweep will find it due.
             log(logging.WARNING, "task_document_not_written", task=namespace.task_key, reason=error.detail)
-        return task
+        return task, attempt
 
     async def settle(self, namespace: Namespace, document_id: str | None = None) -> TaskRecord | None:
         """Brings the record up to date: first with its documents, which may have moved the deadline, then with time."""

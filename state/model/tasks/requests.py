@@ -1,0 +1,37 @@
+"""The requests that a task remembers, so that a late repeat of one does not undo what came after it."""
+
+from __future__ import annotations
+
+import hashlib
+
+from msgspec.structs import replace
+
+from state.model import times
+from state.model.tasks.records import RecentRequest, TaskRecord
+
+REMEMBERED_REQUESTS = 16
+
+
+def first_send(task: TaskRecord, request_id: str, sender: int, now: int) -> RecentRequest | None:
+    """Returns what the task remembers of the request, if it is a repeat. `sender` is its attempt, or 0 for none."""
+    digest = _digest(request_id, sender)
+    if found := next((request for request in _unexpired(task, now) if request.digest == digest), None):
+        return found
+    return RecentRequest(digest, task.modified, task.view.attempt_number) if task.request_id == request_id else None
+
+
+def remembering(task: TaskRecord, request_id: str | None, sender: int, now: int) -> TaskRecord:
+    """Returns the task with the request as its latest. `request_id` is None for one without an Idempotency-Key."""
+    requests = _unexpired(task, now)
+    if request_id is not None:
+        requests.append(RecentRequest(_digest(request_id, sender), now, task.view.attempt_number))
+    return replace(task, request_id=request_id, requests=tuple(requests[-REMEMBERED_REQUESTS:]))
+
+
+def _unexpired(task: TaskRecord, now: int) -> list[RecentRequest]:
+    return [request for request in task.requests if now < request.at + times.RESEND_RETENTION]
+
+
+def _digest(request_id: str, sender: int) -> str:
+    # The attempt counts, because a later attempt's report is a new one even under an earlier attempt's key.
+    return hashlib.sha256(f"{request_id} {sender}".encode()).hexdigest()[:20]

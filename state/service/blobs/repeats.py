@@ -1,0 +1,57 @@
+"""Recognises the repeat of an upload's completion or of a copy, whose upload or source may be gone by then."""
+
+from __future__ import annotations
+
+import hashlib
+
+import msgspec
+from msgspec.structs import replace
+
+from state.model.records import EMPTY
+from state.model.writes import receipts
+from state.model.writes.callers import IdempotencyKey
+from state.model.writes.operations import Found, Outcome
+from state.model.writes.rules import Actor
+from state.service.stores.store import Store
+from taskstate.protocol.keys import Key
+
+
+def requesting(actor: Actor, key: Key, request: object) -> Actor:
+    """Returns the actor with its Idempotency-Key's fingerprint made from `request`, which describes what is saved.
+
+    The HTTP request would not do, since each repeat of an upload or a copy has another upload id.
+    """
+    if not isinstance(name := actor.write_name, IdempotencyKey):
+        return actor
+    return replace(actor, write_name=IdempotencyKey(name.key, _hash(name.key, key.full, request), _hash(key.full)))
+
+
+async def earlier_outcome(store: Store, actor: Actor, key: Key, *, any_request: bool = False) -> Outcome | None:
+    """Returns the outcome in the receipt for the actor's Idempotency-Key, if there is one, or raises its refusal.
+
+    With `any_request`, the receipt of any upload to this key will do. That is for an upload which has ended, because
+    what it was to save is then no longer known.
+    """
+    if not isinstance(name := actor.write_name, IdempotencyKey):
+        return None
+    row = receipts.row_key(key.namespace, store.partition(key), name, 0)
+    slots = await store.records.read(store.partition(key), (key.full, row))
+    target, home = (slots[row_key].record or EMPTY for row_key in (key.full, row))
+    if any_request:
+        if (stored := next((one for one in home.receipts if one.target == _hash(key.full)), None)) is None:
+            return None
+        name = replace(name, fingerprint=stored.fingerprint)
+    context = await store.write_context(key.namespace, actor, (target, home))
+    if (receipt := receipts.find((home,), row, name, context)) is None:
+        return None
+    if (refusal := receipts.refusal(receipt)) is not None:
+        raise refusal
+    (answer,) = receipt.answers
+    assert answer.entry is not None
+    # The entry itself is preferred while it is unchanged, because a receipt of format 2 holds no tags.
+    unchanged = target.entry if target.entry and target.entry.etag == answer.entry.etag else None
+    return Outcome(answer.existed, Found(key, unchanged or answer.entry, context.task.deadline))
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:32]
