@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from contextlib import suppress
 from decimal import Decimal
@@ -10,6 +11,7 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
+from taskstate.protocol import jsontext
 from taskstate.protocol.errors import InvalidRequest, quoted
 from taskstate.protocol.where import parse_fields
 
@@ -42,6 +44,7 @@ def parse(texts: list[str] | None) -> dict[str, Any] | None:
 
 def _fields(text: str) -> dict[str, Any]:
     if text.startswith("{"):
+        _require_json(os.fsencode(text))
         return parse_fields(text)
     comparison = _COMPARISON.fullmatch(text)
     if comparison is None:
@@ -50,3 +53,10 @@ def _fields(text: str) -> dict[str, Any]:
     with suppress(msgspec.DecodeError):
         operand = _decode(operand)
     return {path: {_OPERATORS[sign]: operand}}
+
+
+def _require_json(text: bytes) -> None:
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        raise InvalidRequest(f"--where is not JSON: {jsontext.why_not_json(text)}.") from None

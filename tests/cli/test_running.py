@@ -171,11 +171,16 @@ run_program(["sleep", "600"], os.environ, lambda: False, 0)
     assert process.returncode == -signal.SIGKILL
 
 
-def test_the_reason_that_the_program_gave_is_kept(server):
-    script = f'{shlex.join(TASKSTATE)} task complete reasoned --status failed --reason "disk full" > /dev/null; exit 3'
-    done = server.run("run", "-t", "reasoned", "sh", "-c", script)
-    assert (done.returncode, done.stderr) == (3, b"")
-    assert server.api.get_task("reasoned").failure == "disk full"
+@pytest.mark.parametrize("delay", ["0", "1d"])
+@pytest.mark.parametrize(("programs_code", "code"), [(3, 3), (0, 1)])
+def test_the_reason_that_the_program_gave_is_kept(server, programs_code, code, delay):
+    task_id = f"reasoned-{code}-{delay}"
+    report = shlex.join([*TASKSTATE, "task", "complete", task_id, "--status", "failed", "--reason", "disk full"])
+    done = server.run("run", "-t", task_id, "--cleanup-after", delay, "sh", "-c", f"{report}; exit {programs_code}")
+    said = b"" if programs_code else b"taskstate: The program exited with 0, but its task had failed: disk full\n"
+    assert (done.returncode, done.stderr) == (code, said)
+    task = server.api.get_task(task_id)
+    assert (task.status, task.failure) == ("failed", "disk full")
 
 
 def test_a_command_under_run_writes_as_the_attempt_with_any_token(server):

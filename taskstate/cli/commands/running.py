@@ -6,12 +6,13 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from taskstate import StateClient, Task, TaskFailed
-from taskstate.cli import options, output, signals
+from taskstate.cli import exits, options, output, signals
 from taskstate.cli.connection import find_server
 from taskstate.cli.options import DEFAULT_DATA
 from taskstate.cli.posix import require_posix
@@ -106,6 +107,9 @@ def run(
                     raise Unauthorized(f"{lookout.refusal.detail} So the program was stopped.")
                 if code != 0:  # for a program that we stopped, the report is refused with the reason
                     raise TaskFailed(_failure(code))
+                if (reason := _reported_failure(client, job)) is not None:
+                    output.say(f"taskstate: The program exited with 0, but its task had failed: {reason}")
+                    raise TaskFailed(reason)
         except (TaskCompleted, TaskCanceled) as refusal:
             raise type(refusal)(refusal.detail.replace("send reopen: true", "add --reopen")) from None
         except OUTAGES as error:
@@ -115,7 +119,7 @@ def run(
         except TaskFailed as failed:
             for note in getattr(failed, "__notes__", ()):
                 output.say(f"taskstate: {note}")
-            raise typer.Exit(1 if code is None else exit_code(code)) from None
+            raise typer.Exit(exit_code(code) if code else exits.FAILED) from None
 
 
 def _scopes_to_pass_on(client: StateClient) -> list[str]:
@@ -134,6 +138,15 @@ def _revoke(url: str, token: str) -> None:
         pass
     except StateError as error:
         output.say(f"taskstate: The program's token could not be revoked. {error.detail}")
+
+
+def _reported_failure(client: StateClient, job: Task) -> str | None:
+    """The reason, if the task has failed already. A script whose last command reports a failure exits with 0."""
+    with suppress(StateError):  # the token may lack tasks:read, and then the exit code decides
+        task = client.get_task(job.id)
+        if task.status is Status.FAILED and task.attempt == job.attempt:
+            return task.failure or "No reason was given."
+    return None
 
 
 def _failure(code: int | None) -> str:
