@@ -196,7 +196,8 @@ async def test_a_bulk_save_under_a_write_id_is_resent_item_by_item(api):
 
 async def test_a_header_that_would_be_ignored_or_misread_is_refused(api):
     for method, path, body, headers in [
-        ("POST", f"{STORE}/bulk/delete-prefix", {"prefix": "a"}, KEY),
+        ("POST", f"{STORE}/bulk/delete-prefix", {"prefix": "a"}, write_id(1)),
+        ("PUT", f"{STORE}/locks/a", {"holder": "me"}, KEY),
         ("PATCH", f"{STATE}/a", {"increment": 1}, write_id(1)),
         ("PUT", f"{STATE}/a", {"value": 1}, KEY | write_id(1)),
         ("PUT", f"{STATE}/a", {"value": 1}, {"idempotency-key": ""}),

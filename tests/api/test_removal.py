@@ -59,6 +59,19 @@ async def test_a_removed_task_leaves_nothing_in_any_store(make_app):
     assert (await app.row_keys(), await app.row_keys("Video")) == (["state::job", "task::job-2::state::a"], [])
 
 
+@pytest.mark.parametrize(("method", "path", "more"), [("DELETE", "/tasks/job", 0), ("POST", "/purge", 7)])
+@pytest.mark.parametrize(("scopes", "size"), [(["sensitive:read", "state:read"], 15), (["state:read"], 10), ([], 0)])
+async def test_a_removal_reports_the_bytes_that_its_dry_run_does(app, monkeypatch, method, path, more, scopes, size):
+    monkeypatch.setattr("state.lifecycle.task_cleanup.PAGE_RECORDS", 2)
+    api, remover = app.caller(isolation="acme"), app.caller("state:delete", "tasks:write", *scopes, isolation="acme")
+    await api.save("page", 1234, TASK)
+    await api.save_blob("film", b"second", TASK, keepAfterTask=True)
+    await api.save_blob("secret", b"bytes", TASK, sensitive=True)
+    await api.save_blob("generic", b"generic")
+    counted, real = [ok(await remover.request(method, path, params={"dryRun": dry})) for dry in (True, False)]
+    assert real == counted and real["stores"]["DefaultStateStore"]["bytes"] == (size and size + more)
+
+
 async def test_the_last_pass_takes_a_write_in_flight_and_spares_a_new_task_of_the_same_id(app, api):
     slow = app.another()
     await slow.api.save("page", 1, TASK)

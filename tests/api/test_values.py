@@ -256,6 +256,6 @@ async def test_nothing_in_a_request_is_ignored(api):
 
 async def test_unknown_places_get_problem_documents(api):
     assert problem(await api.get("/stores/nope/state/a")) == (404, "store_not_found")
-    assert problem(await api.get("/nope")) == (404, "not_found")
+    assert problem(await api.get("/nope")) == (404, "route_not_found")
     wrong = await api.post(f"{STATE}/a")
     assert problem(wrong) == (405, "method_not_allowed") and "PATCH" in wrong.headers["allow"]

@@ -43,7 +43,10 @@ async def fill(app):
 
 
 async def coordinate(api):
-    attempt = ok(await api.post("/tasks/Job/attempts", json={"worker": "host-1"}))["attempt"]
+    key = {"idempotency-key": "once"}
+    attempt = ok(await api.post("/tasks/Job/attempts", json={"worker": "host-1"}, headers=key))["attempt"]
+    ok(await api.post(f"{STORE}/bulk/delete-prefix", json={"prefix": "nothing"}, headers=key))
+    ok(await api.post(f"{STORE}/state/guarded/uploads", headers={"x-guard": f"{attempt}@job"}))
     fence = ok(await api.put(f"{TASK}/locks/part", json={"holder": "me"}))["fence"]
     ok(await api.patch(f"{TASK}/state/Count", json={"increment": 1}, headers={"idempotency-key": "k"}))
     ok(await api.put(f"{TASK}/state/Qx7~exact~", json={"value": 1}, headers={"x-write-id": "writer-1.1"}))

@@ -65,6 +65,8 @@ class Call:
     result: object = UNKNOWN
     """UNKNOWN, a refusal, or for each step: what a get saw, an increment's sum, or whether the entry existed."""
     attempt: int = 0
+    guard: int = 0
+    """The attempt that guards a write outside its task."""
     gave_up: float = float("inf")
     """When its caller was left without an answer."""
     resent: bool = False
@@ -257,7 +259,8 @@ class Callers:
             step.version = step.version or next(self.versions)
             if actor.lock is not None:
                 self.world.history.guards[step.version] = actor.lock.fence
-        self.calls.append(call := Call(namespace, list(steps), true_time(), attempt=actor.attempt))
+        guard = actor.guard.attempt if actor.guard else 0
+        self.calls.append(call := Call(namespace, list(steps), true_time(), attempt=actor.attempt, guard=guard))
         try:
             call.result = await run(instance and await instance.store())
         except (OutcomeUnknown, Died):

@@ -23,7 +23,7 @@ def _require_attempts_in_order(world, workers):
             "an attempt's number fell"
         )
     for call in callers.calls:
-        end = ended.get(call.attempt, NEVER)
+        end = ended.get(call.attempt or call.guard, NEVER)
         if call.result == STOPPED:
             assert end <= call.end, f"a current attempt was refused: {call}"
         elif isinstance(call.result, list) and any(step.kind != "get" for step in call.steps):

@@ -7,12 +7,15 @@ import itertools
 import pytest
 from msgspec.structs import replace
 
-from state.model.writes.callers import IdempotencyKey
+from state.model.tasks.attempts import Beginning
+from state.model.tasks.records import Report
+from state.model.writes.callers import AttemptGuard, IdempotencyKey
 from state.model.writes.operations import Patch
 from state.model.writes.options import Condition
 from state.service.blobs import accepting
 from state.service.entries import bulk, writes
-from taskstate.protocol.errors import StateError
+from taskstate.protocol.enums import Status
+from taskstate.protocol.errors import StateError, Superseded
 from tests.proofs.callers import ACTOR, NAMESPACES, UNKNOWN, Call, Callers, Said, Step
 from tests.proofs.coordination import require_coordination
 from tests.proofs.linearizability import require_promises
@@ -133,6 +136,38 @@ async def attempting(callers, instance):
         await callers.report(instance, "running", attempt=first.attempt)
 
 
+async def publishing(callers, instance):
+    """A guarded write to generic state, before and after a takeover on another instance."""
+    fate, other = callers.world.fate, callers.world.instance(1)
+    if first := await callers.workers.begin_attempt(instance):
+        guarded = replace(ACTOR, guard=AttemptGuard("job", first.attempt))
+        await callers.do(instance, "generic", save("file", "file"), actor=guarded)
+        callers.world.fate = lambda call: Fate()
+        await callers.workers.begin_attempt(other)
+        await asyncio.sleep(1)
+        callers.world.fate = fate
+        late = await callers.do(instance, "generic", save("file", "file"), actor=guarded)
+        assert not isinstance(late.result, list), "a superseded attempt published"
+
+
+async def beginning_again(callers, instance):
+    """The request that began an attempt arrives again, before and after a takeover."""
+    task, beginning = NAMESPACES["task"], Beginning(Report(Status.RUNNING, fail_stale_after_seconds=-1), 5000)
+    first = None
+    with contextlib.suppress(StateError, Died):
+        first = await instance.services.stores.tasks.begin_attempt(task, beginning, "request")
+    fate, callers.world.fate = callers.world.fate, lambda call: Fate()
+    tasks = callers.world.instance(1).services.stores.tasks
+    again = await tasks.begin_attempt(task, beginning, "request")
+    assert first is None or first.attempt.number == again.attempt.number
+    successor = await tasks.begin_attempt(task, beginning)
+    with pytest.raises(Superseded):
+        await tasks.begin_attempt(task, beginning, "request")
+    await asyncio.sleep(5)
+    assert callers.world.task().attempt.number == successor.attempt.number
+    callers.world.fate = fate
+
+
 async def going_stale(callers, instance):
     callers.workers.fail_stale_after = 10
     began = await callers.workers.begin_attempt(instance)
@@ -210,6 +245,8 @@ PATHS = {
     "save under a write id": once(save("large", "large")),
     "snapshot": writing(Step("get", "n"), Step("get", "large")),
     "takeover": attempting,
+    "guarded write": publishing,
+    "late beginning": beginning_again,
     "stale task": going_stale,
     "lock": locking,
     "wait": waiting,

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from state.lifecycle.removal import Position, Removal
 from state.lifecycle.task_cleanup import CleanupPass
+from state.model.writes.callers import IdempotencyKey
 from state.model.writes.operations import Content, Save
 from state.model.writes.options import SaveOptions
 from state.model.writes.rules import Actor
@@ -83,6 +84,64 @@ def test_a_fault_at_any_call_leaves_a_removal_whole_or_repeatable(scope, fault):
     while run_in_virtual_time(with_fault(scope, fault, nth)):
         nth += 1
     assert nth > 10
+
+
+async def remove_under_a_key(instance, scope):
+    """Sends a removal as the API runs it, with a receipt for its one step."""
+    stores = instance.services.stores
+    await stores.ready()
+
+    async def step(began):
+        position = Position()
+        while position is not None:
+            removal = Removal(stores, scope, ACTOR, ["DefaultStateStore"], began=began, dry_run=False)
+            position = await removal.go_on(position)
+        return True
+
+    await stores.steps.once(IdempotencyKey("key", "request"), bool, stores.clock.now(), step)
+
+
+async def resent_after_a_later_run(scope, fault, nth, skews):
+    """Returns whether the first send made that many calls."""
+    world = World(skews)
+    first = await save(world.instance(1), TASK, "first", keep=True, file=True)
+    calls = itertools.count()
+    world.fate = lambda _: Fate(fault, before=3 if fault == "lands late" else 0.001) if next(calls) == nth else Fate()
+    with contextlib.suppress(StateError, Died):
+        await remove_under_a_key(world.instance(0), scope)
+    reached, world.fate = next(calls) > nth, lambda _: Fate()
+
+    # The later run starts on the other instance as soon as the id is free, or joins the task if that is still there.
+    later = None
+    while later is None:
+        await asyncio.sleep(0.5)
+        await world.instance(1).services.triggers.sweep()
+        with contextlib.suppress(CleanupInProgress):
+            later = await save(world.instance(1), TASK, "later", keep=True, file=True)
+    is_new_task = world.records().get(first) is None or world.records()[first].entry is None
+    await remove_under_a_key(world.instance(1), scope)
+    await world.settle()
+    assert later in world.records() or not is_new_task, "a resend removed a later run"
+    require_only(world, {later} if is_new_task else set())
+    assert not any(key.startswith("step::") for key in world.storage.table("control").rows)
+    return reached
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("skews", [[2.5, -2.5], [-2.5, 2.5]], ids=["ahead", "behind"])
+@pytest.mark.parametrize("scope", [TASK, TENANT], ids=["task", "tenant"])
+def test_after_a_fault_at_any_call_a_resend_finishes_the_removal_and_spares_a_later_run(scope, fault, skews):
+    nth = 0
+    while run_in_virtual_time(resent_after_a_later_run(scope, fault, nth, skews)):
+        nth += 1
+    assert nth > 10
+
+
+def test_a_resend_removes_the_later_run_if_its_receipt_pins_nothing(monkeypatch):
+    monkeypatch.setattr("state.lifecycle.removal.is_newer", lambda *_: False)
+    with pytest.raises(AssertionError, match="removed a later run"):
+        for nth in range(100):
+            run_in_virtual_time(resent_after_a_later_run(TASK, "death", nth, [0, 0]))
 
 
 async def among_writers(seed):
