@@ -18,6 +18,7 @@ from taskstate.archive.work import SMALL_FILE, ClientFor, Pipeline, Progress, To
 from taskstate.archive.writer import ArchiveWriter, FileWriter, writing
 from taskstate.client.files.downloading import Writable
 from taskstate.protocol import views
+from taskstate.protocol.enums import Kind
 from taskstate.protocol.errors import (
     BlobDamaged,
     BlobMissing,
@@ -143,7 +144,7 @@ class _Export:
 
     def _copy_entries(self, name: str, header: str | None) -> None:
         store, task_id = self._client_for(name).store(name, isolation_key=header), self._selection.task_id
-        source, kind = (store, "all") if task_id is None else (store.task(task_id), None)
+        source, kind = (store, Kind.ALL) if task_id is None else (store.task(task_id), None)
         previous_task = None
         for entry in source.list(kind=kind, values=True, consistency="strong"):
             self._copy_entry(store if entry.task_id is None else store.task(entry.task_id), entry)

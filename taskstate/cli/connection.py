@@ -51,8 +51,13 @@ def open_namespace(data: Path, isolation: str | None, store: str, task: str | No
 
 
 def namespace_of(client: StateClient, store: str, task: str | None) -> Store | Task:
-    """A store's generic state, or a task's. Under `run`, its task is written to as its attempt, with any token."""
-    return client.store(store) if task is None else client.store(store).task(task, attempt=attempt_of(task))
+    """A store's generic state, or a task's. Under `run`, every write is the attempt's, with any token."""
+    generic = client.store(store)
+    if task is not None and (attempt := attempt_of(task)):
+        return generic.task(task, attempt=attempt)
+    target: Store | Task = generic if task is None else generic.task(task)
+    own_task = os.environ.get("TASKSTATE_TASK")
+    return generic.task(own_task, attempt=attempt_of(own_task)).guard(target) if own_task else target
 
 
 def attempt_of(task: str) -> int | None:

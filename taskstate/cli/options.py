@@ -6,10 +6,11 @@ import re
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
+from taskstate.client.arguments import CompletedStatus
 from taskstate.protocol import limits
 from taskstate.protocol.coordination import LONGEST_LEASE_SECONDS, SHORTEST_LEASE_SECONDS
 from taskstate.protocol.enums import Status
@@ -122,7 +123,7 @@ def tags(texts: list[str] | None) -> dict[str, str] | None:
     return pairs or None
 
 
-def cleanup_delays(texts: list[str] | None) -> int | dict[str, int] | None:
+def cleanup_delays(texts: list[str] | None) -> int | dict[CompletedStatus, int] | None:
     """--cleanup-after in seconds: one delay for every status, or a delay for each status that is named."""
     if not texts:
         return None
@@ -130,7 +131,7 @@ def cleanup_delays(texts: list[str] | None) -> int | dict[str, int] | None:
     try:
         if len(parts) == 1 and "=" not in parts[0]:
             return seconds_or_never(parts[0])
-        delays: dict[str, int] = {}
+        delays: dict[CompletedStatus, int] = {}
         for part in parts:
             name, equals, delay = part.partition("=")
             if not equals:
@@ -143,8 +144,8 @@ def cleanup_delays(texts: list[str] | None) -> int | dict[str, int] | None:
     return delays
 
 
-def _completed_status(name: str) -> str:
+def _completed_status(name: str) -> CompletedStatus:
     with suppress(ValueError):
         if (status := Status(name)).completed:
-            return status.value
+            return cast("CompletedStatus", status.value)
     raise typer.BadParameter(f"A task completes as succeeded, failed or canceled, not as {quoted(name)}.")

@@ -101,16 +101,19 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         reopen: bool = False,
         failure: str | None = None,
         fail_stale_after: Seconds | None = None,
+        attempt: int | None = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
         """Sets a task's status, and makes the task if there is none.
 
-        `cleanup_after` is the time from completion to cleanup: one, or one for each status. -1 is never.
+        `cleanup_after` is the time from completion to cleanup: one, or one for each status. -1 is never. With
+        `attempt`, the report is that attempt's, and is refused once it has been superseded.
         """
         body = given(status=status, failure=failure) | report_fields(cleanup_after, fail_stale_after, reopen)
         session, name = located_task(task_id, self._session, isolation_key)
-        # To cancel or to reopen is an orchestrator's order, whichever attempt is running.
-        if not reopen and str(status).lower() != "canceled":
+        if attempt is not None:
+            session = AsyncTask(session, DEFAULT_STORE, name, attempt)._session
+        elif not reopen and str(status).lower() != "canceled":  # those two are an orchestrator's orders
             session = session_in_blocks(session, name)
         return await session.fetch(TaskInfo, "PUT", task_path(name), json=body, write_name=WriteName())
 
@@ -121,13 +124,14 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         *,
         cleanup_after: CleanupAfter | None = None,
         failure: str | None = None,
+        attempt: int | None = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
         """Reports that the task has ended, which schedules the cleanup of its state."""
         if str(status).lower() in ("created", "running"):
             raise InvalidRequest(f"A task completes as succeeded, failed or canceled, not as {status}.")
         return await self.report_task(
-            task_id, status, cleanup_after=cleanup_after, failure=failure, isolation_key=isolation_key
+            task_id, status, cleanup_after=cleanup_after, failure=failure, attempt=attempt, isolation_key=isolation_key
         )
 
     async def cancel_task(

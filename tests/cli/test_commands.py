@@ -4,7 +4,9 @@ import json
 import os
 import pty
 import subprocess
+import threading
 from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib import metadata
 
 import pytest
@@ -228,6 +230,24 @@ def test_a_wrong_address_is_never_taken_for_an_absent_entry(server):
     wrong = {"TASKSTATE_URL": f"{server.url}/api", "TASKSTATE_TOKEN": server.token()}
     for line in ("get a", "download a -", "task show a", "task wait a", "task rm a --yes", "locks break a"):
         assert failure(in_process(server, *line.split(), **wrong))[0] == 1
+
+
+def test_a_proxys_404_is_never_taken_for_an_absent_entry(server):
+    class Missing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(404)
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Missing) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        try:
+            through = {"TASKSTATE_URL": f"http://127.0.0.1:{proxy.server_port}", "TASKSTATE_TOKEN": server.token()}
+            for line in ("get a", "task wait a"):
+                assert failure(in_process(server, *line.split(), **through))[0] == 6
+        finally:
+            proxy.shutdown()
 
 
 def test_the_consoles_token_lasts_a_day(server):

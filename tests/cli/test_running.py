@@ -190,6 +190,12 @@ def test_a_command_under_run_writes_as_the_attempt_with_any_token(server):
     inside = {"TASKSTATE_TOKEN": server.token(), "TASKSTATE_TASK": "Wide", "TASKSTATE_ATTEMPT": number}
     for line in ("set a 1", "set a 1 -t wide", "upload a -", "rm a", "lock l -- true", "task progress 1"):
         assert failure(server.command(*line.split(), **inside | {"TASKSTATE_URL": server.url}))[0] == 10
+    server.api.store().task("Wide").save("result", 1)
+    for line in ("set a 1 -t other", "cp result published --to-generic", "cp result published --to-task other"):
+        assert failure(server.command(*line.split(), **inside))[0] == 10
+    assert failure(server.command("task", "complete", "Wide", **inside))[0] == 10
+    program = ["env", f"TASKSTATE_TOKEN={server.token()}", *TASKSTATE, *"set a 1 -t other".split()]
+    out(server.command("run", "-t", "Current", *program))
     assert "TASKSTATE_ATTEMPT" in failure(server.command("set", "a", "1", **inside | {"TASKSTATE_ATTEMPT": "x"}))[1]
 
 

@@ -238,9 +238,9 @@ def test_an_upload_outlasts_a_sleep_in_which_its_url_ran_out(store, tap, monkeyp
             begun.append(json.loads(response.content)["uploadId"])
             clock.time = time.time
         if "comp=block&" in request.url and slept.acquire(blocking=False):
+            clock.time = lambda: time.time() + 2 * 3600
             if dropped:
                 store.abort_upload("a", begun[0])
-            clock.time = lambda: time.time() + 2 * 3600
             return Response(403, {"x-ms-request-id": "storage"})
         return response
 

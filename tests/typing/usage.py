@@ -19,8 +19,9 @@ def models(store: Store) -> None:
     assert_type(store.value("a", model=Doc), Doc)
     assert_type(store.value("a", None, model=Doc), Doc | None)
     assert_type(store.value("a", model=list[Doc]), list[Doc])
-    store.update("a", lambda doc: assert_type(doc, Doc), model=Doc, default=Doc(), ttl=60)
-    store.update("a", lambda doc: assert_type(doc, Doc | None) or Doc(), model=Doc, default=None)
+    store.update("a", lambda doc: Doc(pages=doc.pages), model=Doc, default=Doc(), ttl=60)
+    store.update("a", lambda doc: Doc(pages=doc.pgaes), model=Doc)  # type: ignore[attr-defined]
+    store.update("a", lambda doc: doc or Doc(), model=Doc, default=None)
     store.update("a", longer, model=int)  # type: ignore[arg-type]
 
 

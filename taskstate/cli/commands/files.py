@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import sys
-from contextlib import AbstractContextManager, nullcontext
-from typing import Annotated, BinaryIO
+from typing import Annotated
 
 import typer
 
@@ -40,13 +39,12 @@ def upload(
     """Save a file."""
     with (
         signals.interrupting(),
-        _source(file) as source,
         open_namespace(data, isolation, store, task) as namespace,
         progress_bars.transferring(state_id) as progress,
     ):
         entry = namespace.upload(
             state_id,
-            source,
+            sys.stdin.buffer if file == "-" else file,
             content_type=content_type,
             ttl=ttl,
             tags=options.tags(tag),
@@ -141,13 +139,6 @@ def accept(
     """Take a file that changed in storage as it now is, so that it can be read again."""
     with open_namespace(data, isolation, store, task) as namespace:
         report_saved(namespace.accept_change(state_id, etag=etag), as_json)
-
-
-def _source(file: str) -> AbstractContextManager[BinaryIO | str]:
-    if file == "-":
-        return nullcontext(sys.stdin.buffer)
-    descriptor = Descriptor.named_by(file)
-    return nullcontext(file) if descriptor is None else descriptor.open("rb")
 
 
 def _is_standard_output(file: str) -> bool:

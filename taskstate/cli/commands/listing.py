@@ -12,6 +12,7 @@ from taskstate.cli import options, output, where
 from taskstate.cli.connection import open_namespace
 from taskstate.cli.options import DEFAULT_DATA
 from taskstate.cli.output import Bytes
+from taskstate.protocol.enums import Kind
 from taskstate.protocol.errors import InvalidRequest
 from taskstate.protocol.keys import DEFAULT_STORE, as_typed
 
@@ -63,7 +64,7 @@ def list_entries(
     wanted: dict[str, Any] = {"start": start, "end": end, "reverse": reverse, "limit": limit, "values": values}
     wanted |= {"where": where.parse(conditions), "tags": options.tags(tag)}
     with open_namespace(data, isolation, store, task) as namespace:
-        kind = "all" if everything and task is None else None
+        kind = Kind.ALL if everything and task is None else None
         found = namespace.children(prefix, **wanted) if children else namespace.list(prefix, kind=kind, **wanted)
         if as_json:
             output.print_json_array(

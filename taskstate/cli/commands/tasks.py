@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -10,6 +10,7 @@ from taskstate import StateClient, TaskInfo
 from taskstate.cli import exits, options, output
 from taskstate.cli.connection import attempt_of, connect
 from taskstate.cli.options import DEFAULT_DATA, TaskId
+from taskstate.client.arguments import CleanupName, CompletedStatus, StatusName
 from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import InvalidRequest, NotFound, quoted
 from taskstate.protocol.keys import as_typed
@@ -43,8 +44,8 @@ def list_tasks(
         raise InvalidRequest("--all-tenants and --isolation do not go together.")
     with connect(data, isolation, all_tenants=all_tenants) as client:
         tasks = client.tasks(
-            status=status,
-            cleanup=cleanup,
+            status=cast("StatusName | None", status),  # the app checks these two, in any letter case
+            cleanup=cast("CleanupName | None", cleanup),
             stale=stale or None,
             overdue=overdue or None,
             idle=idle,
@@ -121,7 +122,9 @@ def complete(
     delays = options.cleanup_delays(cleanup_after)
     with connect(data, isolation) as client:
         _require(client, task_id, create)
-        _print(client.complete_task(task_id, status, cleanup_after=delays, failure=reason), as_json)
+        ending = cast("CompletedStatus", status)  # the client and the app check it
+        attempt = None if status.lower() == Status.CANCELED else attempt_of(task_id)
+        _print(client.complete_task(task_id, ending, cleanup_after=delays, failure=reason, attempt=attempt), as_json)
 
 
 @app.command()

@@ -519,11 +519,13 @@ class OperationsMethods(AsyncWrapper):
         reopen: bool = False,
         failure: str | None = None,
         fail_stale_after: Seconds | None = None,
+        attempt: int | None = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
         """Sets a task's status, and makes the task if there is none.
 
-        `cleanup_after` is the time from completion to cleanup: one, or one for each status. -1 is never.
+        `cleanup_after` is the time from completion to cleanup: one, or one for each status. -1 is never. With
+        `attempt`, the report is that attempt's, and is refused once it has been superseded.
         """
         return run_now(
             self._async.report_task(
@@ -533,6 +535,7 @@ class OperationsMethods(AsyncWrapper):
                 reopen=reopen,
                 failure=failure,
                 fail_stale_after=fail_stale_after,
+                attempt=attempt,
                 isolation_key=isolation_key,
             )
         )
@@ -544,12 +547,18 @@ class OperationsMethods(AsyncWrapper):
         *,
         cleanup_after: CleanupAfter | None = None,
         failure: str | None = None,
+        attempt: int | None = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
         """Reports that the task has ended, which schedules the cleanup of its state."""
         return run_now(
             self._async.complete_task(
-                task_id, status, cleanup_after=cleanup_after, failure=failure, isolation_key=isolation_key
+                task_id,
+                status,
+                cleanup_after=cleanup_after,
+                failure=failure,
+                attempt=attempt,
+                isolation_key=isolation_key,
             )
         )
 

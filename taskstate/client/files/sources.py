@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, Protocol
 
+from taskstate.client.files.paths import Descriptor
 from taskstate.client.runtime.runtimes import Runtime
 from taskstate.protocol import limits
 from taskstate.protocol.errors import InvalidRequest
@@ -40,8 +41,9 @@ def guessed_type(source: Source) -> str | None:
 def opened(source: Source, runtime: Runtime) -> Iterator[tuple[AsyncIterator[memoryview], int | None]]:
     """The pieces, and their total size if it is known."""
     if isinstance(source, str | os.PathLike):
-        with open(checked_path(source), "rb") as file:
-            yield _offloaded(_read(file), runtime), os.fstat(file.fileno()).st_size or None
+        descriptor = Descriptor.named_by(path := checked_path(source))
+        with descriptor.open("rb") if descriptor else open(path, "rb") as file:
+            yield _offloaded(_read(file), runtime), None if descriptor else os.fstat(file.fileno()).st_size or None
     elif isinstance(source, Bytes):
         yield _whole(byte_view(source)), memoryview(source).nbytes
     elif inspect.iscoroutinefunction(getattr(source, "read", None)):
@@ -61,8 +63,11 @@ def rewinder(source: Source) -> Callable[[], object] | None:
     """A function after which the source gives the same bytes again, or None if it can be read only once."""
     if isinstance(source, io.IOBase) and not source.closed and source.seekable():
         return partial(source.seek, source.tell())
-    is_file = isinstance(source, str | os.PathLike) and os.path.isfile(checked_path(source))
-    return (lambda: None) if is_file or (isinstance(source, Bytes | Sequence) and not isinstance(source, str)) else None
+    if isinstance(source, str | os.PathLike):
+        starts_afresh = os.path.isfile(path := checked_path(source)) and Descriptor.named_by(path) is None
+    else:
+        starts_afresh = isinstance(source, Sequence)  # as bytes are
+    return (lambda: None) if starts_afresh else None
 
 
 def checked_path(path: str | os.PathLike[str]) -> str:

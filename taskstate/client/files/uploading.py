@@ -22,6 +22,7 @@ from taskstate.protocol import limits, views
 from taskstate.protocol.errors import Forbidden, InvalidRequest, NotFound, StateError, TooLarge, UploadIncomplete
 
 BLOCK_BYTES = 8 * limits.MIB
+_MOST_STARTS = 5
 
 Source = sources.Source
 Progress = Callable[[int, int | None], object]
@@ -205,7 +206,7 @@ async def upload(
 ) -> Entry:
     """`fields` are a save's options, as the API names them."""
     fields = fields | given(contentType=content_type or sources.guessed_type(source))
-    rewind = sources.rewinder(source)
+    rewind, starts = sources.rewinder(source), 1
     while True:
         with sources.opened(source, session.runtime) as (pieces, size):
             uploader = Uploader(session, path, fields, idempotency_key, progress, size)
@@ -216,7 +217,8 @@ async def upload(
             except BaseException as failure:
                 await uploader.abort()
                 # The app has dropped an upload that expired, so the bytes are sent again from their start.
-                if not (rewind is not None and isinstance(failure, NotFound) and uploader.expired):
+                dropped = isinstance(failure, NotFound | Forbidden) and uploader.expired
+                if not dropped or rewind is None or (starts := starts + 1) > _MOST_STARTS:
                     raise
                 rewind()
 
