@@ -1,6 +1,8 @@
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 
 import duckdb
 import fsspec
@@ -9,7 +11,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
 
-from taskstate import InvalidKey, Unauthorized, exact
+from taskstate import InvalidKey, Superseded, Unauthorized, exact
 from tests.support.manual import example
 
 TASK = "DefaultStateStore/tasks/export-7"
@@ -172,3 +174,23 @@ def test_a_cached_file_system_with_options_follows_each_tests_tenant(taskstate_c
 def test_a_mistyped_option_is_refused_at_once(fs):
     with pytest.raises(TypeError, match="tll"):
         fsspec.filesystem("taskstate", tll=5)
+
+
+def test_a_superseded_workers_files_are_refused_by_url_and_from_another_process(taskstate_client):
+    store, url, table = taskstate_client.store(), f"taskstate://{TASK}/result.csv", pd.DataFrame({"by": ["old"]})
+    take_over = f"""
+import fsspec, taskstate
+with taskstate.StateClient().store().task("export-7").running():
+    fsspec.filesystem("taskstate").pipe({url!r}, b"new", keep_after_task=True)
+"""
+    with pytest.raises(Superseded), store.task("export-7").running() as job:
+        table.to_csv(url)
+        options = pickle.loads(pickle.dumps(job.storage_options))
+        subprocess.run([sys.executable, "-c", take_over], check=True)
+        with pytest.raises(Superseded):
+            table.to_csv(url)
+    # Outside the block, only the options say whose write it is.
+    for target in (url, url.replace("export-7", "EXPORT-7"), "taskstate://DefaultStateStore/state/published.csv"):
+        with pytest.raises(Superseded):
+            table.to_csv(target, storage_options=options)
+    assert store.task("export-7").download_bytes("result.csv") == b"new"
