@@ -3,9 +3,9 @@
 import json
 import pickle
 
+import httpx
 import pytest
 from fastapi import FastAPI
-from fastapi.testclient import TestClient
 from pydantic import BaseModel
 
 from taskstate import Entry, InvalidKey, InvalidRequest, Result, RouteNotFound, StateClient, TaskInfo
@@ -60,7 +60,7 @@ def test_a_task_and_its_id_name_that_task(client, job):
     assert removed == planned and [amount.bytes for amount in removed.stores.values()] == [1]
 
 
-def test_results_go_through_fastapi_and_pydantic(client, job):
+async def test_results_go_through_fastapi_and_pydantic(client, job):
     class Report(BaseModel):
         entry: Entry
         task: TaskInfo
@@ -74,9 +74,10 @@ def test_results_go_through_fastapi_and_pydantic(client, job):
     app.get("/typed", response_model=Entry)(lambda: job.get("a"))
     app.get("/list")(lambda: list(job.list()))
     app.get("/report", response_model=Report)(report)
-    with TestClient(app) as http:
-        untyped, typed, listed, nested = (http.get(path).json() for path in ("/untyped", "/typed", "/list", "/report"))
-        assert "etag" in json.dumps(http.get("/openapi.json").json())
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://app.test") as http:
+        paths = ("/untyped", "/typed", "/list", "/report", "/openapi.json")
+        untyped, typed, listed, nested, document = [(await http.get(path)).json() for path in paths]
+    assert "etag" in json.dumps(document)
     for body in (untyped, typed, nested["entry"], nested["results"][0]["entry"]):
         assert (body["id"], body["etag"], body["value"]) == (entry.id, entry.etag, {"page": 900})
     assert listed[0]["stateId"] == "a" and "value" not in listed[0]

@@ -67,7 +67,8 @@ def test_a_reader_behaves_like_a_file_and_stays_on_its_version(store, tap):
     file.seek(0)
     assert b"".join(iter(lambda: file.read(1000), b"")) == DATA and len(ranges(tap)) < 10
 
-    tap.alter = lambda request, response: Response(403, {}) if "sig=" in request.url else response
+    expired = Response(403, {"x-ms-request-id": "storage"})
+    tap.alter = lambda request, response: expired if "sig=" in request.url else response
     file.seek(0)
     with pytest.raises(PreconditionFailed, match="replaced"):  # once its URL has run out
         file.read(1)
