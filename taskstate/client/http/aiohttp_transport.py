@@ -46,6 +46,7 @@ class AiohttpTransport:
         pool = self._pools.get(_here()) or await self._open()
         content = request.content or b""
         large = len(content) > _LARGE_BYTES
+        pool.requests += 1
         try:
             async with nullcontext() if request.long_poll else pool.slots:
                 if pool.http.closed:
@@ -63,10 +64,14 @@ class AiohttpTransport:
                     return Response(answer.status, headers, await answer.read())
         except (aiohttp.ClientError, OSError) as failure:
             raise _no_answer(failure) from None
+        finally:
+            pool.requests -= 1
+            await pool.close_if_done()
 
     async def close(self) -> None:
         if pool := self._pools.pop(_here(), None):
-            await pool.lifetime.aclose()
+            pool.retired = True
+            await pool.close_if_done()
 
     async def _open(self) -> _Pool:
         process, _ = here = _here()
@@ -97,6 +102,13 @@ class _Pool:
             middlewares=(_send_once,),
         )
         self.lifetime = _close_with_loop(self.http)
+        self.requests = 0
+        self.retired = False
+
+    async def close_if_done(self) -> None:
+        """A retired pool waits for its last request. If aiohttp closes under one that is reading a body, it hangs."""
+        if self.retired and not self.requests and not self.http.closed:
+            await self.lifetime.aclose()
 
 
 class _Connector(aiohttp.TCPConnector):

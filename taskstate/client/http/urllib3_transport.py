@@ -61,6 +61,8 @@ class Urllib3Transport:
                 redirect=False,
                 decode_content=False,
             )
+        except exceptions.ClosedPoolError:  # another thread closed the pool before anything was sent
+            return self._send(request)
         except exceptions.HTTPError as failure:
             if _is_from_signal_handler(cause := _cause(failure)):
                 raise cause from None
@@ -68,7 +70,10 @@ class Urllib3Transport:
         return Response(answer.status, {name.lower(): text for name, text in answer.headers.itermerged()}, answer.data)
 
     def close(self) -> None:
-        self._pools = {}  # a pool closes its connections once the last request has let go of it
+        """A pool is closed by hand, since a traceback may hold it for long. A request that is under way goes on."""
+        pools, self._pools = self._pools, {}
+        for pool in list(pools.values()):
+            pool.close()
 
 
 class _IdleConnections:
