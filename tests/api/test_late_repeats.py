@@ -246,3 +246,24 @@ async def test_a_repeated_copy_is_answered_from_its_receipt(app, api, monkeypatc
         assert [ok(await keyed.post(f"{STATE}/a/copy", json=body)) for body in bodies] == [first, first]
         await api.delete(f"{STATE}/source")
     assert (first["tags"], await api.value("a")) == ({"k": "v"}, "later")
+
+
+async def test_a_copys_step_that_its_first_send_overtakes_gets_the_same_answer(app, api, monkeypatch):
+    monkeypatch.setattr(limits, "COPY_IN_MEMORY_BYTES", 0)
+    keyed, extend, answers = app.caller(headers=KEY), copies.uploads.extend, []
+    await api.save_blob("source")
+    with monkeypatch.context() as no_time:
+        no_time.setattr(copies.times, "COPY_STEP", -1)
+        upload_id = ok(await keyed.post(f"{STATE}/a/copy", json={"source": "source"}))["uploadId"]
+
+    async def send():
+        answers.append(ok(await keyed.post(f"{STATE}/a/copy", json={"source": "source", "uploadId": upload_id})))
+
+    async def overtaken(*arguments):
+        monkeypatch.setattr(copies.uploads, "extend", extend)
+        await send()
+        await extend(*arguments)
+
+    monkeypatch.setattr(copies.uploads, "extend", overtaken)
+    await send()
+    assert answers[0] == answers[1]

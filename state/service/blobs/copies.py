@@ -108,8 +108,14 @@ async def resume(copy: Copy, actor: Actor, upload_id: str) -> Outcome | Unfinish
     if found := await uploads.committed_entry(store, key, record, upload_id):
         return Outcome(True, found)
     pending, _ = await uploads.require_open(store, key, record, upload_id, copy=True)
-    await uploads.extend(store, key, upload_id, now + times.COPY_PENDING, now + times.COPY_PENDING)
-    return await _step(copy, actor, pending, now)
+    try:
+        await uploads.extend(store, key, upload_id, now + times.COPY_PENDING, now + times.COPY_PENDING)
+        return await _step(copy, actor, pending, now)
+    except (NotFound, PreconditionFailed):
+        # The request's first send may have committed the copy since the record was read.
+        if (earlier := await earlier_outcome(store, actor, key)) is None:
+            raise
+        return earlier
 
 
 async def _step(copy: Copy, actor: Actor, pending: Pending, began: int) -> Outcome | Unfinished:
