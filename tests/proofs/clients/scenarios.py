@@ -1,0 +1,178 @@
+"""The runs of the proof. Each is a tenant of its own on one real server.
+
+A seed fixes the programs, the interrupts and the order of the faults. The machine's scheduling still varies, so no
+check depends on it, and a seed that failed may need a few tries to fail again.
+"""
+
+import itertools
+import random
+import secrets
+import time
+from collections import Counter
+from contextlib import suppress
+from unittest.mock import ANY
+
+from taskstate import InvalidRequest, LockLost, NotFound, StateClient
+from tests.proofs.callers import Call, Step
+from tests.proofs.clients.calls import KEYS, NO_ANSWER, Caller, Journal
+from tests.proofs.clients.drivers import DRIVERS, Blocking
+from tests.proofs.clients.judging import require_an_order, require_promises
+from tests.proofs.clients.leftovers import Background, nothing_left
+from tests.proofs.clients.network import network_to
+from tests.proofs.clients.workers import LEASE, TASK, Worker
+
+_TIMEOUT = 0.25
+"""Short, so that a stalled body costs little. On a slow machine it adds lost replies, which the model allows."""
+
+
+def mixed_work(server, seed):
+    """Three workers share a client. Returns how often each fault and each kind of answer came up."""
+    chance, journal, token = random.Random(seed), Journal(), _new_tenant(server)
+    driver = DRIVERS[seed % 2]
+    programs = [
+        [Worker.run_attempt, Worker.write_after_a_block] * 3,
+        [Worker.hold_lock, Worker.call] * 3,
+        [chance.choice([Worker.call] * 5 + [Worker.hold_lock]) for _ in range(12)],
+    ]
+
+    async def work():
+        background = Background(driver, network)
+        await driver.together([worker.work(*program) for worker, program in zip(workers, programs, strict=True)])
+        await background.require_it_ends()
+        for client in clients:
+            await driver.result(client.close())
+
+    with nothing_left(), network_to(server.url, chance.choice([0.1, 0.25, 0.4])) as network:
+        options = {"retries": chance.choice([0, 1, 3, 3]), "timeout": _TIMEOUT}
+        clients = [driver.client(network.open_port(chance.random()), token, **options) for _ in range(2)]
+        workers = [Worker(journal, driver(), random.Random(chance.random()), *clients) for _ in programs]
+        driver.run(work())
+    with StateClient(server.url, token) as client:
+        for handle, namespace in ((client.store(), "generic"), (client.store().task(TASK), "task")):
+            _read_everything(journal, handle, namespace)
+    require_promises(journal, network)
+    answers = Counter("answered" if isinstance(call.result, list) else call.result for call in journal.calls)
+    return network.faults + answers + Counter({driver.__name__: sum(worker.interrupts for worker in workers)})
+
+
+def reuse_after_removal(server, seed):
+    """Workers remove a task and run it again, and then every request that succeeded arrives once more.
+
+    They work side by side, because a removed id can be used again only after six seconds.
+    """
+    chance, journal, token = random.Random(seed), Journal(), _new_tenant(server)
+    names = {driver: [f"{driver.__name__}-{n}" for n in range(3)] for driver in DRIVERS}
+
+    async def until_answered(driver, work):
+        while True:
+            with suppress(*NO_ANSWER):
+                return await work()
+            network.settle()  # a request that was never answered may rightly land at any later time
+            await driver.sleep(0.1)
+
+    async def work(driver, name, client):
+        async def body(job):
+            for key in KEYS:
+                await Caller(journal, driver, job, name, job.attempt).do(Step("save", key, keep=True))
+
+        def run():
+            return driver.within(client.store().task(name).running(reopen=True, cleanup_after=-1), body)
+
+        await until_answered(driver, run)
+        removal = Call(name, [Step("delete", key) for key in KEYS], time.monotonic(), result=[ANY] * len(KEYS))
+        await until_answered(driver, lambda: driver.result(client.remove_task(name)))
+        removal.end = time.monotonic()
+        journal.calls.append(removal)
+        await Caller(journal, driver, client.store().task(name), name).read_everything()
+        await until_answered(driver, run)
+
+    async def process(driver, client):
+        background = Background(driver, network)
+        await driver.together([work(driver, name, client) for name in names[driver]])
+        await background.require_it_ends()
+        await driver.result(client.close())
+
+    async def on_a_thread(driver, client):
+        driver.run(process(driver, client))
+
+    def states():
+        return {task.task_id: (task.status, task.attempt) for task in direct.tasks()}
+
+    with nothing_left(), StateClient(server.url, token) as direct, network_to(server.url, 0.2) as network:
+        clients = {driver: driver.client(network.open_port(chance.random()), token) for driver in DRIVERS}
+        Blocking.run(Blocking.together([on_a_thread(*pair) for pair in clients.items()]))
+        network.settle()
+        before = states()
+        repeats = [one for one in network.exchanges if one.reply.succeeded and not one.request.matches("GET")]
+        network.repeat(chance.sample(repeats, len(repeats)))
+        assert states() == before, "a late repeat changed a later run"
+        for name in (name for own in names.values() for name in own):
+            _read_everything(journal, direct.store().task(name), name)
+    require_an_order(journal)
+
+
+def interrupt_everywhere(server, driver, kind):
+    """Interrupts a `running` or a `lock` block at each of its points in turn. Returns how many there were."""
+    token, interrupter = _new_tenant(server), driver()
+
+    def block(point):
+        if kind == "lock":
+            return store.lock(f"lock-{point}", lease=LEASE)
+        return store.task(f"task-{point}").running(lease=LEASE, cleanup_after=-1, reopen=True)
+
+    async def interrupted(point):
+        async def nothing(_):
+            pass
+
+        entering = block(point)
+        interrupter.arm(point)
+        with suppress(LockLost):  # on a slow machine, so short a lease can run out
+            await driver.within(entering, nothing)
+
+    async def require_attempt_ended(point):
+        async def ask(job):
+            try:
+                assert store.task(f"task-{point}").attempt == job.attempt
+            except InvalidRequest:
+                raise AssertionError(f"point {point} left its block open") from None
+
+        with suppress(NotFound):
+            assert direct.get_task(f"task-{point}").status != "running", f"point {point} left its task running"
+        await driver.within(block(point), ask)
+
+    def require_lock_released(point):
+        if f"lock-{point}" in [lock.name for lock in direct.store().locks()]:
+            network.settle()
+            acquired = [one.end for one in network.exchanges if one.request.matches(rf"PUT \S*/lock-{point}\?")]
+            released = [one.start for one in network.exchanges if one.request.matches(rf"\S* \S*/lock-{point}/release")]
+            # A release can overtake the request that it is to undo. The lock then stays until its lease ends.
+            assert released and max(released) < max(acquired), f"point {point} left its lock"
+
+    async def sweep():
+        background, missed = Background(driver, network), 0
+        for point in itertools.count(1):
+            await interrupter.interruptible(interrupted(point))
+            await background.require_it_ends()
+            if kind == "lock":
+                require_lock_released(point)
+            else:
+                await require_attempt_ended(point)
+            # A wait can end before its middle, so one point that is missed does not mark the end of the block.
+            if (missed := 0 if interrupter.interrupted else missed + 1) == 4:
+                await background.require_it_ends()
+                await driver.result(client.close())
+                return point - missed
+
+    with nothing_left(), StateClient(server.url, token) as direct, network_to(server.url, 0) as network:
+        client = driver.client(network.open_port(0), token)
+        store = client.store()
+        return driver.run(sweep())
+
+
+def _new_tenant(server):
+    return server.token(isolation=secrets.token_hex(8))
+
+
+def _read_everything(journal, handle, namespace):
+    calls = Blocking.run(Caller(journal, Blocking, handle, namespace).read_everything())
+    assert all(isinstance(call.result, list) for call in calls), calls
