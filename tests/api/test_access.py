@@ -28,7 +28,7 @@ async def prepare(app, route):
     """Puts in place what the route needs to succeed, and returns a function that sends it."""
     method, pattern = route.split()
     scope = "/stores/Vault" + ("/tasks/job" if re.search("taskId|fullKey", pattern) else "")
-    await app.store()  # a removal opens every store, and the first opening is noted in `control`
+    await app.store()  # a route may open every store, and the first opening of one is noted in `control`
     await app.api.report("running")
     await app.api.save_blob("a", scope=scope)
     ticket = await app.api.begin("a", scope)
