@@ -36,7 +36,7 @@ from taskstate.client.ids import FullKey, Id, Reference, id_text
 from taskstate.client.results import Entry, TaskInfo, TaskPage
 from taskstate.client.runtime.runtimes import AsyncRuntime
 from taskstate.client.tasks.locks import AsyncLocks
-from taskstate.client.tasks.tasks import AsyncTask, session_in_blocks
+from taskstate.client.tasks.tasks import AsyncTask
 from taskstate.protocol import views
 from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import InvalidRequest
@@ -54,7 +54,7 @@ class AsyncStore(AsyncNamespace, AsyncLocks):
         self.name = name
 
     def task(self, task_id: TaskId, *, attempt: int | None = None) -> AsyncTask:
-        """One task's state. With `attempt`, the handle writes as that attempt, which another process keeps alive."""
+        """One task's state. With `attempt`, the handle always writes as that attempt, or with 0 as none."""
         return AsyncTask(self._session, self._place.store, task_id_text(task_id, self._session), attempt)
 
     def usage(self) -> AsyncIterator[views.Usage]:
@@ -111,10 +111,9 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         """
         body = given(status=status, failure=failure) | report_fields(cleanup_after, fail_stale_after, reopen)
         session, name = located_task(task_id, self._session, isolation_key)
-        if attempt is not None:
-            session = AsyncTask(session, DEFAULT_STORE, name, attempt)._session
-        elif not reopen and str(status).lower() != "canceled":  # those two are an orchestrator's orders
-            session = session_in_blocks(session, name)
+        if attempt is None and (reopen or str(status).lower() == "canceled"):  # those are an orchestrator's orders
+            attempt = 0
+        session = AsyncTask(session, DEFAULT_STORE, name, attempt)._session
         return await session.fetch(TaskInfo, "PUT", task_path(name), json=body, write_name=WriteName())
 
     async def complete_task(
@@ -173,7 +172,7 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
             "stale": stale,
             "overdue": overdue,
             "idle": None if idle is None else exact_seconds(idle),
-            "prefix": prefix,
+            "prefix": None if prefix is None else id_text(prefix, "prefix"),
             "allTenants": all_tenants or None,
             "limit": 1000,
         }

@@ -25,6 +25,12 @@ class FullKey(str):
 
     store: str
 
+    @classmethod
+    def of(cls, text: str, store: str) -> FullKey:
+        key = cls(text)
+        key.store = store
+        return key
+
     @property
     def reference(self) -> Reference:
         return {"stateStoreName": self.store, "id": str(self)}

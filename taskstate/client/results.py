@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar
@@ -30,10 +31,6 @@ class Entry(views.EntryFields, dict=True, gc=True):
     ttl_is_task_default: bool = False
     json: Raw = field(default_factory=Raw, name="value")
     """The value's exact text. Empty where the response has no value."""
-
-    def __post_init__(self) -> None:
-        self.id = key = FullKey(self.id)
-        key.store = self.state_store_name
 
     @property
     def reference(self) -> Reference:
@@ -75,8 +72,20 @@ class Entry(views.EntryFields, dict=True, gc=True):
 class TaskInfo(views.TaskFields):
     """A task's status, its newest attempt, and its cleanup."""
 
-    def __post_init__(self) -> None:
-        self.id = TaskKey(self.id)
+
+def _typed_id(kind: type[views.View], typed: Callable[[Any, str], str]) -> None:
+    """Makes `id` give a subclass of `str`. The field itself stays plain text, since msgspec writes no subclass."""
+    plain = getattr(kind, "id")  # noqa: B009 - the field's descriptor, which a type checker takes for its value
+
+    def typed_id(view: views.View) -> str:
+        """The full key. Any method that takes an id knows it by its type."""
+        return typed(view, plain.__get__(view))
+
+    setattr(kind, "id", property(typed_id, plain.__set__))  # noqa: B010
+
+
+_typed_id(Entry, lambda entry, text: FullKey.of(text, entry.state_store_name))
+_typed_id(TaskInfo, lambda _, text: TaskKey(text))
 
 
 class Result(views.View, gc=True):

@@ -143,8 +143,51 @@ def test_a_write_that_could_be_a_failed_blocks_leftover_is_refused_and_names_job
                     pool.submit(handle.save, "result", "old").result()
             assert pool.submit(store.task("job").value, "result").result() == "new"
             pool.submit(retry.save, "part", 1).result()
-        with pytest.raises(Superseded):
+        with pytest.raises(Superseded, match="attempt=0"):
             pool.submit(store.task("job").save, "result", "old").result()
+        with pytest.raises(Superseded):
+            pool.submit(on_a_thread, lambda: store.task("job").save("result", "old")).result()
+        pool.submit(store.task("job", attempt=0).save, "order", 1).result()
+
+
+def test_a_thread_from_before_a_failed_block_is_an_orchestrator_outside_any_block(store, retry_elsewhere):
+    def deliver():
+        with failing(store.task("job")):
+            pass
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(deliver).result()
+        retry_elsewhere()
+        pool.submit(store.task("job").save, "input", 1).result()
+        on_a_thread(lambda: store.task("job").save("input", 2))
+
+
+async def test_a_queues_consumer_cannot_write_a_failed_blocks_work_as_the_retry(server, token):
+    async def consume():
+        await store.task("job").save("result", await queue.get())
+
+    async with AsyncStateClient(server.url, token) as client:
+        store, queue = client.store(), asyncio.Queue()
+        consumer = asyncio.create_task(consume())
+        with pytest.raises(KeyError):
+            async with store.task("job").running():
+                raise KeyError
+        async with store.task("job").running():
+            queue.put_nowait("old")
+            with pytest.raises(InvalidRequest, match="`job`"):
+                await consumer
+
+
+def test_a_lock_a_transaction_and_a_file_from_before_the_block_write_as_its_attempt(store, retry_elsewhere):
+    task = store.task("job")
+    with task.lock("a") as held:
+        transaction, file = task.transaction().save("result", "old"), task.open("result", "w")
+        with pytest.raises(Superseded), task.running():
+            retry_elsewhere()
+            for write in (lambda: held.save("result", "old"), transaction.commit, file.close):
+                with pytest.raises(Superseded):
+                    write()
+    assert (store.task("job").value("result"), list(task.locks())) == ("new", [])
 
 
 def test_a_write_that_could_be_either_open_blocks_is_refused(store):

@@ -4,7 +4,9 @@ import json
 import pickle
 
 import httpx
+import msgspec
 import pytest
+import yaml
 from fastapi import FastAPI
 from pydantic import BaseModel
 
@@ -97,3 +99,10 @@ def test_an_etag_for_an_id_that_is_not_written_is_refused(job):
     with pytest.raises(InvalidRequest, match="'pgae', which is not one of the ids"):
         job.delete_many(["page"], etags={"pgae": etag})
     assert job.value("page") == 1
+
+
+def test_results_can_be_written_by_other_encoders(client, job):
+    entry, task = job.save("a", 1), client.get_task("job")
+    for result in (entry, task):
+        assert msgspec.json.decode(msgspec.json.encode(result))["id"] == result.id
+    assert yaml.safe_load(yaml.safe_dump(dict(entry)["id"])) == entry.id

@@ -212,6 +212,13 @@ def test_a_used_up_iterator_never_empties_a_file(store):
         with pytest.raises(InvalidRequest, match="used up"):
             store.upload("a", pieces)
         assert store.download_bytes("a") == b"ab"
+    reading, writing = os.pipe()
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        for source in (pipe, (piece for piece in pieces)):
+            with pytest.raises(InvalidRequest, match="may be used up"):
+                store.upload("a", source)
+        assert store.upload("new", pipe).size == 0
     for empty in (b"", [], (piece for piece in [])):
         assert store.upload("a", empty).size == 0
 

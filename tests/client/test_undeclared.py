@@ -90,7 +90,7 @@ A, B, C = line("a", note="A"), line("b", note="B"), line("c")
             [e | {"count": 2} for e in (C, B, A)],
         ),
         (lambda lines: [each.model_copy() for each in reversed(lines)], [C, B, A]),
-        (lambda lines: [lines[0], Line(sku="b", count=5), lines[2]], [A, B | {"count": 5}, C]),
+        (lambda lines: [lines[0], lines[1], Line(sku="d")], [A, B, line("d")]),
     ],
 )
 def test_members_follow_their_item_in_a_list(updated, change, expected):
@@ -103,6 +103,8 @@ def test_a_list_whose_items_cannot_be_told_apart_is_refused(updated):
 
     with pytest.raises(InvalidRequest, match="'note', which the model does not declare"):
         updated([A, B], list[Line], copies)
+    with pytest.raises(InvalidRequest, match="'note', which the model does not declare"):
+        updated([A], list[Line], lambda lines: [Line(sku="another")])
     assert updated([C, line("d")], list[Line], copies) == [line("d", 2), line("c", 2)]
 
 
@@ -131,3 +133,19 @@ def test_a_model_with_its_own_extras_or_random_defaults(updated):
 
     assert updated({"a": 1, "b": 2}, Open, lambda value: delattr(value, "a")) == {"b": 2}
     assert updated({"x": 1}, Stamped, lambda value: value)["x"] == 1
+
+
+def test_members_move_with_their_object(updated):
+    def move(order):
+        order.by_name["renamed"], order.by_name["b"] = order.by_name["b"], Line(sku="new")
+        order.first = order.lines.pop()
+
+    stored = {"firstLine": None, "lines": [A], "by_name": {"b": B}}
+    assert updated(stored, Order, move) == {"firstLine": A, "lines": [], "by_name": {"renamed": B, "b": line("new")}}
+
+
+def test_a_member_that_the_model_reads_and_never_writes_stays(updated):
+    class Private(BaseModel):
+        secret: str = Field("", exclude=True)
+
+    assert updated({"secret": "s"}, Private, lambda value: value) == {"secret": "s"}

@@ -157,7 +157,7 @@ class Store(generated.StoreMethods, Namespace, Locks):
         self.name = handle.name
 
     def task(self, task_id: TaskId, *, attempt: int | None = None) -> Task:
-        """One task's state. With `attempt`, the handle writes as that attempt, which another process keeps alive."""
+        """One task's state. With `attempt`, the handle always writes as that attempt, or with 0 as none."""
         return Task(self._async.task(task_id, attempt=attempt))
 
 

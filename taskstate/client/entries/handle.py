@@ -41,7 +41,7 @@ class Handle:
     @property
     def _session(self) -> Session:
         """The session for one operation, which takes it once at its start."""
-        return self._own_session
+        return self._own_session.attributed()
 
     def _entry(self, state_id: EntryId) -> str:
         """The entry's path."""

@@ -74,7 +74,7 @@ async def _changed(entry: Entry | None, change: Callable[[Any], Any], default: A
     text = to_json(default, text_keys=model is None) if entry is None else entry._required_json()
     plain = model is None or (entry is None and default is None)
     before = from_json(text) if plain else parse(text, model)
-    undeclared = None if plain else Undeclared.of(before, text)
+    undeclared = None if plain else Undeclared(before, text)
     if inspect.isawaitable(after := change(before)):
         after = await after
     if after is None and before is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,7 +20,15 @@ from taskstate.client.ids import Id
 from taskstate.client.results import Entry
 from taskstate.client.runtime.runtimes import Window
 from taskstate.protocol import limits, views
-from taskstate.protocol.errors import Forbidden, InvalidRequest, NotFound, StateError, TooLarge, UploadIncomplete
+from taskstate.protocol.errors import (
+    Forbidden,
+    InvalidRequest,
+    NotFound,
+    StateError,
+    TooLarge,
+    UploadIncomplete,
+    quoted,
+)
 
 BLOCK_BYTES = 8 * limits.MIB
 _MOST_STARTS = 5
@@ -213,6 +222,8 @@ async def upload(
             try:
                 async for piece in pieces:
                     await uploader.write(piece)
+                if uploader.size == 0 and rewind is None and not isinstance(source, str | os.PathLike):
+                    await _require_no_content(session, path)
                 return await uploader.finish()
             except BaseException as failure:
                 await uploader.abort()
@@ -221,6 +232,16 @@ async def upload(
                 if not dropped or rewind is None or (starts := starts + 1) > _MOST_STARTS:
                     raise
                 rewind()
+
+
+async def _require_no_content(session: Session, path: str) -> None:
+    """A pipe or a response that was read before looks like an empty one. So neither may empty an entry."""
+    with suppress(NotFound, Forbidden):
+        if (entry := await session.fetch(Entry, "GET", path)).size != 0:
+            raise InvalidRequest(
+                f"The source gave no bytes, and may be used up, so it does not replace {quoted(entry.state_id)}. "
+                "To empty the entry, upload b'' or an empty file."
+            )
 
 
 async def give_up(session: Session, path: str, upload_id: str) -> None:

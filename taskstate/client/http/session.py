@@ -83,6 +83,8 @@ class Session:
     """The headers that only its writes get."""
     write_refusal: str | None = None
     """Why no write may be sent, if none may."""
+    attribution: Callable[[Session], Session] | None = None
+    """Finds the attempt that a write belongs to, for a session that has none yet."""
     on_error: Callable[[StateError], None] | None = None
     """Called with each failure, so that an attempt or a lock learns from any request that it has ended."""
     ends: float = math.inf
@@ -110,9 +112,14 @@ class Session:
         """A copy of the session for a call that has a time limit of its own."""
         return replace(self, ends=time.monotonic() + seconds + ANSWER_SECONDS)
 
+    def attributed(self) -> Session:
+        """A copy of the session for the attempt that a write here and now belongs to, or else the session itself."""
+        return self if self.attribution is None else self.attribution(self)
+
     def unguarded(self) -> Session:
         """A copy of the session for giving something up, which a superseded attempt may still do."""
-        return replace(self, write_headers={name: text for name, text in self.write_headers.items() if name != GUARD})
+        headers = {name: text for name, text in self.write_headers.items() if name != GUARD}
+        return replace(self, write_headers=headers, attribution=None)
 
     def briefly(self) -> Session:
         """A copy of the session for tidying up while an exception waits. It gives up within seconds."""
@@ -141,11 +148,13 @@ class Session:
         A long poll says for how many seconds the server `waits`.
         """
         reads = reads or method == "GET"
-        sent = {"authorization": await self.bearer.header(self.runtime), **self.headers, **(headers or {})}
+        # A lock, a transaction or a file may have got its session before a block began.
+        sender = self if reads else self.attributed()
+        sent = {"authorization": await self.bearer.header(self.runtime), **sender.headers, **(headers or {})}
         if not reads:
-            if self.write_refusal is not None:
-                raise InvalidRequest(self.write_refusal)
-            sent |= self.write_headers
+            if sender.write_refusal is not None:
+                raise InvalidRequest(sender.write_refusal)
+            sent |= sender.write_headers
         if (tenant := self.isolation_key) is not None:
             sent["x-isolation-key"] = NO_ISOLATION if tenant == NO_ISOLATION else segment_path(tenant, "isolation key")
         try:
@@ -168,8 +177,8 @@ class Session:
             try:
                 response = await self._send(request, accept, reads=reads, repeatable=repeatable, write=write)
             except StateError as failure:
-                if self.on_error is not None:
-                    self.on_error(failure)
+                if sender.on_error is not None:
+                    sender.on_error(failure)
                 raise
         self._app.echoes = True
         return response

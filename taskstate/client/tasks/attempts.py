@@ -38,7 +38,7 @@ class Attempt:
     def __init__(self, session: Session, task_path: str, number: int | None, lease: float | None = None) -> None:
         """Only the process that began the attempt knows its `lease`, and keeps it.
 
-        With no `number`, it is the attempt that the token is bound to, if any.
+        With no `number`, or with 0, it is the attempt that the token is bound to, if any.
         """
         self.number = number
         self.stopped_by: Superseded | TaskCanceled | None = None
@@ -62,7 +62,7 @@ class Attempt:
 
     def bound(self, session: Session) -> Session:
         """A copy of the session whose requests are this attempt's."""
-        headers = {} if self.number is None else {ATTEMPT: str(self.number)}
+        headers = {ATTEMPT: str(self.number)} if self.number else {}
         return replace(with_headers(session, headers), on_error=self.notice)
 
     def notice(self, error: StateError) -> None:

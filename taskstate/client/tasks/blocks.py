@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import threading
 import weakref
+from contextlib import suppress
 from contextvars import ContextVar
 from urllib.parse import urlsplit
 
@@ -38,15 +40,31 @@ class Block:
         self.attempt = weakref.ref(attempt)
         """Weak, because an attempt holds its client's connections, and a failed block is remembered for long."""
         self.is_open = True
-        self.threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-        """The threads that were alive when the block failed. Any of them may still be doing its work."""
+        self.earlier_threads = weakref.WeakSet(threading.enumerate())
+        """The threads that were alive when the block began."""
+        self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        self._loop: weakref.ref[asyncio.AbstractEventLoop] | None = None
+
+    def fail(self) -> None:
+        """Notes where work of the block may be going on: on a thread, or in another task of its event loop."""
+        main = threading.main_thread()
+        self._threads.update(one for one in threading.enumerate() if one is not main and one.name != THREAD_NAME)
+        with suppress(RuntimeError):  # there is no event loop
+            if len(asyncio.all_tasks()) > 1:
+                self._loop = weakref.ref(asyncio.get_running_loop())
 
     def is_of(self, address: TaskAddress) -> bool:
         return self.address.key == address.key and same_tenant(self.address.tenant, address.tenant)
 
     @property
     def may_be_at_work(self) -> bool:
-        return self.is_open or any(thread.is_alive() for thread in self.threads)
+        loop = self._loop and self._loop()
+        return self.is_open or any(one.is_alive() for one in self._threads) or bool(loop and not loop.is_closed())
+
+    @property
+    def left_a_thread(self) -> bool:
+        """Whether a thread that began during the failed block is still alive."""
+        return any(one.is_alive() and one not in self.earlier_threads for one in self._threads)
 
 
 _by_task: dict[tuple[object, ...], tuple[Block, ...]] = {}
@@ -68,8 +86,7 @@ def enter(block: Block) -> None:
 
 def leave(block: Block, *, succeeded: bool) -> None:
     if block.is_open and not succeeded:
-        main = threading.main_thread()
-        block.threads.update(one for one in threading.enumerate() if one is not main and one.name != THREAD_NAME)
+        block.fail()
     block.is_open = False
     _entered.set(tuple(other for other in _entered.get() if other is not block))
     with _changing:
@@ -92,10 +109,18 @@ def candidates(address: TaskAddress, own: Block | None) -> list[Block]:
     known = [block for block in _by_task.get(address.key, ()) if block.is_of(address) and block.may_be_at_work]
     found = [block for block in known if block.is_open and block is not own] + ([] if own is None else [own])
     failed, thread = [block for block in known if block not in found], threading.current_thread()
-    if not found:
-        return [block for block in failed if thread in block.threads]
-    # Work that a failed block left running may have started this thread since. It cannot be on the main thread.
-    return found if thread is threading.main_thread() else found + failed
+    if not found:  # a later thread counts too, since the one that was left may have started it
+        return [block for block in failed if block.left_a_thread and thread not in block.earlier_threads][-1:]
+    # A block cannot leave work on the main thread, unless an event loop runs there.
+    return found if thread is threading.main_thread() and not _in_event_loop() else found + failed
+
+
+def _in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _renew_lock() -> None:

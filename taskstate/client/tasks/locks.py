@@ -116,7 +116,8 @@ class LockBlock(LeasedBlock[AsyncHeldLock]):
     """Holds a lock from its entry to its exit."""
 
     def __init__(self, session: Session, place: Place, path: str, lease: float, timeout: float, worker: str) -> None:
-        super().__init__(session)
+        super().__init__(replace(session, attribution=None))  # a block that begins later does not own the lease
+        self._for_writes = session
         self._place = place
         self._path = path
         self._seconds = lease
@@ -133,7 +134,7 @@ class LockBlock(LeasedBlock[AsyncHeldLock]):
         self._lease = _Lease(self._session, self._path, self._holder, lock.fence, self._seconds, age)
         self._renewals = self._session.runtime.repeater(self._lease.renew_if_due)
         self._renewals.start()
-        return AsyncHeldLock(self._session, self._place, lock, self._lease)
+        return AsyncHeldLock(self._for_writes, self._place, lock, self._lease)
 
     async def _end(self, session: Session, failure: BaseException | None) -> None:
         """Raises `LockLost`, unless the block failed. After any other error, the lease runs out by itself."""

@@ -17,7 +17,8 @@ class View(Struct, rename="camel", gc=False):
         return [name for name, field in _fields(type(self)).items() if getattr(self, field) is not UNSET]
 
     def __getitem__(self, name: str) -> Any:
-        return getattr(self, _fields(type(self))[name])
+        value = getattr(self, _fields(type(self))[name])
+        return str(value) if isinstance(value, str) else value  # many encoders refuse a subclass
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: object) -> Any:
