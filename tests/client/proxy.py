@@ -42,6 +42,10 @@ async def proxy_to(upstream, *, cut_every=0, tls=None):
         async with aiohttp.ClientSession(auto_decompress=False, skip_auto_headers=["content-type"]) as http:
             yield proxy
     finally:
+        # A polite close of a TLS connection waits for the peer's answer, which may come after the loop has ended.
+        for connection in runner.server.connections:
+            if connection.transport:
+                connection.transport.abort()
         await runner.cleanup()
 
 
