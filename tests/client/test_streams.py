@@ -17,6 +17,7 @@ from taskstate.client.files import async_streams, files
 from taskstate.client.files.uploading import BLOCK_BYTES
 from taskstate.client.http.transport import Request, Response
 from tests.client.tap import Tap
+from tests.support.processes import eventually
 
 DATA = random.Random(0).randbytes(BLOCK_BYTES + 5)
 TEXT = "é\r\nb\rc\n\r\r\n😀 last\r"
@@ -48,7 +49,8 @@ def test_a_library_writes_an_archive_and_reads_one_member_without_fetching_the_r
     with store.open("a.zip", "wb", tags={"k": "v"}) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr("wanted", DATA[:300_000])
         archive.writestr("large", DATA)
-        assert store.find("a.zip") is None and tap.signed
+        eventually(lambda: tap.signed, "another thread to send the first block")
+        assert store.find("a.zip") is None
     assert (file.entry.tags, file.entry.etag) == ({"k": "v"}, store.get("a.zip").etag)
     with store.open("a.zip", "rb") as file, zipfile.ZipFile(file) as archive:
         assert archive.read("wanted") == DATA[:300_000]
