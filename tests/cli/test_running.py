@@ -97,7 +97,8 @@ def test_a_canceled_or_superseded_program_is_stopped_with_its_children(server, t
     with started(server, tmp_path, "run", "-t", ending, "--grace", "0") as process:
         assert failure(server.command("run", "-t", ending, "--no-take-over", "true"))[0] == 4
         assert failure(server.command("task", "wait", ending, "--timeout", "0"))[0] == 8
-        out(server.command("task", "cancel", ending) if code == 9 else server.command("run", "-t", ending, "true"))
+        # A run that begins its program needs a process of its own, since its watching thread ends only with that.
+        out(server.command("task", "cancel", ending) if code == 9 else server.run("run", "-t", ending, "true"))
         assert process.wait() == code
         wait_until_gone(process.child)
     assert server.api.get_task(ending).status == status
