@@ -5,6 +5,12 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import emulators as emulation
 from tests.support.app import App
+from tests.support.guards import (  # noqa: F401 - fixtures and hooks
+    collected_garbage,
+    frozen_imports,
+    pytest_configure,
+    pytest_timeout_set_timer,
+)
 
 # Seeded, and never timed. PROOF_SCALE multiplies the seeded suites for a long run by hand.
 settings.register_profile(

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 import httpx
 import pytest
 
-from state import console
+from taskstate.protocol.deployment import CONSOLE_PATH
 from tests.support.processes import eventually
 from tests.support.server import serve
 
@@ -102,4 +102,4 @@ def test_signed_urls_begin_with_the_public_url(tmp_path, public_url):
         assert url.startswith(f"{public_url.rstrip('/')}/storage/")
         as_proxied = url.replace(public_url.rstrip("/"), server.url)
         assert httpx.put(as_proxied, content=b"x", headers={"x-ms-blob-type": "BlockBlob"}).status_code == 201
-        assert f"The console is at {public_url.rstrip('/')}{console.PATH}" in server.process.log.read_text()
+        assert f"The console is at {public_url.rstrip('/')}{CONSOLE_PATH}" in server.process.log.read_text()

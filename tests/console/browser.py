@@ -17,7 +17,7 @@ STORE = "DefaultStateStore"
 @contextmanager
 def chromium():
     program = os.environ.get("TASKSTATE_TEST_CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    assert program, "The console's tests need Chromium on CONSOLE_PATH, or named in TASKSTATE_TEST_CHROMIUM."
+    assert program, "The console's tests need Chromium on PATH, or named in TASKSTATE_TEST_CHROMIUM."
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
 

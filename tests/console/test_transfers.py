@@ -97,8 +97,11 @@ def test_behind_a_tls_proxy_with_no_public_url(page, server, api, tenant, tmp_pa
 
 
 def test_on_azure_under_the_cors_rule_that_deploy_sets(page, tmp_path):
-    with emulators.running(tmp_path) as azure, serve(tmp_path, settings=azure.settings) as server:
-        api = Api(server.url, server.token())
+    with (
+        emulators.running(tmp_path) as azure,
+        serve(tmp_path, settings=azure.settings) as server,
+        (api := Api(server.url, server.token())).http,
+    ):
         page.goto(address(server.url, "browse", token=server.token()))
         expect(upload(page, tmp_path, "a.txt", b"text")).to_contain_text(f"CORS rules allow {server.url}")
         press(page, "Close")

@@ -9,6 +9,7 @@ import pytest
 from state import console
 from state.api.app import ENDPOINTS
 from state.deploy.names import PYTHON_VERSION
+from taskstate.protocol.deployment import CONSOLE_PATH
 from taskstate.protocol.keys import in_path
 from tests.support.app import SIGNING_KEY, STATE, TASK, ok, problem
 
@@ -142,8 +143,8 @@ def test_the_console_is_served_and_a_wait_runs_its_course(start_worker, emulator
     worker = start_worker(**emulators.settings, TASKSTATE_SIGNING_KEYS=SIGNING_KEY, TASKSTATE_MAX_WAITERS="1")
     static = Path(console.__file__).with_name("static")
     for file in (file for file in static.rglob("*") if file.suffix in (".html", ".js", ".css", ".svg")):
-        assert worker.api.get(f"https://app.test{console.PATH}{file.relative_to(static)}").content == file.read_bytes()
-    assert worker.api.get(f"https://app.test{console.PATH}").headers["content-type"].startswith("text/html")
+        assert worker.api.get(f"https://app.test{CONSOLE_PATH}{file.relative_to(static)}").content == file.read_bytes()
+    assert worker.api.get(f"https://app.test{CONSOLE_PATH}").headers["content-type"].startswith("text/html")
     waited = worker.api.get(f"{STATE}/absent?wait=0.2")
     assert problem(waited) == (404, "not_found") and "retry-after" not in waited.headers
 

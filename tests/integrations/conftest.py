@@ -5,6 +5,12 @@ import subprocess
 
 import pytest
 
+from tests.support.guards import (  # noqa: F401 - fixtures and hooks
+    collected_garbage,
+    frozen_imports,
+    pytest_configure,
+    pytest_timeout_set_timer,
+)
 from tests.support.processes import ROOT, environment, eventually, listening
 
 TASKSTATE = ROOT / ".venv" / "bin" / "taskstate"
