@@ -72,7 +72,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ),
         ("stateStore: {Carts: {}}", "Did you mean stateStores?"),
         ("stateStores: {Carts: {defaultTtl: 0}}", "Carts: defaultTtl: 0 is not a TTL"),
-        ("stateStores: {Carts: {defaultTtl: 1h}}", "Carts: defaultTtl: '1h'"),
+        ("stateStores: {Carts: {defaultTtl: 1h}}", "Carts: defaultTtl: '1h' will not do. Write whole seconds"),
         ("stateStores: {Carts: {defaultTtl: 1:30}}", "Carts: defaultTtl: '1:30'"),
         ("stateStores: {Carts: {consistency: session}}", "Known: strong, eventual"),
         ("stateStores: {Carts: {scopes: }}", "Carts: scopes: it is empty"),

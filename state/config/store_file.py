@@ -115,8 +115,14 @@ def _store_name(name: str) -> str:
     return name
 
 
+def _without_unit(delay: object) -> object:
+    if isinstance(delay, str) and re.fullmatch(r"never|[0-9.]+ *[a-z]+", delay.lower()):
+        raise ValueError(f"{quoted(delay)} will not do. Write whole seconds, such as 86400 for a day, or -1 for never.")
+    return delay
+
+
 _Given = BeforeValidator(_given)
-_Delay = Annotated[int, Field(ge=NEVER, le=limits.SECONDS)]
+_Delay = Annotated[int, Field(ge=NEVER, le=limits.SECONDS), BeforeValidator(_without_unit)]
 _Ttl = Annotated[_Delay, AfterValidator(_not_zero), Field(json_schema_extra={"not": {"const": 0}})]
 
 

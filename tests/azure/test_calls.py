@@ -92,6 +92,7 @@ async def test_a_sweep_with_nothing_due(app, api, calls, blob):
     await api.save_blob("file", ttl=600)
     await api.report("failed", 600)
     await app.sweep()
+    await app.sweep()  # the first marked the task's document, maybe in a later second, which moves the bookmark again
     blob.sent.clear()
     assert (await calls(app.sweep()), blob.sent) == (3, [])
 
