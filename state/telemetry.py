@@ -5,11 +5,14 @@ from __future__ import annotations
 import json
 import logging
 from contextvars import ContextVar
+from datetime import datetime
 
 from msgspec import Struct
-from opentelemetry import metrics, trace
+from opentelemetry import context, metrics, trace
 
 logger = logging.getLogger("taskstate")
+audit_logger = logger.getChild("audit")
+audit_logger.setLevel(logging.INFO)
 tracer = trace.get_tracer("taskstate")
 
 _meter = metrics.get_meter("taskstate")
@@ -48,3 +51,15 @@ def log(level: int, event: str, *, cause: BaseException | None = None, **fields:
         work = current_work.get()
         line = {"event": event, "requestId": work.id if work else None, **fields}
         logger.log(level, json.dumps(line, default=str), exc_info=cause)
+
+
+def audit(action: str, at: datetime, **fields: object) -> None:
+    """One line of the audit log. It is written outside the request's trace, so that no sampler of traces drops it."""
+    work = current_work.get()
+    time, request_id = at.isoformat(timespec="milliseconds").replace("+00:00", "Z"), work.id if work else None
+    line = {"event": "audit", "time": time, "action": action, **fields, "requestId": request_id}
+    traced = context.attach(context.Context())
+    try:
+        audit_logger.info(json.dumps(line))
+    finally:
+        context.detach(traced)

@@ -13,6 +13,7 @@ from starlette.types import Receive
 from starlette.types import Scope as AsgiScope
 
 from state.api import rendering
+from state.api.audit import Audit
 from state.api.auth.access import Caller
 from state.api.auth.authentication import Authenticator
 from state.config.variables import BODY_LIMIT
@@ -39,6 +40,7 @@ class Call:
         "_asgi",
         "_authenticator",
         "_receive",
+        "audit",
         "caller",
         "headers",
         "isolation_header",
@@ -67,6 +69,7 @@ class Call:
         self.services = services
         self.keyring = authenticator.keyring
         self.headers = headers
+        self.audit = Audit()
         self.isolation_header = headers.get("x-isolation-key")
         self.memory = Share(services.memory)
         self.path: dict[str, str] = asgi["path_params"]
@@ -131,7 +134,15 @@ class Call:
         return (asked or self.store.config.consistency) is Consistency.EVENTUAL
 
     def entry(self, found: Found) -> views.EntryInfo:
-        return rendering.entry(found, self.store.config, self.caller.actor)
+        view = rendering.entry(found, self.store.config, self.caller.actor)
+        if found.entry.sensitive and view.value:
+            self.note_read(found)
+        return view
+
+    def note_read(self, found: Found) -> None:
+        """Tells the audit log that the response is to reveal the entry's content."""
+        if self.store.config.audit and found.entry.sensitive:
+            self.audit.read(self.store.config.name, found.key)
 
     def entry_response(self, found: Found, status: int = 200) -> Response:
         return rendering.json_response(self.entry(found), status, found.entry.etag)

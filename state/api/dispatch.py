@@ -45,7 +45,7 @@ class Resource:
         call = Call(self._services, self._authenticator, asgi, receive, joined_headers(asgi))
         reset = current_share.set(call.memory)
         try:
-            response = await self._respond(endpoint, call, asgi)
+            response = await self._audited(endpoint, call, asgi)
             if len(response.body) <= SMALL_BYTES:
                 await response(asgi, receive, send)
             else:
@@ -54,6 +54,20 @@ class Resource:
         finally:
             current_share.reset(reset)
             call.memory.release()
+
+    async def _audited(self, endpoint: Endpoint, call: Call, asgi: AsgiScope) -> Response:
+        result: int | BaseException = 0
+        try:
+            response = await self._respond(endpoint, call, asgi)
+            result = response.status_code
+            return response
+        except BaseException as failure:
+            result = failure
+            raise
+        finally:
+            if call.audit:
+                call.audit.write(call.caller.grant, self._services.clock.now(), result)
+            del result  # an exception holds this frame, and with it the request's body
 
     async def _respond(self, endpoint: Endpoint, call: Call, asgi: AsgiScope) -> Response:
         headers = call.headers

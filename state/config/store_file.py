@@ -204,6 +204,8 @@ class StoreSection(_Section):
     """The TTL in seconds of a save that gives none. -1 is never."""
     default_task_state_ttl: Annotated[_Ttl | None, _Given] = None
     """The same for task state that is not kept after its task."""
+    audit: Annotated[bool, _Given] = False
+    """Whether the audit log also gets every delete, and every read of sensitive content."""
     type: Any = None
     """A key of Taskurai solution files. It has no effect."""
     kind: Any = None

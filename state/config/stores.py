@@ -38,6 +38,7 @@ class StoreConfig:
     consistency: Consistency = Consistency.STRONG
     default_ttl: int = NEVER
     default_task_ttl: int | None = None
+    audit: bool = False
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,7 @@ def _store(name: str, section: StoreSection) -> StoreConfig:
         consistency=section.consistency,
         default_ttl=section.default_ttl,
         default_task_ttl=section.default_task_state_ttl,
+        audit=section.audit,
     )
 
 

@@ -8,7 +8,7 @@ import logging
 import signal
 import socket
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractContextManager, asynccontextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ import uvloop
 from state.adapters.embedded.reserve import Reserve
 from state.config.settings import Settings
 from state.config.stores import Config
+from state.local.audit_file import writing_audit_log
 from state.local.data_folder import DataFolder
 from state.local.http.connections import Connections, most_connections
 from state.local.instance import Instance
@@ -91,7 +92,9 @@ class Server:
         logging.getLogger("taskstate").setLevel(logging.INFO if self.verbose else logging.WARNING)
         loop, most = asyncio.get_running_loop(), most_connections()
         instance = self._instance(default_waiters=most // 2)
+        audit_log = ExitStack()
         try:
+            audit_log.enter_context(writing_audit_log(self.folder.path, also_print=self.verbose))
             await instance.open()
             connections = Connections(instance.app(), most, self.settings.stall_seconds)
             gc.freeze()
@@ -115,7 +118,8 @@ class Server:
                     task.cancel()
                 await asyncio.wait(background)
         finally:
-            await instance.close()
+            with audit_log:
+                await instance.close()
 
     def _instance(self, default_waiters: int) -> Instance:
         settings, data = self.settings, self.folder.path

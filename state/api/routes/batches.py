@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from starlette.responses import Response
 
 from state.api import inputs
+from state.api.audit import of_key
 from state.api.call import Call
 from state.api.decoding import decode_array, decode_part
 from state.api.endpoints import NAMESPACES, REPEATABLE, REPEATABLE_SAVE, Endpoints
@@ -36,6 +37,7 @@ from state.api.requests.batches import (
     SaveOperation,
     TransactionBody,
 )
+from state.api.routes.entries import audited_deletes
 from state.api.write_headers import step_name
 from state.model.writes.callers import WriteId
 from state.model.writes.operations import Delete, Found, Get, Operation, Outcome, Save
@@ -77,7 +79,8 @@ async def run_transaction(call: Call, body: TransactionBody) -> Response:
     refuse_two_spellings(ids)
     if not operations:
         raise InvalidRequest(f"A transaction needs an operation. Send {body.example}.")
-    outcomes = await transact(call.store, call.caller.actor, operations)
+    with audited_deletes(call, operations) as audited:
+        audited += (outcomes := await transact(call.store, call.caller.actor, operations))
     results = [
         _result(call, operation.key.state_id, operation, outcome)
         for operation, outcome in zip(operations, outcomes, strict=True)
@@ -149,8 +152,11 @@ async def delete_prefix(call: Call, body: DeletePrefixBody) -> Response:
     # The key names the whole step. The deletes take no receipts of their own, since a resend finds other entries.
     actor, steps = replace(call.caller.actor, write_name=None), call.services.stores.steps
 
+    line = call.audit.intend("delete_prefix", **of_key(call.store.config.name, root, "prefix"))
+
     async def step(began: int) -> views.PrefixDeleted:
-        return views.PrefixDeleted(*await bulk.delete_prefix(call.store, actor, root, itself=itself, began=began))
+        line["deleted"], done = await bulk.delete_prefix(call.store, actor, root, itself=itself, began=began)
+        return views.PrefixDeleted(line["deleted"], done)
 
     return json_response(await steps.once(step_name(call), views.PrefixDeleted, call.services.clock.now(), step))
 
@@ -182,7 +188,8 @@ async def _write_many(call: Call, ids: list[str], operations: Sequence[Operation
         keys = [operation.key.full for operation in operations if not isinstance(operation, StateError)]
         if len(set(keys)) < len(keys):
             raise InvalidRequest(f"With {WRITE_ID}, a request names each id once.")
-    outcomes = await _for_valid(operations, lambda valid: bulk.write_many(call.store, call.caller.actor, valid))
+    with audited_deletes(call, operations) as outcomes:
+        outcomes += await _for_valid(operations, lambda valid: bulk.write_many(call.store, call.caller.actor, valid))
     if outcomes and all(isinstance(outcome, IdempotencyKeyReused) for outcome in outcomes):
         raise cast(IdempotencyKeyReused, outcomes[0])
     results = [

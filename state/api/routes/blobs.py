@@ -131,6 +131,7 @@ def _require_readable_file(call: Call, found: Found) -> None:
     if not call.caller.actor.may_read(found.entry):
         raise Forbidden(f"{quoted(found.key.state_id)} is sensitive: its blob needs the scope sensitive:read.")
     reads.require_file(found)
+    call.note_read(found)
 
 
 def _asked_range(call: Call, found: Found) -> range | None:

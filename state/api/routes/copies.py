@@ -5,6 +5,7 @@ from __future__ import annotations
 from starlette.responses import Response
 
 from state.api import inputs
+from state.api.audit import of_key
 from state.api.call import Call
 from state.api.endpoints import NAMESPACES, REPEATABLE, Endpoints
 from state.api.rendering import json_response
@@ -50,6 +51,10 @@ async def copy_entry(call: Call, body: CopyBody) -> Response:
     typed = body.source if isinstance(body.source, str) else body.source.state_id
     if typed is not None and copy.source_store is call.store and copy.source == call.key:
         refuse_two_spellings([typed, call.path["id"]])
+    # A copy may lose `sensitive`, or go to a store that is not audited. So every copy has a line, whatever it holds.
+    if copy.source_store.config.audit:
+        target = of_key(call.store.config.name, call.key)
+        call.audit.intend("copy", **of_key(copy.source_store.config.name, copy.source), to=target)
     if body.upload_id is None:
         result = await copies.begin(copy, call.caller.actor, token_ids(call))
     else:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 from starlette.responses import Response
 
 from state.api import inputs, waiting
+from state.api.audit import of_key, outcome_of
 from state.api.call import Call
 from state.api.endpoints import NAMESPACES, REPEATABLE, REPEATABLE_SAVE, Endpoints
 from state.api.requests.entries import PatchBody, SaveBody
@@ -15,6 +19,7 @@ from state.service.entries import reads
 from state.service.entries.writes import write
 from taskstate.protocol import views
 from taskstate.protocol.enums import Permission
+from taskstate.protocol.errors import StateError
 
 ENTRY = "/state/{id}"
 REFERENCE = "/stores/{store}/references/{fullKey}"
@@ -64,8 +69,25 @@ async def patch_entry(call: Call, body: PatchBody) -> Response:
 )
 async def delete_entry(call: Call) -> Response:
     """Delete an entry and its blob. X-Deleted says whether there was one."""
-    outcome = await write(call.store, call.caller.actor, Delete(call.key, inputs.condition(None, call.headers)))
+    operation = Delete(call.key, inputs.condition(None, call.headers))
+    with audited_deletes(call, [operation]) as outcomes:
+        outcomes.append(outcome := await write(call.store, call.caller.actor, operation))
     return Response(status_code=204, headers={"x-deleted": "true" if outcome.existed else "false"})
+
+
+@contextmanager
+def audited_deletes(call: Call, operations: Sequence[object]) -> Iterator[list[Outcome | StateError]]:
+    """Gives each delete among the operations a line in the audit log. The block adds every operation's outcome."""
+    store, outcomes = call.store.config, list[Outcome | StateError]()
+    lines = {
+        index: call.audit.intend("delete", **of_key(store.name, operation.key))
+        for index, operation in enumerate(operations if store.audit else ())
+        if isinstance(operation, Delete)
+    }
+    yield outcomes
+    for index, line in lines.items():
+        outcome = outcomes[index]
+        line |= {"deleted": int(outcome.existed)} if isinstance(outcome, Outcome) else {"outcome": outcome_of(outcome)}
 
 
 def saved(call: Call, outcome: Outcome) -> Response:

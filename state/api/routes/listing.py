@@ -79,6 +79,10 @@ async def _page(
             parent=parent,
         )
         page, last = await listing.page(after)
+        if wanted.where is not None:  # a match tells of the value, even where the page leaves it out
+            for item in page:
+                if isinstance(item, Found):
+                    call.note_read(item)
         entries, cursor = [call.entry(item) for item in page if isinstance(item, Found)], last and to_cursor(last)
         if parent is None:
             return views.EntryPage(entries, cursor)

@@ -8,6 +8,7 @@ from functools import partial
 from starlette.responses import Response
 
 from state.api import waiting
+from state.api.audit import of_key
 from state.api.call import Call
 from state.api.endpoints import NAMESPACES, REPEATABLE, Endpoints
 from state.api.rendering import json_response
@@ -55,6 +56,7 @@ async def release_lock(call: Call, body: ReleaseBody) -> Response:
 async def break_lock(call: Call, query: BreakQuery) -> Response:
     """Break another's lock, with a token that is not bound to a task. X-Deleted says whether it was held."""
     call.caller.require_task(None)
+    line = call.audit.intend("break_lock", **of_key(call.store.config.name, call.key, "lock"))
     break_it = partial(locks.break_lock, call.store, call.caller.actor, call.key)
     if (name := step_name(call)) is None:
         was_held = await break_it(query.fence)
@@ -64,6 +66,7 @@ async def break_lock(call: Call, query: BreakQuery) -> Response:
         was_held = await call.services.stores.steps.once(
             name, bool, query.fence or (held.fence if held else 0), break_it
         )
+    line["deleted"] = int(was_held)
     return Response(status_code=204, headers={"x-deleted": "true" if was_held else "false"})
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from starlette.responses import Response
 
+from state.api.audit import of_namespace
 from state.api.call import Call
 from state.api.endpoints import REPEATABLE, Endpoints
 from state.api.rendering import json_response
@@ -68,6 +69,9 @@ async def _step(call: Call, scope: Namespace, query: RemovalQuery) -> views.Remo
     usable = [config.name for config in stores.configs if caller.may_use(config)]
     began, start = _from_cursor(query.cursor, usable, stores.clock.now())
 
+    action = "purge_tenant" if scope.task_id is None else "remove_task"
+    line = {} if query.dry_run else call.audit.intend(action, **of_namespace(scope))
+
     async def step(began: int) -> views.RemovalStep:
         removal = Removal(stores, scope, caller.actor, usable, began=began, dry_run=query.dry_run)
         position = await removal.go_on(start)
@@ -75,7 +79,8 @@ async def _step(call: Call, scope: Namespace, query: RemovalQuery) -> views.Remo
             await stores.tenants.note_purge(scope.isolation)
         amounts = {name: views.Amount(a.entries, a.bytes) for name, a in removal.counts.stores.items() if a.entries}
         cursor = None if position is None else f"{began}.{position.store}.{to_cursor(position.after)}"
-        return views.RemovalStep(removal.counts.tasks, sum(a.entries for a in amounts.values()), amounts, cursor)
+        line["deleted"] = sum(amount.entries for amount in amounts.values())
+        return views.RemovalStep(removal.counts.tasks, line["deleted"], amounts, cursor)
 
     return await stores.steps.once(None if query.dry_run else step_name(call), views.RemovalStep, began, step)
 

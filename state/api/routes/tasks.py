@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache, partial
+
 from starlette.responses import Response
 
 from state.api import inputs, rendering, waiting
+from state.api.audit import of_namespace
 from state.api.call import Call
 from state.api.endpoints import Endpoints
 from state.api.rendering import json_response
@@ -34,8 +38,15 @@ async def report_task(call: Call, body: TaskBody) -> Response:
         body.status, body.cleanup_state_after_seconds, body.reopen, body.failure, body.fail_stale_after_seconds
     )
     tasks, actor = call.services.stores.tasks, call.caller.actor
+    if body.status is Status.CANCELED:
+        call.audit.intend("cancel_task", **of_namespace(call.namespace))
     task = await tasks.report(
-        call.namespace, report, attempt=actor.attempt, bound=actor.bound, request_id=_request_id(call)
+        call.namespace,
+        report,
+        attempt=actor.attempt,
+        bound=actor.bound,
+        request_id=_request_id(call),
+        on_reopen=_auditing_reopen(call),
     )
     return json_response(_view(call, call.namespace, task))
 
@@ -54,7 +65,9 @@ async def begin_attempt(call: Call, body: AttemptBody) -> Response:
         raise Forbidden("The token is bound to an attempt, and cannot begin another.")
     report = Report(Status.RUNNING, body.cleanup_state_after_seconds, body.reopen, None, body.fail_stale_after_seconds)
     beginning = Beginning(report, round(body.lease * times.SECOND), body.worker, body.take_over)
-    task = await call.services.stores.tasks.begin_attempt(call.namespace, beginning, _request_id(call))
+    task = await call.services.stores.tasks.begin_attempt(
+        call.namespace, beginning, _request_id(call), _auditing_reopen(call)
+    )
     return json_response(_view(call, call.namespace, task), 201)
 
 
@@ -139,6 +152,11 @@ def _require_all_tenants(call: Call) -> None:
         raise Forbidden("Listing every tenant's tasks needs a token with the scope * and the isolation key *.")
     if call.isolation_header is not None:
         raise InvalidRequest("allTenants and X-Isolation-Key do not go together.")
+
+
+def _auditing_reopen(call: Call) -> Callable[[], object]:
+    """Returns a function that notes the reopening once, however often a commit is decided again."""
+    return cache(partial(call.audit.intend, "reopen_task", **of_namespace(call.namespace)))
 
 
 def _view(call: Call, namespace: Namespace, task: TaskRecord) -> views.TaskFields:

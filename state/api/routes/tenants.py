@@ -51,6 +51,7 @@ async def get_tenant(call: Call) -> Response:
 async def release_tenant(call: Call) -> Response:
     """Release an isolation key's claim. Its data stays, and belongs to the next spelling that writes."""
     stores, isolation = call.services.stores, _named(call)
+    call.audit.intend("release_tenant", tenant=isolation)
     if (name := step_name(call)) is None:
         await stores.tenants.release(isolation)
     else:

@@ -46,6 +46,9 @@ async def mint_token(call: Call, body: MintBody) -> Response:
     grant = narrowed(parent, replace(wanted, attempt=body.attempt or 0), named=body.name is not None)
     if grant.isolation is not None and grant.spelling is not None:
         await call.services.stores.tenants.check(grant.isolation, grant.spelling, trust_absence=True)
+    scopes, expires = sorted(grant.scopes), times.to_datetime(grant.expires * times.SECOND).isoformat()
+    token = {"id": grant.id, "name": grant.name, "scopes": scopes, "expiresAt": expires}
+    call.audit.intend("mint_token", tenant=grant.isolation, task=grant.task, token=token)
     return json_response(views.Token(token=call.keyring.sign(grant), **asdict(_described(grant))), 201)
 
 
@@ -74,6 +77,7 @@ async def revoke_token(call: Call, body: RevokeBody) -> Response:
             raise Forbidden("Revoking another token by its id takes the scope *, and no binding to a tenant or task.")
     else:
         raise InvalidRequest(f"Send {body.example}.")
+    call.audit.intend("revoke_token", token={"id": token_id})
     await call.services.revocations.revoke(token_id, grant.name, until)
     return json_response(views.Revoked(token_id))
 

@@ -34,7 +34,8 @@ from state.service.commit.key_queue import KeyQueue
 from state.service.commit.record_table import Changes, RecordTable, Slot
 from state.service.tasks.documents import Reports, parse_report
 from state.service.tasks.recent import RecentTasks
-from state.telemetry import log
+from state.telemetry import audit, log
+from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import StateError, StorageFull
 from taskstate.protocol.keys import Namespace
 from taskstate.protocol.views import TaskSnapshot
@@ -110,24 +111,36 @@ class Tasks:
         attempt: int = 0,
         bound: bool = False,
         request_id: str | None = None,
+        on_reopen: Callable[[], object] = lambda: None,
     ) -> TaskRecord:
-        """Applies a report from `attempt`. `bound` says that the caller's token is bound to that attempt."""
-        rule = reported_by_bound_token if bound else reported
-        task, _ = await self._request(
-            namespace, request_id, lambda task, now: rule(task, report, now, self._cleanup_after, attempt), attempt
-        )
+        """Applies a report from `attempt`. `bound` says that the caller's token is bound to that attempt.
+
+        `on_reopen` is called before a commit that would reopen the task.
+        """
+
+        def change(task: TaskRecord | None, now: int) -> TaskRecord:
+            after = (reported_by_bound_token if bound else reported)(task, report, now, self._cleanup_after, attempt)
+            if _reopens(task, after):
+                on_reopen()
+            return after
+
+        task, _ = await self._request(namespace, request_id, change, attempt)
         return task
 
     async def begin_attempt(
-        self, namespace: Namespace, beginning: Beginning, request_id: str | None = None
+        self,
+        namespace: Namespace,
+        beginning: Beginning,
+        request_id: str | None = None,
+        on_reopen: Callable[[], object] = lambda: None,
     ) -> TaskRecord:
-        task, attempt = await self._request(
-            namespace,
-            request_id,
-            lambda task, now: begun(
-                existing_or_new(task, now), beginning, now, self._cleanup_after, self._fail_stale_after
-            ),
-        )
+        def change(task: TaskRecord | None, now: int) -> TaskRecord:
+            after = begun(existing_or_new(task, now), beginning, now, self._cleanup_after, self._fail_stale_after)
+            if _reopens(task, after):
+                on_reopen()
+            return after
+
+        task, attempt = await self._request(namespace, request_id, change)
         require_current(attempt, task.view)  # or a repeat would be given a later attempt's number as its own
         return task
 
@@ -253,12 +266,31 @@ class Tasks:
         self, task: TaskRecord | None, document: Document, namespace: Namespace, now: int
     ) -> tuple[TaskRecord | None, str | None]:
         try:
-            task = folded(task, parse_report(document), now, self._cleanup_after)
+            before, task = task, folded(task, parse_report(document), now, self._cleanup_after)
         except StateError as malformed:
             return task and replace(task, refusal=malformed.detail), malformed.detail
+        if task is not None:
+            _audit_document(namespace, before, task, now)
         if task is not None and document.id != namespace.document_id:
             task = replace(task, report_id=document.id)
         return task, task.refusal if task else None
+
+
+def _reopens(before: TaskRecord | None, after: TaskRecord) -> bool:
+    """Whether the change undoes a success, a cancel or a cleanup. To go on after a failure is only a retry."""
+    if before is None or before.removed or before.status is after.status:
+        return False
+    return before.status is Status.SUCCEEDED or (
+        not after.status.completed and (before.status is Status.CANCELED or before.closed)
+    )
+
+
+def _audit_document(namespace: Namespace, before: TaskRecord | None, after: TaskRecord, now: int) -> None:
+    """A report that was written straight into Cosmos has no caller that the app knows of."""
+    cancels = after.status is Status.CANCELED and (before is None or before.status is not Status.CANCELED)
+    if cancels or _reopens(before, after) or (after.deferred is not None and not (before and before.deferred)):
+        fields = {"caller": None, "tokenId": None, "tenant": namespace.isolation, "task": namespace.task_id}
+        audit("cancel_task" if cancels else "reopen_task", times.to_datetime(now), outcome="ok", **fields)
 
 
 def _spelled(task: TaskRecord, before: TaskRecord | None, namespace: Namespace) -> TaskRecord:
