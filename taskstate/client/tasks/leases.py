@@ -68,13 +68,15 @@ class LeasedBlock(ABC, Generic[T]):
         if self._process != os.getpid():
             return
         session = self._session.briefly() if self._hurried else self._session
+        # `_process` is cleared last, so that `abandon` finishes the work after an interrupt in `_end` or in `_leave`.
         try:
-            await session.runtime.clean_up(self._end(session, failure))
+            try:
+                await session.runtime.clean_up(self._end(session, failure))
+            finally:
+                self._leave()
         except StateError:
             self._process = None
             raise
-        finally:
-            self._leave()
         self._process = None
 
     async def abandon(self, failure: BaseException) -> None:

@@ -102,10 +102,9 @@ class Caller:
             await self._recorded([step], run)
 
     def _step(self, chance, kind, key):
-        step, known = Step(kind, key), [call for call in self._journal.calls if call.namespace == self._namespace]
-        versions = [
-            s.version for call in known for s in call.steps if s.key == key and s.version in self._journal.etags
-        ]
+        step = Step(kind, key)
+        earlier = [one for call in self._journal.calls if call.namespace == self._namespace for one in call.steps]
+        versions = [one.version for one in earlier if one.key == key and one.version in self._journal.etags]
         if kind == "check" or (kind != "get" and chance.random() < 0.3):
             step.expects = chance.choice(versions[-1:] + (["absent"] if kind in ("check", "save") else [None]))
         return step

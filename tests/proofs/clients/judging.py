@@ -39,9 +39,8 @@ def _require_coordination(journal, exchanges):
     others = [call for call in journal.calls if call.result != STOPPED]
     for ended, calls, reports in ((earliest, refused, []), (latest, others, journal.reports)):
         callers = SimpleNamespace(calls=calls, reports=reports)
-        require_coordination(
-            _world(ended), SimpleNamespace(**vars(journal), callers=callers, heartbeats=[]), calm=False
-        )
+        workers = SimpleNamespace(**vars(journal), callers=callers, heartbeats=[])
+        require_coordination(_world(ended), workers, calm=False)
 
 
 def _exchanges_that_show_the_end(number, exchanges):

@@ -12,6 +12,9 @@ from dataclasses import dataclass
 from functools import partial
 from urllib.parse import urlsplit
 
+_FORGERIES = {200: None, 404: "not_found", 409: "superseded", 412: "precondition_failed", 502: "unavailable"}
+"""Each status that is forged, and the app's error code that its body imitates."""
+
 FAULTS = {
     "lose the request": 2,
     "lose the reply": 4,
@@ -21,14 +24,10 @@ FAULTS = {
     "hold the reply": 2,
     "repeat at once": 2,
     "repeat late": 4,
-    "forge in place of the app": 5,
-    "forge after the app": 5,
     "give an earlier reply": 2,
+    **{f"forge {status}": 2 for status in _FORGERIES},
 }
 """Each fault, and its weight."""
-
-FORGERIES = {200: None, 404: "not_found", 409: "superseded", 412: "precondition_failed", 502: "unavailable"}
-"""Each status that is forged, and the app's error code that its body imitates."""
 
 _LONGEST_STALL = 1.0
 _MOST_OVERTAKERS = 20
@@ -74,9 +73,11 @@ class Exchange:
 
 
 class Network:
-    def __init__(self, upstream, loop, fault_rate):
+    def __init__(self, upstream, loop, fault_rate, faults):
         self.requests, self.exchanges, self.faults = [], [], Counter()
-        self._upstream, self._loop, self._fault_rate = urlsplit(upstream), loop, fault_rate
+        self._upstream, self._loop = urlsplit(upstream), loop
+        total = sum(FAULTS[fault] for fault in faults)
+        self._odds = {"none": 1 - fault_rate} | {fault: fault_rate * FAULTS[fault] / total for fault in faults}
         self._listeners, self._connections, self._deliveries = [], {}, set()
         self._held = []
         """Each request that is held back, with the number of requests after which it goes on."""
@@ -135,10 +136,10 @@ class Network:
 
     async def _answer(self, request, chance, reader, writer):
         """Returns whether the connection stays open."""
-        fault = chance.choices(list(FAULTS), list(FAULTS.values()))[0] if chance.random() < self._fault_rate else None
+        fault = chance.choices(list(self._odds), list(self._odds.values()))[0]
         overtakers, pause = chance.randint(1, _MOST_OVERTAKERS), chance.uniform(0, 0.1)
-        status = chance.choice(list(FORGERIES))
-        self.faults[f"forge {status}" if fault and fault.startswith("forge") else fault] += 1
+        forges, in_place_of_the_app = fault.startswith("forge"), chance.random() < 0.5
+        self.faults[fault] += 1
         earlier = self.exchanges[-1].reply if self.exchanges else None
 
         if fault == "hold the request":
@@ -147,7 +148,7 @@ class Network:
             return False
         if fault == "repeat at once":
             self._deliver(request)
-        reply = None if fault == "forge in place of the app" else await self._deliver(request)
+        reply = None if forges and in_place_of_the_app else await self._deliver(request)
         # A refusal with Retry-After leaves no receipt, so the app cannot tell its repeat from a retry.
         if fault == "repeat late" and "retry-after" not in reply.headers:
             self._held.append((len(self.requests) + overtakers, request))
@@ -163,8 +164,8 @@ class Network:
             await asyncio.sleep(pause)
         elif fault == "give an earlier reply" and earlier:
             reply = earlier
-        elif fault and fault.startswith("forge"):
-            reply = _forged(status, earlier)
+        elif forges:
+            reply = _forged(int(fault.removeprefix("forge ")), earlier)
         writer.write(reply.encode("keep-alive"))
         return True
 
@@ -192,7 +193,7 @@ class Network:
 
 def _forged(status, earlier):
     """A reply that has all of the app's looks but the echo of the request's id."""
-    if code := FORGERIES[status]:
+    if code := _FORGERIES[status]:
         body = json.dumps({"title": code, "status": status, "code": code, "detail": "Forged."}).encode()
     else:
         body = earlier.body if earlier else b"<html>Sign in</html>"
@@ -201,12 +202,12 @@ def _forged(status, earlier):
 
 
 @contextmanager
-def network_to(upstream, fault_rate):
+def network_to(upstream, fault_rate, faults=FAULTS):
     """The proxy has an event loop and a thread of its own, so that it serves blocking callers too."""
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="network")
     thread.start()
-    network = Network(upstream, loop, fault_rate)
+    network = Network(upstream, loop, fault_rate, faults)
     try:
         yield network
     finally:

@@ -4,7 +4,6 @@ A seed fixes the programs, the interrupts and the order of the faults. The machi
 check depends on it, and a seed that failed may need a few tries to fail again.
 """
 
-import itertools
 import random
 import secrets
 import time
@@ -12,20 +11,20 @@ from collections import Counter
 from contextlib import suppress
 from unittest.mock import ANY
 
-from taskstate import InvalidRequest, LockLost, NotFound, StateClient
+from taskstate import StateClient
 from tests.proofs.callers import Call, Step
 from tests.proofs.clients.calls import KEYS, NO_ANSWER, Caller, Journal
 from tests.proofs.clients.drivers import DRIVERS, Blocking
 from tests.proofs.clients.judging import require_an_order, require_promises
 from tests.proofs.clients.leftovers import Background, nothing_left
-from tests.proofs.clients.network import network_to
-from tests.proofs.clients.workers import LEASE, TASK, Worker
+from tests.proofs.clients.network import FAULTS, network_to
+from tests.proofs.clients.workers import TASK, Worker
 
 _TIMEOUT = 0.25
 """Short, so that a stalled body costs little. On a slow machine it adds lost replies, which the model allows."""
 
 
-def mixed_work(server, seed):
+def mixed_work(server, seed, faults=FAULTS):
     """Three workers share a client. Returns how often each fault and each kind of answer came up."""
     chance, journal, token = random.Random(seed), Journal(), _new_tenant(server)
     driver = DRIVERS[seed % 2]
@@ -42,7 +41,7 @@ def mixed_work(server, seed):
         for client in clients:
             await driver.result(client.close())
 
-    with nothing_left(), network_to(server.url, chance.choice([0.1, 0.25, 0.4])) as network:
+    with nothing_left(), network_to(server.url, chance.choice([0.1, 0.25, 0.4]), faults) as network:
         options = {"retries": chance.choice([0, 1, 3, 3]), "timeout": _TIMEOUT}
         clients = [driver.client(network.open_port(chance.random()), token, **options) for _ in range(2)]
         workers = [Worker(journal, driver(), random.Random(chance.random()), *clients) for _ in programs]
@@ -109,64 +108,6 @@ def reuse_after_removal(server, seed):
         for name in (name for own in names.values() for name in own):
             _read_everything(journal, direct.store().task(name), name)
     require_an_order(journal)
-
-
-def interrupt_everywhere(server, driver, kind):
-    """Interrupts a `running` or a `lock` block at each of its points in turn. Returns how many there were."""
-    token, interrupter = _new_tenant(server), driver()
-
-    def block(point):
-        if kind == "lock":
-            return store.lock(f"lock-{point}", lease=LEASE)
-        return store.task(f"task-{point}").running(lease=LEASE, cleanup_after=-1, reopen=True)
-
-    async def interrupted(point):
-        async def nothing(_):
-            pass
-
-        entering = block(point)
-        interrupter.arm(point)
-        with suppress(LockLost):  # on a slow machine, so short a lease can run out
-            await driver.within(entering, nothing)
-
-    async def require_attempt_ended(point):
-        async def ask(job):
-            try:
-                assert store.task(f"task-{point}").attempt == job.attempt
-            except InvalidRequest:
-                raise AssertionError(f"point {point} left its block open") from None
-
-        with suppress(NotFound):
-            assert direct.get_task(f"task-{point}").status != "running", f"point {point} left its task running"
-        await driver.within(block(point), ask)
-
-    def require_lock_released(point):
-        if f"lock-{point}" in [lock.name for lock in direct.store().locks()]:
-            network.settle()
-            acquired = [one.end for one in network.exchanges if one.request.matches(rf"PUT \S*/lock-{point}\?")]
-            released = [one.start for one in network.exchanges if one.request.matches(rf"\S* \S*/lock-{point}/release")]
-            # A release can overtake the request that it is to undo. The lock then stays until its lease ends.
-            assert released and max(released) < max(acquired), f"point {point} left its lock"
-
-    async def sweep():
-        background, missed = Background(driver, network), 0
-        for point in itertools.count(1):
-            await interrupter.interruptible(interrupted(point))
-            await background.require_it_ends()
-            if kind == "lock":
-                require_lock_released(point)
-            else:
-                await require_attempt_ended(point)
-            # A wait can end before its middle, so one point that is missed does not mark the end of the block.
-            if (missed := 0 if interrupter.interrupted else missed + 1) == 4:
-                await background.require_it_ends()
-                await driver.result(client.close())
-                return point - missed
-
-    with nothing_left(), StateClient(server.url, token) as direct, network_to(server.url, 0) as network:
-        client = driver.client(network.open_port(0), token)
-        store = client.store()
-        return driver.run(sweep())
 
 
 def _new_tenant(server):

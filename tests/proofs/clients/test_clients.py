@@ -7,8 +7,9 @@ import pytest
 
 from tests.proofs.callers import STALE, STOPPED, UNKNOWN
 from tests.proofs.clients.drivers import DRIVERS, interrupts_may_warn
-from tests.proofs.clients.network import FAULTS, FORGERIES
-from tests.proofs.clients.scenarios import interrupt_everywhere, mixed_work, reuse_after_removal
+from tests.proofs.clients.interrupt_sweep import ENDINGS, Attempts, Locks, interrupt_everywhere
+from tests.proofs.clients.network import FAULTS
+from tests.proofs.clients.scenarios import mixed_work, reuse_after_removal
 from tests.proofs.scale import SCALE
 
 pytestmark = interrupts_may_warn
@@ -31,8 +32,7 @@ def test_every_history_of_the_real_clients_is_explained(server, batch):
             error.add_note(f"PROOF_SEED={seed}")
             raise
     if len(tried) == BATCH:
-        faults = [fault for fault in FAULTS if not fault.startswith("forge")] + [f"forge {n}" for n in FORGERIES]
-        expected = {*faults, "answered", UNKNOWN, STALE, STOPPED, *(driver.__name__ for driver in DRIVERS)}
+        expected = {*FAULTS, "answered", UNKNOWN, STALE, STOPPED, *(driver.__name__ for driver in DRIVERS)}
         assert not expected - set(seen), "the seeds never met these"
 
 
@@ -41,9 +41,10 @@ def test_a_late_repeat_leaves_the_run_that_reuses_a_removed_id(server, seed):
     reuse_after_removal(server, seed)
 
 
-@pytest.mark.parametrize("kind", ["running", "lock"])
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("kind", [Attempts, Locks])
 @pytest.mark.parametrize("driver", DRIVERS)
-def test_an_interrupt_at_any_point_of_a_block_leaves_nothing(server, driver, kind):
-    points = interrupt_everywhere(server, driver, kind)
+def test_an_interrupt_at_any_point_of_a_block_leaves_nothing(server, driver, kind, ending):
+    points = interrupt_everywhere(server, driver, kind, ending)
     print(f"{points} points")
-    assert points >= 6, "the interrupts missed the entry or the exit"
+    assert points >= 2, "the interrupts missed the block"

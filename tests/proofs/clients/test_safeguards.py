@@ -1,6 +1,7 @@
 """The proof of the clients can fail: with any one of their safeguards switched off, it does."""
 
 import threading
+from contextvars import ContextVar
 
 import pytest
 
@@ -15,7 +16,8 @@ from taskstate.client.tasks import blocks, locks
 from taskstate.client.tasks.leases import LeasedBlock
 from taskstate.client.tasks.running import RunningBlock
 from tests.proofs.clients.drivers import Async, Blocking, interrupts_may_warn
-from tests.proofs.clients.scenarios import interrupt_everywhere, mixed_work, reuse_after_removal
+from tests.proofs.clients.interrupt_sweep import Attempts, Locks, interrupt_everywhere
+from tests.proofs.clients.scenarios import mixed_work, reuse_after_removal
 
 pytestmark = interrupts_may_warn
 
@@ -24,7 +26,9 @@ OLD_ATTEMPT_WROTE = "no order explains|a superseded attempt wrote"
 
 
 @pytest.fixture(autouse=True)
-def end_the_leases_that_are_left(monkeypatch):
+def clear_away_what_is_left(monkeypatch):
+    monkeypatch.setattr(blocks, "_by_task", {})
+    monkeypatch.setattr(blocks, "_entered", ContextVar("blocks", default=()))
     started, start, stop = [], ThreadRepeater.start, ThreadRepeater.stop
     monkeypatch.setattr(ThreadRepeater, "start", lambda repeater: started.append(repeater) or start(repeater))
     yield
@@ -146,30 +150,31 @@ def forgetting_a_block_that_ended(patch):
 
 
 @pytest.mark.parametrize(
-    ("switch_off", "symptom"),
+    ("switch_off", "fault", "symptom"),
     [
-        (doubting_a_foreign_200, "no order explains"),
-        (doubting_a_foreign_404, "no order explains"),
-        (doubting_a_foreign_409, "no order explains|a current attempt was refused"),
-        (doubting_a_foreign_412, "no order explains"),
-        (doubting_a_foreign_502, "no order explains"),
-        (doubting_the_reply_to_another_request, "no order explains"),
-        (naming_each_write, "no order explains|an etag changed"),
-        (binding_the_handle_that_ran_a_block, OLD_ATTEMPT_WROTE),
-        (binding_that_handle_after_its_block, OLD_ATTEMPT_WROTE),
-        (binding_a_fresh_handle, OLD_ATTEMPT_WROTE),
-        (binding_a_pools_writes, OLD_ATTEMPT_WROTE),
-        (the_guard_on_other_targets, "a superseded attempt wrote"),
-        (the_fence_on_a_locks_writes, "a write landed without its lock"),
-        (closing_the_connections, "a connection is left"),
+        (doubting_a_foreign_200, "forge 200", "no order explains"),
+        (doubting_a_foreign_404, "forge 404", "no order explains"),
+        (doubting_a_foreign_409, "forge 409", "no order explains|a current attempt was refused"),
+        (doubting_a_foreign_412, "forge 412", "no order explains"),
+        (doubting_a_foreign_502, "forge 502", "no order explains|an etag changed"),
+        (doubting_the_reply_to_another_request, "give an earlier reply", "no order explains"),
+        (naming_each_write, "lose the reply", "no order explains|an etag changed"),
+        (binding_the_handle_that_ran_a_block, "lose the reply", OLD_ATTEMPT_WROTE),
+        (binding_that_handle_after_its_block, "lose the reply", OLD_ATTEMPT_WROTE),
+        (binding_a_fresh_handle, "lose the reply", OLD_ATTEMPT_WROTE),
+        (binding_a_pools_writes, "lose the reply", OLD_ATTEMPT_WROTE),
+        (the_guard_on_other_targets, "lose the reply", "a superseded attempt wrote"),
+        (the_fence_on_a_locks_writes, "lose the reply", "a write landed without its lock"),
+        (closing_the_connections, "lose the reply", "a connection is left"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
-def test_the_mixed_work_catches_a_missing_safeguard(server, switch_off, symptom, monkeypatch):
+def test_the_mixed_work_catches_a_missing_safeguard(server, switch_off, fault, symptom, monkeypatch):
+    """The network makes one of its faults alone here, so that a few seeds are enough."""
     switch_off(monkeypatch.setattr)
     with pytest.raises(AssertionError, match=symptom):
         for seed in range(SEEDS):
-            mixed_work(server, seed)
+            mixed_work(server, seed, [fault])
     print(f"caught by seed {seed}")
 
 
@@ -182,17 +187,17 @@ def test_reusing_an_id_catches_a_removal_without_a_key(server, monkeypatch):
 @pytest.mark.parametrize(
     ("switch_off", "driver", "kind", "symptom"),
     [
-        (ending_an_interrupted_block, Blocking, "running", "left its task running"),
-        (ending_an_interrupted_block, Blocking, "lock", "left its lock|goes on renewing"),
-        (ending_an_interrupted_block, Async, "running", "left its task running"),
-        (ending_a_block_that_has_begun_to_renew, Blocking, "running", "goes on renewing"),
-        (ending_a_block_that_has_begun_to_renew, Blocking, "lock", "goes on renewing"),
-        (shielding_the_cleanup, Async, "running", "left its task running"),
-        (forgetting_a_block_that_ended, Blocking, "running", "left its block open"),
+        (ending_an_interrupted_block, Blocking, Attempts, "left its task running"),
+        (ending_an_interrupted_block, Blocking, Locks, "left its lock|goes on renewing"),
+        (ending_an_interrupted_block, Async, Attempts, "left its task running"),
+        (ending_a_block_that_has_begun_to_renew, Blocking, Attempts, "goes on renewing"),
+        (ending_a_block_that_has_begun_to_renew, Blocking, Locks, "goes on renewing"),
+        (shielding_the_cleanup, Async, Attempts, "left its task running"),
+        (forgetting_a_block_that_ended, Blocking, Attempts, "left its block open"),
     ],
-    ids=lambda value: getattr(value, "__name__", value if value in ("running", "lock") else ""),
+    ids=lambda value: getattr(value, "__name__", ""),
 )
 def test_the_interrupts_catch_a_missing_safeguard(server, switch_off, driver, kind, symptom, monkeypatch):
     switch_off(monkeypatch.setattr)
     with pytest.raises(AssertionError, match=symptom):
-        interrupt_everywhere(server, driver, kind)
+        interrupt_everywhere(server, driver, kind, "succeeds")
