@@ -67,6 +67,10 @@ class Urllib3Transport:
             if _is_from_signal_handler(cause := _cause(failure)):
                 raise cause from None
             raise NoAnswer(_reason(failure), sent=not _before_sending(failure)) from None
+        except BaseException as interrupt:
+            # An interrupt can catch a connection outside its pool. The traceback's frames would then keep it open.
+            traceback.clear_frames(interrupt.__traceback__)
+            raise
         return Response(answer.status, {name.lower(): text for name, text in answer.headers.itermerged()}, answer.data)
 
     def close(self) -> None:
