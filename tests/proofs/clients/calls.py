@@ -151,7 +151,8 @@ class Caller:
         return ANY  # the client does not say whether the entry existed
 
     def _seen(self, entry):
-        return self._journal.note(entry), entry.value
+        # A resent transaction is answered from its receipt, where a get has its value only if the entry is unchanged.
+        return self._journal.note(entry), entry.value if entry.json else ANY
 
     async def _recorded(self, steps, run):
         for step in steps:

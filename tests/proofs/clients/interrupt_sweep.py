@@ -38,8 +38,8 @@ def interrupt_everywhere(server, driver, kind, ending):
             await interrupter.interruptible(interrupted(f"point-{point}", point))
             await background.require_it_ends()
             await blocks.require_ended(f"point-{point}")
+            await background.require_it_ends()  # the check may have run a block of its own
             missed = 0 if interrupter.interrupted else missed + 1
-        await background.require_it_ends()
         await driver.result(client.close())
         return point - missed
 

@@ -12,6 +12,10 @@ from dataclasses import dataclass
 from functools import partial
 from urllib.parse import urlsplit
 
+import msgspec
+
+from taskstate.protocol.views import Problem
+
 _FORGERIES = {200: None, 404: "not_found", 409: "superseded", 412: "precondition_failed", 502: "unavailable"}
 """Each status that is forged, and the app's error code that its body imitates."""
 
@@ -93,8 +97,10 @@ class Network:
         self._run(self._settle())
 
     def repeat(self, exchanges):
+        """Delivers these requests once more, all at once."""
         for exchange in exchanges:
-            self._run(self._forward(exchange.request))
+            self._loop.call_soon_threadsafe(self._deliver, exchange.request)
+        self.settle()
 
     def hang_up(self):
         """Ends all connections. After this, the server gets no further request."""
@@ -194,7 +200,7 @@ class Network:
 def _forged(status, earlier):
     """A reply that has all of the app's looks but the echo of the request's id."""
     if code := _FORGERIES[status]:
-        body = json.dumps({"title": code, "status": status, "code": code, "detail": "Forged."}).encode()
+        body = msgspec.json.encode(Problem("about:blank", code, status, code, "Forged."))
     else:
         body = earlier.body if earlier else b"<html>Sign in</html>"
     headers = {"content-type": "application/problem+json" if code else "application/json", "content-length": len(body)}

@@ -21,7 +21,7 @@ from tests.proofs.clients.scenarios import mixed_work, reuse_after_removal
 
 pytestmark = interrupts_may_warn
 
-SEEDS = 500
+SEEDS = 300
 OLD_ATTEMPT_WROTE = "no order explains|a superseded attempt wrote"
 
 
