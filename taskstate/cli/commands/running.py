@@ -102,6 +102,7 @@ def run(
                 try:
                     code = run_program(command, environment, lookout.must_stop, grace, if_killed=_REVOKE_OWN_TOKEN)
                 finally:
+                    lookout.stop()
                     _revoke(url, minted.token)
                 if code is None and lookout.refusal is not None:
                     raise Unauthorized(f"{lookout.refusal.detail} So the program was stopped.")
@@ -166,6 +167,7 @@ class _Lookout:
         """Set once the token has ended. The program must then stop, since no takeover would ever be heard of."""
         self._job = job
         self._hinted = False
+        self._stopped = threading.Event()
         self._next_look = time.monotonic() + _LOOK_SECONDS
         threading.Thread(target=self._watch, args=(client,), daemon=True).start()
 
@@ -177,14 +179,20 @@ class _Lookout:
         self._next_look = time.monotonic() + _LOOK_SECONDS
         return self._job.canceled or self._job.superseded
 
+    def stop(self) -> None:
+        """The watch ends with its next answer, which the report of the attempt's end brings."""
+        self._stopped.set()
+
     def _watch(self, client: StateClient) -> None:
-        while True:
+        while not self._stopped.is_set():
             try:
                 for task in client.watch_task(self._job.id):
+                    if self._stopped.is_set():
+                        return
                     if task is None or task.attempt != self._job.attempt or task.status is Status.CANCELED:
                         self._hinted = True
             except Unauthorized as refusal:
                 self.refusal = refusal
                 return
             except StateError:  # the token may lack tasks:read, and then the refusal shows that it is still valid
-                time.sleep(_LOOK_SECONDS)
+                self._stopped.wait(_LOOK_SECONDS)

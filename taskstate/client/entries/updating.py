@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import random
 import time
 from collections.abc import Callable
 from typing import Any, TypedDict
@@ -14,6 +13,7 @@ from taskstate.client.arguments import Seconds, Tags, exact_seconds, patch_field
 from taskstate.client.encoding import from_json, parse, to_json, to_json_for
 from taskstate.client.entries.handle import EntryId, Handle
 from taskstate.client.entries.undeclared import Undeclared
+from taskstate.client.http.retrying import jitter
 from taskstate.client.http.write_names import WriteName
 from taskstate.client.results import Entry
 from taskstate.protocol.errors import InvalidRequest, NotFound, PreconditionFailed, quoted
@@ -63,7 +63,7 @@ async def update(
             # The pause is in units of a try, which takes longer the more writers there are and the further the app is.
             took = now - began
             longest_pause = min(2 * max(longest_pause, took), _MOST_TRIES_TO_SKIP * took, (deadline - now) / 8 + took)
-            await session.runtime.sleep(random.uniform(0, longest_pause))
+            await session.runtime.sleep(jitter.uniform(0, longest_pause))
         else:
             entry.json = text
             return entry

@@ -5,7 +5,6 @@
 from __future__ import annotations
 
 import math
-import random
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import replace
@@ -16,6 +15,7 @@ import msgspec
 
 from taskstate.client.arguments import Seconds, exact_seconds, given
 from taskstate.client.entries.handle import EntryId, Handle, TaskId, located_task, task_path
+from taskstate.client.http.retrying import jitter
 from taskstate.client.http.session import Session
 from taskstate.client.ids import Id
 from taskstate.client.results import Entry, EntryPage, TaskInfo
@@ -92,7 +92,7 @@ class _Followed(Generic[T]):
         self._deadline.require_time()
         seconds = min(seconds, self._deadline.left)
         ends = time.monotonic() + seconds
-        pause = random.uniform(0.75, 1.25) * _SHORT_POLL_SECONDS
+        pause = jitter.uniform(0.75, 1.25) * _SHORT_POLL_SECONDS
         try:
             if await self._get(self._without_retries(), math.ceil(seconds * 1000) / 1000):
                 return True

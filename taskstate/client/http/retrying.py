@@ -11,10 +11,13 @@ NOTHING_WRITTEN = (Throttled, Unavailable, CleanupInProgress, RequestTimeout)
 RETRIES = 8
 _LONGEST_PAUSE_SECONDS = 60
 
+jitter = random.SystemRandom()
+"""Not the `random` module's own generator: a program may seed that, and all its workers would then retry in step."""
+
 
 def backoff(failures: int) -> float:
     """The pause before a retry. It is short at first, for a cut connection, and then outlasts a server's restart."""
-    return random.uniform(0.5, 1) * min(0.01 * 4.0 ** min(failures, 5), 5)
+    return jitter.uniform(0.5, 1) * min(0.01 * 4.0 ** min(failures, 5), 5)
 
 
 class Retries:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import random
 import secrets
 import time
 from collections.abc import AsyncIterator
@@ -13,6 +12,7 @@ from dataclasses import replace
 from taskstate.client.arguments import Seconds, exact_seconds
 from taskstate.client.entries.handle import EntryId, Handle, Place
 from taskstate.client.entries.namespace import AsyncNamespace
+from taskstate.client.http.retrying import jitter
 from taskstate.client.http.session import Session
 from taskstate.client.http.write_names import WriteName
 from taskstate.client.ids import id_path
@@ -182,7 +182,7 @@ class LockBlock(LeasedBlock[AsyncHeldLock]):
                 if (left := deadline - time.monotonic()) <= 0:
                     raise LockTimeout(held.detail) from None
             if time.monotonic() - began < wait:  # the server had no room for a waiter
-                await session.runtime.sleep(min(left, random.uniform(pause / 2, pause)))
+                await session.runtime.sleep(min(left, jitter.uniform(pause / 2, pause)))
                 pause = min(2 * pause, 1)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import random
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -14,6 +13,7 @@ from celery import Celery, exceptions, states
 from celery.backends.base import KeyValueStoreBackend
 
 from taskstate import Entry, InvalidRequest, NotFound, StateClient, Store
+from taskstate.client.http.retrying import jitter
 from taskstate.integrations.common import environment_client, segment
 from taskstate.protocol.errors import OUTAGES
 from taskstate.protocol.keys import DEFAULT_STORE
@@ -154,7 +154,7 @@ class TaskStateBackend(KeyValueStoreBackend):
             _require_time(deadline)
             if on_interval:
                 on_interval()
-            self._ready(random.choice(list(pending)), deadline)
+            self._ready(jitter.choice(list(pending)), deadline)
 
     def _ready(self, task_id: str, deadline: float) -> Meta | None:
         """The task's outcome, if it has one within one wait."""
