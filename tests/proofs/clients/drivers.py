@@ -66,8 +66,9 @@ class Blocking:
         return returned
 
     @staticmethod
-    async def within(block, body):
-        with block as handle:
+    async def within(make_block, body):
+        """The block is made in the `with` statement, as users do, so that no variable holds it."""
+        with make_block() as handle:
             await body(handle)
 
     @staticmethod
@@ -143,8 +144,8 @@ class Async:
         return await returned
 
     @staticmethod
-    async def within(block, body):
-        async with block as handle:
+    async def within(make_block, body):
+        async with make_block() as handle:
             await body(handle)
 
     def arm(self, points):

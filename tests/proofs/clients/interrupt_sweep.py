@@ -2,6 +2,7 @@
 
 import secrets
 from contextlib import suppress
+from functools import partial
 
 from taskstate import InvalidRequest, LockLost, NotFound, StateClient, TaskCanceled, TaskFailed
 from tests.proofs.clients.leftovers import Background, nothing_left
@@ -57,7 +58,7 @@ class _Blocks:
 
 class Attempts(_Blocks):
     def block(self, name):
-        return self._store.task(name).running(lease=LEASE, reopen=True, cleanup_after=-1)
+        return partial(self._store.task(name).running, lease=LEASE, reopen=True, cleanup_after=-1)
 
     def stop(self, name):
         self._direct.cancel_task(name, cleanup_after=-1)
@@ -76,7 +77,7 @@ class Attempts(_Blocks):
 
 class Locks(_Blocks):
     def block(self, name):
-        return self._store.lock(name, lease=LEASE)
+        return partial(self._store.lock, name, lease=LEASE)
 
     def stop(self, name):
         self._direct.store().break_lock(name)

@@ -36,7 +36,7 @@ def _require_coordination(journal, exchanges):
     earliest = {number: min((one.start for one in shown), default=NEVER) for number, shown in ends.items()}
     latest = {number: min((one.end for one in shown), default=NEVER) for number, shown in ends.items()}
     refused = [call for call in journal.calls if call.result == STOPPED]
-    others = [call for call in journal.calls if call.result != STOPPED]
+    others = [call for call in journal.calls if call.result != STOPPED and _writes(call)]
     for ended, calls, reports in ((earliest, refused, []), (latest, others, journal.reports)):
         callers = SimpleNamespace(calls=calls, reports=reports)
         workers = SimpleNamespace(**vars(journal), callers=callers, heartbeats=[])
@@ -50,9 +50,13 @@ def _exchanges_that_show_the_end(number, exchanges):
 
 def _require_fences_held(journal):
     for call, fence in journal.fenced:
-        if isinstance(call.result, list) and any(step.kind not in ("get", "check") for step in call.steps):
+        if isinstance(call.result, list) and _writes(call):
             successors = [other for other in journal.holdings if other.fence > fence and other.acquired < call.start]
             assert not successors, f"a write landed without its lock: {call}"
+
+
+def _writes(call):
+    return any(step.kind not in ("get", "check") for step in call.steps)
 
 
 def _require_leases_were_given_up(journal, requests):

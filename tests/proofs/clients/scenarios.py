@@ -9,6 +9,7 @@ import secrets
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from unittest.mock import ANY
 
 from taskstate import StateClient
@@ -75,7 +76,7 @@ def reuse_after_removal(server, seed):
                 await Caller(journal, driver, job, name, job.attempt).do(Step("save", key, keep=True))
 
         def run():
-            return driver.within(client.store().task(name).running(reopen=True, cleanup_after=-1), body)
+            return driver.within(partial(client.store().task(name).running, reopen=True, cleanup_after=-1), body)
 
         await until_answered(driver, run)
         removal = Call(name, [Step("delete", key) for key in KEYS], time.monotonic(), result=[ANY] * len(KEYS))

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from functools import partial
 
 from taskstate import LockLost, LockTimeout, Superseded, TaskCanceled, TaskFailed
 from tests.proofs.callers import Said, Step
@@ -97,7 +98,7 @@ class Worker:
             ending.start = time.monotonic()
 
         with suppress(TaskFailed, Superseded, TaskCanceled, *NO_ANSWER):
-            await self._driver.within(task.running(lease=LEASE, reopen=True, cleanup_after=-1), noted)
+            await self._driver.within(partial(task.running, lease=LEASE, reopen=True, cleanup_after=-1), noted)
             ending.end = time.monotonic()
             self._journal.reports.append(ending)
 
@@ -143,7 +144,7 @@ class Worker:
                 holding.until = min(holding.until, time.monotonic())
 
         with suppress(LockLost, LockTimeout, *NO_ANSWER):
-            await self._driver.within(store.lock(LOCK, lease=LEASE, timeout=0.05, worker=worker), noted)
+            await self._driver.within(partial(store.lock, LOCK, lease=LEASE, timeout=0.05, worker=worker), noted)
 
     async def _write_under(self, held, holding):
         call = await self._write(self._caller(held, "generic"))
