@@ -46,21 +46,7 @@ class Urllib3Transport:
         origin = request.origin
         key = (os.getpid(), origin)  # a child that used its parent's connections would read the replies of others
         try:
-            pool = self._pools.get(key) or self._pools.setdefault(key, _open_pool(origin))
-            # A proxy gets the whole URL, unless the request goes through it in a TLS tunnel.
-            whole = pool.proxy is not None and origin.startswith("http:")
-            answer = pool.urlopen(
-                request.method,
-                request.url if whole else request.url.removeprefix(origin),
-                body=request.content,
-                headers=request.headers,
-                # urllib3 also sends under the time limit for connecting, and a large body needs longer.
-                timeout=urllib3.Timeout(connect=_seconds_to_send(request), read=request.timeout),
-                retries=_NO_RETRIES,
-                assert_same_host=False,
-                redirect=False,
-                decode_content=False,
-            )
+            return _exchange(self._pools.get(key) or self._pools.setdefault(key, _open_pool(origin)), request)
         except exceptions.ClosedPoolError:  # another thread closed the pool before anything was sent
             return self._send(request)
         except exceptions.HTTPError as failure:
@@ -68,16 +54,35 @@ class Urllib3Transport:
                 raise cause from None
             raise NoAnswer(_reason(failure), sent=not _before_sending(failure)) from None
         except BaseException as interrupt:
-            # An interrupt can catch a connection outside its pool. The traceback's frames would then keep it open.
+            # An interrupt can catch a connection outside its pool. The traceback's frames would then keep it open,
+            # as would any earlier response on it that a frame holds.
             traceback.clear_frames(interrupt.__traceback__)
             raise
-        return Response(answer.status, {name.lower(): text for name, text in answer.headers.itermerged()}, answer.data)
 
     def close(self) -> None:
         """A pool is closed by hand, since a traceback may hold it for long. A request that is under way goes on."""
         pools, self._pools = self._pools, {}
         for pool in list(pools.values()):
             pool.close()
+
+
+def _exchange(pool: urllib3.HTTPConnectionPool, request: Request) -> Response:
+    origin = request.origin
+    # A proxy gets the whole URL, unless the request goes through it in a TLS tunnel.
+    whole = pool.proxy is not None and origin.startswith("http:")
+    answer = pool.urlopen(
+        request.method,
+        request.url if whole else request.url.removeprefix(origin),
+        body=request.content,
+        headers=request.headers,
+        # urllib3 also sends under the time limit for connecting, and a large body needs longer.
+        timeout=urllib3.Timeout(connect=_seconds_to_send(request), read=request.timeout),
+        retries=_NO_RETRIES,
+        assert_same_host=False,
+        redirect=False,
+        decode_content=False,
+    )
+    return Response(answer.status, {name.lower(): text for name, text in answer.headers.itermerged()}, answer.data)
 
 
 class _IdleConnections:

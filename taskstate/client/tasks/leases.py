@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 RENEWALS_PER_LEASE = 3
 RETRY_SECONDS = 1.0
+ENTERED_TWICE = "This block has been entered already. Call the method again for each `with`."
 
 logger = logging.getLogger("taskstate.client")
 
@@ -56,7 +57,7 @@ class LeasedBlock(ABC, Generic[T]):
 
     async def __aenter__(self) -> T:
         if self._process is not None:
-            raise InvalidRequest("This block has been entered already. Call the method again for each `with`.")
+            raise InvalidRequest(ENTERED_TWICE)
         try:
             self._process = os.getpid()
             return await self._begin()

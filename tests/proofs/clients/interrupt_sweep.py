@@ -16,6 +16,8 @@ ENDINGS = ("succeeds", "fails", "is stopped")
 def interrupt_everywhere(server, driver, kind, ending):
     """`kind` is `Attempts` or `Locks`. Returns how many points there were."""
     token, interrupter = server.token(isolation=secrets.token_hex(8)), driver()
+    kept = []
+    """The interrupts. An interactive session keeps its last exception too, with all that the traceback holds."""
 
     async def interrupted(name, point):
         async def body(_):
@@ -29,8 +31,12 @@ def interrupt_everywhere(server, driver, kind, ending):
         block = blocks.block(name)
         if ending == "succeeds":
             interrupter.arm(point)
-        with suppress(TaskFailed, TaskCanceled, LockLost):
-            await driver.within(block, body)
+        try:
+            with suppress(TaskFailed, TaskCanceled, LockLost):
+                await driver.within(block, body)
+        except KeyboardInterrupt as interrupt:
+            kept.append(interrupt)
+            raise
 
     async def sweep():
         background, point, missed = Background(driver, network), 0, 0

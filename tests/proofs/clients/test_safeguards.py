@@ -1,11 +1,13 @@
 """The proof of the clients can fail: with any one of their safeguards switched off, it does."""
 
+import gc
 import threading
 from contextvars import ContextVar
 
 import pytest
 
 from taskstate.client.admin import removal
+from taskstate.client.blocking import adapters
 from taskstate.client.entries.handle import Handle
 from taskstate.client.http import replies, session
 from taskstate.client.http.urllib3_transport import Urllib3Transport
@@ -32,6 +34,7 @@ def clear_away_what_is_left(monkeypatch):
     started, start, stop = [], ThreadRepeater.start, ThreadRepeater.stop
     monkeypatch.setattr(ThreadRepeater, "start", lambda repeater: started.append(repeater) or start(repeater))
     yield
+    gc.collect()  # a block that was left open ends here, and not in a later test
     for repeater in started:
         run_now(stop(repeater))
     for repeater in started:
@@ -141,6 +144,10 @@ def ending_a_block_that_has_begun_to_renew(patch):
     patch(LeasedBlock, "abandon", abandon_unless_renewing)
 
 
+def watching_the_exit(patch):
+    patch(adapters, "_close_if_entered", lambda *_: None)
+
+
 def shielding_the_cleanup(patch):
     patch(AsyncRuntime, "clean_up", lambda runtime, work: work)
 
@@ -192,6 +199,7 @@ def test_reusing_an_id_catches_a_removal_without_a_key(server, monkeypatch):
         (ending_an_interrupted_block, Async, Attempts, "left its task running"),
         (ending_a_block_that_has_begun_to_renew, Blocking, Attempts, "goes on renewing"),
         (ending_a_block_that_has_begun_to_renew, Blocking, Locks, "goes on renewing"),
+        (watching_the_exit, Blocking, Locks, "goes on renewing"),
         (shielding_the_cleanup, Async, Attempts, "left its task running"),
         (forgetting_a_block_that_ended, Blocking, Attempts, "left its block open"),
     ],
