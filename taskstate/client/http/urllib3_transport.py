@@ -8,9 +8,10 @@ import queue
 import re
 import sys
 import traceback
+from contextlib import suppress
 from itertools import pairwise
 from ssl import SSLCertVerificationError
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote
 
 import urllib3
@@ -47,8 +48,6 @@ class Urllib3Transport:
         key = (os.getpid(), origin)  # a child that used its parent's connections would read the replies of others
         try:
             return _exchange(self._pools.get(key) or self._pools.setdefault(key, _open_pool(origin)), request)
-        except exceptions.ClosedPoolError:  # another thread closed the pool before anything was sent
-            return self._send(request)
         except exceptions.HTTPError as failure:
             if _is_from_signal_handler(cause := _cause(failure)):
                 raise cause from None
@@ -61,9 +60,9 @@ class Urllib3Transport:
 
     def close(self) -> None:
         """A pool is closed by hand, since a traceback may hold it for long. A request that is under way goes on."""
-        pools, self._pools = self._pools, {}
-        for pool in list(pools.values()):
-            pool.close()
+        for key, pool in self._pools.copy().items():
+            _idle(pool).close()  # before the pool is forgotten, so that a close after an interrupt still finds it
+            _idle(self._pools.pop(key, pool)).close()  # another thread may have put a new pool in its place
 
 
 def _exchange(pool: urllib3.HTTPConnectionPool, request: Request) -> Response:
@@ -93,6 +92,7 @@ class _IdleConnections:
 
     def __init__(self, _size: int) -> None:
         self._connections: list[Any] = []
+        self._closed = False
 
     def get(self, **_: object) -> Any:
         try:
@@ -101,8 +101,25 @@ class _IdleConnections:
             raise queue.Empty from None
 
     def put(self, connection: Any, **_: object) -> None:
-        if connection is not None:
-            self._connections.append(connection)
+        if connection is None:
+            return
+        if self._closed:
+            connection.close()
+            return
+        self._connections.append(connection)
+        if self._closed:  # another thread has closed the pool meanwhile
+            self.close()
+
+    def close(self) -> None:
+        """Closes those that are here, and from now on each one that is put back."""
+        self._closed = True
+        with suppress(queue.Empty):
+            while True:
+                self.get().close()
+
+
+def _idle(pool: urllib3.HTTPConnectionPool) -> _IdleConnections:
+    return cast(_IdleConnections, pool.pool)
 
 
 class _HttpPool(urllib3.HTTPConnectionPool):
