@@ -84,9 +84,9 @@ def test_a_job_stays_its_attempt_inside_a_block_that_it_began(store):
 
 @everywhere
 def test_a_handle_with_no_as_writes_as_its_newest_block(store, run):
-    with failing(task := store.task("job")):
+    with (task := store.task("job")).running():
         pass
-    with task.running() as retry:
+    with task.running(reopen=True) as retry:
         assert run(lambda: task.attempt) == retry.attempt
         run(lambda: task.save("result", "new"))
     assert task.value("result") == "new"
