@@ -69,6 +69,9 @@ class Table(Protocol):
     async def open(self) -> None:
         """Makes the table ready. Raises `Misconfigured` if a setting of the database would break a promise."""
 
+    async def exists(self) -> bool:
+        """Whether the table is there. Unlike `open`, this never creates it."""
+
     async def read(self, partition: str, keys: Sequence[str], *, eventual: bool = False) -> dict[str, Versioned]:
         """Reads up to 100 keys in one call, and returns the rows that exist. The result is not a snapshot."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -11,12 +11,13 @@ from state.config.stores import StoreConfig
 from state.lifecycle.run import Run
 from state.lifecycle.task_cleanup import PAGE_RECORDS, CleanupPass, clean_rows
 from state.model import times
-from state.model.records import Record
+from state.model.records import Record, without_entry
 from state.model.tasks.records import StoreProgress, TaskRecord
 from state.model.tasks.removal import (
     EVERY_GENERATION,
     FIRST_PASS_DELAY,
     after_removal,
+    has_earlier_kept_entry,
     has_newer_entry,
     is_newer,
     removed,
@@ -138,8 +139,8 @@ class Removal:
             self.counts.tasks += len(namespaces)
             return last
         finished = await self._remove_tasks(namespaces)
-        self.counts.tasks += sum(finished)
-        return last if all(finished) else after
+        self.counts.tasks += sum(finished.values())
+        return last if all(finished.values()) else after
 
     async def _rows(self, config: StoreConfig, after: str) -> str | None:
         """Removes a page of the store's generic state, and of the kept entries of tasks that have been forgotten.
@@ -159,19 +160,32 @@ class Removal:
         def emptied(record: Record) -> Record:
             return record if has_newer_entry(record, self._began) else after_removal(record, EVERY_GENERATION, now)
 
-        tasks: set[Namespace] = set()
-        partitions: dict[str, list[Versioned]] = {}
+        def without_earlier(record: Record) -> Record:
+            return without_entry(record, now) if has_earlier_kept_entry(record, self._began) else record
+
+        generic: list[Versioned] = []
+        tasks: dict[Namespace, list[Versioned]] = {}
         for found in rows:
             namespace, record = stored_key(found.row.key).namespace, store.records.record(found)
             if namespace.task_id is None:
-                partitions.setdefault(found.row.partition, []).append(found)
+                generic.append(found)
             elif emptied(record) != record:
-                tasks.add(namespace)
-        cleaned = await each(partitions.items(), lambda group: clean_rows(store, *group, emptied))
-        self._add(config.name, StoreProgress(), StoreProgress().counting(*cleaned))
+                tasks.setdefault(namespace, []).append(found)
+        await self._clean(store, generic, emptied)
+        finished = await self._remove_tasks(tasks)
+        # A task that is spared for being newer may have reused the id of a forgotten one, whose kept entries must go.
+        spared = [found for namespace in tasks.keys() - finished.keys() for found in tasks[namespace]]
+        await self._clean(store, spared, without_earlier)
+        return last if all(finished.values()) else after
+
+    async def _clean(self, store: Store, rows: list[Versioned], change: Callable[[Record], Record]) -> None:
+        partitions: dict[str, list[Versioned]] = {}
+        for found in rows:
+            partitions.setdefault(found.row.partition, []).append(found)
+        cleaned = await each(partitions.items(), lambda group: clean_rows(store, *group, change))
+        self._add(store.config.name, StoreProgress(), StoreProgress().counting(*cleaned))
         if any(part.stuck for part in cleaned):
             raise _unfinished("Blob storage refused to delete a blob.")
-        return last if all(await self._remove_tasks(tasks)) else after
 
     async def _count(self, store: Store, rows: list[Versioned]) -> None:
         amount = self._amount(store.config.name)
@@ -179,7 +193,7 @@ class Removal:
             amount.entries += 1
             amount.bytes += found.entry.size if self._actor.may_read(found.entry) else 0
 
-    async def _remove_tasks(self, namespaces: Collection[Namespace]) -> list[bool]:
+    async def _remove_tasks(self, namespaces: Collection[Namespace]) -> dict[Namespace, bool]:
         """Removes the tasks, and returns for each that is not spared whether its first cleanup pass is over.
 
         If the caller goes away, the sweep finishes the removals.
@@ -188,7 +202,8 @@ class Removal:
         pairs = [(namespace, task) for namespace, task in zip(namespaces, closed, strict=True) if task is not None]
         if any(task.cleanup and not task.cleanup.stores for _, task in pairs):
             await self._stores.clock.sleep(FIRST_PASS_DELAY)
-        return await each(pairs, lambda pair: self._first_pass(*pair), _TASKS_AT_ONCE)
+        finished = await each(pairs, lambda pair: self._first_pass(*pair), _TASKS_AT_ONCE)
+        return {namespace: is_over for (namespace, _), is_over in zip(pairs, finished, strict=True)}
 
     async def _close(self, namespace: Namespace) -> TaskRecord | None:
         """Returns the task's record with its removal begun, or None if the task is spared."""

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from state.config.stores import StoreConfig
-from state.migrations import format_2
+from state.migrations import format_2, format_3
 from state.ports import FORMAT
 from state.service.stores.markers import MigrationProgress
 from state.service.stores.registry import Stores
@@ -24,7 +24,10 @@ class Step(NamedTuple):
     store: Callable[[Stores, Store, str], Awaitable[str | None]]
 
 
-STEPS = {2: Step(format_2.migrate_hub, format_2.migrate_store)}
+STEPS = {
+    2: Step(format_2.migrate_hub, format_2.migrate_store),
+    3: Step(format_3.migrate_hub, format_3.migrate_store),
+}
 """By the format that each leads to. A format that is not here needs no step."""
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from state.model.tasks.records import TaskRecord
+from state.model.tasks.records import NO_TASK, TaskRecord
 from state.ports import Table, Versioned
 from state.service.paging import BATCH, past_prefix
 from state.service.runtime.concurrency import each
@@ -60,7 +60,7 @@ async def _record_task(store: Store, namespace: Namespace, rows: list[Versioned]
     entries = [
         entry
         for found in rows
-        if (entry := store.records.record(found).visible(now, 0))
+        if (entry := store.records.record(found).visible(now, NO_TASK))
         and (not entry.keep_after_task or found.row.body.startswith(b"{"))
     ]
     if not entries:

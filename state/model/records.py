@@ -10,6 +10,7 @@ from state.model import times
 from state.model.blobs.stages import Blob, Pending, Retired, UploadOutcome, looked_for, out_of_grace
 from state.model.coordination import Lock, Writer
 from state.model.stored import Stored
+from state.model.tasks.records import TaskView
 from taskstate.protocol.limits import NEVER
 
 
@@ -105,10 +106,10 @@ class Record(Stored, frozen=True):
     value: bytes | None = None
     """The entry's JSON text, when it is small. Stored beside the record, so that a scan can leave it out."""
 
-    def visible(self, now: int, generation: int) -> StoredEntry | None:
-        """The entry, unless its TTL is over or its task has closed since it was written."""
+    def visible(self, now: int, task: TaskView) -> StoredEntry | None:
+        """The entry, unless its TTL is over or its task has ended it since it was written."""
         entry = self.entry
-        if entry is None or entry.expired(now) or (self.generation < generation and not entry.keep_after_task):
+        if entry is None or entry.expired(now) or task.has_ended(self.generation, kept=entry.keep_after_task):
             return None
         return entry
 
@@ -211,9 +212,8 @@ def after_close(record: Record, generation: int, now: int) -> Record:
         record = replace(record, lock=Lock(record.lock.fence, lost=record.lock.fence))
     if record.receipts:
         record = replace(record, receipts=tuple(kept for kept in record.receipts if kept.valid(now, generation)))
-    return without_pending(
-        record, [p.id for p in record.pending if p.outlived(generation)], now, UploadOutcome.TASK_CLOSED
-    )
+    ended = [pending.id for pending in record.pending if pending.outlived(TaskView(generation))]
+    return without_pending(record, ended, now, UploadOutcome.TASK_CLOSED)
 
 
 def retire_current(record: Record, now: int, grace: int) -> tuple[Retired, ...]:

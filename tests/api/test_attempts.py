@@ -169,10 +169,10 @@ async def test_any_write_restarts_the_clock_of_a_stale_task(app, api):
     assert (await task(api))["status"] == "failed"
 
 
-async def test_only_a_lease_can_go_stale(app, api):
+async def test_a_task_without_a_lease_does_not_go_stale(app, api):
     await begin(app, lease=10, failStaleAfterSeconds=0)
     ok(await api.report("running"))
-    ok(await api.report("running", task="unleased", failStaleAfterSeconds=0))
+    ok(await api.report("running", task="unleased"))
     await app.sweep(after=60 * DAY)
     assert [(t["status"], t["stale"]) for t in ok(await api.get("/tasks"))["items"]] == [("running", False)] * 2
 
@@ -254,3 +254,23 @@ async def test_the_report_that_stopped_an_attempt_can_be_repeated_and_changes_no
     worker = await begin(app)
     first = ok(await worker.report(status, delay, failure="first"))
     assert ok(await worker.report(status, 0, failure="second")) == first
+
+
+async def test_a_task_that_never_starts_fails_by_its_own_delay_and_never_by_the_configured_one(make_app):
+    app = make_app("failStaleAfterSeconds: 60")
+    api = app.api
+
+    async def statuses(after):
+        await app.sweep(after)
+        return [task["status"] for task in ok(await api.get("/tasks"))["items"]]
+
+    ok(await api.report("created", 0, failStaleAfterSeconds=600))
+    ok(await api.report("created", 0, task="unset"))
+    ok(await api.report("succeeded", -1, task="won", failStaleAfterSeconds=600))
+    ok(await api.report("created", 0, task="zen", failStaleAfterSeconds=-1))
+    for pause in (500, 59):  # the second write is too soon to be noted
+        app.clock.advance(pause)
+        await api.save("input", 1, TASK)
+    assert await statuses(600) == ["created", "created", "succeeded", "created"]
+    assert await statuses(1) == await statuses(10**6) == ["failed", "created", "succeeded", "created"]
+    assert await app.row_keys() == []

@@ -175,6 +175,26 @@ async def test_a_late_report_changes_no_later_state(app, api, changed_nothing):
     assert ok(await report(api, "canceled", "k")) == later == ok(await api.get("/tasks/job"))
 
 
+@pytest.mark.parametrize("as_the_attempt", [False, True])
+@pytest.mark.parametrize(("requests", "pause"), [(0, 0), (2 * REMEMBERED_REQUESTS, 0), (0, 23 * 3600)])
+async def test_a_repeated_failure_never_fails_the_retry(app, api, as_the_attempt, requests, pause):
+    first = str(ok(await api.post("/tasks/job/attempts"))["attempt"])
+    headers = KEY | ({"x-attempt": first} if as_the_attempt else {})
+    failure = {"json": {"status": "failed", "cleanupStateAfterSeconds": 0}, "headers": headers}
+    ok(await api.put("/tasks/job", **failure))
+    app.clock.advance(REOPEN)
+    retry = {"x-attempt": str(ok(await api.post("/tasks/job/attempts"))["attempt"])}
+    await api.save("checkpoint", 1, TASK)
+    app.clock.advance(pause)
+    for number in range(1 + requests):
+        ok(await report(api, "running", str(number), **retry))
+
+    again = await app.another().api.put("/tasks/job", **failure)
+    assert again.status_code == 200 or (as_the_attempt and problem(again) == (409, "superseded"))
+    await app.sweep()
+    assert (ok(await api.get("/tasks/job"))["status"], await api.value("checkpoint", TASK)) == ("running", 1)
+
+
 async def test_a_later_attempts_report_is_a_new_one_under_the_same_key(api):
     for _ in "12":
         attempt = {"x-attempt": str(ok(await api.post("/tasks/job/attempts"))["attempt"])}

@@ -1,14 +1,18 @@
 """Removing a task or a tenant, and restoring a task."""
 
-import asyncio
+import sqlite3
+from contextlib import closing
 from unittest.mock import patch
 
 import pytest
+from azure.cosmos import CosmosClient
 
+from state.config.containers import DATABASE
 from state.lifecycle import removal
 from state.model import times
-from taskstate.protocol.errors import Misconfigured, Unavailable
+from taskstate.protocol.errors import Misconfigured, StateError, Unavailable
 from tests.support.app import ABSENT, LARGE, STORE, TASK, ok, problem
+from tests.support.interference import held_back
 from tests.support.paging import remove, task_keys
 
 TWO_STORES = "stateStores: {Video: {}}"
@@ -75,20 +79,9 @@ async def test_a_removal_reports_the_bytes_that_its_dry_run_does(app, monkeypatc
 async def test_the_last_pass_takes_a_write_in_flight_and_spares_a_new_task_of_the_same_id(app, api):
     slow = app.another()
     await slow.api.save("page", 1, TASK)
-    table, sent, may_land = (await slow.store()).records.table, asyncio.Event(), asyncio.Event()
-    commit = table.commit
-
-    async def held_back(*arguments):
-        sent.set()
-        await may_land.wait()
-        return await commit(*arguments)
-
-    table.commit = held_back
-    in_flight = asyncio.create_task(slow.api.save("old", 1, TASK, keepAfterTask=True))
-    await sent.wait()
+    land = await held_back(await slow.store(), slow.api.save("old", 1, TASK, keepAfterTask=True))
     await remove(api)
-    may_land.set()
-    await in_flight
+    await land()
 
     assert problem(await api.put(f"{TASK}/state/new", json={"value": 2})) == (409, "cleanup_in_progress")
     assert problem(await api.report("running")) == (409, "cleanup_in_progress")
@@ -99,6 +92,45 @@ async def test_the_last_pass_takes_a_write_in_flight_and_spares_a_new_task_of_th
     assert (task["status"], task["spelling"], task["cleanup"]["status"]) == ("created", "JOB", "none")
     await sweep_to_the_end(app)
     assert [await api.value(name, TASK) for name in ("old", "new", "page")] == [ABSENT, 2, 3]
+
+
+async def test_a_new_task_never_reads_a_kept_write_that_landed_after_the_removal(app, api):
+    slow, count = app.another(), {"json": {"increment": 1, "keepAfterTask": True}, "headers": {"idempotency-key": "k"}}
+    await slow.api.save("page", 1, TASK)
+    land_count = await held_back(await slow.store(), slow.api.patch(f"{TASK}/state/n", **count))
+    land_upload = await held_back(await slow.store(), slow.api.begin("film", TASK, keepAfterTask=True))
+    await remove(api)
+    first, ticket = ok(await land_count()), await land_upload()
+    await app.send(ticket, b"bytes")
+    assert await api.value("n", TASK) == ABSENT
+
+    app.clock.advance(times.REOPEN_DELAY / 1000)
+    ok(await api.report("running"))
+    assert (await api.value("n", TASK), await api.ids(TASK), await api.ids(kind="task")) == (ABSENT, [], [])
+    assert problem(await api.complete("film", ticket, TASK)) == (409, "task_closed")
+    again = ok(await api.patch(f"{TASK}/state/n", **count))
+    assert again["value"] == 1 and again["etag"] != first["etag"]
+    await sweep_to_the_end(app)
+    assert await api.ids(TASK) == ["n"]
+
+
+async def test_a_purge_takes_a_forgotten_tasks_kept_entries_although_its_id_is_reused_meanwhile(app):
+    api, tasks_first = app.caller(isolation="acme"), removal.Removal._tasks
+    await api.save("old", 1, TASK, keepAfterTask=True)
+    ok(await api.report("succeeded", 0))
+    for after in (0, IN_FLIGHT, RETENTION):
+        await app.sweep(after)
+
+    async def then_reuse(*arguments):
+        last = await tasks_first(*arguments)
+        app.clock.advance(times.REOPEN_DELAY / 1000)
+        await api.save("new", 2, TASK, keepAfterTask=True)
+        ok(await api.put(f"{TASK}/locks/l", json={"holder": "h"}))
+        return last
+
+    with patch.object(removal.Removal, "_tasks", then_reuse):
+        assert await remove(api, "POST", "/purge") == (0, 1)
+    assert await api.ids(TASK) == ["new"] and ok(await api.get(f"{TASK}/locks/l"))
 
 
 async def test_the_sweep_finishes_a_removal_that_a_store_held_up(make_app):
@@ -186,6 +218,22 @@ async def test_a_store_whose_account_has_gone_holds_up_no_purge(make_app):
     await without.caller(isolation="Acme").save("card", 1)
     with patch.object(without.services.stores, "_account", side_effect=Misconfigured("It has no settings.")):
         assert await remove(without.caller(isolation="Acme"), "POST", "/purge") == (0, 1)
+
+
+async def test_a_purge_does_not_create_a_retired_stores_container_again(make_app):
+    app = make_app(TWO_STORES)
+    await app.store("Video")
+    if app.emulators:
+        with CosmosClient.from_connection_string(app.emulators.settings["TASKSTATE_COSMOS"]) as client:
+            client.get_database_client(DATABASE).delete_container("video")
+    else:
+        with closing(sqlite3.connect(app.data / "state.db")) as database:
+            database.execute('DROP TABLE "rows:video"')
+    without = app.another(stores="")
+    await without.caller(isolation="Acme").save("card", 1)
+    assert await remove(without.caller(isolation="Acme"), "POST", "/purge") == (0, 1)
+    with pytest.raises(StateError):
+        await without.services.account(None).table("video").scan("", limit=1)
 
 
 async def test_a_removal_takes_nothing_from_a_store_that_the_token_may_not_use(make_app):

@@ -1,6 +1,7 @@
 """Two tenants whose keys differ only in case never share data."""
 
 import asyncio
+import contextvars
 from unittest.mock import patch
 
 import pytest
@@ -10,9 +11,11 @@ from state.api.auth.tokens import Keyring, new_grant
 from taskstate.protocol.errors import StorageFull
 from taskstate.protocol.keys import NO_ISOLATION, exact, in_path
 from tests.support.app import SIGNING_KEY, STATE, STORE, TASK, ok, problem
+from tests.support.interference import held_back
 from tests.support.paging import listed_tenants
 
-CONFLICT = (409, "isolation_key_conflict")
+CONFLICT, NOT_FREE = (409, "isolation_key_conflict"), (409, "cleanup_in_progress")
+FREE_AFTER = 150
 
 
 def picking(app, tenant, *scopes):
@@ -92,8 +95,8 @@ async def test_a_purged_tenant_is_not_listed_and_its_key_goes_to_the_next_writer
     assert await listed_tenants(app) == await app.caller(isolation="ACME").ids() == []
     assert problem(await app.caller(isolation="*").get("/tenants/acme")) == (404, "not_found")
     early = await app.caller(isolation="ACME").put(f"{STATE}/a", json={"value": 2})
-    assert (problem(early), early.headers["retry-after"]) == ((409, "cleanup_in_progress"), "35")
-    app.clock.advance(35)
+    assert (problem(early), early.headers["retry-after"]) == ((409, "cleanup_in_progress"), "60")
+    app.clock.advance(FREE_AFTER)
     await app.caller(isolation="ACME").save("a", 2)
     assert problem(await unaware.get(f"{STATE}/a")) == CONFLICT
     await app.sweep(after=600)
@@ -113,6 +116,67 @@ async def test_a_tenant_that_comes_back_on_an_instance_that_missed_its_purge_kee
         assert problem(await stranger.put(f"{STATE}/a", json={"value": 3})) == CONFLICT
         assert await listed_tenants(app) == [("Acme", True)]
     assert await app.services.stores.control.due(app.clock.now(), limit=1) == []
+
+
+async def test_a_purged_tenants_late_write_never_becomes_the_next_tenants(app):
+    slow, stranger = app.another(), app.caller(isolation="ACME")
+    await slow.caller(isolation="Acme").save("a", 1)
+    land = await held_back(await slow.store(), slow.caller(isolation="Acme").save("late", "Acme's"))
+    await purge(app.caller(isolation="Acme"))
+    await app.sweep(after=90)
+    assert problem(await stranger.put(f"{STATE}/a", json={"value": 2})) == NOT_FREE
+    await land()
+    await app.sweep(after=FREE_AFTER)
+    assert problem(await stranger.get(f"{STATE}/late")) == CONFLICT
+
+
+async def test_a_write_without_a_spelling_frees_no_purged_key_early(app):
+    await app.caller(isolation="Acme").save("a", 1)
+    await purge(app.caller(isolation="Acme"))
+    await format_1_caller(app, "acme").save("a", 1)
+    assert problem(await app.caller(isolation="ACME").put(f"{STATE}/a", json={"value": 2})) == CONFLICT
+
+
+@pytest.mark.parametrize("method", ["GET", "PUT", "DELETE"])
+async def test_a_request_that_outlasts_its_tenant_neither_reads_nor_changes_the_next_tenants_state(app, method):
+    slow, successor = app.another(), app.caller(isolation="ACME")
+    api, table = slow.caller(isolation="Acme"), (await slow.store()).records.table
+    await api.save("other", 1)
+
+    async def replace_tenant():
+        await purge(app.caller(isolation="Acme"))
+        app.clock.advance(FREE_AFTER)
+        await successor.save("a", "ACME's")
+
+    def outlast():
+        return asyncio.create_task(replace_tenant(), context=contextvars.Context())  # outside the slow request
+
+    async def slow_read(*arguments, **options):
+        del table.read
+        await outlast()
+        return await table.read(*arguments, **options)
+
+    async def slow_turn(_, work):
+        await outlast()
+        return await work()
+
+    if method == "GET":
+        table.read = slow_read
+    with patch.object((await slow.store()).writers, "run", slow_turn):
+        answer = await api.request(method, f"{STATE}/a", json={"value": "Acme's"} if method == "PUT" else None)
+    assert (problem(answer), await successor.value("a")) == (CONFLICT, "ACME's")
+
+
+@pytest.mark.parametrize("swept", [False, True])
+async def test_an_open_upload_alone_keeps_a_purged_tenants_claim(app, swept):
+    unaware = app.another().caller(isolation="Acme")
+    await unaware.save("a", 1)
+    await purge(app.caller(isolation="Acme"))
+    await unaware.begin("film", autoComplete=True)
+    app.clock.advance(FREE_AFTER)
+    if swept:
+        await app.sweep()
+    assert problem(await app.caller(isolation="ACME").put(f"{STATE}/a", json={"value": 2})) == CONFLICT
 
 
 async def test_a_released_key_goes_to_the_next_writer_on_every_instance(app):

@@ -1,4 +1,5 @@
 import asyncio
+from unittest.mock import patch
 
 import pytest
 
@@ -185,3 +186,16 @@ async def test_many_waiters_on_a_key_share_one_read_a_second(app, api, monkeypat
     assert len(reads) == 1 and all(map(asleep, requests))
     app.services.waiters.stop()
     await asyncio.gather(*requests)
+
+
+@pytest.mark.parametrize("ending", ["POST /purge", "DELETE /tenants/acme"])
+async def test_a_wait_is_never_answered_with_the_next_tenants_value(app, ending):
+    other = app.another()
+    await app.caller(isolation="Acme").save("a", 1)
+    request = await waiting(app, f"{STATE}/config", api=app.caller(isolation="Acme"))
+    ok(await other.caller(isolation="*", headers={"x-isolation-key": "Acme"}).request(*ending.split()))
+    with patch.object(app.clock, "_moved", asyncio.Event()):  # the waiter sleeps on
+        app.clock.advance(36)
+    await other.caller(isolation="ACME").put(f"{STATE}/config", json={"value": "ACME's"})
+    app.clock.advance(60)
+    assert (await request).status_code in (404, 409)

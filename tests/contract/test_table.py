@@ -24,6 +24,13 @@ def keys(rows):
     return [found.row.key for found in rows]
 
 
+async def test_asking_whether_a_table_exists_does_not_create_it(account, container):
+    table = account.table(container)
+    assert [await table.exists(), await table.exists()] == [False, False]
+    await table.open()
+    assert await table.exists()
+
+
 async def test_a_row_comes_back_as_it_was_written(table):
     value = '[636341866924868914, 0.10000000000000000001, "é😀\\u0000", "2020-01-01T00:00:00.000Z"]'.encode()
     written = Row("ключ::é", "раздел", '{"tags":{"é":"\\""}}'.encode(), value, "stamp", False, 2**52, False, 3)

@@ -135,3 +135,15 @@ async def test_a_store_that_is_down_holds_up_no_other_stores_migration(make_app)
     assert problem(await app.api.get("/tasks")) == MIGRATING
     await app.sweep()
     assert await task_keys(app.api) == ["task::film", "task::shown"]
+
+
+async def test_an_earlier_task_that_never_started_fails_by_its_delay_counted_from_the_upgrade(app):
+    await app.store()
+    for name, fields in {"job": {}, "won": {"status": "succeeded"}, "zen": {"failStaleAfter": -1}}.items():
+        record = {"status": "created", "created": 1, "modified": 1, "failStaleAfter": 600} | fields
+        row = Row(f"task::{name}", f"task::{name}", msgspec.json.encode([2, record]))
+        await app.services.stores.control.commit(row.key, [Write(row.key, row, None)])
+    app = await upgraded(app)
+    for after, status in ((0, "created"), (599, "created"), (1, "failed")):
+        await app.sweep(after)
+        assert [task["status"] for task in ok(await app.api.get("/tasks"))["items"]] == [status, "succeeded", "created"]

@@ -62,7 +62,7 @@ class History:
                 if not (held and held.holder and held.fence == self.guards[version]):
                     self.violations.append(f"at {now:.3f} a write landed without its lock")
             ends = NEVER if record.entry.expires_at is None else record.entry.expires_at / 1000 - self._epoch
-            hidden = task and key.startswith("task::") and not record.visible(0, task.generation)
+            hidden = task and key.startswith("task::") and not record.visible(0, task.view)
             self._gone[version] = min(self.gone_at(version), ends, now if hidden else NEVER)
         for version in self._versions - versions:
             self._gone[version] = min(self.gone_at(version), now)

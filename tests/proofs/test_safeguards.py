@@ -28,7 +28,7 @@ def revision_check(patch):
 
 def generation_check_on_reads(patch):
     visible = Record.visible
-    patch(Record, "visible", lambda record, now, generation: visible(record, now, 0))
+    patch(Record, "visible", lambda record, now, task: visible(record, now, task_rules.NO_TASK))
 
 
 def generation_check_in_cleanup(patch):

@@ -10,7 +10,7 @@ from unittest import mock
 from state.config.settings import Settings
 from state.config.stores import Config
 from state.model.records import Record
-from state.model.tasks.records import TaskRecord
+from state.model.tasks.records import NO_TASK, TaskRecord
 from state.ports import BlobChanged, Clock, Conflict, Uncertain
 from state.service.blobs import copies
 from state.service.commit.codecs import Codec
@@ -228,10 +228,8 @@ class World:
         assert not self.violations, self.violations[0]
         now, task = SkewedClock(self.skews[0]).now(), self.task()
         for key, record in self.records().items():
-            generation = task.generation if task and key.startswith(TASK_KEY) else 0
-            assert record.visible(now, generation) and not (record.pending or record.retired), (
-                f"{key} is left: {record}"
-            )
+            view = task.view if task and key.startswith(TASK_KEY) else NO_TASK
+            assert record.visible(now, view) and not (record.pending or record.retired), f"{key} is left: {record}"
         assert self.blob_ids() == {record.blob.id for record in self.records().values() if record.blob}
         if task and task.closed:
             assert task.cleanup_status == "done" and any(event.subject == TASK_KEY for event in self.events)

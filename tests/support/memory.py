@@ -13,10 +13,13 @@ _revisions = map(str, itertools.count())
 
 class MemoryTable:
     def __init__(self):
-        self.rows = {}
+        self.rows, self._opened = {}, False
 
     async def open(self):
-        pass
+        self._opened = True
+
+    async def exists(self):
+        return self._opened
 
     async def read(self, partition, keys, *, eventual=False):
         return {key: self.rows[key] for key in keys if key in self.rows and self.rows[key].row.partition == partition}

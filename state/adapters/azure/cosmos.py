@@ -30,6 +30,9 @@ class CosmosTable:
     async def open(self) -> None:
         await self._account.open(containers.table(self._name))
 
+    async def exists(self) -> bool:
+        return await self._account.exists(self._name)
+
     async def read(self, partition: str, keys: Sequence[str], *, eventual: bool = False) -> dict[str, Versioned]:
         container = self._account.container(self._name, eventual=eventual)
         if len(keys) == 1:

@@ -48,6 +48,14 @@ class CosmosAccount:
         if faults := list(container.faults(found)):
             raise Misconfigured(f"The Cosmos container {DATABASE}/{container.name} cannot be used. {' '.join(faults)}")
 
+    async def exists(self, name: str) -> bool:
+        async with errors.calling(COSMOS):
+            try:
+                await self.container(name).proxy.read()
+            except CosmosResourceNotFoundError:
+                return False
+        return True
+
     async def close(self) -> None:
         for client in self._clients.values():
             await client.close()

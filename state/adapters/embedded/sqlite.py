@@ -45,6 +45,9 @@ class SqliteTable:
             f'CREATE INDEX IF NOT EXISTS "due:{self._container}" ON {self._name} (due_at) WHERE due_at IS NOT NULL',
         )
 
+    async def exists(self) -> bool:
+        return await self._database.has_table(self._name.strip('"'))
+
     async def read(self, partition: str, keys: Sequence[str], *, eventual: bool = False) -> dict[str, Versioned]:
         found = {}
         for key in keys:

@@ -70,6 +70,13 @@ class Database:
                     raise
         await self.write(lambda connection: [connection.execute(statement) for statement in statements])
 
+    async def has_table(self, name: str) -> bool:
+        if self._writer is None and not self._path.exists():
+            self._before_creating()  # a database that was lost is an error, and not an absence
+            return False
+        await self.define()
+        return bool(self.query("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", (name,)))
+
     def query(self, sql: str, parameters: Sequence[object]) -> list[Any]:
         try:
             return self._reader.execute(sql, parameters).fetchall()

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Awaitable
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from starlette.responses import Response
 
 from state.api.call import Call
 from state.api.endpoints import Endpoint
+from state.service.access.admission import Intent, admit
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.keys import ANY_ISOLATION
 
@@ -32,27 +33,17 @@ def with_claim_check(endpoint: Endpoint) -> Endpoint:
         isolation = call.caller.picked_isolation(call.isolation_header)
         if isolation is None or isolation == ANY_ISOLATION:
             return handler(call, **arguments)
-        return under_claim(call, isolation, arguments)
-
-    async def under_claim(call: Call, isolation: str, arguments: dict[str, Any]) -> Response:
-        tenants = call.services.stores.tenants
         spelling = call.caller.spelling(call.isolation_header, by_reference="fullKey" in call.path)
-        if _may_store(call, endpoint):
-            await tenants.claim(isolation, spelling)
-        elif spelling is not None:
-            is_read = endpoint.method == "GET"
-            if not await tenants.check(isolation, spelling, trust_absence=is_read):
-                response = await handler(call, **arguments)
-                # The key had no claim, so check again. A tenant claims its key before its first write, so if no other
-                # spelling has a claim by now, the handler read nothing of another tenant's.
-                await tenants.check(isolation, spelling)
-                return response
-        return await handler(call, **arguments)
+        work = partial(handler, call, **arguments)
+        return admit(call.services.stores.tenants, isolation, spelling, _intent(call, endpoint), work)
 
     return replace(endpoint, handler=checked)
 
 
-def _may_store(call: Call, endpoint: Endpoint) -> bool:
-    if endpoint.method in ("GET", "DELETE") or endpoint.path == "/purge":
-        return False
-    return call.caller.grant.has(Permission.WRITE) if endpoint.needs is None else endpoint.needs in _STORING
+def _intent(call: Call, endpoint: Endpoint) -> Intent:
+    if endpoint.method == "GET" or endpoint.needs is Permission.READ:
+        return Intent.READ
+    if endpoint.method == "DELETE" or endpoint.path == "/purge":
+        return Intent.DELETE
+    stores = call.caller.grant.has(Permission.WRITE) if endpoint.needs is None else endpoint.needs in _STORING
+    return Intent.STORE if stores else Intent.DELETE

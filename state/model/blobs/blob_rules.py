@@ -99,7 +99,7 @@ def upload_not_open(blob_id: str, outcome: UploadOutcome | None = None) -> NotFo
 def usable(record: Record, staged: Staged, task: TaskView) -> bool:
     """Whether a blob that the app staged can still be committed: it is pending, and no task's close has ended it."""
     pending = record.find_pending(staged.blob.id)
-    return pending is not None and not pending.outlived(task.generation)
+    return pending is not None and not pending.outlived(task)
 
 
 def committable(record: Record, staged: Staged, key: Key, task: TaskView) -> Staged:
@@ -113,6 +113,6 @@ def committable(record: Record, staged: Staged, key: Key, task: TaskView) -> Sta
         raise upload_not_open(staged.blob.id)
     if pending.upload is not None and pending.upload.superseded:
         raise upload_not_open(staged.blob.id, UploadOutcome.SUPERSEDED)
-    if pending.outlived(task.generation):
+    if pending.outlived(task):
         raise TaskClosed(f"The task {quoted(key.namespace.task_id)} closed after this upload began.")
     return replace(staged, blob=replace(staged.blob, writable_until=pending.writable_until))

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from state.model import times
 from state.model.stored import Stored
+from state.model.tasks.records import TaskView
 from state.model.writes.callers import AttemptGuard, LockGuard
 from state.model.writes.options import Condition, SaveOptions
 
@@ -125,9 +126,9 @@ class Pending(Stored, frozen=True):
             return None
         return UploadOutcome.SUPERSEDED if self.upload.superseded else ending
 
-    def outlived(self, generation: int) -> bool:
-        """Whether the blob's task, which is at `generation`, has closed since the blob was noted and so ended it."""
-        return self.generation < generation and not self.keep_after_task
+    def outlived(self, task: TaskView) -> bool:
+        """Whether the blob's task has ended it since the blob was noted, by a close or a removal."""
+        return task.has_ended(self.generation, kept=self.keep_after_task)
 
 
 class Retired(Stored, frozen=True):

@@ -22,7 +22,7 @@ def with_pending(record: Record, pending: Pending, key: Key, context: WriteConte
     if pending.upload is not None:
         # A repeated request must reach its receipt, although its first send may have made the condition false.
         if context.actor.write_name is None:
-            require(pending.upload.condition, record.visible(context.now, context.task.generation), key)
+            require(pending.upload.condition, record.visible(context.now, context.task), key)
         if sum(other.upload is not None for other in record.pending) >= limits.OPEN_UPLOADS:
             raise _crowded(record, context.now, f"{quoted(key.state_id)} has {limits.OPEN_UPLOADS} uploads open.")
     most = limits.BLOB_NAMES if pending.upload is None else limits.BLOB_NAMES_FOR_UPLOAD

@@ -113,6 +113,8 @@ class RecentRequest(Stored, frozen=True):
     at: int
     attempt: int = 0
     """The task's attempt just after the request."""
+    lasting: bool = False
+    """The request is a completion that named no attempt, so only this memory keeps its repeat from ending a retry."""
 
 
 class TaskView(Struct, frozen=True):
@@ -123,6 +125,11 @@ class TaskView(Struct, frozen=True):
     deadline: int | None = None
     attempt: Attempt | None = None
     completed: bool = False
+    removed_generation: int = 0
+
+    def has_ended(self, generation: int, *, kept: bool) -> bool:
+        """Whether what was written in that generation is over. What is kept outlasts a close, but not a removal."""
+        return generation < (self.removed_generation if kept else self.generation)
 
     @property
     def attempt_number(self) -> int:
@@ -154,6 +161,8 @@ class TaskRecord(Stored, frozen=True):
     """Why the orchestrator's latest report had no effect."""
     attempt: Attempt | None = None
     fail_stale_after: int | None = None
+    stale_from: int = 0
+    """Since when `fail_stale_after` counts for a task that has had no attempt, or 0 if it does not."""
     failure: str | None = None
     active_at: int = 0
     """The time of a recent heartbeat or write to the task's state.
@@ -169,7 +178,7 @@ class TaskRecord(Stored, frozen=True):
     spelling: str | None = None
     """The task id as first typed, where that is not its stored form."""
     removed_generation: int = 0
-    """The generation that the task's last removal began. The cleanup removes even the kept entries of earlier ones."""
+    """The generation that the task's last removal began. Even the kept entries of earlier ones are absent."""
 
     @property
     def removed(self) -> bool:
@@ -186,8 +195,10 @@ class TaskRecord(Stored, frozen=True):
     @property
     def view(self) -> TaskView:
         if self.removed:  # a write starts a new task under the id, once `with_activity` allows it
-            return TaskView(self.generation)
-        return TaskView(self.generation, self.closed, self.deadline, self.attempt, self.status.completed)
+            return TaskView(self.generation, removed_generation=self.removed_generation)
+        return TaskView(
+            self.generation, self.closed, self.deadline, self.attempt, self.status.completed, self.removed_generation
+        )
 
     @property
     def last_activity(self) -> int:
@@ -198,19 +209,32 @@ class TaskRecord(Stored, frozen=True):
         return self.attempt.lease_end if self.attempt else None
 
     @property
+    def time_to_start(self) -> int | None:
+        """How long a task that has had no attempt may be idle. Only the task's own setting limits that."""
+        if self.attempt or self.status.completed or not self.stale_from or self.fail_stale_after in (None, NEVER):
+            return None
+        return self.fail_stale_after * times.SECOND
+
+    @property
     def activity_interval(self) -> int:
-        return min(times.ACTIVITY_INTERVAL, self.attempt.lease) if self.attempt else times.ACTIVITY_INTERVAL
+        patience = self.attempt.lease if self.attempt else self.time_to_start
+        return (
+            times.ACTIVITY_INTERVAL if patience is None else min(times.ACTIVITY_INTERVAL, max(patience, times.SECOND))
+        )
 
     @property
     def fails_at(self) -> int | None:
         """When the task fails for being stale.
 
-        The delay counts from the lease's end, or from the latest moment at which a write may have gone unnoted.
+        The delay counts from the lease's end, or without an attempt from the last report. If a write may have gone
+        unnoted later than that, it counts from then.
         """
+        unnoted_until = self.active_at + self.activity_interval
+        if (delay := self.time_to_start) is not None:
+            return max(self.stale_from, self.modified, unnoted_until) + delay
         if self.attempt is None or self.lease_end is None or self.attempt.fail_stale_after == NEVER:
             return None
-        idle_from = max(self.lease_end, self.active_at + self.activity_interval)
-        return idle_from + self.attempt.fail_stale_after * times.SECOND
+        return max(self.lease_end, unnoted_until) + self.attempt.fail_stale_after * times.SECOND
 
     @property
     def cleanup_status(self) -> CleanupStatus:
@@ -222,7 +246,7 @@ class TaskRecord(Stored, frozen=True):
     def reopens_at(self) -> int:
         if self.cleanup is None:
             return 0
-        # Before the first pass has ended, a new task would show the removed task's kept entries.
+        # A removed task's id is free only once the first pass has ended, so that the removal can tell when it is done.
         if self.removed:
             return max(self.cleanup.finished_at or _FAR_FUTURE, self.cleanup.closed_at) + times.REOPEN_DELAY
         return self.cleanup.closed_at + times.REOPEN_DELAY
@@ -331,6 +355,12 @@ def with_activity(task: TaskRecord | None, now: int) -> TaskRecord | None:
     return replace(task, active_at=now)
 
 
+def with_stale_clock(task: TaskRecord, now: int) -> TaskRecord:
+    """Makes the task's `fail_stale_after` count from now if the task awaits an attempt, unless it counts already."""
+    started = replace(task, stale_from=task.stale_from or now)
+    return task if started.time_to_start is None else started
+
+
 def reported(
     task: TaskRecord | None, report: Report, now: int, configured: CleanupAfter | None, attempt: int = 0
 ) -> TaskRecord:
@@ -344,7 +374,7 @@ def reported(
     own = task.fail_stale_after if report.fail_stale_after_seconds is None else report.fail_stale_after_seconds
     after = replace(after, fail_stale_after=own, failure=_failure(task, report, attempt))
     if (current := task.attempt) is None:
-        return after
+        return with_stale_clock(after, now)
     # A report ends the lease if it completes the task or does not come from the attempt. Another caller's report that
     # reopens the task supersedes the attempt. A task that only an orchestrator has called failed is not yet over, since
     # that report may have been about an earlier attempt.
@@ -437,7 +467,8 @@ def settled(task: TaskRecord, now: int, configured: CleanupAfter | None) -> Task
     if task.deferred is not None and task.reopens_at <= now:
         return folded(replace(task, deferred=None), task.deferred, now, configured) or task
     if task.must_fail(now):
-        failure = "Its worker stopped sending heartbeats, and nothing was written for failStaleAfterSeconds."
+        cause = "Its worker stopped sending heartbeats" if task.attempt else "No attempt began"
+        failure = f"{cause}, and nothing was written for failStaleAfterSeconds."
         task = reported(task, Report(Status.FAILED, failure=failure), now, configured)
     if task.must_close(now):
         generation = max(now, task.generation + 1)

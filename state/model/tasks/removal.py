@@ -21,8 +21,7 @@ EVERY_GENERATION = 2**53
 FIRST_PASS_DELAY = times.TASK_MEMORY + times.SECOND // 4
 """How long a removal waits before its first pass.
 
-Until then other instances may accept writes for the removed task, and a kept entry that the pass missed would stay
-readable.
+Until then other instances may accept writes for the removed task, which would stay in storage until the last pass.
 """
 
 
@@ -56,6 +55,16 @@ def is_newer(task: TaskRecord, began: int) -> bool:
 def has_newer_entry(record: Record | None, began: int) -> bool:
     """Whether the record's entry was created after a removal began, whichever instances' clocks gave the two times."""
     return record is not None and record.entry is not None and record.entry.created > began + times.CLOCK_SKEW
+
+
+def has_earlier_kept_entry(record: Record, began: int) -> bool:
+    """Whether the record has a kept entry that was last written before a removal began."""
+    return record.entry is not None and record.entry.keep_after_task and record.entry.modified <= began
+
+
+def holds_state(record: Record) -> bool:
+    """Whether the record has anything that a removal would take."""
+    return after_removal(record, EVERY_GENERATION, 0) != record
 
 
 def after_removal(record: Record, generation: int, now: int) -> Record:

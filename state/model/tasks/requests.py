@@ -10,6 +10,8 @@ from state.model import times
 from state.model.tasks.records import RecentRequest, TaskRecord
 
 REMEMBERED_REQUESTS = 16
+REMEMBERED_COMPLETIONS = 100
+"""The lasting requests are counted apart, so that a busy retry's own reports cannot push them out."""
 
 
 def first_send(task: TaskRecord, request_id: str, sender: int, now: int) -> RecentRequest | None:
@@ -24,12 +26,19 @@ def remembering(task: TaskRecord, request_id: str | None, sender: int, now: int)
     """Returns the task with the request as its latest. `request_id` is None for one without an Idempotency-Key."""
     requests = _unexpired(task, now)
     if request_id is not None:
-        requests.append(RecentRequest(_digest(request_id, sender), now, task.view.attempt_number))
-    return replace(task, request_id=request_id, requests=tuple(requests[-REMEMBERED_REQUESTS:]))
+        lasting = task.status.completed and not sender
+        requests.append(RecentRequest(_digest(request_id, sender), now, task.view.attempt_number, lasting))
+    latest = [request for request in requests if request.lasting][-REMEMBERED_COMPLETIONS:]
+    latest += [request for request in requests if not request.lasting][-REMEMBERED_REQUESTS:]
+    return replace(task, request_id=request_id, requests=tuple(request for request in requests if request in latest))
 
 
 def _unexpired(task: TaskRecord, now: int) -> list[RecentRequest]:
-    return [request for request in task.requests if now < request.at + times.RESEND_RETENTION]
+    return [
+        request
+        for request in task.requests
+        if now < request.at + (times.RECEIPT_RETENTION if request.lasting else times.RESEND_RETENTION)
+    ]
 
 
 def _digest(request_id: str, sender: int) -> str:

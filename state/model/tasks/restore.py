@@ -7,7 +7,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from state.model import times
-from state.model.tasks.records import Attempt, TaskRecord, check_cleanup_after, existing_or_new
+from state.model.tasks.records import Attempt, TaskRecord, check_cleanup_after, existing_or_new, with_stale_clock
 from taskstate.protocol import limits
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS, LONGEST_LEASE_SECONDS, SHORTEST_LEASE_SECONDS
 from taskstate.protocol.enums import Status
@@ -25,7 +25,7 @@ def restored(task: TaskRecord | None, snapshot: TaskSnapshot, now: int, fail_sta
     check_cleanup_after(snapshot.cleanup_state_after_seconds)
     if not snapshot.status.completed and (snapshot.deadline or snapshot.completed_at):
         raise InvalidRequest(f"A task that is {snapshot.status} has no `deadline` or `completedAt`.")
-    return replace(
+    task = replace(
         existing_or_new(task, now),
         status=snapshot.status,
         created=_past(snapshot.created, now),
@@ -39,6 +39,7 @@ def restored(task: TaskRecord | None, snapshot: TaskSnapshot, now: int, fail_sta
         attempt=_attempt(snapshot, now, fail_stale_after),
         restored_at=now,
     )
+    return with_stale_clock(task, now)
 
 
 def _attempt(snapshot: TaskSnapshot, now: int, fail_stale_after: int) -> Attempt | None:

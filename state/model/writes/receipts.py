@@ -40,6 +40,8 @@ def row_key(namespace: Namespace, partition: str, write_name: IdempotencyKey, it
 def find(records: Iterable[Record], key: str, write_name: IdempotencyKey, context: WriteContext) -> Receipt | None:
     for record in records:
         for receipt in record.receipts:
+            if receipt.generation < context.task.removed_generation:  # it landed after its task's removal
+                continue
             if receipt.key == key[-32:] and receipt.valid(context.now, context.task.generation):
                 if receipt.fingerprint != write_name.fingerprint:
                     raise key_reused()

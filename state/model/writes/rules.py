@@ -121,7 +121,7 @@ def apply(
     `etag` is an unused etag, which the entry gets if it is written.
     """
     key = operation.key
-    entry = record.visible(context.now, context.task.generation)
+    entry = record.visible(context.now, context.task)
     lapsed = entry is None and record.entry is not None
     if lapsed:
         record = without_entry(record, context.now)
@@ -166,7 +166,7 @@ def touched(record: Record, context: WriteContext) -> Record:
 
     A transaction writes this for a key that it only read, so that its commit fails if the key has changed.
     """
-    if record.entry is not None and record.visible(context.now, context.task.generation) is None:
+    if record.entry is not None and record.visible(context.now, context.task) is None:
         record = without_entry(record, context.now)
     return replace(record, written=context.now)
 

@@ -18,6 +18,10 @@ from taskstate.protocol.keys import exact, normal_id
 
 CLAIM_MEMORY = 30 * times.SECOND
 """How long an instance may admit a spelling without reading its claim again, and so how long a release takes."""
+_PURGE_WAIT = CLAIM_MEMORY + times.IN_FLIGHT
+"""By this long after a purge's mark has landed, so has every write that was made under a remembered claim."""
+_LONGEST_RETRY = times.MINUTE
+"""The clients give up on a longer Retry-After."""
 _PARTITION = "tenants"
 _PREFIX = "tenant::"
 
@@ -34,11 +38,18 @@ class Claim(Stored, frozen=True):
     From then on the claim holds only if the tenant has state, which it may get from instances that remember the claim
     and still write under it.
     """
+    free_at: int | None = None
+    """When a purged tenant's key can go to another spelling.
+
+    It is set by a second commit and does not count from `purged_at`, because the first commit may have landed late.
+    """
 
     @property
     def due_at(self) -> int | None:
-        """For a purged tenant, the time by which every write under a remembered claim has landed."""
-        return None if self.purged_at is None else self.purged_at + CLAIM_MEMORY + times.IN_FLIGHT
+        return self.free_at or self.purged_at
+
+    def is_free(self, now: int) -> bool:
+        return self.free_at is not None and self.free_at <= now
 
 
 _NO_CLAIM = Claim(created=0)
@@ -51,41 +62,43 @@ class _ClaimCodec(Codec[Claim]):
 
 
 class Tenants:
-    def __init__(self, control: Table, clock: Clock, has_state: Callable[[str], Awaitable[bool]]) -> None:
+    def __init__(self, control: Table, clock: Clock, has_state: Callable[[str, bool], Awaitable[bool]]) -> None:
+        """`has_state` takes an isolation key, and whether to search the rows that hold no entry too."""
         self._has_state = has_state
         self._claims = RecordTable(control, _ClaimCodec(Claim), clock)
         self._clock = clock
         self._recent: ExpiringCache[str, Claim] = ExpiringCache(clock, CLAIM_MEMORY)
 
-    async def check(self, isolation: str, spelling: str, *, trust_absence: bool = False) -> bool:
-        """Refuses a spelling other than the claimed one. Returns whether any spelling has claimed the key.
+    async def check(self, isolation: str, spelling: str, *, trust_absence: bool = False) -> None:
+        """Refuses a spelling other than the claimed one.
 
         A remembered absence of a claim is used only with `trust_absence`, because another instance may have made the
         claim a moment ago.
         """
         claim = self._recent.get(isolation)
-        if claim is not None and (_is_held_by(claim, spelling) or (trust_absence and not _is_held(claim))):
-            return _is_held(claim)
+        if claim is not None and (_admits(claim, spelling) or (trust_absence and not _is_held(claim))):
+            return
         began = self._clock.monotonic()
-        claim = await self._in_force(isolation, await self._claims.get(_PARTITION, _PREFIX + isolation), spelling)
+        stored = await self._claims.get(_PARTITION, _PREFIX + isolation)
+        claim = await self._in_force(isolation, stored, self._clock.now(), spelling)
         self._recent.put(isolation, claim or _NO_CLAIM, read_at=began)
         _refuse_other(claim, spelling)
-        return _is_held(claim)
 
     async def claim(self, isolation: str, spelling: str | None) -> None:
         """Claims the isolation key for the spelling, ahead of a write. Without a spelling, it only lists the tenant."""
         remembered = self._recent.get(isolation) or _NO_CLAIM
-        in_force = remembered is not _NO_CLAIM and remembered.purged_at is None
-        if in_force and (spelling is None or _is_held_by(remembered, spelling)):
+        if remembered is not _NO_CLAIM and _admits(remembered, spelling):
             return
         key, began = _PREFIX + isolation, self._clock.monotonic()
 
         async def decide(records: dict[str, Claim | None]) -> tuple[Changes[Claim], Claim]:
-            before = records[key]
-            claim = await self._in_force(isolation, before, spelling)
-            if claim is None and before is not None:
-                self._refuse_if_remembered(before, spelling)
-            claim = replace(claim or Claim(self._clock.now()), purged_at=None)
+            # The time is taken before the search for state, or a write could land between the two.
+            before, now = records[key], self._clock.now()
+            claim = await self._in_force(isolation, before, now, spelling)
+            if claim is None and before is not None and not before.is_free(now):
+                _refuse_until_free(before, spelling, now)
+                claim = Claim(now, before.spelling)
+            claim = _unmarked(claim or Claim(now))
             if spelling is not None:
                 _refuse_other(claim, spelling)
                 claim = replace(claim, spelling=claim.spelling or spelling)
@@ -95,7 +108,8 @@ class Tenants:
         self._recent.put(isolation, claim, read_at=began)
 
     async def get(self, isolation: str) -> Claim | None:
-        return await self._in_force(isolation, await self._claims.get(_PARTITION, _PREFIX + isolation))
+        stored = await self._claims.get(_PARTITION, _PREFIX + isolation)
+        return await self._in_force(isolation, stored, self._clock.now())
 
     async def stored_spelling(self, isolation: str) -> str | None:
         """The spelling in the key's claim, whether or not that is in force."""
@@ -112,17 +126,23 @@ class Tenants:
         )
 
     async def note_purge(self, isolation: str) -> None:
-        await self._amend(isolation, lambda claim: replace(claim, purged_at=self._clock.now()))
+        await self._amend(isolation, lambda claim: replace(claim, purged_at=self._clock.now(), free_at=None))
+        await self.settle_purge(_PREFIX + isolation)
 
     async def settle_purge(self, key: str) -> None:
-        """Removes a purged tenant's claim that is due. If the tenant has state again, only the purge's mark goes."""
+        """Takes the next step for a purged tenant's claim: it sets `free_at`, and at that time removes the claim.
+
+        If the tenant has state again by then, only the purge's mark goes.
+        """
 
         async def decide(records: dict[str, Claim | None]) -> tuple[Changes[Claim], None]:
-            claim = records[key]
-            if claim is None or claim.due_at is None or self._clock.now() < claim.due_at:
+            claim, now = records[key], self._clock.now()
+            if claim is not None and claim.purged_at is not None and claim.free_at is None:
+                return {key: replace(claim, free_at=now + _PURGE_WAIT)}, None
+            if claim is None or not claim.is_free(now):
                 return {}, None
-            kept = await self._in_force(key.removeprefix(_PREFIX), claim)
-            return {key: kept and replace(kept, purged_at=None)}, None
+            kept = await self._in_force(key.removeprefix(_PREFIX), claim, now)
+            return {key: kept and _unmarked(kept)}, None
 
         await self._claims.update(_PARTITION, (key,), decide, repeatable=True)
 
@@ -130,31 +150,22 @@ class Tenants:
         """Isolation keys with their claims, and the key to go on after, unless it is the last page."""
         rows = await self._claims.table.scan(_PREFIX, after=after, limit=limit + 1, partition=_PARTITION)
         claims = {found.row.key.removeprefix(_PREFIX): self._claims.record(found) for found in rows[:limit]}
-        page = [(isolation, claim) for isolation, claim in claims.items() if await self._in_force(isolation, claim)]
+        now = self._clock.now()
+        page = [(name, claim) for name, claim in claims.items() if await self._in_force(name, claim, now)]
         return page, rows[limit - 1].row.key if len(rows) > limit else None
 
-    async def _in_force(self, isolation: str, claim: Claim | None, asked_by: str | None = None) -> Claim | None:
+    async def _in_force(
+        self, isolation: str, claim: Claim | None, now: int, asked_by: str | None = None
+    ) -> Claim | None:
         """Returns the claim, or None if its tenant was purged and has no state.
 
         A purged tenant's own spelling gets None without the search for state, since finding no claim does it no harm.
+        Rows without an entry are searched only once the key could change hands, as a purge leaves many tombstones.
         """
         if claim is None or claim.purged_at is None:
             return claim
         is_own = asked_by is not None and _is_held_by(claim, asked_by)
-        return claim if not is_own and await self._has_state(isolation) else None
-
-    def _refuse_if_remembered(self, purged: Claim, spelling: str | None) -> None:
-        """Refuses another spelling while an instance may still remember the purged tenant's claim.
-
-        That instance would let the purged tenant read what the next tenant writes.
-        """
-        assert purged.purged_at is not None
-        wait = purged.purged_at + CLAIM_MEMORY + times.CLOCK_SKEW - self._clock.now()
-        if wait > 0 and spelling is not None and _is_held(purged) and not _is_held_by(purged, spelling):
-            raise CleanupInProgress(
-                "Another spelling of this isolation key has just been purged. The key is free in a moment.",
-                retry_after=wait / times.SECOND,
-            )
+        return claim if not is_own and await self._has_state(isolation, claim.is_free(now)) else None
 
     async def _amend(self, isolation: str, change: Callable[[Claim], Claim]) -> None:
         key = _PREFIX + isolation
@@ -199,6 +210,25 @@ def _is_held(claim: Claim | None) -> bool:
 
 def _is_held_by(claim: Claim | None, spelling: str) -> bool:
     return claim is not None and claim.spelling is not None and same_spelling(claim.spelling, spelling)
+
+
+def _admits(remembered: Claim, spelling: str | None) -> bool:
+    """Whether a remembered claim admits the spelling. A marked claim does not, as it can end at any moment."""
+    return remembered.purged_at is None and (spelling is None or _is_held_by(remembered, spelling))
+
+
+def _unmarked(claim: Claim) -> Claim:
+    return replace(claim, purged_at=None, free_at=None)
+
+
+def _refuse_until_free(purged: Claim, spelling: str | None, now: int) -> None:
+    """Refuses another spelling while a write of the purged tenant may still land, and would become that spelling's."""
+    if spelling is not None and _is_held(purged) and not _is_held_by(purged, spelling):
+        wait = _PURGE_WAIT if purged.free_at is None else purged.free_at - now
+        raise CleanupInProgress(
+            "Another spelling of this isolation key has just been purged. The key is free within three minutes.",
+            retry_after=min(wait, _LONGEST_RETRY) / times.SECOND,
+        )
 
 
 def _refuse_other(claim: Claim | None, spelling: str) -> None:

@@ -232,7 +232,7 @@ async def commit(store: Store, actor: Actor, key: Key, pending: Pending, info: B
 
 async def _outcome(store: Store, key: Key, record: Record, upload_id: str) -> UploadOutcome | None:
     if (pending := record.find_pending(upload_id)) is not None:
-        closed = pending.outlived((await store.tasks.view(key.namespace)).generation)
+        closed = pending.outlived(await store.tasks.view(key.namespace))
         return pending.outcome(UploadOutcome.TASK_CLOSED if closed else UploadOutcome.OPEN)
     if record.blob is not None and record.blob.id == upload_id:
         return UploadOutcome.COMMITTED

@@ -12,6 +12,7 @@ from msgspec import Struct
 from state.model import times
 from state.model.writes.rules import NeedsIO
 from state.ports import Clock, Conflict, Row, Table, Uncertain, Versioned, Write
+from state.service.commit.before_commit import run_check
 from state.service.commit.codecs import Codec
 from state.service.commit.row_cache import RowCache
 from state.service.commit.watches import Watchers
@@ -177,6 +178,7 @@ class RecordTable(Generic[R]):
     ) -> dict[str, Slot[R]]:
         if not writes:
             return {}
+        await run_check()  # after `began`, so that the commit window also bounds the age of the check
         try:
             return self._written(writes, await self._send(partition, writes, began), changes)
         except Uncertain:

@@ -55,30 +55,36 @@ async def using(store: Store, key: Key, use: Callable[[Found], Awaitable[T]], *,
 async def visible(store: Store, key: Key, record: Record | None) -> Found | None:
     if record is None:
         return None
-    task = await store.tasks.view(key.namespace, record.generation) if _ends_with_task(key, record) else NO_TASK
+    task = await _task(store, key.namespace, (record,)) if _is_task_state(key, record) else NO_TASK
     return _found(key, record, task, store.clock.now())
 
 
 async def all_visible(store: Store, records: Sequence[tuple[Key, Record | None]]) -> list[Found | None]:
     """Does what `visible` does for many records. It asks once for each task, as a closed task is never cached."""
-    generations: dict[Namespace, int] = {}
+    by_task: dict[Namespace, list[Record]] = {}
     for key, record in records:
-        if record and _ends_with_task(key, record):
-            generations[key.namespace] = max(record.generation, generations.get(key.namespace, 0))
+        if record and _is_task_state(key, record):
+            by_task.setdefault(key.namespace, []).append(record)
     tasks = {}
-    if generations:
-        views = await each(generations, lambda namespace: store.tasks.view(namespace, generations[namespace]))
-        tasks = dict(zip(generations, views, strict=True))
+    if by_task:
+        views = await each(by_task, lambda namespace: _task(store, namespace, by_task[namespace]))
+        tasks = dict(zip(by_task, views, strict=True))
     now = store.clock.now()
     return [_found(key, record, tasks.get(key.namespace, NO_TASK), now) if record else None for key, record in records]
 
 
-def _ends_with_task(key: Key, record: Record) -> bool:
-    return key.namespace.task_id is not None and record.entry is not None and not record.entry.keep_after_task
+def _is_task_state(key: Key, record: Record) -> bool:
+    return key.namespace.task_id is not None and record.entry is not None
+
+
+def _task(store: Store, namespace: Namespace, records: Sequence[Record]) -> Awaitable[TaskView]:
+    """Returns a view of the task by which the entries of these records can be judged."""
+    generations = [record.generation for record in records if record.entry and not record.entry.keep_after_task]
+    return store.tasks.view(namespace, max(generations)) if generations else store.tasks.view_for_kept(namespace)
 
 
 def _found(key: Key, record: Record, task: TaskView, now: int) -> Found | None:
-    entry = record.visible(now, task.generation)
+    entry = record.visible(now, task)
     return None if entry is None else Found(key, entry, task.deadline, record.value)
 
 

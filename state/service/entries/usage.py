@@ -70,7 +70,7 @@ async def _total(store: Store, actor: Actor, namespace: Namespace, records: list
         if entry is None:  # a tombstone, a lock or a receipt, for example
             continue
         expires_at = Found(stored_key(key), entry, view.deadline).expires_at
-        if record.visible(now, view.generation) is None or (expires_at is not None and expires_at <= now):
+        if record.visible(now, view) is None or (expires_at is not None and expires_at <= now):
             amounts = [usage.awaiting_deletion]
         elif expires_at is not None:
             horizon = next((horizon for horizon in HORIZONS if expires_at - now <= horizon), None)

@@ -103,9 +103,8 @@ async def mark_store(
     was = await placements.get(placement_key, placement_key)
     moved = was is not None and (was.container, was.account) != (here.container, here.account)
     if was is not None and moved:
-        old_table = account(was.account).table(was.container)
-        await old_table.open()
-        if await _holds_data(old_table):
+        old_table = await open_if_exists(account, was)
+        if old_table is not None and await _holds_data(old_table):
             raise Misconfigured(f"{config.name} holds data in {was}, and cannot move to {here}.")
 
     async def decide(marker: Marker | None) -> Marker:
@@ -137,6 +136,15 @@ async def mark_store(
     if was is None or moved or was.id != marker.id:
         return await _settle(placements, placement_key, place)
     return was
+
+
+async def open_if_exists(account: Callable[[str | None], Account], place: Placement) -> Table | None:
+    """Opens the table in which a store once was. Opening one that has been deleted would create it again."""
+    table = account(place.account).table(place.container)
+    if not await table.exists():
+        return None
+    await table.open()
+    return table
 
 
 def placement_key_of(config: StoreConfig) -> str:

@@ -11,6 +11,7 @@ from state.config.settings import Settings
 from state.config.stores import Config, StoreConfig
 from state.model import times
 from state.model.tasks.records import TaskRecord
+from state.model.tasks.removal import holds_state
 from state.model.writes.rules import WriteDefaults
 from state.ports import Account, Clock, EventSink
 from state.service.access.tenants import Tenants
@@ -20,7 +21,7 @@ from state.service.outbox import Outbox
 from state.service.paging import batches
 from state.service.runtime.concurrency import SharedResult
 from state.service.step_receipts import StepReceipts
-from state.service.stores.markers import mark_hub, mark_store, stores_ever_opened
+from state.service.stores.markers import mark_hub, mark_store, open_if_exists, stores_ever_opened
 from state.service.stores.migration_status import MigrationStatus, still_migrating
 from state.service.stores.store import IsRevoked, Store
 from state.service.tasks.documents import Reports
@@ -89,19 +90,23 @@ class Stores:
         in_use = {(config.account, config.container) for config in self.configs}
         for name, place in (await stores_ever_opened(self.control)).items():
             if name not in self._by_name and (place.account, place.container) not in in_use:
-                with suppress(Misconfigured):  # its account or its container has gone too
-                    table = self._account(place.account).table(place.container)
-                    await table.open()
-                    if await table.scan(prefix, limit=1, listed_only=True):
+                with suppress(Misconfigured):  # its account has gone too
+                    table = await open_if_exists(self._account, place)
+                    if table is not None and await table.scan(prefix, limit=1, listed_only=True):
                         return name
         return None
 
-    async def _has_state(self, isolation: str) -> bool:
-        """Whether the tenant has an entry in any store, or a task."""
+    async def _has_state(self, isolation: str, unlisted: bool) -> bool:
+        """Whether the tenant has a task, or an entry in any store.
+
+        With `unlisted`, all else that a purge would remove counts too, such as an open upload or a held lock.
+        """
         prefix = Namespace(isolation).tenant_prefix
         for config in self.configs:
-            if await (await self.open(config)).records.table.scan(prefix, limit=1, listed_only=True):
-                return True
+            records = (await self.open(config)).records
+            async for rows in batches(records.table, [prefix], "", first=1, listed_only=not unlisted):
+                if any(holds_state(records.record(found)) for found in rows):
+                    return True
         async for rows in batches(self.control, [prefix], ""):
             if not all(self.tasks.records.record(found).removed for found in rows):
                 return True

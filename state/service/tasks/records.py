@@ -64,13 +64,24 @@ class Tasks:
             task = (await reading).record
             view = task.view if task else NO_TASK
             current = view.generation >= generation and view.attempt_number >= attempt
-            # A remembered closed task is never used to hide or refuse anything, since it may have been reopened.
-            if current and not view.closed and not (task and task.unsettled(self._clock.now())):
+            # A remembered closed task is never used to hide or refuse anything, since it may have been reopened
+            # or forgotten.
+            if current and not (task and (task.closed or task.unsettled(self._clock.now()))):
                 return view
         task = (await self._recent.read(key)).record
         if task is not None and task.unsettled(self._clock.now()):
             task = await self.settle(namespace)
         return task.view if task else NO_TASK
+
+    async def view_for_kept(self, namespace: Namespace) -> TaskView:
+        """Returns a view that tells only whether the task's kept entries have been removed.
+
+        A close does not matter to those, so a closed task is taken from memory too, and nothing is settled.
+        """
+        key = namespace.task_key
+        if (reading := self._recent.get(key)) is None or ((task := (await reading).record) and task.removed):
+            task = (await self._recent.read(key)).record
+        return TaskView(removed_generation=task.removed_generation) if task else NO_TASK
 
     async def view_of_guard(self, isolation: str | None, guard: AttemptGuard) -> TaskView:
         return await self.view(Namespace(isolation, guard.task_id), attempt=guard.attempt)
