@@ -9,7 +9,7 @@ from typing import TypeVar, get_type_hints
 from starlette.responses import Response
 
 from state.api.requests.base import Shape
-from taskstate.protocol.coordination import ATTEMPT, FENCE, GUARD, IDEMPOTENCY_KEY, LOCK, WRITE_AGE, WRITE_ID
+from taskstate.protocol.coordination import ATTEMPT, FENCE, GUARD, IDEMPOTENCY_KEY, LOCK, RESTORING, WRITE_AGE, WRITE_ID
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.views import View
 
@@ -23,7 +23,7 @@ REPEATABLE = (IDEMPOTENCY_KEY,)
 REPEATABLE_SAVE = (IDEMPOTENCY_KEY, WRITE_ID, WRITE_AGE)
 _OF_READS = {TASK: (ATTEMPT,)}
 """The headers that every read takes, by the start of its path. `_OF_WRITES` is the same for writes."""
-_OF_WRITES = {GENERIC: (LOCK, FENCE), TASK: (ATTEMPT, LOCK, FENCE)}
+_OF_WRITES = {GENERIC: (LOCK, FENCE), TASK: (ATTEMPT, LOCK, FENCE, RESTORING)}
 
 Handler = Callable[..., Awaitable[Response]]
 H = TypeVar("H", bound=Handler)

@@ -142,6 +142,7 @@ def task(namespace: Namespace, record: TaskRecord, stores: list[StoreConfig], no
         stale=record.stale(now),
         fail_stale_after_seconds=attempt.fail_stale_after if attempt else record.fail_stale_after,
         failure=record.failure,
+        attempt_state=attempt.state if attempt else None,
     )
 
 

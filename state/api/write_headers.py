@@ -21,13 +21,14 @@ from taskstate.protocol.coordination import (
     IDEMPOTENCY_KEY,
     IDEMPOTENCY_KEY_LENGTH,
     LOCK,
+    RESTORING,
     WRITE_AGE,
     WRITE_ID,
 )
 from taskstate.protocol.errors import Forbidden, InvalidRequest, quoted
 from taskstate.protocol.keys import from_path, task_namespace
 
-_ALL = {name.lower(): name for name in (ATTEMPT, GUARD, LOCK, FENCE, IDEMPOTENCY_KEY, WRITE_ID, WRITE_AGE)}
+_ALL = {name.lower(): name for name in (ATTEMPT, GUARD, LOCK, FENCE, RESTORING, IDEMPOTENCY_KEY, WRITE_ID, WRITE_AGE)}
 WRITE_HEADERS = frozenset(_ALL)
 _WRITE_ID = re.compile(r"([\w-]{8,32})\.(\d{1,15})", re.ASCII)
 _NUMBER = re.compile(r"[1-9]\d{0,14}", re.ASCII)
@@ -52,6 +53,10 @@ def actor_of(call: Call, endpoint: Endpoint, query_string: bytes, body: bytes) -
         if actor.attempt not in (0, attempt):
             raise Forbidden(f"The token is bound to the attempt {actor.attempt}.")
         actor = replace(actor, attempt=attempt)
+    if RESTORING in given:
+        if given[RESTORING].lower() != "true":
+            raise InvalidRequest(f"{RESTORING} takes only true, not {quoted(given[RESTORING])}.")
+        actor = replace(actor, restoring=True)
     if GUARD in given:
         guard = _guard(call, given[GUARD])
         # A guard that only repeats the write's own attempt is dropped, so that the attempt can repeat its last report.

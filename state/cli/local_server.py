@@ -38,7 +38,9 @@ def serves(data: Path, url: str) -> bool:
     return origin in running or origin.replace("//localhost:", "//127.0.0.1:") in running
 
 
-def token(data: Path, url: str, isolation: str | None, store: str | None, valid_minutes: int | None) -> str:
+def token(
+    data: Path, url: str, isolation: str | None, store: str | None, valid_minutes: int | None, also_store: str | None
+) -> str:
     settings = Settings.read(os.environ)
     # A token made with the folder's key goes to the folder's own server alone.
     keys = DataFolder(data).signing_keys(settings, create=False) if serves(data, url) else settings.signing_keys
@@ -50,7 +52,7 @@ def token(data: Path, url: str, isolation: str | None, store: str | None, valid_
     # Whoever holds the key may take any name that a store lists.
     if config and store and (listed := config.stores.get(store.lower())) and listed.allowed:
         grant = replace(grant, name=f"{min(listed.allowed)}/{_TOKEN_NAME}")
-    return Keyring(keys).sign(grant)
+    return Keyring(keys).sign(replace(grant, also_store=also_store and also_store.lower()))
 
 
 def restricted_stores(data: Path) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 
 from taskstate import Entry, Store, Task, TaskInfo
 from taskstate.archive import layout
+from taskstate.archive.ledger import Ledger, temporary_ledger
 from taskstate.archive.work import SMALL_FILE, ClientFor, Pipeline, Progress, Totals, about, pipelined, tenant_header
 from taskstate.archive.writer import ArchiveWriter, FileWriter, writing
 from taskstate.client.files.downloading import Writable
@@ -35,6 +37,8 @@ from taskstate.protocol.limits import NEVER
 W = TypeVar("W", bound=Writable)
 
 _MOST_DOWNLOADS = 5
+_CLOCK_SKEW = timedelta(seconds=5)
+"""How far apart the clocks of two of the server's instances may be."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +68,9 @@ def export_archive(
             "The token does not reach every tenant, so the export would leave some out. Use one made with "
             f"--scopes '*' --isolation '*', or pick a tenant with --isolation; '{NO_ISOLATION}' picks none."
         )
-    with writing(path) as archive, pipelined() as pipeline:
-        export = _Export(archive, pipeline, client_for, reach, selection, progress)
+    with writing(path) as archive, pipelined() as pipeline, temporary_ledger() as ledger:
+        export = _Export(archive, pipeline, ledger, client_for, reach, selection, progress)
         export.copy(stores if selection.store is None else [selection.store])
-        pipeline.drain()
         if not (export.done.tasks or export.done.entries):
             if selection.task_id is not None:
                 raise NotFound(f"There is no task {quoted(selection.task_id)}.")
@@ -81,6 +84,7 @@ class _Export:
         self,
         archive: ArchiveWriter,
         pipeline: Pipeline,
+        ledger: Ledger,
         client_for: ClientFor,
         reach: views.Reach,
         selection: Selection,
@@ -88,6 +92,7 @@ class _Export:
     ) -> None:
         self._archive = archive
         self._pipeline = pipeline
+        self._ledger = ledger
         self._client_for = client_for
         self._reach = reach
         self._selection = selection
@@ -105,12 +110,37 @@ class _Export:
             self._spellings = {t.isolation_key: as_typed(t.isolation_key, [t.spelling]) for t in tenants}
         for store, header in self._survey(stores):
             self._copy_entries(store, header)
+        self._pipeline.drain()
         # After the entries, so that each of their tasks is there, with its latest deadline.
         if self._selection.task_id is not None:
             self._copy_task(self._selection.task_id, self._header)
         elif self._selection.store is None:
             for task in self._client_for(None).tasks(isolation_key=self._header, all_tenants=self._every_tenant):
                 self._add_task(task)
+        else:
+            for isolation_key, task_id in self._ledger.tasks():
+                self._copy_task(task_id, self._header_for(isolation_key))
+        self._pipeline.drain()
+        self._void_lost_entries()
+
+    def _void_lost_entries(self) -> None:
+        """Voids the entries that a task no longer has, if it was removed or restarted after they were read.
+
+        An import would otherwise bring a removed task back with them, or give them to the task's next run.
+        """
+        for isolation_key, task_id, store in self._ledger.doubted():
+            self._recheck(store, self._header_for(isolation_key), task_id)
+        for line, size in self._ledger.lost():
+            self._archive.void(line)
+            self.done.entries -= 1
+            self.done.bytes -= size
+
+    def _recheck(self, store: str, header: str | None, task_id: str) -> None:
+        task = self._client_for(store).store(store, isolation_key=header).task(task_id)
+        self._ledger.note_found(task.list(consistency="strong"))
+
+    def _header_for(self, isolation_key: str | None) -> str | None:
+        return tenant_header(self._as_typed(isolation_key), self._reach)
 
     def _survey(self, stores: Sequence[str]) -> list[tuple[str, str | None]]:
         """The pairs of a store and a tenant that has entries in it, taken from each store's usage."""
@@ -120,7 +150,7 @@ class _Export:
         expected = Totals()
         for store in stores:
             for usage in self._client_for(store).store(store, isolation_key=self._header).usage():
-                found[store, tenant_header(self._as_typed(usage.isolation_key), self._reach)] = None
+                found[store, self._header_for(usage.isolation_key)] = None
                 expected.entries += usage.expiring.entries + usage.never_expiring.entries
                 expected.bytes += usage.expiring.bytes + usage.never_expiring.bytes
                 self._progress("Counting", expected, None)
@@ -145,13 +175,8 @@ class _Export:
     def _copy_entries(self, name: str, header: str | None) -> None:
         store, task_id = self._client_for(name).store(name, isolation_key=header), self._selection.task_id
         source, kind = (store, Kind.ALL) if task_id is None else (store.task(task_id), None)
-        previous_task = None
         for entry in source.list(kind=kind, values=True, consistency="strong"):
             self._copy_entry(store if entry.task_id is None else store.task(entry.task_id), entry)
-            if self._selection.store is not None and entry.task_id is not None and task_id is None:
-                if entry.task_id != previous_task:  # a task's entries are listed together
-                    self._copy_task(entry.task_id, header)
-                previous_task = entry.task_id
 
     def _copy_entry(self, namespace: Store | Task, entry: Entry) -> None:
         _require_whole(entry)
@@ -172,7 +197,7 @@ class _Export:
             self._add_entry(entry, file)
 
     def _add_entry(self, entry: Entry, file: FileWriter | None) -> None:
-        self._archive.add_entry(
+        line = self._archive.add_entry(
             layout.ArchivedEntry(
                 store=entry.state_store_name,
                 isolation_key=self._as_typed(entry.isolation_key),
@@ -188,6 +213,7 @@ class _Export:
                 file=file.written(entry.content_type) if file else None,
             )
         )
+        self._ledger.note_written(entry, line)
         self.done.entries += 1
         self.done.bytes += entry.size or 0
         self._report()
@@ -196,7 +222,7 @@ class _Export:
         def fetch() -> TaskInfo | None:
             try:
                 return self._client_for(None).get_task(task_id, isolation_key=header)
-            except NotFound:  # it was forgotten, and only its kept entries are left
+            except NotFound:  # it was removed, or forgotten so that only its kept entries are left
                 return None
 
         self._pipeline.add(fetch, lambda task: self._add_task(task) if task else None)
@@ -207,6 +233,9 @@ class _Export:
         self._archive.add_task(
             layout.ArchivedTask(isolation_key=self._as_typed(task.isolation_key), task_id=task_id, task=snapshot)
         )
+        # A removal and a restart both set `modified`, as any report does.
+        if self._reach.now is not None and task.modified < self._reach.now - _CLOCK_SKEW:
+            self._ledger.note_unchanged(task)
         self.done.tasks += 1
 
     def _report(self, received: int = 0, _: int | None = None) -> None:

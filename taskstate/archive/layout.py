@@ -12,7 +12,8 @@ from msgspec import Meta, Struct
 
 from taskstate.protocol import limits, views
 
-VERSION = 1
+VERSION = 2
+"""Version 2 added `Part.void` and a task's `attemptState`, so an archive of version 1 is read in the same way."""
 MANIFEST = "manifest.json"
 
 PART_LINES = 1000
@@ -78,6 +79,8 @@ class Part(Archived, kw_only=True):
     sha256: str
     files: str | None = None
     """The name of a member with the bytes of those lines' files, one after another."""
+    void: list[Count] = []
+    """The lines, counted from 0, whose entries went with a removal or a restart of their task during the export."""
 
 
 class Manifest(Archived, kw_only=True):

@@ -50,9 +50,9 @@ class ArchiveReader:
         text = self._read(layout.MANIFEST)
         with _blaming(layout.MANIFEST):
             version = _decoded(text, _Version).version
-            if version != layout.VERSION:
+            if not 1 <= version <= layout.VERSION:
                 raise InvalidRequest(
-                    f"The archive's layout is version {version}; this reads {layout.VERSION}. Upgrade taskstate."
+                    f"The archive's layout is version {version}; this reads up to {layout.VERSION}. Upgrade taskstate."
                 )
             self.manifest = _decoded(text, layout.Manifest)
 
@@ -81,7 +81,8 @@ class ArchiveReader:
         with _blaming(part.lines):
             if hashlib.sha256(text).hexdigest() != part.sha256:
                 raise ValueError("its SHA-256 is not the one in the manifest")
-            return [_decoded(line, shape) for line in text.splitlines() if line.strip()]
+            void, lines = set(part.void), enumerate(text.splitlines())
+            return [_decoded(line, shape) for number, line in lines if line.strip() and number not in void]
 
     def _read(self, name: str) -> bytes:
         with self._open(name) as member, _blaming(name):

@@ -10,13 +10,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import msgspec
 
 from taskstate.archive import layout
 from taskstate.client.files.paths import Descriptor
 from taskstate.protocol.errors import InvalidRequest
+
+
+class Line(NamedTuple):
+    """Where an entry is in the archive. Both numbers count from 0."""
+
+    part: int
+    number: int
 
 
 @contextmanager
@@ -58,9 +65,16 @@ class ArchiveWriter:
         self._files: IO[bytes] | None = None
         self._offset = 0
 
-    def add_entry(self, entry: layout.ArchivedEntry) -> None:
+    def add_entry(self, entry: layout.ArchivedEntry) -> Line:
+        line = Line(len(self._entries.ended), self._entries.lines)
         if self._entries.add(entry):
             self._end_entries()
+        return line
+
+    def void(self, line: Line) -> None:
+        """Marks an entry as one that an import leaves out, since a zip cannot take it back."""
+        self._end_entries()
+        self._entries.ended[line.part].void.append(line.number)
 
     def add_task(self, task: layout.ArchivedTask) -> None:
         if self._tasks.add(task):

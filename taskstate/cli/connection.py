@@ -24,8 +24,16 @@ class LocalServer(Protocol):
 
     def serves(self, data: Path, url: str) -> bool: ...
 
-    def token(self, data: Path, url: str, isolation: str | None, store: str | None, valid_minutes: int | None) -> str:
-        """A new token with every scope, under a name that the store admits."""
+    def token(
+        self,
+        data: Path,
+        url: str,
+        isolation: str | None,
+        store: str | None,
+        valid_minutes: int | None,
+        also_store: str | None,
+    ) -> str:
+        """A new token with every scope, under a name that the store admits. It may use `also_store` too."""
 
     def restricted_stores(self, data: Path) -> list[str]:
         """The stores that admit only the tokens that they list."""
@@ -37,9 +45,14 @@ load_local_server: Callable[[], LocalServer] | None = None
 
 @contextmanager
 def connect(
-    data: Path, isolation: str | None, store: str | None = None, *, all_tenants: bool = False
+    data: Path,
+    isolation: str | None,
+    store: str | None = None,
+    *,
+    all_tenants: bool = False,
+    also_store: str | None = None,
 ) -> Iterator[StateClient]:
-    url, token = find_server(data, ANY_ISOLATION if all_tenants else isolation, store)
+    url, token = find_server(data, ANY_ISOLATION if all_tenants else isolation, store, also_store=also_store)
     with StateClient(url, token, isolation_key=isolation, retries=3) as client:
         yield client
 
@@ -71,7 +84,12 @@ def attempt_of(task: str) -> int | None:
 
 
 def find_server(
-    data: Path, isolation: str | None, store: str | None = None, *, valid_minutes: int | None = None
+    data: Path,
+    isolation: str | None,
+    store: str | None = None,
+    *,
+    valid_minutes: int | None = None,
+    also_store: str | None = None,
 ) -> tuple[str, str]:
     """The server's URL, and a token for it. `valid_minutes` shortens a token that is made from the data folder."""
     url = os.environ.get("TASKSTATE_URL")
@@ -81,8 +99,9 @@ def find_server(
         raise InvalidRequest(
             f"--data names {data}, but TASKSTATE_URL is not the address of a server on that folder. Leave one out."
         )
-    token = os.environ.get("TASKSTATE_TOKEN")
-    return url, token or _local_server("Set TASKSTATE_TOKEN.").token(data, url, isolation, store, valid_minutes)
+    if token := os.environ.get("TASKSTATE_TOKEN"):
+        return url, token
+    return url, _local_server("Set TASKSTATE_TOKEN.").token(data, url, isolation, store, valid_minutes, also_store)
 
 
 def data_was_typed() -> bool:

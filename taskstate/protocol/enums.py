@@ -46,6 +46,16 @@ class Status(CaselessEnum):
         return self not in (Status.CREATED, Status.RUNNING)
 
 
+class AttemptState(CaselessEnum):
+    """Whether a task's newest attempt may still write and report."""
+
+    CURRENT = "current"
+    ENDED = "ended"
+    """Its own report completed the task. It is superseded once another caller reopens the task."""
+    SUPERSEDED = "superseded"
+    CANCELED = "canceled"
+
+
 class CleanupStatus(CaselessEnum):
     NONE = "none"
     SCHEDULED = "scheduled"

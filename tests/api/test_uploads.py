@@ -290,3 +290,12 @@ async def test_bytes_that_are_not_the_declared_ones_replace_nothing(app, api, de
     await app.send(ticket, b"fil")
     assert problem(await api.complete("a", ticket, **declared)) == (400, "invalid_request")
     assert (await api.value("a"), await app.blob_names()) == ("before", [])
+
+
+async def test_an_upload_of_a_superseded_attempt_is_refused_with_that_code(app, api):
+    worker = app.caller(headers={"x-attempt": str(ok(await api.post("/tasks/job/attempts"))["attempt"])})
+    ticket = await worker.begin("a", TASK, autoComplete=True)
+    ok(await api.post("/tasks/job/attempts"))
+    await app.send(ticket, b"bytes")
+    state = ok(await api.get(f"{TASK}/state/a/uploads/{ticket['uploadId']}"))
+    assert (state["status"], state["code"]) == ("refused", "superseded")

@@ -1,18 +1,22 @@
 """export, import, purge and task rm, between real servers."""
 
+import hashlib
 import json
 import os
+import re
 import zipfile
-from contextlib import contextmanager
-from datetime import datetime, timedelta
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
 from msgspec import Raw
+from msgspec.structs import replace
 
 from taskstate import StateClient, as_typed, exact
 from taskstate.archive import exporting, importing, layout
-from taskstate.protocol.errors import Unavailable
+from taskstate.protocol.errors import Superseded, TaskCanceled, Unavailable
+from taskstate.protocol.views import TaskSnapshot
 from tests.support.commands import failure, in_process, out
 from tests.support.server import serve
 
@@ -160,7 +164,7 @@ def test_a_damaged_or_unfit_archive_is_refused_before_anything_is_written(archiv
         (changed("tasks/000001.jsonl", lambda _: None), "no member 'tasks/000001.jsonl'"),
         (changed("manifest.json", lambda data: data[:-9]), "'manifest.json' is damaged"),
         (changed("manifest.json", lambda data: b"// edited\n" + data), "JSON has no comments"),
-        (changed("manifest.json", lambda _: b'{"version": 2, "new": 1}'), "version 2"),
+        (changed("manifest.json", lambda _: b'{"version": 3, "new": 1}'), "version 3"),
     ]:
         path.write_bytes(damaged)
         code, message = failure(target.command("import", path))
@@ -250,3 +254,104 @@ def test_an_import_that_could_not_finish_writes_nothing(target, tmp_path):
     reader = target.token(["state:read", "tasks:write"])
     code, said = failure(target.command("import", tmp_path / "all.zip", TASKSTATE_TOKEN=reader))
     assert (code, "state:write" in said, list(target.admin.tasks())) == (5, True, [])
+
+
+@pytest.fixture
+def move(target, tmp_path):
+    """A function that exports `target` and imports it into a new server, whose client it returns."""
+    (tmp_path / "new").mkdir()
+    with running(tmp_path / "new", OWN_DEFAULTS) as new:
+
+        def export_and_import(*options):
+            exported = json.loads(out(target.command("export", tmp_path / "all.zip", "--json", *options)))
+            imported = json.loads(out(new.command("import", tmp_path / "all.zip", "--json")))
+            assert (exported["entries"], exported["bytes"]) == (imported["entries"], imported["bytes"])
+            return new.admin
+
+        yield export_and_import
+
+
+def test_an_attempt_that_was_stopped_stays_stopped(target, move):
+    client = target.admin
+    for name in ("canceled", "superseded", "current"):
+        client.restore_task(name, TaskSnapshot(status="running", attempt=7))
+    client.complete_task("canceled", "canceled")
+    client.complete_task("superseded", "succeeded")
+    with suppress(ZeroDivisionError), client.store().task("ended").running():
+        raise ZeroDivisionError
+    for name in ("canceled", "superseded"):
+        client.report_task(name, "running", reopen=True)
+
+    new = move()
+    new.report_task("ended", "running")
+    for name, error in [("canceled", TaskCanceled), ("superseded", Superseded), ("ended", Superseded)]:
+        with pytest.raises(error):
+            new.store().task(name, attempt=client.get_task(name).attempt).save("page", 1)
+    new.store().task("current", attempt=7).save("page", 1)
+
+
+def test_an_import_is_no_activity_of_its_tasks(target, move, monkeypatch):
+    long_ago, add_task = datetime(2020, 1, 1, tzinfo=UTC), exporting._Export._add_task
+    job = target.admin.store().task("job")
+    job.save("small", 1)
+    job.save("large", "x" * 70_000)
+    job.upload("film", FILM)
+
+    def idle(self, task):
+        add_task(self, replace(task, created=long_ago, modified=long_ago, last_activity=long_ago))
+
+    monkeypatch.setattr(exporting._Export, "_add_task", idle)
+    new = move()
+    assert new.get_task("job").last_activity == long_ago
+    new.store().task("job").save("small", 2)
+    assert new.get_task("job").last_activity > long_ago
+
+
+@pytest.mark.parametrize("options", [(), ("--store", "DefaultStateStore")], ids=["all", "store"])
+def test_what_a_removal_or_a_restart_took_during_an_export_stays_out(target, move, monkeypatch, options):
+    monkeypatch.setattr(layout, "PART_LINES", 4)
+    client, copy_entries = target.admin, exporting._Export._copy_entries
+    for name in ("removed", "restarted", "untouched"):
+        client.store().task(name).save("checkpoint", "old")
+        client.store().task(name).upload("result", b"kept", keep_after_task=True)
+
+    def then_change(self, *arguments):
+        copy_entries(self, *arguments)
+        self._pipeline.drain()
+        client.complete_task("restarted", "failed", cleanup_after=0)
+        client.remove_task("removed")
+        client.report_task("restarted", "running")
+        client.store().task("restarted").save("checkpoint", "new")
+
+    monkeypatch.setattr(exporting._Export, "_copy_entries", then_change)
+    new = move(*options)
+    assert [(task.task_id, task.status) for task in new.tasks()] == [("restarted", "running"), ("untouched", "created")]
+    assert [(entry.task_id, entry.state_id) for entry in new.store().list(kind="all")] == [
+        ("restarted", "result"),
+        ("untouched", "checkpoint"),
+        ("untouched", "result"),
+    ]
+
+
+def test_a_task_that_did_not_change_during_an_export_is_not_listed_again(target, tmp_path, monkeypatch):
+    long_ago = datetime(2020, 1, 1, tzinfo=UTC)
+    target.admin.restore_task("job", TaskSnapshot(status="running", modified=long_ago))
+    target.admin.store().task("job").save("a", 1)
+    monkeypatch.setattr(exporting._Export, "_recheck", None)  # which fails any call
+    out(target.command("export", tmp_path / "all.zip"))
+
+
+def test_an_archive_of_version_1_opens_whole(source, archive, target, tmp_path):
+    def as_version_1(name, data):
+        if name.startswith("tasks/"):
+            return re.sub(rb',"attemptState":"\w+"', b"", data)
+        if name != "manifest.json":
+            return data
+        manifest = json.loads(data)
+        for part in manifest["tasks"]:
+            with zipfile.ZipFile(archive) as zipped:
+                part["sha256"] = hashlib.sha256(as_version_1(part["lines"], zipped.read(part["lines"]))).hexdigest()
+        return json.dumps(manifest | {"version": 1})
+
+    out(target.command("import", rewritten(archive, tmp_path / "old.zip", as_version_1)))
+    assert contents(target) == contents(source)

@@ -2,6 +2,7 @@ import json
 import os
 
 from taskstate import StateClient
+from tests.support.commands import failure, in_process, out
 from tests.support.server import serve
 
 
@@ -24,3 +25,13 @@ def test_copying_a_file_then_finding_and_accepting_its_damage(tmp_path):
         assert (entry.blob_damaged, entry.sensitive) == (True, False)
         assert server.run("accept", "b").returncode == 0
         assert server.run("download", json.dumps(entry.reference), "-").stdout == b"changed"
+
+
+def test_a_local_copy_goes_between_stores_that_list_different_names(tmp_path):
+    (tmp_path / "state-stores.yaml").write_text("stateStores: {Video: {scopes: [a]}, Vault: {scopes: [b]}}")
+    with serve(tmp_path) as server:
+        out(in_process(server, "set", "film", "1", "-s", "Video"))
+        out(in_process(server, "cp", "film", "copy", "-s", "Video", "--to-store", "Vault"))
+        assert out(in_process(server, "get", "copy", "-s", "Vault")) == "1\n"
+        narrow = {"TASKSTATE_TOKEN": server.token(name="b")}
+        assert failure(in_process(server, "cp", "film", "x", "-s", "Video", "--to-store", "Vault", **narrow))[0] == 5

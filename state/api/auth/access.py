@@ -37,7 +37,11 @@ class Caller:
             raise Forbidden(f"The token lacks the scope {permission}.")
 
     def may_use(self, store: StoreConfig) -> bool:
-        return store.allowed is None or self.grant.principal in store.allowed
+        return (
+            store.allowed is None
+            or self.grant.principal in store.allowed
+            or self.grant.also_store == store.name.lower()
+        )
 
     def require_store(self, store: StoreConfig) -> None:
         if not self.may_use(store):

@@ -47,6 +47,8 @@ class Grant(Struct, frozen=True, omit_defaults=True, rename={"id": "jti", "name"
     """The attempt of `task` that every write with the token is made as, or 0 for none."""
     spelling: str | None = None
     """The isolation key as it was typed. A token of format 1 has no spelling, and is accepted for any."""
+    also_store: str | None = None
+    """A store that the token may use whatever names it lists. Only a holder of the signing key can grant that."""
 
     @property
     def principal(self) -> str:

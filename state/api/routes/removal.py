@@ -56,7 +56,8 @@ async def get_reach(call: Call) -> Response:
         if grant.isolation is None or grant.spelling is None
         else as_typed(grant.isolation, [grant.spelling])
     )
-    return json_response(views.Reach(grant.isolation, typed, len(stores.configs), misses_tenants))
+    now = times.to_datetime(stores.clock.now())
+    return json_response(views.Reach(grant.isolation, typed, len(stores.configs), misses_tenants, now))
 
 
 async def _step(call: Call, scope: Namespace, query: RemovalQuery) -> views.RemovalStep:

@@ -15,10 +15,11 @@ from state.model.stored import Stored
 from state.model.tasks.records import TaskView
 from state.model.writes.callers import AttemptGuard, LockGuard
 from state.model.writes.options import Condition, SaveOptions
+from taskstate.protocol.errors import Superseded
 
 
 class UploadOutcome(StrEnum):
-    """What became of an upload. The outcomes after `EXPIRED` are refusals, and each is the code of its error."""
+    """What became of an upload. The outcomes after `EXPIRED` are refusals, each with the `code` of its error."""
 
     OPEN = "open"
     COMMITTED = "committed"
@@ -33,6 +34,16 @@ class UploadOutcome(StrEnum):
     IDEMPOTENCY_KEY_REUSED = "idempotency_key_reused"
     INVALID_REQUEST = "invalid_request"
     STORAGE_FULL = "storage_full"
+    ATTEMPT_SUPERSEDED = "attempt_superseded"
+    """Its error's code is `superseded`, which as an outcome means that a later write came first."""
+
+    @classmethod
+    def of_refusal(cls, code: str) -> UploadOutcome:
+        return cls.ATTEMPT_SUPERSEDED if code == Superseded.code else cls(code)
+
+    @property
+    def code(self) -> str:
+        return Superseded.code if self is UploadOutcome.ATTEMPT_SUPERSEDED else self.value
 
 
 class RetiredState(Enum):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from state.model import times
 from state.model.stored import Stored
-from taskstate.protocol.enums import CleanupStatus, Status
+from taskstate.protocol.enums import AttemptState, CleanupStatus, Status
 from taskstate.protocol.errors import (
     CleanupInProgress,
     InvalidRequest,
@@ -104,6 +104,14 @@ class Attempt(Stored, frozen=True):
     @property
     def lease_end(self) -> int | None:
         return self.heartbeat + self.lease if self.leased else None
+
+    @property
+    def state(self) -> AttemptState:
+        if self.canceled:
+            return AttemptState.CANCELED
+        if self.superseded:
+            return AttemptState.SUPERSEDED
+        return AttemptState.ENDED if self.ended else AttemptState.CURRENT
 
 
 class RecentRequest(Stored, frozen=True):
@@ -346,11 +354,14 @@ def existing_or_new(task: TaskRecord | None, now: int) -> TaskRecord:
     )
 
 
-def with_activity(task: TaskRecord | None, now: int) -> TaskRecord | None:
-    """Returns the task record to commit before a write to the task's state, or None if the record needs no change."""
+def with_activity(task: TaskRecord | None, now: int, restoring: bool = False) -> TaskRecord | None:
+    """Returns the task record to commit before a write to the task's state, or None if the record needs no change.
+
+    An import's write, which is `restoring`, needs its task to exist but is no activity of it.
+    """
     if task is None or task.removed:
         return existing_or_new(task, now)
-    if task.closed or now < task.active_at + task.activity_interval:
+    if restoring or task.closed or now < task.active_at + task.activity_interval:
         return None
     return replace(task, active_at=now)
 

@@ -10,7 +10,7 @@ from state.model import times
 from state.model.tasks.records import Attempt, TaskRecord, check_cleanup_after, existing_or_new, with_stale_clock
 from taskstate.protocol import limits
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS, LONGEST_LEASE_SECONDS, SHORTEST_LEASE_SECONDS
-from taskstate.protocol.enums import Status
+from taskstate.protocol.enums import AttemptState, Status
 from taskstate.protocol.errors import InvalidRequest, PreconditionFailed
 from taskstate.protocol.views import TaskSnapshot
 
@@ -58,7 +58,9 @@ def _attempt(snapshot: TaskSnapshot, now: int, fail_stale_after: int) -> Attempt
         worker=snapshot.worker,
         fraction=snapshot.progress.fraction if snapshot.progress else None,
         message=snapshot.progress.message if snapshot.progress else None,
-        canceled=snapshot.status is Status.CANCELED,
+        canceled=snapshot.status is Status.CANCELED or snapshot.attempt_state is AttemptState.CANCELED,
+        superseded=snapshot.attempt_state is AttemptState.SUPERSEDED,
+        ended=snapshot.attempt_state is AttemptState.ENDED,
     )
 
 

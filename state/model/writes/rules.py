@@ -50,6 +50,8 @@ class Actor(Struct, frozen=True, gc=False):
     guard: AttemptGuard | None = None
     bound: bool = False
     """Whether the caller's token is bound to `attempt`."""
+    restoring: bool = False
+    """Whether the write is an import's."""
 
     def may_read(self, entry: StoredEntry) -> bool:
         return self.reads_values and (self.reads_sensitive or not entry.sensitive)

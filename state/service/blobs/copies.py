@@ -134,7 +134,7 @@ async def _step(copy: Copy, actor: Actor, pending: Pending, began: int) -> Outco
             await reads.require_unchanged(copy.source_store, copy.source, source.blob)
         except (BlobChanged, StorageFull) as error:
             refusal = error if isinstance(error, StorageFull) else _source_gone(copy.source)
-            await abandon(store, copy.key, (pending.id,), UploadOutcome(refusal.code), still_writable=True)
+            await abandon(store, copy.key, (pending.id,), UploadOutcome.of_refusal(refusal.code), still_writable=True)
             raise refusal from None
         # A request that has run too long does not join the blocks: that write must land while the blob is pending.
         if copied < source.size or store.clock.now() - began > times.COPY_PENDING - times.STAGING:

@@ -23,7 +23,7 @@ async def note_pending(store: Store, actor: Actor, key: Key, pending: Pending) -
     async def decide(records: dict[str, Record | None]) -> tuple[Changes[Record], None]:
         before = records[key.full] or EMPTY
         after = with_pending(before, pending, key, await store.write_context(key.namespace, actor, (before,)))
-        await store.tasks.note_activity(key.namespace)
+        await store.tasks.note_activity(key.namespace, restoring=actor.restoring)
         return ({} if after is before else {key.full: after}), None
 
     await store.records.update(store.partition(key), (key.full,), decide, repeatable=True, guess=True)

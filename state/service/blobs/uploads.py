@@ -221,7 +221,7 @@ async def commit(store: Store, actor: Actor, key: Key, pending: Pending, info: B
         writer = replace(actor, attempt=attempt, lock=upload.lock or actor.lock, guard=actor.guard or upload.guard)
         outcome = await write(store, writer, save)
     except _FINAL_REFUSALS as refusal:
-        await abandon(store, key, (pending.id,), UploadOutcome(refusal.code), still_writable=True)
+        await abandon(store, key, (pending.id,), UploadOutcome.of_refusal(refusal.code), still_writable=True)
         raise
     assert outcome.found is not None
     # If a receipt answered the save, this upload was a repeat and its blob is not needed.

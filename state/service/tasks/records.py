@@ -86,7 +86,7 @@ class Tasks:
     async def view_of_guard(self, isolation: str | None, guard: AttemptGuard) -> TaskView:
         return await self.view(Namespace(isolation, guard.task_id), attempt=guard.attempt)
 
-    async def note_activity(self, namespace: Namespace) -> None:
+    async def note_activity(self, namespace: Namespace, *, restoring: bool = False) -> None:
         """Creates the task's record, or notes activity in it, if that is needed.
 
         Call it before committing a write to the task's state, so that no state exists without its task.
@@ -96,12 +96,12 @@ class Tasks:
         key = namespace.task_key
 
         async def decide(records: dict[str, TaskRecord | None]) -> tuple[Changes[TaskRecord], None]:
-            task = with_activity(records[key], self._clock.now())
+            task = with_activity(records[key], self._clock.now(), restoring)
             return ({} if task is None else {key: _spelled(task, records[key], namespace)}), None
 
         async def unnoted() -> Slot[TaskRecord] | None:
             slot = await (self._recent.get(key) or self._recent.read(key))
-            return None if with_activity(slot.record, self._clock.now()) is None else slot
+            return None if with_activity(slot.record, self._clock.now(), restoring) is None else slot
 
         async def note() -> None:
             if (slot := await unnoted()) is not None:  # a writer ahead in the queue may have noted the activity

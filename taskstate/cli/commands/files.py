@@ -9,7 +9,7 @@ import typer
 
 from taskstate.cli import options, output, progress_bars, signals
 from taskstate.cli.commands.entries import report_saved
-from taskstate.cli.connection import connect, namespace_of, open_namespace, restricted_stores
+from taskstate.cli.connection import connect, namespace_of, open_namespace
 from taskstate.cli.options import DEFAULT_DATA
 from taskstate.cli.references import open_source
 from taskstate.client.files.paths import Descriptor
@@ -106,9 +106,8 @@ def copy(
     if to_generic and to_task is not None:
         raise InvalidRequest("Give --to-task or --to-generic, not both.")
     target_task = None if to_generic else task if to_task is None else to_task
-    restricted = [name for name in restricted_stores(data) if name.lower() == (to_store or "").lower()]
     with (
-        connect(data, isolation, restricted[0] if restricted else store) as client,
+        connect(data, isolation, to_store or store, also_store=store) as client,
         progress_bars.transferring(target) as progress,
     ):
         entry = namespace_of(client, store, task).copy(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from taskstate.client.http.write_names import WriteName
 from taskstate.client.ids import Id
 from taskstate.client.results import Entry, Result
 from taskstate.protocol import views
+from taskstate.protocol.coordination import RESTORING
 from taskstate.protocol.errors import PreconditionFailed
 
 
@@ -36,12 +38,21 @@ class AsyncTaskRestoring:
 
 
 class AsyncRestoring(Handle):
-    """Saves that take their options as the HTTP API names them, `expiresAt` among them."""
+    """Saves that take their options as the HTTP API names them, `expiresAt` among them.
+
+    They leave their task's `last_activity` as it is.
+    """
+
+    def _restoring_session(self) -> Session:
+        session = self._session
+        if self._place.task_id is None:
+            return session
+        return replace(session, write_headers={**session.write_headers, RESTORING: "true"})
 
     async def restore_values(self, items: Sequence[Mapping[str, Any]]) -> list[Result]:
         """A bulk save of items in the form that the HTTP API takes. It returns each item's result, and raises none."""
         texts = [msgspec.Raw(msgspec.json.encode(item)) for item in items]
-        return await bulk.write_in_parts(self._session, f"{self._path}/bulk/save", texts, WriteName())
+        return await bulk.write_in_parts(self._restoring_session(), f"{self._path}/bulk/save", texts, WriteName())
 
     async def restore_file(
         self,
@@ -54,4 +65,4 @@ class AsyncRestoring(Handle):
     ) -> Entry:
         """An upload whose `options` are in the form that the HTTP API takes."""
         path = self._entry(state_id)
-        return await uploading.upload(self._session, path, source, dict(options), content_type, progress)
+        return await uploading.upload(self._restoring_session(), path, source, dict(options), content_type, progress)

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from taskstate.protocol import limits
 from taskstate.protocol.coordination import MESSAGE_LENGTH, WORKER_LENGTH
-from taskstate.protocol.enums import CleanupStatus, Status
+from taskstate.protocol.enums import AttemptState, CleanupStatus, Status
 from taskstate.protocol.views.base import View
 from taskstate.protocol.views.usage import Amount
 
@@ -66,6 +66,7 @@ class TaskFields(View):
     stale: bool
     fail_stale_after_seconds: int | None
     failure: str | None
+    attempt_state: AttemptState | None = None
 
 
 class TaskPage(View):
@@ -86,6 +87,7 @@ class TaskSnapshot(View, kw_only=True, omit_defaults=True):
     fail_stale_after_seconds: Delay | None = None
     failure: _Message | None = None
     attempt: Annotated[int, Meta(ge=1, le=2**48)] | None = None
+    attempt_state: AttemptState | None = None
     worker: Annotated[str, Meta(max_length=WORKER_LENGTH)] | None = None
     progress: TaskProgress | None = None
     last_heartbeat: _Moment | None = None
@@ -115,3 +117,5 @@ class Reach(View):
     """How many there are, with those that the token may not use."""
     misses_tenants: bool
     """The token is bound to no one tenant, and yet cannot list all that there are."""
+    now: datetime | None = None
+    """The server's time, by which an export tells which tasks have changed since it began."""
