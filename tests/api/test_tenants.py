@@ -92,11 +92,13 @@ async def test_a_purged_tenant_is_not_listed_and_its_key_goes_to_the_next_writer
     api, unaware = app.caller(isolation="Acme"), app.another().caller(isolation="Acme")
     await unaware.save("a", 1, TASK)
     await purge(api)
-    assert await listed_tenants(app) == await app.caller(isolation="ACME").ids() == []
+    assert await listed_tenants(app) == await api.ids() == []
+    assert problem(await app.caller(isolation="ACME").get(STATE)) == NOT_FREE
     assert problem(await app.caller(isolation="*").get("/tenants/acme")) == (404, "not_found")
     early = await app.caller(isolation="ACME").put(f"{STATE}/a", json={"value": 2})
     assert (problem(early), early.headers["retry-after"]) == ((409, "cleanup_in_progress"), "60")
     app.clock.advance(FREE_AFTER)
+    assert await app.caller(isolation="ACME").ids() == []
     await app.caller(isolation="ACME").save("a", 2)
     assert problem(await unaware.get(f"{STATE}/a")) == CONFLICT
     await app.sweep(after=600)

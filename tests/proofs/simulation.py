@@ -6,6 +6,7 @@ import random
 from tests.proofs.callers import ACTOR, Callers, Step
 from tests.proofs.coordination import require_coordination
 from tests.proofs.linearizability import require_promises
+from tests.proofs.tenants import SPELLINGS, TASK, TENANT, Tenancy
 from tests.proofs.workers import Workers
 from tests.proofs.world import Fate, World, run_in_virtual_time
 
@@ -16,11 +17,12 @@ KEYS = "abn"
 """Only numbers are saved under n, so that it can be incremented."""
 
 
-def simulate(seed):
+def simulate(seed, *, tenants=False):
+    """With `tenants`, the callers are two spellings of one isolation key, which purge it and take it over."""
     random.seed(seed)  # the service's own jitter
 
     async def run():
-        return await _Simulation(random.Random(seed)).run()
+        return await (_TenantSimulation if tenants else _Simulation)(random.Random(seed)).run()
 
     try:
         return run_in_virtual_time(run())
@@ -52,7 +54,7 @@ class _Simulation:
         self.world.read_order = lambda keys: chance.sample(keys, len(keys))
         self.running = True
 
-    async def run(self):
+    async def _begin(self):
         world = self.world
         await asyncio.sleep(10)
         world.fate = self._fate
@@ -61,6 +63,10 @@ class _Simulation:
             lambda triggers: triggers.blob_changed("defaultstatestore", name)
         )
         world.later(0, self._timer)
+
+    async def run(self):
+        world = self.world
+        await self._begin()
         await asyncio.gather(self._orchestrator(), *(self._caller() for _ in range(4)), self._waiter())
         self.running = False
         await world.settle()
@@ -189,3 +195,40 @@ class _Simulation:
             if kind == "get"
             else chance.choice([None, None, None, "absent", chance.choice(recent or [None])]),
         )
+
+
+class _TenantSimulation(_Simulation):
+    async def run(self):
+        self.tenancy, self.pace = Tenancy(self.world), self.chance.choice([5, 20])
+        await self._begin()
+        await asyncio.gather(*map(self._tenant, SPELLINGS))
+        self.running = False
+        await self.tenancy.require_a_purge_leaves_nothing()
+        return self.tenancy
+
+    async def _tenant(self, spelling):
+        """Tries for the key, works, and is purged, often in the midst of its requests. Then it stays away a while."""
+        chance, tenancy = self.chance, self.tenancy
+        for _ in range(2):
+            for _ in range(12):
+                if not isinstance(await tenancy.save(self._instance(), spelling, TENANT.key("a")), str):
+                    break
+                await asyncio.sleep(20)
+            requests = asyncio.gather(*(self._request(spelling) for _ in range(4)))
+            await asyncio.sleep(chance.uniform(0, 3 * self.pace))
+            await asyncio.gather(requests, tenancy.purge(self._instance(), spelling))
+            await asyncio.sleep(chance.choice([0, 200, 300]))
+
+    async def _request(self, spelling):
+        chance, tenancy = self.chance, self.tenancy
+        await asyncio.sleep(chance.uniform(0, self.pace))
+        namespace, kind = (
+            chance.choice([TENANT, TASK]),
+            chance.choice(["save", "save", "upload", "get", "get", "delete"]),
+        )
+        options = {"linger": chance.choice([0] * 6 + [60, 200])}
+        if kind == "save":
+            options |= {"file": chance.random() < 0.3, "keep": namespace is TASK and chance.random() < 0.5}
+        elif kind == "upload":
+            options["arrives_after"] = chance.choice([0, 50, 200])
+        await getattr(tenancy, kind)(self._instance(), spelling, namespace.key(chance.choice("ab")), **options)

@@ -19,6 +19,7 @@ from taskstate.protocol.errors import StateError, Superseded
 from tests.proofs.callers import ACTOR, NAMESPACES, UNKNOWN, Call, Callers, Said, Step
 from tests.proofs.coordination import require_coordination
 from tests.proofs.linearizability import require_promises
+from tests.proofs.tenants import TENANT, Tenancy
 from tests.proofs.workers import Workers
 from tests.proofs.world import TASK_KEY, Died, Fate, World, run_in_virtual_time, true_time
 
@@ -206,6 +207,35 @@ async def transacting_in_full(callers, instance):
     callers.world.fate = fate
 
 
+async def claiming(callers, instance):
+    """Two spellings write under a new isolation key at once."""
+    tenancy, key = Tenancy(callers.world), TENANT.key("a")
+    await asyncio.gather(tenancy.save(instance, "Acme", key), tenancy.save(callers.world.instance(1), "ACME", key))
+    await tenancy.require_a_purge_leaves_nothing()
+
+
+def purging(writes_again):
+    """A purge, the sweep that settles it, and another spelling that tries for the key throughout."""
+
+    async def path(callers, instance):
+        world, tenancy = callers.world, Tenancy(callers.world)
+        fate, world.fate = world.fate, lambda call: Fate()
+        await tenancy.save(world.instance(1), "Acme", TENANT.key("a"))
+        world.fate = fate
+        await tenancy.purge(instance, "Acme")
+        if writes_again:
+            await tenancy.save(world.instance(1), "Acme", TENANT.key("a"))
+        for pause in (36, 120):
+            await asyncio.sleep(pause)
+            with contextlib.suppress(StateError, Died):
+                await world.instance(0).services.triggers.sweep()
+            await tenancy.save(world.instance(0), "ACME", TENANT.key("b"))
+            await tenancy.get(world.instance(1), "Acme", TENANT.key("b"))
+        await tenancy.require_a_purge_leaves_nothing()
+
+    return path
+
+
 PATHS = {
     "save a new value": writing(save("new")),
     "save over a value": writing(save("n")),
@@ -250,6 +280,9 @@ PATHS = {
     "stale task": going_stale,
     "lock": locking,
     "wait": waiting,
+    "tenant's claim": claiming,
+    "purge and takeover": purging(writes_again=False),
+    "purge and return": purging(writes_again=True),
 }
 
 

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from state.lifecycle.removal import Position, Removal
 from state.lifecycle.task_cleanup import CleanupPass
+from state.model.tasks.records import TaskView
 from state.model.writes.callers import IdempotencyKey
 from state.model.writes.operations import Content, Save
 from state.model.writes.options import SaveOptions
 from state.model.writes.rules import Actor
-from state.service.entries import writes
+from state.service.entries import reads, writes
 from taskstate.protocol.errors import CleanupInProgress, StateError
-from taskstate.protocol.keys import Namespace
+from taskstate.protocol.keys import Namespace, stored_key
 from tests.proofs.scale import SCALE
 from tests.proofs.world import Died, Fate, World, run_in_virtual_time, true_time
 
@@ -181,8 +182,18 @@ async def among_writers(seed):
             with contextlib.suppress(StateError):
                 await world.instance(chance.randrange(3)).services.triggers.sweep()
 
+    async def read_again():
+        """Once the removal is answered, no write of the removed task can be read, whenever it lands."""
+        for _ in range(30):
+            await asyncio.sleep(7)
+            for key in [key for key in sorted(plain) if began[key] < span[0] - 5] if len(span) == 2 else ():
+                if (record := world.records().get(key)) and true_time() > span[1] + 1:
+                    with contextlib.suppress(StateError):
+                        found = await reads.visible(await world.instance(0).store(), stored_key(key), record)
+                        assert found is None, "a write of a removed task was read"
+
     world.fate = fate
-    await asyncio.gather(remove_once(), sweep(), *map(write, range(40)))
+    await asyncio.gather(remove_once(), sweep(), read_again(), *map(write, range(40)))
     await world.settle()
     left = set(world.records())
     landed_late = {
@@ -230,5 +241,12 @@ def test_the_race_fails_if_only_the_first_pass_takes_kept_entries(monkeypatch):
 
     monkeypatch.setattr(CleanupPass, "__init__", forgetful)
     with pytest.raises(AssertionError, match="in flight outlived"):
+        for seed in range(25):
+            run_in_virtual_time(among_writers(seed))
+
+
+def test_the_race_fails_if_a_removal_hides_no_kept_entries(monkeypatch):
+    monkeypatch.setattr(TaskView, "has_ended", lambda task, written, kept: not kept and written < task.generation)
+    with pytest.raises(AssertionError, match="removed task was read"):
         for seed in range(25):
             run_in_virtual_time(among_writers(seed))

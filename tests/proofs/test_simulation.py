@@ -16,6 +16,13 @@ def test_the_promises_hold(first):
         simulate(seed)
 
 
+@pytest.mark.parametrize("first", range(0, len(SEEDS), 250))
+def test_two_spellings_never_share_state(first):
+    met = sum((simulate(seed, tenants=True).met for seed in SEEDS[first : first + 250]), Counter())
+    if len(SEEDS) > 1:
+        assert min(met[kind] for kind in ("handovers", "cleanup_in_progress", "isolation_key_conflict")) >= 25, met
+
+
 def test_a_seed_gives_one_history():
     assert all(simulate(seed).callers.calls == simulate(seed).callers.calls for seed in range(10))
 

@@ -171,6 +171,8 @@ class World:
         self.read_order, self.tear = list, lambda: 0
         self.events, self.history = [], History(EPOCH)
         self.violations, self.closed_spells = self.history.violations, self.history.closed_spells
+        self.observers = []
+        """Functions that get the records after every storage call."""
         self._background, self._decoded = set(), {}
 
     def instance(self, index=0):
@@ -205,6 +207,8 @@ class World:
         result = await apply()
         records = self.records()
         self.history.observe(true_time(), self.task(), records)
+        for observe in self.observers:
+            observe(records)
         current = {record.blob.id for record in records.values() if record.blob}
         named = {blob_id for record in records.values() for blob_id in record.blob_ids}
         if current - self.blob_ids():

@@ -35,7 +35,7 @@ def with_claim_check(endpoint: Endpoint) -> Endpoint:
             return handler(call, **arguments)
         spelling = call.caller.spelling(call.isolation_header, by_reference="fullKey" in call.path)
         work = partial(handler, call, **arguments)
-        return admit(call.services.stores.tenants, isolation, spelling, _intent(call, endpoint), work)
+        return admit(call.services.stores, isolation, spelling, _intent(call, endpoint), work)
 
     return replace(endpoint, handler=checked)
 

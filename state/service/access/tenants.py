@@ -18,7 +18,7 @@ from taskstate.protocol.keys import exact, normal_id
 
 CLAIM_MEMORY = 30 * times.SECOND
 """How long an instance may admit a spelling without reading its claim again, and so how long a release takes."""
-_PURGE_WAIT = CLAIM_MEMORY + times.IN_FLIGHT
+PURGE_WAIT = CLAIM_MEMORY + times.IN_FLIGHT
 """By this long after a purge's mark has landed, so has every write that was made under a remembered claim."""
 _LONGEST_RETRY = times.MINUTE
 """The clients give up on a longer Retry-After."""
@@ -69,43 +69,41 @@ class Tenants:
         self._clock = clock
         self._recent: ExpiringCache[str, Claim] = ExpiringCache(clock, CLAIM_MEMORY)
 
-    async def check(self, isolation: str, spelling: str, *, trust_absence: bool = False) -> None:
-        """Refuses a spelling other than the claimed one.
+    async def check(self, isolation: str, spelling: str, *, trust_absence: bool = False) -> Claim | None:
+        """Refuses a spelling other than the claimed one. Returns the spelling's claim, if it has one in force.
 
         A remembered absence of a claim is used only with `trust_absence`, because another instance may have made the
         claim a moment ago.
         """
         claim = self._recent.get(isolation)
-        if claim is not None and (_admits(claim, spelling) or (trust_absence and not _is_held(claim))):
-            return
-        began = self._clock.monotonic()
-        stored = await self._claims.get(_PARTITION, _PREFIX + isolation)
-        claim = await self._in_force(isolation, stored, self._clock.now(), spelling)
-        self._recent.put(isolation, claim or _NO_CLAIM, read_at=began)
-        _refuse_other(claim, spelling)
+        if claim is None or not (_admits(claim, spelling) or (trust_absence and not _is_held(claim))):
+            began = self._clock.monotonic()
+            claim = await self._claims.get(_PARTITION, _PREFIX + isolation) or _NO_CLAIM
+            self._recent.put(isolation, claim, read_at=began)
+            await self._refuse_other(isolation, claim, spelling)
+        return claim if _admits(claim, spelling) else None
 
-    async def claim(self, isolation: str, spelling: str | None) -> None:
+    async def claim(self, isolation: str, spelling: str | None) -> Claim:
         """Claims the isolation key for the spelling, ahead of a write. Without a spelling, it only lists the tenant."""
         remembered = self._recent.get(isolation) or _NO_CLAIM
         if remembered is not _NO_CLAIM and _admits(remembered, spelling):
-            return
+            return remembered
         key, began = _PREFIX + isolation, self._clock.monotonic()
 
         async def decide(records: dict[str, Claim | None]) -> tuple[Changes[Claim], Claim]:
-            # The time is taken before the search for state, or a write could land between the two.
             before, now = records[key], self._clock.now()
-            claim = await self._in_force(isolation, before, now, spelling)
-            if claim is None and before is not None and not before.is_free(now):
-                _refuse_until_free(before, spelling, now)
-                claim = Claim(now, before.spelling)
-            claim = _unmarked(claim or Claim(now))
+            claim = before or Claim(now)
             if spelling is not None:
-                _refuse_other(claim, spelling)
-                claim = replace(claim, spelling=claim.spelling or spelling)
+                await self._refuse_other(isolation, claim, spelling)
+                claim = claim if _is_held_by(claim, spelling) else replace(claim, spelling=spelling)
+            elif claim.is_free(now) and not await self._in_force(isolation, claim, now):
+                claim = replace(claim, spelling=None)
+            if claim.purged_at is not None:
+                claim = Claim(now, claim.spelling)
             return ({} if claim == before else {key: claim}), claim
 
         claim, _ = await self._claims.update(_PARTITION, (key,), decide, repeatable=True)
-        self._recent.put(isolation, claim, read_at=began)
+        return self._recent.put(isolation, claim, read_at=began)
 
     async def get(self, isolation: str) -> Claim | None:
         stored = await self._claims.get(_PARTITION, _PREFIX + isolation)
@@ -138,11 +136,11 @@ class Tenants:
         async def decide(records: dict[str, Claim | None]) -> tuple[Changes[Claim], None]:
             claim, now = records[key], self._clock.now()
             if claim is not None and claim.purged_at is not None and claim.free_at is None:
-                return {key: replace(claim, free_at=now + _PURGE_WAIT)}, None
+                return {key: replace(claim, free_at=now + PURGE_WAIT)}, None
             if claim is None or not claim.is_free(now):
                 return {}, None
             kept = await self._in_force(key.removeprefix(_PREFIX), claim, now)
-            return {key: kept and _unmarked(kept)}, None
+            return {key: kept and replace(kept, purged_at=None, free_at=None)}, None
 
         await self._claims.update(_PARTITION, (key,), decide, repeatable=True)
 
@@ -154,18 +152,28 @@ class Tenants:
         page = [(name, claim) for name, claim in claims.items() if await self._in_force(name, claim, now)]
         return page, rows[limit - 1].row.key if len(rows) > limit else None
 
-    async def _in_force(
-        self, isolation: str, claim: Claim | None, now: int, asked_by: str | None = None
-    ) -> Claim | None:
+    async def _in_force(self, isolation: str, claim: Claim | None, now: int) -> Claim | None:
         """Returns the claim, or None if its tenant was purged and has no state.
 
-        A purged tenant's own spelling gets None without the search for state, since finding no claim does it no harm.
         Rows without an entry are searched only once the key could change hands, as a purge leaves many tombstones.
         """
         if claim is None or claim.purged_at is None:
             return claim
-        is_own = asked_by is not None and _is_held_by(claim, asked_by)
-        return claim if not is_own and await self._has_state(isolation, claim.is_free(now)) else None
+        return claim if await self._has_state(isolation, claim.is_free(now)) else None
+
+    async def _refuse_other(self, isolation: str, claim: Claim, spelling: str) -> None:
+        """Refuses the spelling if the claim is another's, until that tenant is purged and its last write has landed."""
+        if not _is_held(claim) or _is_held_by(claim, spelling):
+            return
+        now = self._clock.now()  # before the search for state, or a write could land between the two
+        if await self._in_force(isolation, claim, now):
+            raise conflict(spelling, "the one that first wrote under it, which `taskstate tenants` shows")
+        if not claim.is_free(now):
+            wait = PURGE_WAIT if claim.free_at is None else claim.free_at - now
+            raise CleanupInProgress(
+                "Another spelling of this isolation key has just been purged. The key is free within three minutes.",
+                retry_after=min(wait, _LONGEST_RETRY) / times.SECOND,
+            )
 
     async def _amend(self, isolation: str, change: Callable[[Claim], Claim]) -> None:
         key = _PREFIX + isolation
@@ -215,22 +223,3 @@ def _is_held_by(claim: Claim | None, spelling: str) -> bool:
 def _admits(remembered: Claim, spelling: str | None) -> bool:
     """Whether a remembered claim admits the spelling. A marked claim does not, as it can end at any moment."""
     return remembered.purged_at is None and (spelling is None or _is_held_by(remembered, spelling))
-
-
-def _unmarked(claim: Claim) -> Claim:
-    return replace(claim, purged_at=None, free_at=None)
-
-
-def _refuse_until_free(purged: Claim, spelling: str | None, now: int) -> None:
-    """Refuses another spelling while a write of the purged tenant may still land, and would become that spelling's."""
-    if spelling is not None and _is_held(purged) and not _is_held_by(purged, spelling):
-        wait = _PURGE_WAIT if purged.free_at is None else purged.free_at - now
-        raise CleanupInProgress(
-            "Another spelling of this isolation key has just been purged. The key is free within three minutes.",
-            retry_after=min(wait, _LONGEST_RETRY) / times.SECOND,
-        )
-
-
-def _refuse_other(claim: Claim | None, spelling: str) -> None:
-    if _is_held(claim) and not _is_held_by(claim, spelling):
-        raise conflict(spelling, "the one that first wrote under it, which `taskstate tenants` shows")
