@@ -5,9 +5,7 @@ from contextlib import closing
 from unittest.mock import patch
 
 import pytest
-from azure.cosmos import CosmosClient
 
-from state.config.containers import DATABASE
 from state.lifecycle import removal
 from state.model import times
 from taskstate.protocol.errors import Misconfigured, StateError, Unavailable
@@ -224,8 +222,7 @@ async def test_a_purge_does_not_create_a_retired_stores_container_again(make_app
     app = make_app(TWO_STORES)
     await app.store("Video")
     if app.emulators:
-        with CosmosClient.from_connection_string(app.emulators.settings["TASKSTATE_COSMOS"]) as client:
-            client.get_database_client(DATABASE).delete_container("video")
+        app.emulators.delete_container("video")
     else:
         with closing(sqlite3.connect(app.data / "state.db")) as database:
             database.execute('DROP TABLE "rows:video"')

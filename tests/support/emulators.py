@@ -66,6 +66,9 @@ class Emulators:
         }
         httpx.post(url, json=item, headers=headers, verify=False).raise_for_status()
 
+    def delete_container(self, container):
+        httpx.delete(f"{self.cosmos_url}/dbs/{DATABASE}/colls/{container}", verify=False).raise_for_status()
+
     def empty(self):
         httpx.delete(f"{self.cosmos_url}/dbs/{DATABASE}", verify=False)
         with self.blob_service() as service:
