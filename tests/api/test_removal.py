@@ -278,3 +278,12 @@ async def test_a_save_can_name_its_exact_expiry(app, api):
 async def test_only_a_token_that_reaches_everything_lists_all_tenants_tasks(app, api):
     for narrow in (api, app.caller(isolation="acme"), app.caller("tasks:read", isolation="*")):
         assert problem(await narrow.get("/tasks?allTenants=true")) == (403, "forbidden")
+
+
+async def test_a_delete_does_not_bring_a_forgotten_task_back(app, api):
+    await api.save("result", 1, TASK, keepAfterTask=True)
+    ok(await api.report("succeeded", 0))
+    for after in (0, IN_FLIGHT, RETENTION):
+        await app.sweep(after)
+    ok(await api.delete(f"{TASK}/state/result"))
+    assert (await api.ids(TASK), await task_keys(api)) == ([], [])

@@ -177,7 +177,8 @@ class _Write:
         if self._batch.atomic:
             _refuse_oversize(sum(len(r.found.value or b"") for r in results if isinstance(r, Outcome) and r.found))
         if decision.changes_state and self._namespace.task_id is not None:
-            await self._store.tasks.note_activity(self._namespace, restoring=self._actor.restoring)
+            creates = not all(isinstance(operation, Delete) for operation in self._batch.operations)
+            await self._store.tasks.note_activity(self._namespace, restoring=self._actor.restoring, creates=creates)
         return decision.changes, results
 
     async def _fetch(self, indexed: tuple[int, NeedsIO]) -> None:

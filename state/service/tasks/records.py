@@ -86,22 +86,27 @@ class Tasks:
     async def view_of_guard(self, isolation: str | None, guard: AttemptGuard) -> TaskView:
         return await self.view(Namespace(isolation, guard.task_id), attempt=guard.attempt)
 
-    async def note_activity(self, namespace: Namespace, *, restoring: bool = False) -> None:
+    async def note_activity(self, namespace: Namespace, *, restoring: bool = False, creates: bool = True) -> None:
         """Creates the task's record, or notes activity in it, if that is needed.
 
-        Call it before committing a write to the task's state, so that no state exists without its task.
+        Call it before committing a write to the task's state, so that no state exists without its task. A delete
+        `creates` no task: it claims no isolation key, so the task could pass to another tenant.
         """
         if namespace.task_id is None:
             return
         key = namespace.task_key
 
+        def noted(task: TaskRecord | None) -> TaskRecord | None:
+            exists = task is not None and not task.removed
+            return with_activity(task, self._clock.now(), restoring) if exists or creates else None
+
         async def decide(records: dict[str, TaskRecord | None]) -> tuple[Changes[TaskRecord], None]:
-            task = with_activity(records[key], self._clock.now(), restoring)
+            task = noted(records[key])
             return ({} if task is None else {key: _spelled(task, records[key], namespace)}), None
 
         async def unnoted() -> Slot[TaskRecord] | None:
             slot = await (self._recent.get(key) or self._recent.read(key))
-            return None if with_activity(slot.record, self._clock.now(), restoring) is None else slot
+            return None if noted(slot.record) is None else slot
 
         async def note() -> None:
             if (slot := await unnoted()) is not None:  # a writer ahead in the queue may have noted the activity
