@@ -7,10 +7,10 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from state.model import times
-from state.model.tasks.records import Attempt, TaskRecord, check_cleanup_after, existing_or_new
+from state.model.tasks.records import Attempt, TaskRecord, check_cleanup_after, existing_or_new, with_stale_clock
 from taskstate.protocol import limits
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS, LONGEST_LEASE_SECONDS, SHORTEST_LEASE_SECONDS
-from taskstate.protocol.enums import Status
+from taskstate.protocol.enums import AttemptState, Status
 from taskstate.protocol.errors import InvalidRequest, PreconditionFailed
 from taskstate.protocol.views import TaskSnapshot
 
@@ -25,7 +25,7 @@ def restored(task: TaskRecord | None, snapshot: TaskSnapshot, now: int, fail_sta
     check_cleanup_after(snapshot.cleanup_state_after_seconds)
     if not snapshot.status.completed and (snapshot.deadline or snapshot.completed_at):
         raise InvalidRequest(f"A task that is {snapshot.status} has no `deadline` or `completedAt`.")
-    return replace(
+    task = replace(
         existing_or_new(task, now),
         status=snapshot.status,
         created=_past(snapshot.created, now),
@@ -39,6 +39,7 @@ def restored(task: TaskRecord | None, snapshot: TaskSnapshot, now: int, fail_sta
         attempt=_attempt(snapshot, now, fail_stale_after),
         restored_at=now,
     )
+    return with_stale_clock(task, now)
 
 
 def _attempt(snapshot: TaskSnapshot, now: int, fail_stale_after: int) -> Attempt | None:
@@ -57,7 +58,9 @@ def _attempt(snapshot: TaskSnapshot, now: int, fail_stale_after: int) -> Attempt
         worker=snapshot.worker,
         fraction=snapshot.progress.fraction if snapshot.progress else None,
         message=snapshot.progress.message if snapshot.progress else None,
-        canceled=snapshot.status is Status.CANCELED,
+        canceled=snapshot.status is Status.CANCELED or snapshot.attempt_state is AttemptState.CANCELED,
+        superseded=snapshot.attempt_state is AttemptState.SUPERSEDED,
+        ended=snapshot.attempt_state is AttemptState.ENDED,
     )
 
 

@@ -50,6 +50,8 @@ class Actor(Struct, frozen=True, gc=False):
     guard: AttemptGuard | None = None
     bound: bool = False
     """Whether the caller's token is bound to `attempt`."""
+    restoring: bool = False
+    """Whether the write is an import's."""
 
     def may_read(self, entry: StoredEntry) -> bool:
         return self.reads_values and (self.reads_sensitive or not entry.sensitive)
@@ -121,7 +123,7 @@ def apply(
     `etag` is an unused etag, which the entry gets if it is written.
     """
     key = operation.key
-    entry = record.visible(context.now, context.task.generation)
+    entry = record.visible(context.now, context.task)
     lapsed = entry is None and record.entry is not None
     if lapsed:
         record = without_entry(record, context.now)
@@ -166,7 +168,7 @@ def touched(record: Record, context: WriteContext) -> Record:
 
     A transaction writes this for a key that it only read, so that its commit fails if the key has changed.
     """
-    if record.entry is not None and record.visible(context.now, context.task.generation) is None:
+    if record.entry is not None and record.visible(context.now, context.task) is None:
         record = without_entry(record, context.now)
     return replace(record, written=context.now)
 

@@ -221,7 +221,7 @@ async def commit(store: Store, actor: Actor, key: Key, pending: Pending, info: B
         writer = replace(actor, attempt=attempt, lock=upload.lock or actor.lock, guard=actor.guard or upload.guard)
         outcome = await write(store, writer, save)
     except _FINAL_REFUSALS as refusal:
-        await abandon(store, key, (pending.id,), UploadOutcome(refusal.code), still_writable=True)
+        await abandon(store, key, (pending.id,), UploadOutcome.of_refusal(refusal.code), still_writable=True)
         raise
     assert outcome.found is not None
     # If a receipt answered the save, this upload was a repeat and its blob is not needed.
@@ -232,7 +232,7 @@ async def commit(store: Store, actor: Actor, key: Key, pending: Pending, info: B
 
 async def _outcome(store: Store, key: Key, record: Record, upload_id: str) -> UploadOutcome | None:
     if (pending := record.find_pending(upload_id)) is not None:
-        closed = pending.outlived((await store.tasks.view(key.namespace)).generation)
+        closed = pending.outlived(await store.tasks.view(key.namespace))
         return pending.outcome(UploadOutcome.TASK_CLOSED if closed else UploadOutcome.OPEN)
     if record.blob is not None and record.blob.id == upload_id:
         return UploadOutcome.COMMITTED

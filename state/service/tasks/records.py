@@ -65,33 +65,49 @@ class Tasks:
             task = (await reading).record
             view = task.view if task else NO_TASK
             current = view.generation >= generation and view.attempt_number >= attempt
-            # A remembered closed task is never used to hide or refuse anything, since it may have been reopened.
-            if current and not view.closed and not (task and task.unsettled(self._clock.now())):
+            # A remembered closed task is never used to hide or refuse anything, since it may have been reopened
+            # or forgotten.
+            if current and not (task and (task.closed or task.unsettled(self._clock.now()))):
                 return view
         task = (await self._recent.read(key)).record
         if task is not None and task.unsettled(self._clock.now()):
             task = await self.settle(namespace)
         return task.view if task else NO_TASK
 
+    async def view_for_kept(self, namespace: Namespace) -> TaskView:
+        """Returns a view that tells only whether the task's kept entries have been removed.
+
+        A close does not matter to those, so a closed task is taken from memory too, and nothing is settled.
+        """
+        key = namespace.task_key
+        if (reading := self._recent.get(key)) is None or ((task := (await reading).record) and task.removed):
+            task = (await self._recent.read(key)).record
+        return TaskView(removed_generation=task.removed_generation) if task else NO_TASK
+
     async def view_of_guard(self, isolation: str | None, guard: AttemptGuard) -> TaskView:
         return await self.view(Namespace(isolation, guard.task_id), attempt=guard.attempt)
 
-    async def note_activity(self, namespace: Namespace) -> None:
+    async def note_activity(self, namespace: Namespace, *, restoring: bool = False, creates: bool = True) -> None:
         """Creates the task's record, or notes activity in it, if that is needed.
 
-        Call it before committing a write to the task's state, so that no state exists without its task.
+        Call it before committing a write to the task's state, so that no state exists without its task. A delete
+        `creates` no task: it claims no isolation key, so the task could pass to another tenant.
         """
         if namespace.task_id is None:
             return
         key = namespace.task_key
 
+        def noted(task: TaskRecord | None) -> TaskRecord | None:
+            exists = task is not None and not task.removed
+            return with_activity(task, self._clock.now(), restoring) if exists or creates else None
+
         async def decide(records: dict[str, TaskRecord | None]) -> tuple[Changes[TaskRecord], None]:
-            task = with_activity(records[key], self._clock.now())
+            task = noted(records[key])
             return ({} if task is None else {key: _spelled(task, records[key], namespace)}), None
 
         async def unnoted() -> Slot[TaskRecord] | None:
             slot = await (self._recent.get(key) or self._recent.read(key))
-            return None if with_activity(slot.record, self._clock.now()) is None else slot
+            return None if noted(slot.record) is None else slot
 
         async def note() -> None:
             if (slot := await unnoted()) is not None:  # a writer ahead in the queue may have noted the activity
