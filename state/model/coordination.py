@@ -18,6 +18,15 @@ class Lock(Stored, frozen=True):
     expires_at: int = 0
 
 
+class Withdrawal(Stored, frozen=True, array_like=True):
+    """A holder has said that it no longer wants the lock, so its requests that are under way must not get it."""
+
+    holder: str
+    at: int
+    final: bool = False
+    """The holder will never ask again, so even a request that arrives later is an old one."""
+
+
 class Writer(Stored, frozen=True, array_like=True):
     """The last save that one writer made of an entry, kept to recognise a repeat of its write id."""
 

@@ -3,27 +3,8 @@ import asyncio
 import pytest
 
 from tests.support.app import STATE, TASK, App, ok, problem
-from tests.support.clock import ManualClock
+from tests.support.clock import StoppedClock
 from tests.support.waiting import asleep, next_poll, until_asleep
-
-
-class StoppedClock(ManualClock):
-    """A sleep lasts until the test moves the clock, so nothing but a commit or `advance` can wake a waiter."""
-
-    def __init__(self):
-        super().__init__()
-        self._moved = asyncio.Event()
-
-    async def sleep(self, duration):
-        end = self._now + duration
-        while duration > 100 and self._now < end:
-            await self._moved.wait()
-        await asyncio.sleep(0)
-
-    def advance(self, seconds):
-        super().advance(seconds)
-        self._moved.set()
-        self._moved = asyncio.Event()
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """What is left when a block has ended, in whatever way: its handles, the work that it started, and its leases."""
 
 import asyncio
+import json
 import pickle
 import threading
 import time
@@ -165,13 +166,24 @@ def test_a_lock_is_lost_after_a_sleep_that_the_monotonic_clock_did_not_count(sto
         assert held.lost
 
 
-def test_a_lock_whose_confirming_request_fails_is_released(server, token, store, monkeypatch):
+def test_a_lock_whose_confirming_request_fails_is_released(server, token, store):
     def refuse_the_second(request, response):
-        return Response(502, {}) if request.method == "PUT" and len(tap.requests) > 1 else response
+        return Response(502, {}) if request.url.endswith("/renew") else response
 
     tap = Tap()
     tap.alter = refuse_the_second
-    monkeypatch.setattr(stopwatch.Stopwatch, "seconds", 300)  # so the grant looks too slow to rely on
     with tap.on(StateClient(server.url, token, retries=0)) as client, pytest.raises(OutcomeUnknown):
         client.store().lock("a", lease=600).__enter__()
+    assert list(store.locks()) == []
+
+
+def test_only_a_renewal_asks_for_a_locks_whole_lease(server, token, store):
+    tap = Tap()
+    with tap.on(StateClient(server.url, token)) as client:
+        with client.store().lock("a", lease=600):
+            (lock,) = store.locks()
+        assert (lock.expires_at - lock.acquired).total_seconds() >= 600
+        acquire = tap.requests[0]
+        assert json.loads(acquire.content)["lease"] == 5
+        assert tap.send(acquire).status == 409  # a late duplicate
     assert list(store.locks()) == []

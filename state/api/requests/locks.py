@@ -28,9 +28,13 @@ class ReleaseBody(Shape, kw_only=True):
 
     holder: Holder
     fence: Fence | None = None
+    final: Annotated[bool, Meta(description="This holder will not ask again, so refuse its late requests.")] = False
 
 
-class RenewBody(ReleaseBody, kw_only=True):
+class RenewBody(Shape, kw_only=True):
+    example: ClassVar[str] = ReleaseBody.example
+
+    holder: Holder
     fence: Fence
     lease: Lease = LOCK_LEASE_SECONDS
 

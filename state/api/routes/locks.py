@@ -47,7 +47,7 @@ async def renew_lock(call: Call, body: RenewBody) -> Response:
 @routes.add("POST", f"{LOCK}/release", Permission.WRITE, None, under=NAMESPACES, statuses=(204,))
 async def release_lock(call: Call, body: ReleaseBody) -> Response:
     """Release a lock. A repeat succeeds too; 409 `lock_lost` says that it ran out or was broken first."""
-    await locks.release(call.store, call.caller.actor, call.key, body.fence, _hashed(body.holder))
+    await locks.release(call.store, call.caller.actor, call.key, body.fence, _hashed(body.holder), final=body.final)
     return Response(status_code=204)
 
 

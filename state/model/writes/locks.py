@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from state.model import times
 from state.model.coordination import Lock
 from state.model.records import Record
+from state.model.writes import lock_waiters
 from state.model.writes.callers import LockGuard
 from state.model.writes.rules import WriteContext, require_may_write
 from taskstate.protocol.errors import LockHeld, LockLost, TaskClosed, quoted
@@ -61,20 +62,28 @@ def renewed(record: Record, guard: LockGuard, holder: str, lease: int, context: 
     return _with_lock(record, _extended(lock, lease, context.now), context)
 
 
-def released(record: Record, name: str, fence: int | None, holder: str, context: WriteContext) -> Record | None:
-    """Returns the record with the lock released, or None if there is nothing left to release.
+def released(
+    record: Record, name: str, fence: int | None, holder: str, context: WriteContext, *, final: bool = False
+) -> Record | None:
+    """Returns the record with the lock released, or None if there is nothing left to change.
 
-    A superseded attempt may still release its locks. A holder that gave up while it was acquiring knows no fence, and
-    releases whatever it got.
+    A superseded attempt may still release its locks. A holder that gave up while it was acquiring knows no fence. It
+    releases whatever it got, and otherwise withdraws its request, which may still be waiting or on its way.
     """
-    last = record.lock
-    if context.task.closed or (fence is None and (last is None or last.holder != holder)):
+    last, now = record.lock, context.now
+    if context.task.closed:
         return None
+    # To a holder that has given up for good, a grant that ran out is the same as none.
+    granted = held(record, now, context.task.generation) if final else last
+    if fence is None and (granted is None or granted.holder != holder):
+        after = lock_waiters.withdrawn(record, holder, now, final=final)
+        return None if after is record else after
     # The caller's acquisition has ended if a later one exists, or if it is the last and has no holder. With a fence
     # above `lost` it ended by a release, so this request is a repeat and succeeds.
     if last and fence and last.lost < fence and (fence < last.fence or (fence == last.fence and not last.holder)):
         return None
     lock = require_held(record, LockGuard(name, fence or (last.fence if last else 0)), context, holder)
+    record = lock_waiters.withdrawn(record, holder, now, final=True) if final else record
     return _with_lock(record, Lock(lock.fence, lock.lost), context)
 
 

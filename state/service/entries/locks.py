@@ -7,7 +7,7 @@ from collections.abc import Callable
 from state.model import times
 from state.model.coordination import Lock
 from state.model.records import EMPTY, Record
-from state.model.writes import locks
+from state.model.writes import lock_waiters, locks
 from state.model.writes.callers import LockGuard
 from state.model.writes.rules import Actor, WriteContext
 from state.service.commit.record_table import Changes
@@ -16,7 +16,7 @@ from state.service.paging import batches
 from state.service.runtime.waiters import Waiter
 from state.service.stores.store import Store
 from taskstate.protocol import limits
-from taskstate.protocol.errors import LockHeld
+from taskstate.protocol.errors import LockHeld, LockLost, quoted
 from taskstate.protocol.keys import Key, Namespace
 
 
@@ -28,13 +28,22 @@ def subjects(store: Store, name: Key) -> list[Subject]:
 async def acquire(
     store: Store, actor: Actor, name: Key, wanted: locks.Acquisition, waiter: Waiter | None = None
 ) -> Lock:
+    waiting, earlier_withdrawal = False, None
+
     def change(record: Record, context: WriteContext) -> Record:
+        nonlocal earlier_withdrawal
+        withdrawal = lock_waiters.withdrawal(record, wanted.holder)
+        if not waiting:
+            earlier_withdrawal = withdrawal
+        if withdrawal is not None and (withdrawal.final or withdrawal != earlier_withdrawal):
+            raise LockLost(f"This holder has given up the lock {quoted(name.state_id)}. Ask with a new holder.")
         return locks.acquired(record, name.state_id, wanted, context)
 
     while True:
         try:
             lock = await _change(store, actor, name, change)
         except LockHeld as held:
+            waiting = True
             lease_end = store.clock.now() + round((held.retry_after or 0) * times.SECOND)
             if waiter is None or not await waiter.look_again(lease_end):
                 raise
@@ -52,10 +61,13 @@ async def renew(store: Store, actor: Actor, name: Key, fence: int, holder: str, 
     return lock
 
 
-async def release(store: Store, actor: Actor, name: Key, fence: int | None, holder: str) -> None:
-    await _change(
-        store, actor, name, lambda record, context: locks.released(record, name.state_id, fence, holder, context)
-    )
+async def release(
+    store: Store, actor: Actor, name: Key, fence: int | None, holder: str, *, final: bool = False
+) -> None:
+    def change(record: Record, context: WriteContext) -> Record | None:
+        return locks.released(record, name.state_id, fence, holder, context, final=final)
+
+    await _change(store, actor, name, change)
 
 
 async def break_lock(store: Store, actor: Actor, name: Key, fence: int | None) -> bool:
@@ -106,10 +118,11 @@ async def _change(
     key = _row_key(name)
 
     async def decide(records: dict[str, Record | None]) -> tuple[Changes[Record], Lock | None]:
-        after = change(records[key] or EMPTY, await store.write_context(name.namespace, actor, records.values()))
-        if after is None or after.lock is None:
+        before = records[key] or EMPTY
+        after = change(before, await store.write_context(name.namespace, actor, records.values()))
+        if after is None:
             return {}, None
-        if after.lock.holder:
+        if after.lock is not before.lock and after.lock and after.lock.holder:
             await store.tasks.note_activity(name.namespace)
         return {key: after}, after.lock
 

@@ -40,6 +40,8 @@ from taskstate.protocol.errors import (
 )
 
 _LONGEST_WAIT_SECONDS = 30
+_FIRST_LEASE_SECONDS = 5
+"""The longest lease that a request to acquire asks for, since it may be granted after its caller has gone."""
 
 
 class LockTimeout(LockHeld, TimeoutError):
@@ -143,8 +145,8 @@ class LockBlock(LeasedBlock[AsyncHeldLock]):
         lease, refused = self._lease, isinstance(failure, StateError) and not isinstance(failure, OutcomeUnknown)
         if refused and not self._granted:
             return
-        # A request that was cut short may have got the lock. Without a fence, a release takes whatever it got.
-        body = {"holder": self._holder} if lease is None else lease.acquisition
+        # A request that was cut short may have got the lock, or may yet. A release without a fence covers both.
+        body = ({"holder": self._holder} if lease is None else lease.acquisition) | {"final": True}
         try:
             await session.unguarded().call("POST", f"{self._path}/release", json=body, repeatable=True)
         except LockLost:
@@ -161,23 +163,32 @@ class LockBlock(LeasedBlock[AsyncHeldLock]):
     async def _acquire(self) -> tuple[views.Lock, Stopwatch]:
         """Waits for the lock. Returns it with a stopwatch that was started before its lease began."""
         session, deadline, pause = self._session.within(self._timeout), time.monotonic() + self._timeout, 0.05
-        body = {"holder": self._holder, "lease": self._seconds, "worker": self._worker}
+        first_lease = min(self._seconds, _FIRST_LEASE_SECONDS)
 
-        async def ask(wait: float) -> tuple[views.Lock, Stopwatch]:
+        async def ask(wait: float, lease: float) -> tuple[views.Lock, Stopwatch]:
             sent, query = Stopwatch(), {"wait": wait}
+            body = {"holder": self._holder, "lease": lease, "worker": self._worker}
             lock = await session.fetch(
                 views.Lock, "PUT", self._path, json=body, query=query, waits=wait, repeatable=True
             )
             self._granted = True
             return lock, sent
 
+        async def take_up(fence: int) -> tuple[views.Lock, Stopwatch]:
+            sent, body = Stopwatch(), {"holder": self._holder, "fence": fence, "lease": self._seconds}
+            try:
+                return await session.fetch(views.Lock, "POST", f"{self._path}/renew", json=body, repeatable=True), sent
+            except LockLost:  # the way to the server may be too slow for a short lease
+                return await ask(0, self._seconds)
+
         while True:
             began = time.monotonic()
             wait = round(min(max(0.0, deadline - began), _LONGEST_WAIT_SECONDS), 3)
             try:
-                lock, age = await ask(wait)
-                # A slow answer may have been a long wait, or have spent the lease on its way. Asking again renews it.
-                return (lock, age) if age.seconds < self._seconds / RENEWALS_PER_LEASE else await ask(0)
+                lock, age = await ask(wait, first_lease)
+                # A slow answer may have been a long wait, or have spent the lease on its way.
+                enough = first_lease == self._seconds and age.seconds < self._seconds / RENEWALS_PER_LEASE
+                return (lock, age) if enough else await take_up(lock.fence)
             except LockHeld as held:
                 if (left := deadline - time.monotonic()) <= 0:
                     raise LockTimeout(held.detail) from None

@@ -141,12 +141,8 @@ def interrupt_everywhere(server, driver, kind):
         await driver.within(block(point), ask)
 
     def require_lock_released(point):
-        if f"lock-{point}" in [lock.name for lock in direct.store().locks()]:
-            network.settle()
-            acquired = [one.end for one in network.exchanges if one.request.matches(rf"PUT \S*/lock-{point}\?")]
-            released = [one.start for one in network.exchanges if one.request.matches(rf"\S* \S*/lock-{point}/release")]
-            # A release can overtake the request that it is to undo. The lock then stays until its lease ends.
-            assert released and max(released) < max(acquired), f"point {point} left its lock"
+        network.settle()
+        assert f"lock-{point}" not in [lock.name for lock in direct.store().locks()], f"point {point} left its lock"
 
     async def sweep():
         background, missed = Background(driver, network), 0

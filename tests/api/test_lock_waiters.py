@@ -1,0 +1,66 @@
+"""Who gets a lock that several are waiting for, and who no longer does."""
+
+import asyncio
+
+import pytest
+
+from tests.support.app import STORE, App, ok, problem
+from tests.support.clock import StoppedClock
+from tests.support.waiting import until_asleep
+
+LOCK = f"{STORE}/locks/a"
+HELD, LOST, FREE = (409, "lock_held"), (409, "lock_lost"), (404, "not_found")
+
+
+@pytest.fixture
+async def app(backend, tmp_path):
+    app = App(tmp_path, backend, clock=StoppedClock())
+    yield app
+    await app.aclose()
+
+
+def ask(api, holder, wait=0, **fields):
+    return api.put(LOCK, params={"wait": wait}, json={"holder": holder, "worker": holder, "lease": 600, **fields})
+
+
+async def waiting(api, holder, wait=60, **fields):
+    request = asyncio.create_task(ask(api, holder, wait, **fields))
+    await until_asleep(request)
+    return request
+
+
+async def release(api, holder, **fields):
+    ok(await api.post(f"{LOCK}/release", json={"holder": holder, **fields}))
+
+
+@pytest.mark.parametrize("final", [{}, {"final": True}])
+@pytest.mark.parametrize("elsewhere", [False, True])
+async def test_a_release_withdraws_its_holders_waiting_request(app, api, final, elsewhere):
+    ok(await ask(api, "first"))
+    abandoned = await waiting(api, "gone")
+    await release(app.another().api if elsewhere else api, "gone", **final)
+    await release(api, "first")
+    assert problem(await abandoned) == LOST
+    assert problem(await api.get(LOCK)) == FREE
+
+
+@pytest.mark.parametrize("had_it", [False, True])
+async def test_a_request_that_arrives_after_its_final_release_gets_nothing(app, api, had_it):
+    fence = {"fence": ok(await ask(api, "gone"))["fence"]} if had_it else {}
+    await release(api, "gone", final=True, **fence)
+    await release(api, "next", fence=ok(await ask(api, "next"))["fence"], final=True)
+    assert problem(await ask(app.another().api, "gone")) == LOST
+    assert problem(await api.get(LOCK)) == FREE
+
+
+async def test_a_holder_can_be_used_again_and_keeps_the_lease_that_it_was_told(app, api):
+    ok(await ask(api, "first"))
+    await release(api, "me")
+    request = await waiting(api, "me")
+    app.clock.advance(20)
+    await release(api, "first")
+    fence = ok(await request)["fence"]
+    app.clock.advance(599)
+    ok(await api.post(f"{LOCK}/renew", json={"holder": "me", "fence": fence}))
+    await release(api, "me")
+    ok(await ask(api, "me"))
