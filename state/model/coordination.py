@@ -16,6 +16,17 @@ class Lock(Stored, frozen=True):
     worker: str | None = None
     acquired: int = 0
     expires_at: int = 0
+    """The end of the lease, or the time at which the lock was released or broken."""
+
+
+class Place(Stored, frozen=True, array_like=True):
+    """A waiter for a lock, noted in the lock's record so that every instance lets it go before newcomers."""
+
+    holder: str
+    since: int
+    """When it began to wait."""
+    until: int
+    """When the place ends, unless the waiter asks again."""
 
 
 class Withdrawal(Stored, frozen=True, array_like=True):

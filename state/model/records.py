@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from state.model import times
 from state.model.blobs.stages import Blob, Pending, Retired, UploadOutcome, looked_for, out_of_grace
-from state.model.coordination import Lock, Withdrawal, Writer
+from state.model.coordination import Lock, Place, Withdrawal, Writer
 from state.model.stored import Stored
 from taskstate.protocol.limits import NEVER
 
@@ -98,6 +98,7 @@ class Record(Stored, frozen=True):
     owner: str | None = None
     """On a row that holds the names of another key's deleted uploads, this is that key."""
     lock: Lock | None = None
+    places: tuple[Place, ...] = ()
     withdrawals: tuple[Withdrawal, ...] = ()
     receipts: tuple[Receipt, ...] = ()
     writers: tuple[Writer, ...] = ()

@@ -64,3 +64,49 @@ async def test_a_holder_can_be_used_again_and_keeps_the_lease_that_it_was_told(a
     ok(await api.post(f"{LOCK}/renew", json={"holder": "me", "fence": fence}))
     await release(api, "me")
     ok(await ask(api, "me"))
+
+
+async def test_an_instance_grants_a_lock_in_the_order_of_asking(api):
+    ok(await ask(api, "0"))
+    requests = [await waiting(api, str(n)) for n in range(1, 6)]
+    for n, request in enumerate(requests):
+        await release(api, str(n))
+        assert problem(await ask(api, "newcomer")) == HELD
+        assert ok(await request)["worker"] == str(n + 1)
+        ok(await ask(api, str(n + 1)))  # a holder that asks again does not queue
+
+
+async def test_a_waiter_that_asks_again_says_how_long_it_has_waited(api):
+    ok(await ask(api, "first"))
+    later, earlier = await waiting(api, "later"), await waiting(api, "earlier", waited=1)
+    await release(api, "first")
+    ok(await earlier)
+    await release(api, "earlier")
+    ok(await later)
+
+
+@pytest.mark.parametrize("ending", ["returns", "dies", "gives up"])
+async def test_a_caller_that_polls_keeps_its_place_while_it_lives(app, api, ending):
+    no_waiters = app.another(settings={"TASKSTATE_MAX_WAITERS": "0"}).api
+    ok(await ask(api, "first"))
+    for _ in range(10):
+        assert problem(await ask(no_waiters, "poller", wait=30)) == HELD
+        app.clock.advance(1)
+    await release(api, "first")
+    refused = await ask(api, "newcomer")
+    assert problem(refused) == HELD and "waited longer" in refused.text
+    if ending == "returns":
+        ok(await ask(no_waiters, "poller", wait=30))
+    if ending == "dies":
+        app.clock.advance(3)
+    else:
+        await release(api, "poller")
+    ok(await ask(api, "newcomer"))
+
+
+async def test_a_single_try_takes_no_place(app, api):
+    ok(await ask(api, "first"))
+    assert problem(await ask(api, "passer-by")) == HELD
+    app.clock.advance(2)
+    await release(api, "first")
+    ok(await ask(api, "newcomer"))

@@ -13,6 +13,8 @@ class History:
         self.stale_failures = []
         self.guards = {}
         """The fence under which each version is being written, which its caller notes beforehand."""
+        self.withdrawn = {}
+        """Until when each holder that has given up must not be granted a lock."""
         self._epoch = epoch
         self._task = None
         self._fences = {}
@@ -48,6 +50,8 @@ class History:
             if record.lock is not None:
                 if record.lock.fence < self._fences.get(key, 0):
                     self.violations.append(f"at {now:.3f} a fence fell")
+                if record.lock.fence > self._fences.get(key, 0) and now < self.withdrawn.get(record.lock.holder, 0):
+                    self.violations.append(f"at {now:.3f} a withdrawn request got the lock")
                 self._fences[key] = record.lock.fence
 
     def _observe_entries(self, now, task, records):

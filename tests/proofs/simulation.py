@@ -113,6 +113,8 @@ class _Simulation:
             namespace, actor, holding = chance.choice(self.namespaces), ACTOR, None
             if self.attempts and namespace == "task" and chance.random() < 0.8:
                 actor = await workers.begin_attempt(self._instance()) or ACTOR
+            if self.locks and namespace == "generic" and chance.random() < 0.3:
+                await workers.give_up(self._instance(), self._instance(), chance.choice([0, 3]), chance.uniform(0, 2))
             if self.locks:
                 acquired = await workers.acquire(self._instance(), namespace, actor, wait=chance.choice([0, 8]))
                 holding, actor = acquired or (None, actor)

@@ -189,6 +189,12 @@ async def locking(callers, instance):
         await callers.do(instance, "task", save("n"), actor=actor)
 
 
+async def giving_up_a_lock(callers, instance):
+    await callers.workers.acquire(instance, "generic")
+    await callers.workers.give_up(instance, instance, delay=0, patience=3)
+    await callers.workers.acquire(instance, "generic", wait=8)
+
+
 async def waiting(callers, instance):
     callers.world.later(1, lambda: callers.do(callers.world.instance(1), "task", save("n")))
     await callers.workers.wait_for_change(instance, "task", "n")
@@ -249,6 +255,7 @@ PATHS = {
     "late beginning": beginning_again,
     "stale task": going_stale,
     "lock": locking,
+    "a wait for a lock": giving_up_a_lock,
     "wait": waiting,
 }
 

@@ -10,7 +10,7 @@ from state.model import records, times
 from state.model.coordination import Lock
 from state.model.records import Record
 from state.model.tasks import records as task_rules
-from state.model.writes import locks, receipts, rules, write_ids
+from state.model.writes import lock_waiters, locks, receipts, rules, write_ids
 from state.service.blobs import staging
 from state.service.commit import record_table, watches
 from state.service.tasks import recent
@@ -160,6 +160,10 @@ def counting_on_from_the_last_fence(patch):
     )
 
 
+def remembering_withdrawals(patch):
+    patch(lock_waiters, "withdrawal", lambda *_: None)
+
+
 def looking_for_a_receipt(patch):
     patch(receipts, "find", lambda *_: None)
 
@@ -190,6 +194,7 @@ def polling_for_other_instances_writes(patch):
         (the_lock_in_a_guarded_commit, "landed without its lock"),
         (refusing_a_held_lock, "two held a lock|lost before its time"),
         (counting_on_from_the_last_fence, "a fence fell"),
+        (remembering_withdrawals, "a withdrawn request got the lock"),
         (looking_for_a_receipt, "no order explains|an etag changed"),
         (remembering_writers, "no order explains|an etag changed"),
     ],

@@ -1,5 +1,6 @@
 """Callers that coordinate: they run attempts, hold locks and wait for changes, and write down what they were told."""
 
+from contextlib import suppress
 import asyncio
 import itertools
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from tests.proofs.world import Died, true_time
 
 LEASE = 5
 WAIT = 60
+REMEMBERED = 110
+"""How long a lock surely remembers a withdrawal, on any clock."""
 NEVER = float("inf")
 TASK = NAMESPACES["task"]
 
@@ -77,13 +80,28 @@ class Workers:
 
         async def run():
             store, name = await instance.store(), _lock(namespace)
-            with instance.services.waiters.waiter(wait, locks.subjects(store, name), _nothing) as waiter:
+            with instance.services.waiters.waiter(wait, (), _nothing) as waiter:
                 return await locks.acquire(store, actor, name, Acquisition(holder, LEASE * 1000), waiter)
 
         if (lock := await _or_none(run())) is None:
             return None
         self.holdings.append(holding := Holding(namespace, lock.fence, asked, true_time(), asked + LEASE, holder))
         return holding, replace(actor, lock=LockGuard(_lock(namespace).state_id, lock.fence))
+
+    async def give_up(self, asking, withdrawing, delay, patience):
+        """Asks for the generic lock, with a request that is `delay` late, and withdraws after `patience`."""
+        holder, name, world = next(self._names), _lock("generic"), self.callers.world
+
+        async def ask():
+            with asking.services.waiters.waiter(WAIT, (), _nothing) as waiter:
+                await locks.acquire(await asking.store(), ACTOR, name, Acquisition(holder, LEASE * 1000), waiter)
+
+        world.later(delay, ask)
+        await asyncio.sleep(patience)
+        start = true_time()
+        with suppress(StateError, Died):
+            await locks.release(await withdrawing.store(), ACTOR, name, None, holder, final=True)
+            world.history.withdrawn[holder] = start + REMEMBERED
 
     async def renew(self, instance, holding):
         start = true_time()

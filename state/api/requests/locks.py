@@ -9,10 +9,12 @@ from msgspec import Meta
 from state.api.requests.base import Limit, PageQuery, Shape
 from state.api.requests.tasks import Lease, Worker
 from state.api.requests.waiting import Wait
+from taskstate.protocol import limits
 from taskstate.protocol.coordination import LOCK_LEASE_SECONDS
 
 Holder = Annotated[str, Meta(min_length=1, max_length=200, description="A secret that the holder makes up.")]
 Fence = Annotated[int, Meta(ge=1, le=2**53)]
+Waited = Annotated[float, Meta(ge=0, le=limits.SECONDS, description="Seconds since the first request for this turn.")]
 
 
 class AcquireBody(Shape, kw_only=True):
@@ -21,6 +23,7 @@ class AcquireBody(Shape, kw_only=True):
     holder: Holder
     lease: Lease = LOCK_LEASE_SECONDS
     worker: Worker | None = None
+    waited: Waited = 0
 
 
 class ReleaseBody(Shape, kw_only=True):

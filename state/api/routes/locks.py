@@ -31,8 +31,9 @@ routes = Endpoints()
 async def acquire_lock(call: Call, query: AcquireQuery, body: AcquireBody) -> Response:
     """Acquire a lock, or get 409 `lock_held`. The same holder asking again succeeds, with the same fence."""
     store, name, actor = call.store, call.key, call.caller.actor
-    wanted = Acquisition(_hashed(body.holder), round(body.lease * times.SECOND), body.worker or actor.name)
-    with waiting.waiter(call, query.wait, [*locks.subjects(store, name), *waiting.own_task(call)]) as waiter:
+    lease, waited = round(body.lease * times.SECOND), round(body.waited * times.SECOND)
+    wanted = Acquisition(_hashed(body.holder), lease, body.worker or actor.name, waited)
+    with waiting.waiter(call, query.wait, waiting.own_task(call)) as waiter:
         return json_response(_view(name.state_id, await locks.acquire(store, actor, name, wanted, waiter)))
 
 

@@ -22,6 +22,16 @@ class Acquisition(Struct, frozen=True):
     """A hash of the holder's secret."""
     lease: int
     worker: str | None = None
+    waited: int = 0
+    """How long the caller had waited before this request."""
+
+
+class Standing(Struct, frozen=True):
+    """Where a request stands among those that wait for the lock."""
+
+    since: int
+    first: bool
+    """No request on the same instance is ahead of it."""
 
 
 def row_prefix(namespace: Namespace) -> str:
@@ -35,7 +45,7 @@ def held(record: Record, now: int, generation: int) -> Lock | None:
     return lock if lock and lock.holder and now < lock.expires_at and record.generation >= generation else None
 
 
-def acquired(record: Record, name: str, wanted: Acquisition, context: WriteContext) -> Record:
+def acquired(record: Record, name: str, wanted: Acquisition, standing: Standing, context: WriteContext) -> Record:
     """Returns the record with the lock acquired, or raises `LockHeld`.
 
     A holder that asks again keeps its fence, or a lost reply would leave it waiting for its own lock.
@@ -48,6 +58,15 @@ def acquired(record: Record, name: str, wanted: Acquisition, context: WriteConte
         if current.holder != wanted.holder:
             raise _held_by_another(name, current, now)
         return _with_lock(record, _extended(current, wanted.lease, now), context)
+    # A lock that went with its task is kept for no one, since the record does not say when it became free.
+    if record.generation >= context.task.generation:
+        kept_for = lock_waiters.kept_until(record, wanted.holder, standing.since, now) - now
+    else:
+        kept_for = 0
+    if kept_for > 0 or not standing.first:
+        detail = f"The lock {quoted(name)} is passing to a caller that has waited longer."
+        raise LockHeld(detail, retry_after=kept_for / times.SECOND if kept_for > 0 else 1)
+    record = lock_waiters.after_grant(record, wanted.holder, standing.since)
     # A lock's record is removed only when every clock has passed its fence, so `now` is then a higher fence.
     fence = max(now, last.fence + 1) if last else now
     # `lost` is the highest fence that may have ended without a release. With no earlier lock on record, that could be
@@ -84,14 +103,14 @@ def released(
         return None
     lock = require_held(record, LockGuard(name, fence or (last.fence if last else 0)), context, holder)
     record = lock_waiters.withdrawn(record, holder, now, final=True) if final else record
-    return _with_lock(record, Lock(lock.fence, lock.lost), context)
+    return _with_lock(record, Lock(lock.fence, lock.lost, expires_at=now), context)
 
 
 def broken(record: Record, context: WriteContext) -> Record | None:
     """Returns the record with the lock taken from its holder, or None if no one holds it."""
     require_may_write(context)
     lock = held(record, context.now, context.task.generation)
-    return _with_lock(record, Lock(lock.fence, lost=lock.fence), context) if lock else None
+    return _with_lock(record, Lock(lock.fence, lost=lock.fence, expires_at=context.now), context) if lock else None
 
 
 def require_held(record: Record, guard: LockGuard, context: WriteContext, holder: str | None = None) -> Lock:

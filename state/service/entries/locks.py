@@ -3,53 +3,101 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from state.model import times
-from state.model.coordination import Lock
+from state.model.coordination import Lock, Place, Withdrawal
 from state.model.records import EMPTY, Record
 from state.model.writes import lock_waiters, locks
 from state.model.writes.callers import LockGuard
 from state.model.writes.rules import Actor, WriteContext
 from state.service.commit.record_table import Changes
-from state.service.commit.watches import Subject
 from state.service.paging import batches
+from state.service.runtime.lines import Spot
 from state.service.runtime.waiters import Waiter
 from state.service.stores.store import Store
 from taskstate.protocol import limits
-from taskstate.protocol.errors import LockHeld, LockLost, quoted
+from taskstate.protocol.errors import LockHeld, LockLost, detached, quoted
 from taskstate.protocol.keys import Key, Namespace
 
 
-def subjects(store: Store, name: Key) -> list[Subject]:
-    """What to watch while waiting for the lock."""
-    return [store.records.watchers.key(store.partition(name), _row_key(name))]
+async def acquire(store: Store, actor: Actor, name: Key, wanted: locks.Acquisition, waiter: Waiter) -> Lock:
+    since = store.clock.now() - wanted.waited
+    with store.lock_lines.joined(_row_key(name), wanted.holder, since, waiter.watch.wake) as spot:
+        return await _Acquiring(store, actor, name, wanted, waiter, spot).run()
 
 
-async def acquire(
-    store: Store, actor: Actor, name: Key, wanted: locks.Acquisition, waiter: Waiter | None = None
-) -> Lock:
-    waiting, earlier_withdrawal = False, None
+class _Acquiring:
+    """One request for a lock.
 
-    def change(record: Record, context: WriteContext) -> Record:
-        nonlocal earlier_withdrawal
-        withdrawal = lock_waiters.withdrawal(record, wanted.holder)
-        if not waiting:
-            earlier_withdrawal = withdrawal
-        if withdrawal is not None and (withdrawal.final or withdrawal != earlier_withdrawal):
-            raise LockLost(f"This holder has given up the lock {quoted(name.state_id)}. Ask with a new holder.")
-        return locks.acquired(record, name.state_id, wanted, context)
+    Only the first of an instance's line watches the lock, so the cost of a turn does not grow with the line.
+    """
 
-    while True:
+    def __init__(
+        self, store: Store, actor: Actor, name: Key, wanted: locks.Acquisition, waiter: Waiter, spot: Spot
+    ) -> None:
+        self._store = store
+        self._actor = actor
+        self._name = name
+        self._wanted = wanted
+        self._waiter = waiter
+        self._spot = spot
+        self._refusal: LockHeld | None = None
+        """The outcome of the latest decision, unless that granted the lock."""
+        self._decided_at = 0
+        self._has_looked = False
+        self._earlier_withdrawal: Withdrawal | None = None
+        """The holder's withdrawal at the first look. It ended an earlier request, and not this one."""
+
+    async def run(self) -> Lock:
+        store, waiter, watching = self._store, self._waiter, False
+        with ExitStack() as subscription:
+            while True:
+                if not watching and waiter.left and store.lock_lines.is_first(self._spot):
+                    watching = True
+                    subject = store.records.watchers.key(store.partition(self._name), self._spot.key)
+                    subscription.enter_context(subject(waiter.watch))
+                lock = await _change(store, self._actor, self._name, self._decide)
+                self._has_looked = True
+                if self._refusal is None:
+                    assert lock is not None
+                    return lock
+                if not await waiter.look_again(self._next_look(self._refusal) if watching else None):
+                    raise LockHeld(self._refusal.detail, retry_after=self._refusal.retry_after)
+
+    def _decide(self, record: Record, context: WriteContext) -> Record | None:
+        """Returns the record with the lock granted, or else with the request's place if that is to be written."""
+        lines, spot, holder, now = self._store.lock_lines, self._spot, self._wanted.holder, context.now
+        self._decided_at = now
+        self._require_still_wanted(record)
+        if (place := lock_waiters.place(record, holder, now)) is not None:
+            lines.move_up(spot, place.since)
+        standing, self._refusal = locks.Standing(spot.since, lines.is_first(spot)), None
         try:
-            lock = await _change(store, actor, name, change)
-        except LockHeld as held:
-            waiting = True
-            lease_end = store.clock.now() + round((held.retry_after or 0) * times.SECOND)
-            if waiter is None or not await waiter.look_again(lease_end):
-                raise
-        else:
-            assert lock is not None
-            return lock
+            return locks.acquired(record, self._name.state_id, self._wanted, standing, context)
+        except LockHeld as refusal:
+            self._refusal = detached(refusal)
+        # The first of a line takes a place once that would put it ahead of newcomers. Any request takes one as it
+        # leaves the line, since the caller's next request may go to another instance.
+        left = round(self._waiter.left)
+        overdue = standing.first and spot.since + lock_waiters.HEAD_START <= now
+        if not self._waiter.seconds or not (place or overdue or not left):
+            return None
+        after = lock_waiters.with_place(record, Place(holder, spot.since, now + left + lock_waiters.BETWEEN_POLLS), now)
+        return None if after is record else after
+
+    def _require_still_wanted(self, record: Record) -> None:
+        withdrawal = lock_waiters.withdrawal(record, self._wanted.holder)
+        if not self._has_looked:
+            self._earlier_withdrawal = withdrawal
+        if withdrawal is not None and (withdrawal.final or withdrawal != self._earlier_withdrawal):
+            raise LockLost(f"This holder has given up the lock {quoted(self._name.state_id)}. Ask with a new holder.")
+
+    def _next_look(self, refusal: LockHeld) -> int:
+        """When time alone could free the lock, or make the request due for a place."""
+        free_at = self._decided_at + round((refusal.retry_after or 0) * times.SECOND)
+        overdue_at = self._spot.since + lock_waiters.HEAD_START
+        return min(free_at, overdue_at) if self._decided_at < overdue_at else free_at
 
 
 async def renew(store: Store, actor: Actor, name: Key, fence: int, holder: str, lease: int) -> Lock:
@@ -68,6 +116,7 @@ async def release(
         return locks.released(record, name.state_id, fence, holder, context, final=final)
 
     await _change(store, actor, name, change)
+    store.lock_lines.wake(_row_key(name), holder)
 
 
 async def break_lock(store: Store, actor: Actor, name: Key, fence: int | None) -> bool:

@@ -22,18 +22,23 @@ class Waiter:
     def __init__(self, clock: Clock, watch: Watch, seconds: float, recheck: Recheck) -> None:
         self.recheck = recheck
         self.watch = watch
+        self.seconds = seconds
         self.turned_away = False
         """The instance has no room for the wait, or is stopping. The caller should pause before it asks again."""
         self._clock = clock
         self._ends = clock.monotonic() + seconds * times.SECOND
+
+    @property
+    def left(self) -> float:
+        """How many milliseconds the wait may still last."""
+        return 0 if self.turned_away else max(0, self._ends - self._clock.monotonic())
 
     async def look_again(self, at: int | None = None) -> bool:
         """Waits until a subject may have changed, or until the instant `at`. Returns False when it is time to answer.
 
         The call during which the wait ends still returns True, so that the answer comes from one last look.
         """
-        left = self._ends - self._clock.monotonic()
-        if left <= 0 or self.turned_away:
+        if not (left := self.left):
             return False
         await self.watch.changed(left if at is None else min(left, at - self._clock.now()))
         await self.recheck()

@@ -16,6 +16,7 @@ from state.ports import Blobs, Clock
 from state.service.commit.key_queue import KeyQueue
 from state.service.commit.record_table import RecordTable
 from state.service.outbox import Outbox
+from state.service.runtime.lines import Lines
 from state.service.tasks.records import Tasks
 from taskstate.protocol.keys import Key, Namespace
 
@@ -39,6 +40,7 @@ class Store:
     clock: Clock
     is_revoked: IsRevoked
     writers: KeyQueue = field(default_factory=KeyQueue)
+    lock_lines: Lines = field(default_factory=Lines)
     large_patches: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def partition(self, key: Key) -> str:

@@ -143,7 +143,8 @@ class LockBlock(LeasedBlock[AsyncHeldLock]):
         if self._renewals is not None:
             await self._renewals.stop()
         lease, refused = self._lease, isinstance(failure, StateError) and not isinstance(failure, OutcomeUnknown)
-        if refused and not self._granted:
+        has_a_place = isinstance(failure, LockTimeout) and self._timeout > 0
+        if refused and not (self._granted or has_a_place):
             return
         # A request that was cut short may have got the lock, or may yet. A release without a fence covers both.
         body = ({"holder": self._holder} if lease is None else lease.acquisition) | {"final": True}
@@ -163,11 +164,11 @@ class LockBlock(LeasedBlock[AsyncHeldLock]):
     async def _acquire(self) -> tuple[views.Lock, Stopwatch]:
         """Waits for the lock. Returns it with a stopwatch that was started before its lease began."""
         session, deadline, pause = self._session.within(self._timeout), time.monotonic() + self._timeout, 0.05
-        first_lease = min(self._seconds, _FIRST_LEASE_SECONDS)
+        first_lease, waiting = min(self._seconds, _FIRST_LEASE_SECONDS), Stopwatch()
 
         async def ask(wait: float, lease: float) -> tuple[views.Lock, Stopwatch]:
             sent, query = Stopwatch(), {"wait": wait}
-            body = {"holder": self._holder, "lease": lease, "worker": self._worker}
+            body = {"holder": self._holder, "lease": lease, "worker": self._worker, "waited": round(waiting.seconds, 3)}
             lock = await session.fetch(
                 views.Lock, "PUT", self._path, json=body, query=query, waits=wait, repeatable=True
             )
