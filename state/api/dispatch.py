@@ -62,6 +62,7 @@ class Resource:
             if endpoint.needs is not None:
                 call.caller.require(endpoint.needs)
             await locate(call)
+            call.memory.caller = _budget_owner(call)
         if not endpoint.conditional and (
             "if-match" in headers or ("if-none-match" in headers and endpoint.method != "GET")
         ):
@@ -97,6 +98,12 @@ class Resource:
             detached(no_room)
         await call.memory.for_restart()
         return await endpoint.handler(call, **arguments)
+
+
+def _budget_owner(call: Call) -> tuple[str, str]:
+    """The request's tenant, or else its token's name. Minting more tokens changes neither."""
+    tenant = call.namespace.isolation if hasattr(call, "namespace") else None
+    return ("name", call.caller.grant.principal) if tenant is None else ("tenant", tenant)
 
 
 async def _send_large(response: Response, send: Send) -> None:

@@ -10,6 +10,7 @@ from state.service.runtime import memory, time_slices
 from state.service.runtime.memory import Pool
 from taskstate.protocol.limits import MIB
 from tests.support.app import STATE, STORE, ok, problem
+from tests.support.waiting import until
 
 BIG = "x" * (2 * MIB)
 
@@ -46,7 +47,7 @@ async def test_a_large_request_waits_for_room_or_gets_429(app, api, monkeypatch,
     for n in range(4):
         await api.save(f"small::{n}", "x" * 60_000)
     pool = getattr(app.services.memory, pool)
-    pool.resize("others", 1000 * MIB)
+    pool.resize("others", 1000 * MIB, ("name", "tester"))
     with monkeypatch.context() as patch:
         patch.setattr(memory, "WAIT_SECONDS", 0)
         assert problem(await api.request(method, path, json=body)) == (429, "throttled")
@@ -56,6 +57,46 @@ async def test_a_large_request_waits_for_room_or_gets_429(app, api, monkeypatch,
     pool.release("others")
     assert (await request).is_success
     assert (app.services.memory.bodies.used, app.services.memory.values.used) == (0, 0)
+
+
+async def test_whatever_one_caller_holds_the_others_share_a_reserve():
+    pool = Pool(6 * MIB, reserve=4 * MIB)
+    for name in "ab":
+        await pool.hold(name, 3 * MIB, "greedy")
+    queued = asyncio.create_task(pool.hold("c", 2 * MIB, "greedy"))
+    await asyncio.sleep(0)
+    assert pool.try_hold("d", 2 * MIB, "modest") and not pool.try_hold("e", 3 * MIB, "third")
+    earlier = asyncio.create_task(pool.hold("e", 3 * MIB, "third"))
+    await asyncio.sleep(0)
+    assert not pool.try_hold("f", 2 * MIB, "fourth")  # it would fit, but must not pass `earlier`
+    pool.release("d")
+    await earlier
+    assert (pool.used, queued.done()) == (9 * MIB, False)
+    queued.cancel()
+
+
+@pytest.mark.parametrize(
+    ("slow", "other"),
+    [({"isolation": "a"}, {"isolation": "b"}), ({"name": "a"}, {"name": "b"})],
+    ids=["tenants", "names"],
+)
+async def test_one_callers_slow_bodies_do_not_hold_up_anothers(make_app, monkeypatch, slow, other):
+    app, go_on, begun = make_app(TASKSTATE_BODY_LIMIT_BYTES=str(2 * MIB)), asyncio.Event(), []
+    slow, other, data = app.caller(**slow), app.caller(**other), b"x" * (2 * MIB)
+
+    async def trickle():
+        begun.append(1)
+        await go_on.wait()
+        yield data
+
+    length = {"content-length": str(len(data))}
+    held = [asyncio.create_task(slow.put(f"{STATE}/{n}/blob", content=trickle(), headers=length)) for n in range(3)]
+    await until(lambda: len(begun) == 3)
+    with monkeypatch.context() as patch:
+        patch.setattr(memory, "WAIT_SECONDS", 0)
+        answers = [await api.put(f"{STATE}/more/blob", content=data) for api in (slow, other)]
+    go_on.set()
+    assert [answer.status_code for answer in answers + await asyncio.gather(*held)] == [429, 201, 201, 201, 201]
 
 
 async def test_a_deployments_body_limit_is_named(make_app):

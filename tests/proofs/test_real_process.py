@@ -17,7 +17,6 @@ import pytest
 from taskstate import OutcomeUnknown, StorageFull, Unavailable
 from taskstate.client.files.uploading import BLOCK_BYTES
 from taskstate.protocol import limits
-from taskstate.protocol.limits import OPEN_UPLOADS
 from tests.proofs.scale import SCALE
 from tests.support.processes import environment, eventually
 from tests.support.server import peak_megabytes, serve
@@ -66,7 +65,6 @@ def test_kill_9_under_load_loses_nothing_acknowledged(tmp_path, processes):
     chance = random.Random(0)
     sizes = {"value": 1000, "large": 100_000, "counter": 0, "pair": 0, "file": 300_000, "file-direct": BLOCK_BYTES + 8}
     writers = [Writer(key, size) for key, size in sizes.items()]
-    finished_writers = []
     settings = {"TASKSTATE_BLOB_GRACE_SECONDS": "0"}
 
     def load(writer, store):
@@ -75,10 +73,7 @@ def test_kill_9_under_load_loses_nothing_acknowledged(tmp_path, processes):
                 writer.write(store)
 
     kills = 3 if SCALE == 1 else 5 * SCALE
-    for kill in range(1, kills + 1):
-        if kill % OPEN_UPLOADS == 0:  # each kill may leave an upload open, and a key takes only so many
-            finished_writers.append(writers.pop())
-            writers.append(Writer(f"file-direct-{kill}", sizes["file-direct"]))
+    for _ in range(kills):
         with (
             serve(tmp_path, "--processes", processes, settings=settings, start_new_session=True) as server,
             server.client(retries=0) as client,
@@ -99,9 +94,29 @@ def test_kill_9_under_load_loses_nothing_acknowledged(tmp_path, processes):
         check = server.run("check")
         assert check.returncode == 0, check.stdout
     with serve(tmp_path, settings=settings) as server, server.client() as client:
-        for writer in writers + finished_writers:
+        for writer in writers:
             writer.verify(client.store())
     print(f"{kills} kills; writes held: { {writer.key: writer.acknowledged for writer in writers} }")
+
+
+@linux
+@pytest.mark.parametrize("most", [1_000_000, 6_000_000])
+def test_under_a_limit_on_file_size_health_says_so_and_deletes_still_work(tmp_path, most):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
+
+    with serve(tmp_path, preexec_fn=limit) as server, server.client() as client:
+        store, saved = client.store(), []
+        for size in (50_000, 500):
+            with pytest.raises(StorageFull):
+                while True:
+                    saved.append(store.save(f"k::{len(saved)}", "x" * size))
+        assert sum(entry.size for entry in saved) > most / 3
+        health = httpx.get(f"{server.url}/api/v1/health").json()
+        assert health == {"status": "degraded", "problems": ["storage_full"]}
+        for entry in reversed(saved):
+            store.delete(entry)
+        store.save("after", "x" * 50_000)
 
 
 @linux

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import resource
 import shutil
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +15,12 @@ DEFAULT_BYTES = 32 * limits.MIB
 
 _BLOCK = limits.MIB
 _PORTIONS = 16
+
+
+def largest_file() -> int:
+    """The size past which this process cannot write to a file, as `ulimit -f` sets it."""
+    most, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    return sys.maxsize if most == resource.RLIM_INFINITY else most
 
 
 class Reserve:
@@ -25,7 +33,7 @@ class Reserve:
     @classmethod
     def for_server(cls, folder: Path, size: int | None) -> Reserve:
         """Filled, as far as there is room. On a full disk it gives up enough for the server to start."""
-        reserve = cls(folder, size or min(DEFAULT_BYTES, shutil.disk_usage(folder).total // 4))
+        reserve = cls(folder, min(size or min(DEFAULT_BYTES, shutil.disk_usage(folder).total // 4), largest_file()))
         if reserve.free() < _BLOCK:
             reserve.spend()
         reserve.refill(leaving=_BLOCK)

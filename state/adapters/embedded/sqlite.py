@@ -117,10 +117,7 @@ class SqliteTable:
             database.room -= size
         elif self._container in (containers.CONTROL, containers.OUTBOX):
             # Completing a task is what frees a disk, but new tasks must not use up the reserve.
-            if (
-                all(write.revision is None for write in writes)
-                and database.reserve.missing() > database.reserve.size / 2
-            ):
+            if all(write.revision is None for write in writes) and database.reserve_half_spent:
                 raise no_room()
         elif any(self._adds_data(connection, write) for write in writes):
             raise no_room()

@@ -4,6 +4,7 @@ Statements take microseconds and run on the event loop: a hop to a thread would 
 commit, which waits for the disk, runs on a thread. Readers have their own connection, and see nothing unsynced.
 
 Writes that add data stop while the disk still has room for the log. Others go on, and spend the reserve if they must.
+Under a limit on file size, the last part of the file is kept for them in the same way.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from state.adapters.embedded.reserve import DEFAULT_BYTES, Reserve
+from state.adapters.embedded.reserve import DEFAULT_BYTES, Reserve, largest_file
 from state.adapters.embedded.worker_thread import WorkerThread
 from state.adapters.embedded.write_lock import WriteLock
 from state.ports import FORMAT, Conflict, Uncertain
@@ -43,6 +44,7 @@ class Database:
         self.reserve = reserve
         self.room = 0
         """How many bytes the steps of this group may still add. Each takes off its own."""
+        self._headroom_half_spent = False
         self._path = path
         self._before_creating = before_creating
         self._reader: sqlite3.Connection
@@ -57,6 +59,11 @@ class Database:
         self._waiting: list[tuple[Step, asyncio.Future[Any]]] = []
         self._flushing: asyncio.Task[None] | None = None
         self._revisions = map(f"{secrets.token_hex(6)}-{{:x}}".format, itertools.count())
+
+    @property
+    def reserve_half_spent(self) -> bool:
+        """Whether over half of the room that is kept for deletes and cleanup has gone."""
+        return self._headroom_half_spent or self.reserve.missing() > self.reserve.size / 2
 
     def new_revision(self) -> str:
         return next(self._revisions)
@@ -193,9 +200,14 @@ class Database:
         free = self.reserve.free()
         # A byte is written to the log before the file, so it may take its room twice.
         self.room = 0 if self.reserve.missing() else max(0, free - self._log_bytes) // 2
+        most = largest_file()
+        headroom, left = min(DEFAULT_BYTES, most // 4), most - _PAGE_BYTES * self.query("PRAGMA page_count", ())[0][0]
+        self.room = min(self.room, (left - headroom) // 2)
+        self._headroom_half_spent = left < headroom / 2
         if self.room < _PLENTY_BYTES:  # a file from before auto_vacuum keeps its free pages
             self.room += _PAGE_BYTES * self.query("PRAGMA freelist_count", ())[0][0]
-        self._nearly_full = free < 4 * self._log_bytes
+        self.room = max(0, self.room)
+        self._nearly_full = min(free, most) < 4 * self._log_bytes
         self._measure_at = time.monotonic() + 1
 
     async def _commit(self, writer: sqlite3.Connection, steps: list[Step]) -> list[Any]:
@@ -235,7 +247,10 @@ class Database:
 
 
 def no_room() -> StorageFull:
-    return StorageFull("The data folder's disk is full. Nothing was written. Reads, deletes and cleanup still work.")
+    return StorageFull(
+        "The data folder's disk is full, or its database is near the limit on file size. Nothing was written. "
+        "Reads, deletes and cleanup still work."
+    )
 
 
 async def _begin(writer: sqlite3.Connection) -> None:

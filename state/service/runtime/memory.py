@@ -7,8 +7,10 @@ requests which hold bodies can never keep each other from loading.
 from __future__ import annotations
 
 import asyncio
+from collections import Counter
 from contextvars import ContextVar
 from dataclasses import dataclass
+from operator import itemgetter
 
 from taskstate.protocol import limits
 from taskstate.protocol.errors import Throttled
@@ -25,32 +27,39 @@ _MEDIUM_BYTES = limits.MIB
 class _Request:
     holder: object
     size: int
+    caller: object
     granted: asyncio.Future[None]
 
 
 class Pool:
     """A number of bytes that requests hold parts of, granted in order of arrival.
 
-    The oldest holder may always have more, so the holders can never all be waiting for each other.
+    The oldest holder may always have more, so the holders can never all be waiting for each other. Whatever the largest
+    caller holds or waits for, the other callers can have `reserve` bytes between them, so its slow requests delay only
+    its own.
     """
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, reserve: int = 0) -> None:
         self.used = 0
         self._capacity = capacity
+        self._reserve = reserve
         self._held: dict[object, int] = {}
+        self._callers: dict[object, object] = {}
+        """The caller of each holder."""
+        self._used_by: Counter[object] = Counter()
         self._queue: list[_Request] = []
 
-    def try_hold(self, holder: object, size: int) -> bool:
+    def try_hold(self, holder: object, size: int, caller: object = None) -> bool:
         """Increases what `holder` has to `size` if there is room now, and returns whether there was."""
-        fits = self._fits(holder, size, queue_ahead=bool(self._queue))
+        fits = self._fits(holder, size, caller)
         if fits:
-            self._grow(holder, size)
+            self._grow(holder, size, caller)
         return fits
 
-    async def hold(self, holder: object, size: int) -> None:
-        if self.try_hold(holder, size):
+    async def hold(self, holder: object, size: int, caller: object = None) -> None:
+        if self.try_hold(holder, size, caller):
             return
-        request = _Request(holder, size, asyncio.get_running_loop().create_future())
+        request = _Request(holder, size, caller, asyncio.get_running_loop().create_future())
         self._queue.append(request)
         try:
             await asyncio.wait([request.granted], timeout=WAIT_SECONDS)
@@ -61,35 +70,49 @@ class Pool:
         if not request.granted.done():
             raise Throttled("The app is busy with other large requests, and nothing was written.", retry_after=1)
 
-    def resize(self, holder: object, size: int) -> None:
+    def resize(self, holder: object, size: int, caller: object = None) -> None:
         """Sets what `holder` has to `size` even if there is no room, because those bytes are already in memory."""
-        self.used += size - self._held.get(holder, 0)
-        self._held[holder] = size
+        self._set(holder, size, caller)
         self._grant()
 
     def release(self, holder: object) -> None:
         if holder in self._held:
-            self.used -= self._held.pop(holder)
+            self._set(holder, 0, self._callers[holder])
+            del self._held[holder], self._callers[holder]
             self._grant()
 
-    def _grow(self, holder: object, size: int) -> None:
-        more = max(0, size - self._held.setdefault(holder, 0))
-        self._held[holder] += more
-        self.used += more
+    def _grow(self, holder: object, size: int, caller: object) -> None:
+        self._set(holder, max(size, self._held.get(holder, 0)), caller)
 
-    def _fits(self, holder: object, size: int, *, queue_ahead: bool) -> bool:
+    def _set(self, holder: object, size: int, caller: object) -> None:
+        more = size - self._held.get(holder, 0)
+        self._held[holder], self._callers[holder] = size, caller
+        self.used += more
+        self._used_by[caller] += more
+        if not self._used_by[caller]:
+            del self._used_by[caller]
+
+    def _fits(self, holder: object, size: int, caller: object) -> bool:
         more = size - self._held.get(holder, 0)
         if more <= 0 or next(iter(self._held), holder) is holder:
             return True
         if size <= _MEDIUM_BYTES:
-            return self.used + more <= self._capacity * 1.25
-        return self.used + more <= self._capacity and (holder in self._held or not queue_ahead)
+            fits = self.used + more <= self._capacity * 1.25
+        else:
+            fits = self.used + more <= self._capacity and (holder in self._held or not self._queue)
+        return fits or self._fits_reserve(more, caller, may_pass=size <= _MEDIUM_BYTES or holder in self._held)
+
+    def _fits_reserve(self, more: int, caller: object, *, may_pass: bool) -> bool:
+        """`may_pass`: the request need not wait for those that are queued."""
+        largest, most = max(self._used_by.items(), key=itemgetter(1), default=(caller, 0))
+        if caller == largest or self.used - most + more > self._reserve:
+            return False
+        return may_pass or all(request.caller == largest for request in self._queue)
 
     def _grant(self) -> None:
         queue, self._queue = self._queue, []
         for request in queue:
-            if self._fits(request.holder, request.size, queue_ahead=bool(self._queue)):
-                self._grow(request.holder, request.size)
+            if self.try_hold(request.holder, request.size, request.caller):
                 request.granted.set_result(None)
             else:
                 self._queue.append(request)
@@ -98,8 +121,8 @@ class Pool:
 class MemoryBudget:
     def __init__(self, body_limit: int) -> None:
         self.body_limit = body_limit
-        self.bodies = Pool(3 * body_limit)
-        self.values = Pool(2 * body_limit)
+        self.bodies = Pool(3 * body_limit, reserve=body_limit)
+        self.values = Pool(2 * body_limit, reserve=body_limit)
 
 
 class NoRoom(Exception):
@@ -109,34 +132,36 @@ class NoRoom(Exception):
 class Share:
     """What one request holds of the budget, until `release`."""
 
-    __slots__ = ("_budget", "_loaded", "may_restart")
+    __slots__ = ("_budget", "_loaded", "caller", "may_restart")
 
     def __init__(self, budget: MemoryBudget) -> None:
+        self.caller: object = None
+        """Whom the request's bytes are counted against."""
         self.may_restart = False
         """Whether the request only reads, so that `NoRoom` may interrupt it."""
         self._budget = budget
         self._loaded = 0
 
     async def for_body(self, size: int) -> None:
-        await self._budget.bodies.hold(self, size)
+        await self._budget.bodies.hold(self, size, self.caller)
 
     async def for_value(self, size: int) -> None:
         if self._add(size):
-            await self._budget.values.hold(self, self._loaded)
+            await self._budget.values.hold(self, self._loaded, self.caller)
 
     def count_inline_value(self, size: int) -> None:
-        if self.may_restart and self._add(size) and not self._budget.values.try_hold(self, self._loaded):
+        if self.may_restart and self._add(size) and not self._budget.values.try_hold(self, self._loaded, self.caller):
             raise NoRoom
 
     async def for_restart(self) -> None:
         """Drops the request's values after `NoRoom`, and waits for room for a whole response."""
         self.may_restart = False
         self.release_values()
-        await self._budget.values.hold(self, self._budget.body_limit)
+        await self._budget.values.hold(self, self._budget.body_limit, self.caller)
 
     def keep_only_response(self, size: int) -> None:
         self._budget.bodies.release(self)
-        self._budget.values.resize(self, size)
+        self._budget.values.resize(self, size, self.caller)
 
     def release_values(self) -> None:
         self._loaded = 0
