@@ -152,8 +152,8 @@ def declared_length(headers: Mapping[str, str]) -> int:
     length = headers.get("content-length", "")
     if "transfer-encoding" in headers or not (length.isascii() and length.isdigit() and len(length) < 20):
         raise LengthRequired(
-            "Send the body with a Content-Length; a chunked one is not accepted. To stream a file of unknown size, "
-            "begin a direct upload (POST .../state/{id}/uploads) and send it in blocks, "
-            "as the client's upload() and `taskstate upload` do."
+            "Send the body with a Content-Length; a chunked one is not accepted. "
+            "In .NET, PutAsJsonAsync and JsonContent send chunks: serialize first, and send a StringContent. "
+            "To stream a file of unknown size, begin a direct upload (POST .../state/{id}/uploads) and send blocks."
         )
     return int(length)

@@ -22,6 +22,7 @@ from taskstate.protocol.errors import Misconfigured
 from taskstate.protocol.keys import SEPARATOR, Key, stored_key
 
 _BLOBS_AT_ONCE = 4
+_MOST_LOOKS = 3
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Findings:
     missing: list[str] = field(default_factory=list)
     """Keys whose blob is gone."""
     damaged: list[str] = field(default_factory=list)
-    """Keys whose blob has another size or hash than was written."""
+    """Keys whose blob has another size or hash than was written, or changed each time that it was read."""
     unreadable: list[str] = field(default_factory=list)
     """Keys whose record cannot be decoded. Their blobs are left alone."""
     unaccounted: list[str] = field(default_factory=list)
@@ -144,7 +145,7 @@ class _Check:
         else:
             self._findings.unaccounted.append(info.name)
 
-    async def _look_at_entry(self, suspect: tuple[str, str]) -> None:
+    async def _look_at_entry(self, suspect: tuple[str, str], looks_left: int = _MOST_LOOKS) -> None:
         store, findings, key, blob_id = self._store, self._findings, stored_key(suspect[0]), suspect[1]
         info = await store.blobs.stat(store.blob_name(key.full, blob_id))
         entry = (await self._record(key)).entry
@@ -156,7 +157,10 @@ class _Check:
             try:
                 hashes[info.etag] = await hash_of_blob(store.blobs, info)
             except BlobChanged:
-                return await self._look_at_entry(suspect)
+                if looks_left > 1:
+                    return await self._look_at_entry(suspect, looks_left - 1)
+                findings.damaged.append(key.full)
+                return None
             seen = as_seen(info, hashes)
             findings.hashed += 1
             self._report()

@@ -13,12 +13,13 @@ from xml.etree import ElementTree
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from state.adapters.embedded.account import blob_folder
 from state.adapters.embedded.files import FileBlobs
 from state.adapters.embedded.signed_urls import READ, ROOT, WRITE, UrlSigner
 from state.api.call import declared_length
+from state.api.rendering import problem_response
 from state.api.routes.blobs import UNTRUSTED
 from state.model.blobs.names import parse_blob_name
 from state.ports import BlobInfo
@@ -27,7 +28,15 @@ from state.service.stores.store import Store
 from state.telemetry import log
 from state.wiring import Services
 from taskstate.protocol import limits
-from taskstate.protocol.errors import Forbidden, InvalidRequest, NotFound, StateError, TooLarge, Unavailable
+from taskstate.protocol.errors import (
+    Forbidden,
+    InvalidRequest,
+    NotFound,
+    RangeNotSatisfiable,
+    StateError,
+    TooLarge,
+    Unavailable,
+)
 
 # Blob Storage's own limits, so that what works here works there.
 _MOST_BYTES = {None: 5000 * limits.MIB, "block": 4000 * limits.MIB, "blocklist": 8 * limits.MIB}
@@ -40,12 +49,29 @@ class _BlobResponse(FileResponse):
     chunk_size = limits.MIB
 
     def __init__(self, file: BinaryIO, headers: dict[str, str]) -> None:
-        super().__init__(f"/dev/fd/{file.fileno()}", headers=headers, stat_result=os.fstat(file.fileno()))
+        status = os.fstat(file.fileno())
+        super().__init__(f"/dev/fd/{file.fileno()}", headers=headers, stat_result=status)
+        self._size = status.st_size
         self._file = file
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal: Response | None = None
+
+        async def send_unless_refused(message: Message) -> None:
+            """Holds back Starlette's refusal of a range, which is plain text."""
+            nonlocal refusal
+            if message.get("status") == 416:
+                error = RangeNotSatisfiable(f"The range lies outside the blob's {self._size:,} bytes.")
+                refusal = problem_response(error, {"content-range": f"bytes */{self._size}"})
+            elif message.get("status") == 400:
+                refusal = problem_response(InvalidRequest("A range is like bytes=0-99, bytes=100- or bytes=-4."))
+            elif refusal is None:
+                await send(message)
+
         with self._file:
-            await super().__call__(scope, receive, send)
+            await super().__call__(scope, receive, send_unless_refused)
+        if refusal is not None:
+            await refusal(scope, receive, send)
 
 
 class StorageRoutes:
@@ -83,13 +109,17 @@ class StorageRoutes:
     async def _put(self, request: Request, store: Store, blobs: FileBlobs, name: str) -> Response:
         parsed = parse_blob_name(store.id, name)
 
-        async def body() -> AsyncIterator[bytes]:
-            """Checks again at its end that the upload is open: a slow request must not land on a committed blob."""
+        async def arriving() -> AsyncIterator[bytes]:
             try:
                 async for chunk in request.stream():
                     yield chunk
             except ClientDisconnect:
                 raise InvalidRequest("The body was cut short, and nothing was written.") from None
+
+        async def body() -> AsyncIterator[bytes]:
+            """Checks again at its end that the upload is open: a slow request must not land on a committed blob."""
+            async for chunk in arriving():
+                yield chunk
             await require_open()
 
         async def require_open() -> None:
@@ -99,15 +129,21 @@ class StorageRoutes:
             if await blobs.stat(name):
                 raise Forbidden("The blob has arrived, and its URL cannot overwrite it. Complete the upload.")
 
-        await require_open()
         kind, size = request.query_params.get("comp"), declared_length(request.headers)
         if size > (most := _MOST_BYTES.get(kind, size)):
             raise TooLarge(f"This request takes up to {most:,} bytes. Send the blob in blocks.")
+        block_ids = _block_ids(b"".join([chunk async for chunk in arriving()])) if kind == "blocklist" else None
         try:
-            info = await _write(request, blobs, name, body(), size)
-        except (InvalidRequest, Unavailable):
-            await require_open()  # if another request made the blob or ended the upload, that is the cause
-            raise
+            await require_open()
+            if block_ids is None:
+                info = await _write(request, blobs, name, body(), size)
+            else:
+                info = await blobs.put_block_list(name, block_ids)
+        except (Forbidden, InvalidRequest, Unavailable):
+            # A block list that is sent again after a lost reply finds the blob that it made.
+            if block_ids is None or (info := await blobs.joined_from(name, block_ids)) is None:
+                await require_open()  # if another request made the blob or ended the upload, that is the cause
+                raise
         if info is None:
             return Response(status_code=201)
         await self._announce(store, info)
@@ -124,7 +160,7 @@ class StorageRoutes:
 async def _write(
     request: Request, blobs: FileBlobs, name: str, body: AsyncIterator[bytes], size: int
 ) -> BlobInfo | None:
-    """Returns the blob, if the request has made it."""
+    """Does a Put Blob, and returns the blob, or a Put Block."""
     match request.query_params.get("comp"):
         case None:
             if request.headers.get("x-ms-blob-type") != "BlockBlob":
@@ -135,8 +171,6 @@ async def _write(
             offset = int(hint) if re.fullmatch("[0-9]{1,18}", hint) else None
             await blobs.put_block(name, _block_id(request.query_params.get("blockid")), body, size, offset)
             return None
-        case "blocklist":
-            return await blobs.put_block_list(name, _block_ids(b"".join([chunk async for chunk in body])))
         case _:
             raise InvalidRequest("This URL takes Put Blob, Put Block and Put Block List.")
 

@@ -89,6 +89,18 @@ async def test_a_busy_key_keeps_a_bounded_number_of_replaced_blobs(app, api, mon
     assert (await api.get(BLOB)).content == b"7"
 
 
+@pytest.mark.parametrize("header", ["range", "x-ms-range"])
+async def test_a_signed_url_refuses_a_bad_range_with_a_problem_document(app, api, header):
+    if app.emulators:
+        pytest.skip("Blob Storage answers for itself")
+    await api.put(BLOB, content=b"0123")
+    url = ok(await api.get(f"{STATE}/a/blob-url"))["url"]
+    outside = await app.anonymous.get(url, headers={header: "bytes=4-"})
+    assert (problem(outside), outside.headers["content-range"]) == ((416, "range_not_satisfiable"), "bytes */4")
+    for malformed in ("bytes=x", "bytes", "bytes=3-1"):
+        assert problem(await app.anonymous.get(url, headers={header: malformed})) == (400, "invalid_request")
+
+
 async def test_a_download_url_reads_one_blob_and_nothing_else(app, api):
     await api.put(BLOB, content=b"0123", headers={"content-type": "text/csv; x=+&"})
     (name,) = await app.blob_names()

@@ -144,13 +144,24 @@ async def test_an_abandoned_upload_leaves_nothing_even_if_its_bytes_land_very_la
     assert await app.blob_names() == await app.row_keys() == []
 
 
-async def test_open_uploads_are_bounded(api, monkeypatch):
+async def test_abandoned_uploads_make_way_for_new_ones(app, api, monkeypatch):
     monkeypatch.setattr(limits, "OPEN_UPLOADS", 2)
+    store = await app.store()
+    arrived, abandoned = await api.begin("a", autoComplete=True), await api.begin("a")
+    await app.send(abandoned, b"never completed")
+    await store.blobs.put(store.blob_name("state::a", arrived["uploadId"]), b"film", "a/b", {})  # with no event
+    live, superseded = await api.begin("a"), await api.begin("a", autoComplete=True)
+    assert [await status(api, ticket) for ticket in (arrived, abandoned)] == ["committed", "expired"]
+    assert (await api.get(BLOB)).content == b"film" and len(await app.blob_names()) == 1
+    ok(await api.delete(f"{STATE}/a"))
     await api.begin("a")
-    await api.begin("a")
-    refused = await api.post(f"{STATE}/a/uploads")
-    assert problem(refused) == (429, "throttled") and int(refused.headers["retry-after"]) > 0
-    await api.save("a", "other writes go on")
+    assert [await status(api, ticket) for ticket in (live, superseded)] == ["open", "superseded"]
+
+    await asyncio.gather(*(api.begin("a") for _ in range(8)))
+    assert len((await store.records.get("state::a", "state::a")).pending) == 2
+
+
+async def test_the_names_of_a_keys_blobs_are_bounded(api, monkeypatch):
     monkeypatch.setattr(limits, "BLOB_NAMES_FOR_UPLOAD", 1)
     await api.begin("b")
     assert problem(await api.post(f"{STATE}/b/uploads")) == (429, "throttled")
@@ -290,3 +301,32 @@ async def test_bytes_that_are_not_the_declared_ones_replace_nothing(app, api, de
     await app.send(ticket, b"fil")
     assert problem(await api.complete("a", ticket, **declared)) == (400, "invalid_request")
     assert (await api.value("a"), await app.blob_names()) == ("before", [])
+
+
+async def test_an_upload_of_a_superseded_attempt_is_refused_with_that_code(app, api):
+    worker = app.caller(headers={"x-attempt": str(ok(await api.post("/tasks/job/attempts"))["attempt"])})
+    ticket = await worker.begin("a", TASK)
+    await app.send(ticket, b"late")
+    ok(await api.post("/tasks/job/attempts"))
+    assert problem(await api.complete("a", ticket, TASK)) == (409, "superseded")
+    state = ok(await api.get(path_of(ticket, TASK)))
+    assert (state["status"], state["code"]) == ("refused", "superseded")
+
+
+@pytest.mark.parametrize("by_itself", [False, True])
+async def test_a_block_list_that_is_sent_again_gets_its_first_answer(app, api, by_itself):
+    if app.emulators:
+        pytest.skip("Blob Storage answers for itself")
+    ticket = await api.begin("a", autoComplete=by_itself)
+    await put_block(app, ticket, "YWJj", b"film")
+
+    def send(instance, blocks):
+        listing = f"<BlockList>{'<Latest>YWJj</Latest>' * blocks}</BlockList>"
+        return instance.anonymous.put(f"{ticket['url']}&comp=blocklist", content=listing)
+
+    first, again = await send(app, 1), await send(app.another(), 1)
+    assert (again.status_code, again.headers.get("etag")) == (201, first.headers["etag"])
+    assert problem(await send(app, 2)) == (403, "forbidden")
+    assert ok(await api.complete("a", ticket))["sha256"] == FILM
+    ok(await api.delete(f"{STATE}/a"))
+    assert problem(await send(app, 1)) == (403, "forbidden")

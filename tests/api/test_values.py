@@ -226,7 +226,8 @@ async def test_a_chunked_truncated_or_oversize_request_stores_nothing(app, api, 
         yield b'{"value": 2}'
 
     url = f"{STATE}/{path}"
-    assert problem(await api.put(url, content=chunks())) == (411, "length_required")
+    chunked = await api.put(url, content=chunks())
+    assert problem(chunked) == (411, "length_required") and "StringContent" in chunked.text
     assert problem(await api.put(url, content=b'{"value": 2}', headers={"content-length": "99"})) == (
         400,
         "invalid_request",

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from state.model.blobs.names import new_blob_id
-from state.ports import Write
+from state.ports import BlobChanged, Write
 from taskstate.protocol import limits
 from taskstate.protocol.keys import stored_key
 from tests.support.app import LARGE, STATE, STORE, App, ok, problem
@@ -268,3 +268,13 @@ async def test_a_reader_whose_large_value_is_replaced_under_it_gets_the_new_one(
 
     blobs.get = get_after_a_write
     assert await api.value("a") == LARGE + "new"
+
+
+async def test_a_check_ends_although_a_blob_changes_whenever_it_is_read(app, api, blobs, monkeypatch):
+    async def changed(*_):
+        raise BlobChanged
+
+    await api.save_blob("a")
+    monkeypatch.setattr(blobs, "get", changed)
+    findings = await app.check(hashes=True)
+    assert (findings.damaged, findings.sound) == (["state::a"], False)

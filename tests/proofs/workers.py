@@ -1,8 +1,8 @@
 """Callers that coordinate: they run attempts, hold locks and wait for changes, and write down what they were told."""
 
-from contextlib import suppress
 import asyncio
 import itertools
+from contextlib import suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest.mock import Mock

@@ -54,6 +54,7 @@ def run_in_virtual_time(main):
             mock.patch.object(limits, "COPY_IN_MEMORY_BYTES", 0),
             mock.patch.object(copies, "BLOCK_BYTES", 3),
             mock.patch.object(limits, "DELETED_UPLOADS", 2),
+            mock.patch.object(limits, "OPEN_UPLOADS", 3),
             asyncio.Runner(loop_factory=loop_factory) as runner,
         ):
             return runner.run(main)

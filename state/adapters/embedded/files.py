@@ -8,6 +8,7 @@ import hashlib
 import os
 import secrets
 import shutil
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from functools import lru_cache
@@ -23,6 +24,7 @@ from taskstate.protocol.errors import InvalidRequest, StorageFull, Unavailable, 
 
 _WRITE_BYTES = limits.MIB
 _REMEMBERED_UPLOADS = 64
+_SECOND_NS = 10**9
 
 
 class FileBlobs:
@@ -64,7 +66,16 @@ class FileBlobs:
     async def put_block_list(self, name: str, block_ids: Sequence[bytes]) -> BlobInfo:
         with self._draft(name) as draft:
             await asyncio.to_thread(self._blocks(name).join, block_ids, draft)
+            now = time.time_ns()
+            os.utime(draft, ns=(now, now - now % _SECOND_NS + _list_mark(block_ids)))
             return await self._publish(draft, name)
+
+    async def joined_from(self, name: str, block_ids: Sequence[bytes]) -> BlobInfo | None:
+        """Returns the blob if this very block list made it."""
+        with _translated(), suppress(FileNotFoundError):
+            if (status := self.path(name).stat()).st_mtime_ns % _SECOND_NS == _list_mark(block_ids):
+                return _info(name, status)
+        return None
 
     async def staged_blocks(self, name: str) -> dict[bytes, int]:
         with _translated(), suppress(FileNotFoundError):
@@ -203,6 +214,16 @@ async def _fill(file: BinaryIO, chunks: AsyncIterable[bytes]) -> None:
             await asyncio.to_thread(file.writelines, held)
             held, size = [], 0
     await asyncio.to_thread(file.writelines, held)
+
+
+def _list_mark(block_ids: Sequence[bytes]) -> int:
+    """A hash of a block list, as the fraction of a second in the modification time of the blob that it makes.
+
+    There it appears together with the blob, outlasts a restart, and needs no second file. It is a multiple of 100 ns,
+    as NTFS keeps nothing finer. On a coarser file system no list matches.
+    """
+    digest = hashlib.sha256(b" ".join(block_id.hex().encode() for block_id in block_ids)).digest()
+    return 100 * (int.from_bytes(digest) % (_SECOND_NS // 100))
 
 
 def _info(name: str, status: os.stat_result) -> BlobInfo:

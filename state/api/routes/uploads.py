@@ -95,5 +95,5 @@ def _state_response(call: Call, outcome: UploadOutcome) -> Response:
     match outcome.value:
         case "open" | "committed" | "superseded" | "aborted" | "expired" as status:
             return json_response(views.UploadState(_id(call), status))
-        case code:
-            return json_response(views.UploadState(_id(call), "refused", code))
+        case _:
+            return json_response(views.UploadState(_id(call), "refused", outcome.code))

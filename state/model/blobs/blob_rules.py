@@ -91,7 +91,8 @@ def upload_not_open(blob_id: str, outcome: UploadOutcome | None = None) -> NotFo
         UploadOutcome.COMMITTED: "it was committed, and its entry has been replaced or deleted since",
         UploadOutcome.SUPERSEDED: "a write or an upload that began later came first",
         UploadOutcome.ABORTED: "it was aborted",
-        UploadOutcome.EXPIRED: "it expired",
+        UploadOutcome.EXPIRED: "it expired, or made way for newer uploads to its key",
+        UploadOutcome.ATTEMPT_SUPERSEDED: "its attempt was superseded",
     }
     return NotFound(f"The upload {quoted(blob_id)} is not open: {reasons.get(outcome, f'it was refused ({outcome})')}.")
 

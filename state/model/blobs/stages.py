@@ -17,7 +17,7 @@ from state.model.writes.options import Condition, SaveOptions
 
 
 class UploadOutcome(StrEnum):
-    """What became of an upload. The outcomes after `EXPIRED` are refusals, and each is the code of its error."""
+    """What became of an upload. The outcomes after `EXPIRED` are refusals, and each has the `code` of its error."""
 
     OPEN = "open"
     COMMITTED = "committed"
@@ -32,6 +32,16 @@ class UploadOutcome(StrEnum):
     IDEMPOTENCY_KEY_REUSED = "idempotency_key_reused"
     INVALID_REQUEST = "invalid_request"
     STORAGE_FULL = "storage_full"
+    ATTEMPT_SUPERSEDED = "attempt_superseded"
+    """Its error's code is `superseded`, which as an outcome means that a later write came first."""
+
+    @classmethod
+    def of_refusal(cls, code: str) -> UploadOutcome:
+        return cls.ATTEMPT_SUPERSEDED if code == cls.SUPERSEDED else cls(code)
+
+    @property
+    def code(self) -> str:
+        return self.SUPERSEDED.value if self is UploadOutcome.ATTEMPT_SUPERSEDED else self.value
 
 
 class RetiredState(Enum):

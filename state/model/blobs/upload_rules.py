@@ -7,14 +7,22 @@ from msgspec.structs import replace
 from state.model import times
 from state.model.blobs.stages import Pending
 from state.model.records import Record
-from state.model.writes.rules import WriteContext, require, require_may_write, require_open
+from state.model.writes.rules import NeedsIO, WriteContext, require, require_may_write, require_open
 from taskstate.protocol import limits
 from taskstate.protocol.errors import Throttled, quoted
 from taskstate.protocol.keys import Key
 
 
+class NeedsUploadEnded(NeedsIO):
+    """The key has as many open uploads as it may. The one to end is a superseded one, or else the oldest."""
+
+    def __init__(self, pending: Pending) -> None:
+        super().__init__()
+        self.pending = pending
+
+
 def with_pending(record: Record, pending: Pending, key: Key, context: WriteContext) -> Record:
-    """Notes a blob that is about to be written."""
+    """Notes a blob that is about to be written. Raises `NeedsUploadEnded`."""
     if pending.id in record.blob_ids:
         return record
     require_may_write(context)
@@ -23,8 +31,9 @@ def with_pending(record: Record, pending: Pending, key: Key, context: WriteConte
         # A repeated request must reach its receipt, although its first send may have made the condition false.
         if context.actor.write_name is None:
             require(pending.upload.condition, record.visible(context.now, context.task.generation), key)
-        if sum(other.upload is not None for other in record.pending) >= limits.OPEN_UPLOADS:
-            raise _crowded(record, context.now, f"{quoted(key.state_id)} has {limits.OPEN_UPLOADS} uploads open.")
+        if len(uploads := [other for other in record.pending if other.upload]) >= limits.OPEN_UPLOADS:
+            superseded = (other for other in uploads if other.upload and other.upload.superseded)
+            raise NeedsUploadEnded(next(superseded, uploads[0]))
     most = limits.BLOB_NAMES if pending.upload is None else limits.BLOB_NAMES_FOR_UPLOAD
     if len(record.pending) + len(record.retired) >= most:
         detail = f"{quoted(key.state_id)} has {most:,} earlier blobs that storage has not deleted yet."

@@ -12,7 +12,7 @@ from state.model import times
 from state.model.blobs.blob_rules import upload_not_open
 from state.model.blobs.names import new_upload_id
 from state.model.blobs.stages import Blob, Pending, Upload, UploadOutcome
-from state.model.blobs.upload_rules import extended
+from state.model.blobs.upload_rules import NeedsUploadEnded, extended
 from state.model.records import EMPTY, Record
 from state.model.tasks.records import require_current
 from state.model.writes.operations import Found, Outcome, Save, Staged
@@ -41,6 +41,7 @@ from taskstate.protocol.errors import (
     Superseded,
     TaskCanceled,
     TaskClosed,
+    Throttled,
     UploadIncomplete,
     quoted,
 )
@@ -48,6 +49,8 @@ from taskstate.protocol.keys import Key
 
 _FINAL_REFUSALS = (PreconditionFailed, TaskClosed, Superseded, TaskCanceled, LockLost, Forbidden, IdempotencyKeyReused)
 """The refusals of a commit after which the upload is given up and its blob deleted."""
+_MOST_ENDED = 20
+"""How many open uploads one request ends to make way for its own. Other requests may take each place that it frees."""
 _UPLOAD_ID = re.compile("[0-9a-f]{24}")
 
 
@@ -85,8 +88,17 @@ async def note_upload(store: Store, actor: Actor, key: Key, pending: Pending) ->
         require_guardable(store, actor.lock, key)
     upload = replace(pending.upload, attempt=actor.attempt, lock=actor.lock, guard=actor.guard, spelling=key.spelling)
     pending = replace(pending, keep_after_task=bool(upload.options.keep_after_task), upload=upload)
-    await store.writers.run((key.full,), lambda: note_pending(store, actor, key, pending))
-    return pending
+    for _ in range(_MOST_ENDED):
+        try:
+            await store.writers.run((key.full,), lambda: note_pending(store, actor, key, pending))
+        except NeedsUploadEnded as need:
+            in_the_way = need.pending
+        else:
+            return pending
+        if in_the_way.completes_itself:  # its bytes may have arrived, and their sender counts on the commit
+            await complete_if_arrived(store, key, in_the_way)
+        await give_up(store, key, (in_the_way.id,), UploadOutcome.EXPIRED, still_writable=True)
+    raise Throttled(f"Other uploads to {quoted(key.state_id)} kept beginning, and this one did not.", retry_after=1)
 
 
 async def renew(store: Store, key: Key, upload_id: str) -> Ticket:
@@ -221,7 +233,7 @@ async def commit(store: Store, actor: Actor, key: Key, pending: Pending, info: B
         writer = replace(actor, attempt=attempt, lock=upload.lock or actor.lock, guard=actor.guard or upload.guard)
         outcome = await write(store, writer, save)
     except _FINAL_REFUSALS as refusal:
-        await abandon(store, key, (pending.id,), UploadOutcome(refusal.code), still_writable=True)
+        await abandon(store, key, (pending.id,), UploadOutcome.of_refusal(refusal.code), still_writable=True)
         raise
     assert outcome.found is not None
     # If a receipt answered the save, this upload was a repeat and its blob is not needed.
