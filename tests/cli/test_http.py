@@ -257,3 +257,20 @@ async def test_stopping_answers_the_request_under_way_until_its_time_is_up(patie
         assert responses(await peer.reader.read()) == [(200, b"/a? ")] * patient
         await finishing
         assert not peer.connections.tasks
+
+
+async def test_a_waiting_request_learns_that_its_caller_left_although_others_are_queued_behind_it():
+    events = []
+
+    async def wait(scope, receive, _send):
+        events.append(scope["path"])
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        events.append("gone")
+
+    async with connected(wait) as peer:
+        peer.writer.write(request("GET /waits") + request("PUT /queued", body=b"body") + request("GET /queued"))
+        await until(lambda: events)
+        peer.writer.close()
+        await until(lambda: not peer.connections.tasks)
+    assert events == ["/waits", "gone"]

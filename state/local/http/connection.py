@@ -30,7 +30,10 @@ _URL_BYTES = 64 * limits.KIB
 """The parser's own limit."""
 _TOO_LONG = f"A request's URL must be under {_URL_BYTES:,} bytes, and with its headers, at most {_HEAD_BYTES:,}."
 _UNREAD_BYTES = 256 * limits.KIB
-"""Reading pauses while the app leaves more of a body than this untaken."""
+"""Reading pauses while the app leaves more of a body than this untaken, or more than this waits behind a request.
+
+Until then it goes on, because only reading shows that the caller has left.
+"""
 
 
 class Owner(Protocol):
@@ -62,6 +65,8 @@ class Connection(asyncio.Protocol):
         self._arriving: Exchange | None = None
         """The one whose body is being read. It may have been answered already."""
         self._unanswered: deque[Exchange] = deque()
+        self._pipelined = 0
+        """Bytes received since more than one request has been unanswered."""
         self._has_answered = False
         self._reading_paused = False
         self._moved = 0
@@ -111,6 +116,7 @@ class Connection(asyncio.Protocol):
             return
         self._moved += len(data)
         self._head_bytes += len(data)
+        self._pipelined += len(data)
         while data:
             try:
                 self._parser.feed_data(data)
@@ -230,6 +236,8 @@ class Connection(asyncio.Protocol):
     def _refuse(self, reason: str) -> None:
         """After the requests that came before, since the caller matches answers to requests by their order."""
         self._parser = None
+        if self._arriving is not None:
+            self._arriving.break_body()
         refusal = RequestTelemetry(problem_response(InvalidRequest(reason)))
         # The headers that could be parsed may hold the request id that the refusal must echo.
         headers = self._headers if self._arriving is None else self._arriving.scope["headers"]
@@ -241,7 +249,9 @@ class Connection(asyncio.Protocol):
 
     def _regulate_reading(self) -> None:
         arriving = self._arriving
-        pause = len(self._unanswered) > 1 or (arriving is not None and arriving.unread > _UNREAD_BYTES)
+        if len(self._unanswered) <= 1:
+            self._pipelined = 0
+        pause = self._pipelined > _UNREAD_BYTES or (arriving is not None and arriving.unread > _UNREAD_BYTES)
         if pause != self._reading_paused and not self.transport.is_closing():
             self._reading_paused = pause
             self.transport.pause_reading() if pause else self.transport.resume_reading()

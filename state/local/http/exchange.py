@@ -30,6 +30,7 @@ class Peer(Protocol):
 class Exchange:
     __slots__ = (
         "_arrival",
+        "_broken",
         "_chunks",
         "_peer",
         "_start",
@@ -54,6 +55,7 @@ class Exchange:
         """Bytes of the body that have arrived, and that the app has not taken."""
         self.ended = False
         """The whole response is with the connection, or the caller has gone."""
+        self._broken = False
         self._peer = peer
         self._chunks: list[bytes] = []
         self._arrival: asyncio.Event | None = None
@@ -71,6 +73,11 @@ class Exchange:
         self._chunks.append(b"")
         self._wake()
 
+    def break_body(self) -> None:
+        """The rest of the body cannot be parsed. To the app, that is the same as a caller who left in mid-body."""
+        self._broken = True
+        self._wake()
+
     def end(self) -> None:
         self.ended, self.unread = True, 0
         self._chunks.clear()
@@ -80,11 +87,11 @@ class Exchange:
         if self.awaits_continue and self._start is None and not self.ended:
             self.awaits_continue = False
             self._peer.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        while not (self._chunks or self.ended):
+        while not (self._chunks or self.ended or self._broken):
             self._arrival = self._arrival or asyncio.Event()
             self._arrival.clear()
             await self._arrival.wait()
-        if self.ended:
+        if self.ended or self._broken:
             return {"type": "http.disconnect"}
         body, self._chunks, self.unread = b"".join(self._chunks), [], 0
         self._peer.body_taken()
