@@ -14,6 +14,7 @@ from state.model.writes.operations import Patch
 from state.model.writes.options import Condition
 from state.service.blobs import accepting
 from state.service.entries import bulk, writes
+from taskstate.protocol import limits
 from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import StateError, Superseded
 from tests.proofs.callers import ACTOR, NAMESPACES, UNKNOWN, Call, Callers, Said, Step
@@ -53,6 +54,13 @@ async def uploading_often(callers, instance):
     for _ in range(2):
         await callers.upload(instance, "task", save("new"), "complete")
     await callers.do(instance, "task", Step("delete", "new"))
+
+
+async def uploading_past_the_limit(callers, instance):
+    """The oldest of the open uploads makes way."""
+    for _ in range(limits.OPEN_UPLOADS):
+        await callers.upload(instance, "task", save("new"), "abandon")
+    await callers.upload(instance, "task", save("new"), "complete")
 
 
 async def accepting_a_change(callers, instance):
@@ -238,6 +246,7 @@ PATHS = {
     "abandoned upload": uploading("abandon"),
     "aborted upload": uploading("abort"),
     "frequent uploads": uploading_often,
+    "an upload too many": uploading_past_the_limit,
     "copy by blocks": lambda callers, instance: callers.copy(instance, "task", save("file")),
     "accept a change": accepting_a_change,
     "report and feed": completing(direct=False),

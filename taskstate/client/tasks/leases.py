@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 RENEWALS_PER_LEASE = 3
 RETRY_SECONDS = 1.0
+ENTERED_TWICE = "This block has been entered already. Call the method again for each `with`."
 
 logger = logging.getLogger("taskstate.client")
 
@@ -56,7 +57,7 @@ class LeasedBlock(ABC, Generic[T]):
 
     async def __aenter__(self) -> T:
         if self._process is not None:
-            raise InvalidRequest("This block has been entered already. Call the method again for each `with`.")
+            raise InvalidRequest(ENTERED_TWICE)
         try:
             self._process = os.getpid()
             return await self._begin()
@@ -68,13 +69,15 @@ class LeasedBlock(ABC, Generic[T]):
         if self._process != os.getpid():
             return
         session = self._session.briefly() if self._hurried else self._session
+        # `_process` is cleared last, so that `abandon` finishes the work after an interrupt in `_end` or in `_leave`.
         try:
-            await session.runtime.clean_up(self._end(session, failure))
+            try:
+                await session.runtime.clean_up(self._end(session, failure))
+            finally:
+                self._leave()
         except StateError:
             self._process = None
             raise
-        finally:
-            self._leave()
         self._process = None
 
     async def abandon(self, failure: BaseException) -> None:
