@@ -14,6 +14,7 @@ from state.model.writes.operations import Patch
 from state.model.writes.options import Condition
 from state.service.blobs import accepting
 from state.service.entries import bulk, writes
+from taskstate.protocol import limits
 from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import StateError, Superseded
 from tests.proofs.callers import ACTOR, NAMESPACES, UNKNOWN, Call, Callers, Said, Step
@@ -54,6 +55,13 @@ async def uploading_often(callers, instance):
     for _ in range(2):
         await callers.upload(instance, "task", save("new"), "complete")
     await callers.do(instance, "task", Step("delete", "new"))
+
+
+async def uploading_past_the_limit(callers, instance):
+    """The oldest of the open uploads makes way."""
+    for _ in range(limits.OPEN_UPLOADS):
+        await callers.upload(instance, "task", save("new"), "abandon")
+    await callers.upload(instance, "task", save("new"), "complete")
 
 
 async def accepting_a_change(callers, instance):
@@ -190,6 +198,12 @@ async def locking(callers, instance):
         await callers.do(instance, "task", save("n"), actor=actor)
 
 
+async def giving_up_a_lock(callers, instance):
+    await callers.workers.acquire(instance, "generic")
+    await callers.workers.give_up(instance, instance, delay=0, patience=3)
+    await callers.workers.acquire(instance, "generic", wait=8)
+
+
 async def waiting(callers, instance):
     callers.world.later(1, lambda: callers.do(callers.world.instance(1), "task", save("n")))
     await callers.workers.wait_for_change(instance, "task", "n")
@@ -262,6 +276,7 @@ PATHS = {
     "abandoned upload": uploading("abandon"),
     "aborted upload": uploading("abort"),
     "frequent uploads": uploading_often,
+    "an upload too many": uploading_past_the_limit,
     "copy by blocks": lambda callers, instance: callers.copy(instance, "task", save("file")),
     "accept a change": accepting_a_change,
     "report and feed": completing(direct=False),
@@ -279,6 +294,7 @@ PATHS = {
     "late beginning": beginning_again,
     "stale task": going_stale,
     "lock": locking,
+    "a wait for a lock": giving_up_a_lock,
     "wait": waiting,
     "tenant's claim": claiming,
     "purge and takeover": purging(writes_again=False),

@@ -32,8 +32,9 @@ routes = Endpoints()
 async def acquire_lock(call: Call, query: AcquireQuery, body: AcquireBody) -> Response:
     """Acquire a lock, or get 409 `lock_held`. The same holder asking again succeeds, with the same fence."""
     store, name, actor = call.store, call.key, call.caller.actor
-    wanted = Acquisition(_hashed(body.holder), round(body.lease * times.SECOND), body.worker or actor.name)
-    with waiting.waiter(call, query.wait, [*locks.subjects(store, name), *waiting.own_task(call)]) as waiter:
+    lease, waited = round(body.lease * times.SECOND), round(body.waited * times.SECOND)
+    wanted = Acquisition(_hashed(body.holder), lease, body.worker or actor.name, waited)
+    with waiting.waiter(call, query.wait, waiting.own_task(call)) as waiter:
         return json_response(_view(name.state_id, await locks.acquire(store, actor, name, wanted, waiter)))
 
 
@@ -48,7 +49,7 @@ async def renew_lock(call: Call, body: RenewBody) -> Response:
 @routes.add("POST", f"{LOCK}/release", Permission.WRITE, None, under=NAMESPACES, statuses=(204,))
 async def release_lock(call: Call, body: ReleaseBody) -> Response:
     """Release a lock. A repeat succeeds too; 409 `lock_lost` says that it ran out or was broken first."""
-    await locks.release(call.store, call.caller.actor, call.key, body.fence, _hashed(body.holder))
+    await locks.release(call.store, call.caller.actor, call.key, body.fence, _hashed(body.holder), final=body.final)
     return Response(status_code=204)
 
 

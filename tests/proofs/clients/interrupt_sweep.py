@@ -89,12 +89,5 @@ class Locks(_Blocks):
         self._direct.store().break_lock(name)
 
     async def require_ended(self, name):
-        if name in [lock.name for lock in self._direct.store().locks()]:
-            self._network.settle()
-            acquired = [one.end for one in self._exchanges(rf"PUT \S*/{name}\?")]
-            released = [one.start for one in self._exchanges(rf"POST \S*/{name}/release ")]
-            # A release can overtake the request that it is to undo. The lock then stays until its lease ends.
-            assert released and max(released) < max(acquired), f"{name} left its lock"
-
-    def _exchanges(self, pattern):
-        return [one for one in self._network.exchanges if one.request.matches(pattern)]
+        self._network.settle()
+        assert name not in [lock.name for lock in self._direct.store().locks()], f"{name} left its lock"
