@@ -66,6 +66,17 @@ async def test_a_holder_can_be_used_again_and_keeps_the_lease_that_it_was_told(a
     ok(await ask(api, "me"))
 
 
+async def test_only_a_grant_after_a_wait_has_the_short_lease(app, api):
+    ok(await ask(api, "first", wait=60, leaseAfterWait=5))
+    abandoned = await waiting(api, "gone", leaseAfterWait=5)
+    app.clock.advance(20)
+    assert ok(await api.get(LOCK))["worker"] == "first"
+    await release(api, "first")
+    ok(await abandoned)
+    app.clock.advance(5)
+    assert problem(await api.get(LOCK)) == FREE
+
+
 async def test_an_instance_grants_a_lock_in_the_order_of_asking(api):
     ok(await ask(api, "0"))
     requests = [await waiting(api, str(n)) for n in range(1, 6)]

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import anyio
 import pytest
+from msgspec.structs import replace
 
 from taskstate import AsyncStateClient, LockTimeout, OutcomeUnknown, StateClient, Superseded, TaskFailed
 from taskstate.client.files.uploading import BLOCK_BYTES
@@ -166,24 +167,44 @@ def test_a_lock_is_lost_after_a_sleep_that_the_monotonic_clock_did_not_count(sto
         assert held.lost
 
 
-def test_a_lock_whose_confirming_request_fails_is_released(server, token, store):
+def test_a_lock_whose_confirming_request_fails_is_released(server, token, store, monkeypatch):
     def refuse_the_second(request, response):
         return Response(502, {}) if request.url.endswith("/renew") else response
 
     tap = Tap()
     tap.alter = refuse_the_second
+    monkeypatch.setattr(stopwatch.Stopwatch, "seconds", 300)  # so the grant looks too slow to rely on
     with tap.on(StateClient(server.url, token, retries=0)) as client, pytest.raises(OutcomeUnknown):
         client.store().lock("a", lease=600).__enter__()
     assert list(store.locks()) == []
 
 
-def test_only_a_renewal_asks_for_a_locks_whole_lease(server, token, store):
+def test_a_free_lock_takes_two_requests_and_a_late_duplicate_does_not_get_it(server, token, store):
     tap = Tap()
     with tap.on(StateClient(server.url, token)) as client:
         with client.store().lock("a", lease=600):
             (lock,) = store.locks()
         assert (lock.expires_at - lock.acquired).total_seconds() >= 600
         acquire = tap.requests[0]
-        assert json.loads(acquire.content)["lease"] == 5
+        assert [request.method for request in tap.requests] == ["PUT", "POST"]
         assert tap.send(acquire).status == 409  # a late duplicate
     assert list(store.locks()) == []
+
+
+def test_a_short_grant_is_renewed_to_its_whole_lease(server, token, store):
+    def wait_for_it():
+        with tap.on(StateClient(server.url, token)) as client, client.store().lock("a", lease=600):
+            (lock,) = store.locks()
+            return (lock.expires_at - lock.acquired).total_seconds()
+
+    def grant_as_after_a_wait(request, response):
+        if request.method == "PUT":
+            asked = json.loads(request.content)
+            tap._transport.send(replace(request, method="DELETE", url=request.url.partition("?")[0], content=None))
+            short = json.dumps(asked | {"lease": asked["leaseAfterWait"]}).encode()
+            return tap._transport.send(replace(request, content=short))
+        return response
+
+    tap = Tap()
+    tap.alter = grant_as_after_a_wait
+    assert wait_for_it() >= 600 and tap.requests[1].url.endswith("/renew")

@@ -33,7 +33,8 @@ async def acquire_lock(call: Call, query: AcquireQuery, body: AcquireBody) -> Re
     """Acquire a lock, or get 409 `lock_held`. The same holder asking again succeeds, with the same fence."""
     store, name, actor = call.store, call.key, call.caller.actor
     lease, waited = round(body.lease * times.SECOND), round(body.waited * times.SECOND)
-    wanted = Acquisition(_hashed(body.holder), lease, body.worker or actor.name, waited)
+    after_wait = None if body.lease_after_wait is None else round(body.lease_after_wait * times.SECOND)
+    wanted = Acquisition(_hashed(body.holder), lease, body.worker or actor.name, waited, after_wait)
     with waiting.waiter(call, query.wait, waiting.own_task(call)) as waiter:
         return json_response(_view(name.state_id, await locks.acquire(store, actor, name, wanted, waiter)))
 

@@ -24,6 +24,8 @@ class Acquisition(Struct, frozen=True):
     worker: str | None = None
     waited: int = 0
     """How long the caller had waited before this request."""
+    lease_after_wait: int | None = None
+    """A shorter lease for a grant that comes after a wait, during which the caller may have gone."""
 
 
 class Standing(Struct, frozen=True):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from msgspec.structs import replace
+
 from state.model import times
 from state.model.coordination import Lock, Place, Withdrawal
 from state.model.records import EMPTY, Record
@@ -62,6 +64,7 @@ class _Acquiring:
                 if self._refusal is None:
                     assert lock is not None
                     return lock
+                self._wanted = replace(self._wanted, lease=self._wanted.lease_after_wait or self._wanted.lease)
                 if not await waiter.look_again(self._next_look(self._refusal) if watching else None):
                     raise LockHeld(self._refusal.detail, retry_after=self._refusal.retry_after)
 

@@ -40,8 +40,8 @@ from taskstate.protocol.errors import (
 )
 
 _LONGEST_WAIT_SECONDS = 30
-_FIRST_LEASE_SECONDS = 5
-"""The longest lease that a request to acquire asks for, since it may be granted after its caller has gone."""
+_LEASE_AFTER_WAIT_SECONDS = 5
+"""A request that has to wait may be granted after its caller has gone, so that grant lapses unless it is renewed."""
 
 
 class LockTimeout(LockHeld, TimeoutError):
@@ -164,11 +164,12 @@ class LockBlock(LeasedBlock[AsyncHeldLock]):
     async def _acquire(self) -> tuple[views.Lock, Stopwatch]:
         """Waits for the lock. Returns it with a stopwatch that was started before its lease began."""
         session, deadline, pause = self._session.within(self._timeout), time.monotonic() + self._timeout, 0.05
-        first_lease, waiting = min(self._seconds, _FIRST_LEASE_SECONDS), Stopwatch()
+        asking = {"holder": self._holder, "lease": self._seconds, "worker": self._worker}
+        asking["leaseAfterWait"], waiting = min(self._seconds, _LEASE_AFTER_WAIT_SECONDS), Stopwatch()
 
-        async def ask(wait: float, lease: float) -> tuple[views.Lock, Stopwatch]:
+        async def ask(wait: float) -> tuple[views.Lock, Stopwatch]:
             sent, query = Stopwatch(), {"wait": wait}
-            body = {"holder": self._holder, "lease": lease, "worker": self._worker, "waited": round(waiting.seconds, 3)}
+            body = asking | {"waited": round(waiting.seconds, 3)}
             lock = await session.fetch(
                 views.Lock, "PUT", self._path, json=body, query=query, waits=wait, repeatable=True
             )
@@ -180,15 +181,16 @@ class LockBlock(LeasedBlock[AsyncHeldLock]):
             try:
                 return await session.fetch(views.Lock, "POST", f"{self._path}/renew", json=body, repeatable=True), sent
             except LockLost:  # the way to the server may be too slow for a short lease
-                return await ask(0, self._seconds)
+                return await ask(0)
 
         while True:
             began = time.monotonic()
             wait = round(min(max(0.0, deadline - began), _LONGEST_WAIT_SECONDS), 3)
             try:
-                lock, age = await ask(wait, first_lease)
+                lock, age = await ask(wait)
                 # A slow answer may have been a long wait, or have spent the lease on its way.
-                enough = first_lease == self._seconds and age.seconds < self._seconds / RENEWALS_PER_LEASE
+                is_whole = (lock.expires_at - lock.acquired).total_seconds() >= round(self._seconds, 3)
+                enough = is_whole and age.seconds < self._seconds / RENEWALS_PER_LEASE
                 return (lock, age) if enough else await take_up(lock.fence)
             except LockHeld as held:
                 if (left := deadline - time.monotonic()) <= 0:
