@@ -78,3 +78,17 @@ async def test_a_whole_blob_that_is_still_arriving_counts_as_staged(tmp_path):
 
     await blobs.put_stream("id/a", arriving())
     assert [*staged, await blobs.staged_bytes("id/a")] == [2**20, 0]
+
+
+async def test_a_block_that_was_cut_short_counts_as_staged_and_a_hole_does_not(tmp_path):
+    blobs, data = FileBlobs(tmp_path, "store", None), random.Random(0).randbytes(2**20)
+
+    async def cut():
+        yield data
+        raise ConnectionResetError
+
+    with pytest.raises(Unavailable):
+        await blobs.put_block("id/a", b"a", cut(), 2**22, 0)
+    assert await blobs.staged_bytes("id/a") == 2**20
+    await blobs.put_block("id/a", b"b", chunks(data), 2**20, 2**30)
+    assert 2**21 <= await blobs.staged_bytes("id/a") < 2**22

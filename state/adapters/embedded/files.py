@@ -72,8 +72,10 @@ class FileBlobs:
         return {}
 
     async def staged_bytes(self, name: str) -> int:
-        size = sum((await self.staged_blocks(name)).values())
-        with _translated(), suppress(FileNotFoundError):  # a Put Blob that is under way, or that a crash cut short
+        size = 0
+        with _translated(), suppress(FileNotFoundError):
+            size += await asyncio.to_thread(self._blocks(name).stored_bytes)
+            # A draft is a Put Blob that is under way, or that a crash cut short.
             size += sum(draft.stat().st_size for draft in self._staging_for(name).glob("*.draft"))
         return size
 

@@ -43,6 +43,9 @@ class SqliteTable:
             "body BLOB NOT NULL, stamp TEXT NOT NULL, listed INTEGER NOT NULL, due_at INTEGER, "
             "disposable INTEGER NOT NULL, failures INTEGER NOT NULL, revision TEXT NOT NULL, value BLOB)",
             f'CREATE INDEX IF NOT EXISTS "due:{self._container}" ON {self._name} (due_at) WHERE due_at IS NOT NULL',
+            f'CREATE INDEX IF NOT EXISTS "due-in-partition:{self._container}" ON {self._name} (partition, due_at) '
+            "WHERE due_at IS NOT NULL",
+            f'CREATE INDEX IF NOT EXISTS "listed:{self._container}" ON {self._name} (key) WHERE listed',
         )
 
     async def read(self, partition: str, keys: Sequence[str], *, eventual: bool = False) -> dict[str, Versioned]:
@@ -68,19 +71,20 @@ class SqliteTable:
         high = prefix.encode() + _ABOVE_ALL
         if before is not None:
             high = min(high, before.encode())
+        # SQLite uses a partial index only if the statement's own text has that index's condition.
         rows = self._database.query(
             f"SELECT {_COLUMNS}, {'value' if values else 'NULL'} FROM {self._name} "
             "WHERE key >= ? AND key < CAST(? AS TEXT) AND key != ? "
-            "AND listed >= ? AND partition = ifnull(?, partition) "
+            f"{'AND listed ' if listed_only else ''}AND partition = ifnull(?, partition) "
             f"ORDER BY key {'DESC' if reverse else 'ASC'} LIMIT ?",
-            (max(prefix, after), high, after, listed_only, partition, limit),
+            (max(prefix, after), high, after, partition, limit),
         )
         return [_versioned(columns) for columns in rows]
 
     async def due(self, now: int, *, limit: int, partition: str | None = None) -> list[Versioned]:
+        in_partition, parameters = ("", ()) if partition is None else ("AND partition = ? ", (partition,))
         rows = self._database.query(
-            f"{self._select} WHERE due_at <= ? AND partition = ifnull(?, partition) ORDER BY due_at LIMIT ?",
-            (now, partition, limit),
+            f"{self._select} WHERE due_at <= ? {in_partition}ORDER BY due_at LIMIT ?", (now, *parameters, limit)
         )
         return [_versioned(columns) for columns in rows]
 

@@ -27,6 +27,7 @@ from taskstate.protocol.errors import InvalidRequest
 
 _FURTHEST_AHEAD = 16 * 1024 * limits.MIB
 _COPY_BYTES = limits.MIB
+_STAT_BLOCK_BYTES = 512
 
 
 @dataclass
@@ -101,6 +102,15 @@ class StagedBlocks:
     def sizes(self) -> dict[bytes, int]:
         with self._current() as layout:
             return {block_id: len(place) for block_id, place in layout.blocks.items()}
+
+    def stored_bytes(self) -> int:
+        """How many bytes the file holds, with those of blocks that were cut short, sent again or are still arriving."""
+        with self._current() as layout:
+            if not layout.first_line:
+                return 0
+            status = self._file.stat()
+            # The file has holes where no block has come yet. A disk that compresses stores less than the whole blocks.
+            return max(min(status.st_size, status.st_blocks * _STAT_BLOCK_BYTES), sum(map(len, layout.blocks.values())))
 
     def join(self, block_ids: Sequence[bytes], draft: Path) -> None:
         """Makes `draft` these blocks, in order."""
