@@ -18,9 +18,10 @@ GENERIC = "/stores/{store}"
 TASK = "/stores/{store}/tasks/{taskId}"
 NAMESPACES = (GENERIC, TASK)
 
-REPEATABLE = (IDEMPOTENCY_KEY,)
+REPEATABLE = (IDEMPOTENCY_KEY, WRITE_AGE)
 """The headers with which a write can safely be sent again."""
-REPEATABLE_SAVE = (IDEMPOTENCY_KEY, WRITE_ID, WRITE_AGE)
+REPEATABLE_BY_ENTRY = (IDEMPOTENCY_KEY, WRITE_ID, WRITE_AGE)
+"""The same for a request that writes each of its entries by itself, and so may have a write id in place of a key."""
 _OF_READS = {TASK: (ATTEMPT,)}
 """The headers that every read takes, by the start of its path. `_OF_WRITES` is the same for writes."""
 _OF_WRITES = {GENERIC: (LOCK, FENCE), TASK: (ATTEMPT, LOCK, FENCE)}

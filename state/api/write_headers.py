@@ -24,7 +24,7 @@ from taskstate.protocol.coordination import (
     WRITE_AGE,
     WRITE_ID,
 )
-from taskstate.protocol.errors import Forbidden, InvalidRequest, quoted
+from taskstate.protocol.errors import Forbidden, InvalidRequest, OutcomeUnknown, quoted
 from taskstate.protocol.keys import from_path, task_namespace
 
 _ALL = {name.lower(): name for name in (ATTEMPT, GUARD, LOCK, FENCE, IDEMPOTENCY_KEY, WRITE_ID, WRITE_AGE)}
@@ -66,17 +66,24 @@ def actor_of(call: Call, endpoint: Endpoint, query_string: bytes, body: bytes) -
     if IDEMPOTENCY_KEY in given:
         if WRITE_ID in given:
             raise InvalidRequest(f"Send {IDEMPOTENCY_KEY} or {WRITE_ID}, not both.")
-        return replace(actor, write_name=_idempotency_key(call, endpoint, given[IDEMPOTENCY_KEY], query_string, body))
-    return replace(actor, write_name=_write_id(given)) if WRITE_ID in given or WRITE_AGE in given else actor
+        key = _idempotency_key(call, endpoint, given[IDEMPOTENCY_KEY], query_string, body)
+        return replace(actor, write_name=key if (age := _age(given)) is None else _made_up(key, age))
+    if WRITE_AGE in given and WRITE_ID not in given:
+        raise InvalidRequest(f"{WRITE_AGE} goes with {IDEMPOTENCY_KEY} or {WRITE_ID}.")
+    return replace(actor, write_name=_write_id(given)) if WRITE_ID in given else actor
 
 
-def step_name(call: Call) -> IdempotencyKey | None:
+def step_name(call: Call, *, shows_sizes: bool = False) -> IdempotencyKey | None:
     """Returns the request's Idempotency-Key as the name of a step receipt.
 
-    All those receipts are in one table, so the name also covers the tenant and whatever the path names.
+    All those receipts are in one table, so the name also covers the tenant and whatever the path names. If the
+    step's answer `shows_sizes`, a caller who may read other sizes than the first caller makes another request.
     """
     if not isinstance(name := call.caller.actor.write_name, IdempotencyKey):
         return None
+    if shows_sizes:
+        rights = f"{call.caller.actor.reads_values:d}{call.caller.actor.reads_sensitive:d}"
+        name = replace(name, fingerprint=name.fingerprint + rights)
     place = [name.key, call.caller.picked_isolation(call.isolation_header), call.path]
     return replace(name, key=hashlib.sha256(msgspec.json.encode(place)).hexdigest()[:32])
 
@@ -102,16 +109,34 @@ def _idempotency_key(call: Call, endpoint: Endpoint, text: str, query_string: by
     target = call.key.full if "id" in call.path else None
     request = hashlib.sha256(msgspec.json.encode([text, endpoint.method, endpoint.path, target, headers, query_string]))
     request.update(body)
-    key = hashlib.sha256(msgspec.json.encode([call.caller.actor.name, text]))
-    return IdempotencyKey(key.hexdigest()[:32], request.hexdigest()[:32])
+
+    def owned_by(name: str) -> IdempotencyKey:
+        key = hashlib.sha256(msgspec.json.encode([name, text]))
+        return IdempotencyKey(key.hexdigest()[:32], request.hexdigest()[:32])
+
+    # A key belongs to the token that the caller's was minted from, since a redelivery may go to another of its workers.
+    service, minted, _ = call.caller.actor.name.partition("/")
+    return replace(owned_by(service), former=owned_by(call.caller.actor.name) if minted else None)
+
+
+def _made_up(key: IdempotencyKey, age: int) -> IdempotencyKey:
+    if age >= times.OLDEST_RESEND:
+        raise OutcomeUnknown(
+            "Too much time has passed to tell whether this write was applied before. It was not applied now."
+        )
+    return replace(key, made_up=True, former=None)
 
 
 def _write_id(given: dict[str, str]) -> WriteId:
     if (match := _WRITE_ID.fullmatch(given.get(WRITE_ID, ""))) is None:
         raise InvalidRequest(f"{WRITE_ID} is <writer>.<number>, and a writer is 8 to 32 letters, digits, - or _.")
+    return WriteId(match[1], int(match[2]), _age(given))
+
+
+def _age(given: dict[str, str]) -> int | None:
     if (age := given.get(WRITE_AGE)) is not None and not _SECONDS.fullmatch(age):
         raise InvalidRequest(f"{WRITE_AGE} takes seconds, not {quoted(age)}.")
-    return WriteId(match[1], int(match[2]), None if age is None else round(float(age) * times.SECOND))
+    return None if age is None else round(float(age) * times.SECOND)
 
 
 def _number(given: dict[str, str], name: str) -> int:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from state import telemetry
 from state.config.stores import StoreConfig
+from state.lifecycle.closed_receipts import receipts_rule
 from state.lifecycle.run import Run
 from state.model import times
 from state.model.records import Record, after_close
@@ -76,10 +77,13 @@ class CleanupPass:
         return step
 
     async def _clean_page(self, store: Store, rows: list[Versioned], step: StoreProgress) -> StoreProgress:
+        last_pass = self._cleanup.finished_at is not None
+        close_receipts = await receipts_rule(store, self._namespace, rows, self._generation, last_pass=last_pass)
         now = store.clock.now()
 
         def close(record: Record) -> Record:
-            return after_close(after_removal(record, self._removed_generation, now), self._generation, now)
+            record = close_receipts(after_removal(record, self._removed_generation, now))
+            return after_close(record, self._generation, now)
 
         page = await clean_rows(store, self._namespace.task_key, rows, close)
         position = StoreProgress(cursor=rows[-1].row.key if rows else step.cursor, stuck=step.stuck or page.stuck)

@@ -1,4 +1,4 @@
-"""What records hold for locks and for saves that may be sent again."""
+"""What records hold for locks."""
 
 from __future__ import annotations
 
@@ -16,16 +16,3 @@ class Lock(Stored, frozen=True):
     worker: str | None = None
     acquired: int = 0
     expires_at: int = 0
-
-
-class Writer(Stored, frozen=True, array_like=True):
-    """The last save that one writer made of an entry, kept to recognise a repeat of its write id."""
-
-    id: str
-    number: int
-    at: int
-    etag: str
-    existed: bool = False
-    """The entry existed before the save."""
-    resent: bool = False
-    """The writer has sent a save more than once, so an earlier send may still arrive."""

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from state.model import times
 from state.model.blobs.stages import Blob, Pending, Retired, UploadOutcome, looked_for, out_of_grace
-from state.model.coordination import Lock, Writer
+from state.model.coordination import Lock
 from state.model.stored import Stored
+from taskstate.protocol.errors import OutcomeUnknown
 from taskstate.protocol.limits import NEVER
 
 
@@ -34,6 +35,8 @@ class StoredEntry(Stored, frozen=True):
     blob: Blob | None = None
     spelling: str | None = None
     """The state id as first typed, where that is not its stored form."""
+    generation: int = 0
+    """The task's generation when the entry was created."""
 
     @property
     def is_file(self) -> bool:
@@ -73,9 +76,31 @@ class Receipt(Stored, frozen=True):
     refusal: Refusal | None = None
     target: str = ""
     """For an upload or a copy, a hash of the key that it saved."""
+    state_ids: tuple[str, ...] = ()
+    """For a receipt that would go with its task, the write's ids. It stays if one of their entries does."""
+    made_up: bool = False
+    """A client made the key up for one call."""
 
-    def valid(self, now: int, generation: int) -> bool:
-        return now < self.expires_at and (self.keep_after_task or generation <= self.generation)
+    def outlived(self, generation: int) -> bool:
+        """Whether the task has closed since the write, and the receipt is not yet known to outlast that."""
+        return self.generation < generation and not self.keep_after_task
+
+
+class Writer(Stored, frozen=True, array_like=True):
+    """The last write that one writer made of a key, kept to recognise a repeat of its write id."""
+
+    id: str
+    number: int
+    at: int
+    etag: str = ""
+    """The etag that a save gave the entry. Empty for any other write."""
+    existed: bool = False
+    """The entry existed before the write."""
+    resent: bool = False
+    """Only format 2 sets this, and nothing reads it. It keeps its place because a writer is stored as an array."""
+    answer: Answer | None = None
+    """A patch's outcome, without the entry's tags."""
+    refusal: Refusal | None = None
 
 
 class Record(Stored, frozen=True):
@@ -101,7 +126,9 @@ class Record(Stored, frozen=True):
     receipts: tuple[Receipt, ...] = ()
     writers: tuple[Writer, ...] = ()
     writer_forgotten: int = 0
-    """The time of the latest save among the writers that were dropped from `writers` to make room."""
+    """The time of the latest save among the writers that format 2 dropped from `writers` to make room."""
+    crowded_until: int = 0
+    """Until this time, a writer that `writers` had no room for may be remembered in a row of its own."""
     value: bytes | None = None
     """The entry's JSON text, when it is small. Stored beside the record, so that a scan can leave it out."""
 
@@ -133,7 +160,7 @@ class Record(Stored, frozen=True):
 
         A tombstone lets a writer whose reply was lost tell "never written" from "written, then deleted".
         """
-        until = self.written + times.IN_FLIGHT
+        until = max(self.written + times.IN_FLIGHT, self.crowded_until)
         if self.lock is not None:
             until = max(until, max(self.lock.fence, self.lock.expires_at) + times.IN_FLIGHT)
         if self.writers:
@@ -159,6 +186,9 @@ class Record(Stored, frozen=True):
 
 
 EMPTY = Record()
+_REMOVED = Refusal(
+    OutcomeUnknown.code, "This write's state has been removed since its first send. It was not applied now."
+)
 
 
 def without_entry(record: Record, now: int) -> Record:
@@ -206,14 +236,31 @@ def after_close(record: Record, generation: int, now: int) -> Record:
     if record.entry is not None and record.generation < generation and not record.entry.keep_after_task:
         # A late write of a closed generation stays hidden, so only a key that had a kept entry needs a tombstone.
         record = without_entry(record, now)
-        record = record if record.was_kept else replace(record, written=0, writers=())
+        record = record if record.was_kept else replace(record, written=0, writers=(), crowded_until=0)
     if record.lock is not None and record.lock.holder and record.generation < generation:
         record = replace(record, lock=Lock(record.lock.fence, lost=record.lock.fence))
-    if record.receipts:
-        record = replace(record, receipts=tuple(kept for kept in record.receipts if kept.valid(now, generation)))
     return without_pending(
         record, [p.id for p in record.pending if p.outlived(generation)], now, UploadOutcome.TASK_CLOSED
     )
+
+
+def without_answers(record: Record, generation: int) -> Record:
+    """Removes what receipts and writers hold of the entries that were written before this generation.
+
+    A client may still resend a write under a write id or a made-up key, so those stay, and answer `outcome_unknown`.
+    """
+    if not record.receipts and not record.writers:
+        return record
+    receipts = tuple(
+        replace(receipt, answers=(), refusal=_REMOVED) if receipt.generation < generation else receipt
+        for receipt in record.receipts
+        if receipt.made_up or receipt.generation >= generation
+    )
+    writers = tuple(
+        replace(writer, answer=None, refusal=_REMOVED) if writer.answer and record.generation < generation else writer
+        for writer in record.writers
+    )
+    return replace(record, receipts=receipts, writers=writers)
 
 
 def retire_current(record: Record, now: int, grace: int) -> tuple[Retired, ...]:

@@ -29,10 +29,13 @@ ACTIVITY_INTERVAL = MINUTE
 """Writes to a task's state are noted in its record at most this often."""
 
 RECEIPT_RETENTION = DAY
+"""How long the receipt for a caller's own idempotency key is kept."""
 WRITE_ID_RETENTION = 10 * MINUTE
 """How long a record remembers a writer. It is well over the client's timeout, after which a write is sent again."""
 RESEND_RETENTION = WRITE_ID_RETENTION
-"""How long a task remembers a request, and how long the receipt of a removal's step is kept."""
+"""How long a task remembers a request, and how long the receipt of a removal's step or of a made-up key is kept."""
+OLDEST_RESEND = RESEND_RETENTION - IN_FLIGHT
+"""A resend of this age may find its first send forgotten. The margin is for skew, and for the resend's own way."""
 
 BLOB_WRITE = 2 * MINUTE
 """The longest that the app spends writing one blob."""

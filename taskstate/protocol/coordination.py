@@ -8,6 +8,7 @@ FENCE = "X-Fence"
 IDEMPOTENCY_KEY = "Idempotency-Key"
 WRITE_ID = "X-Write-Id"
 WRITE_AGE = "X-Write-Age"
+"""The seconds since the first send. Beside an Idempotency-Key, it also says that the key was made up for one call."""
 
 ATTEMPT_LEASE_SECONDS = 60
 LOCK_LEASE_SECONDS = 30

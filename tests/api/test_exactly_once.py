@@ -175,9 +175,9 @@ async def test_a_resend_applies_if_the_first_send_had_not_and_the_first_then_doe
 
 async def test_a_resend_that_the_record_cannot_judge_is_not_applied(app, api):
     ok(await put(api, "mine", 1))
-    for other in range(8):
-        ok(await put(api, "later", 1, writer=f"another-{other}"))
-    assert problem(await put(api, "mine", 1, age=1)) == UNKNOWN
+    await app.sweep(after=600)
+    ok(await put(api, "later", 1, writer="another-1"))
+    assert problem(await put(api, "mine", 1, age=600)) == UNKNOWN
     assert problem(await api.put(f"{STATE}/b", json={"value": 1}, headers=write_id(2, age=600))) == UNKNOWN
     assert (await api.value("a"), await api.value("b")) == ("later", ABSENT)
 
@@ -198,7 +198,7 @@ async def test_a_header_that_would_be_ignored_or_misread_is_refused(api):
     for method, path, body, headers in [
         ("POST", f"{STORE}/bulk/delete-prefix", {"prefix": "a"}, write_id(1)),
         ("PUT", f"{STORE}/locks/a", {"holder": "me"}, KEY),
-        ("PATCH", f"{STATE}/a", {"increment": 1}, write_id(1)),
+        ("POST", f"{STORE}/transaction", {"operations": [{"op": "save", "id": "a", "value": 1}]}, write_id(1)),
         ("PUT", f"{STATE}/a", {"value": 1}, KEY | write_id(1)),
         ("PUT", f"{STATE}/a", {"value": 1}, {"idempotency-key": ""}),
         ("PUT", f"{STATE}/a", {"value": 1}, {"x-write-age": "1"}),

@@ -93,3 +93,31 @@ def test_its_data_opens_whole_and_it_fails_on_a_new_record_without_rewriting_it(
 
     again = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
     assert again.returncode == 1 and f"stored format {FORMAT}; this version reads {old_format}" in again.stderr
+
+
+@pytest.mark.parametrize("old_format", [2], indirect=True)
+def test_a_redelivery_across_the_upgrade_is_recognised(old_format, released, backend, tmp_path):
+    settings = {"TASKSTATE_SIGNING_KEYS": SIGNING_KEY} | (backend.settings if backend else {})
+    command = [sys.executable, "-m", "state", "serve", "--port", "0"]
+    options = {"cwd": tmp_path, "env": environment(PYTHONPATH=str(released), **settings)}
+    source = {"stateStoreName": "DefaultStateStore", "stateId": "source"}
+
+    def deliver(api, tokens):
+        answers = []
+        for number, token in enumerate(tokens):
+            headers = {"authorization": token, "idempotency-key": f"order-{number}"}
+            answers += [
+                ok(api.patch(f"{STATE}/revenue", json={"increment": 100}, headers=headers))["value"],
+                ok(api.post(f"{STATE}/copy/copy", json={"source": source}, headers=headers))["etag"],
+                ok(api.post(f"/tasks/job-{number}/attempts", headers=headers))["attempt"],
+            ]
+        return answers
+
+    with listening(command, tmp_path / "old.log", **options) as old_server, connect(old_server) as old:
+        ok(old.put(f"{STATE}/source", json={"value": 1}))
+        minted = ok(old.post("/tokens", json={"name": "w1", "scopes": ["*"]}))["token"]
+        tokens = [old.headers["authorization"], f"Bearer {minted}"]
+        first = deliver(old, tokens)
+    with serve(tmp_path, settings=settings) as server, connect(server) as new:
+        assert deliver(new, tokens) == first
+        assert ok(new.get(f"{STATE}/revenue"))["value"] == 200

@@ -1,12 +1,15 @@
 import asyncio
+import random
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from state.adapters.embedded import staged_blocks
 from state.adapters.embedded.files import FileBlobs
+from taskstate.protocol.errors import Unavailable
 
 ids = st.sampled_from([b"a", b"b", b"c"])
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from state.model import times
 from state.model.tasks.records import Report
 from state.model.writes.callers import IdempotencyKey, WriteId
 from state.model.writes.operations import Check, Content, Delete, Get, Patch, Save
@@ -107,11 +108,14 @@ class Callers:
         With `twin_after`, the first request arrives a second time, that many seconds later.
         """
         name, began = f"{next(self.versions):08}", true_time()
-        plain = len(steps) == 1 and steps[0].kind == "save" and steps[0].expects is None
+        kind = int(name) // 1000 % 4
+        by_entry = len(steps) == 1 and steps[0].kind in ("save", "increment", "delete") and kind > 0
 
         async def send(instance, again):
             age = round((true_time() - began) * 1000) if again else None
-            once = WriteId(name, 1, age) if plain else IdempotencyKey(name, name)
+            if (age or 0) >= times.OLDEST_RESEND:  # the API refuses it
+                raise OutcomeUnknown("too late")
+            once = WriteId(name, 1, age) if by_entry else IdempotencyKey(name, name, made_up=kind > 1)
             return await self._run(await instance.store(), namespace, steps, replace(actor, write_name=once))
 
         async def run(_):

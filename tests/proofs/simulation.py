@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+from unittest import mock
 
+from state.model.writes import write_ids
 from tests.proofs.callers import ACTOR, Callers, Step
 from tests.proofs.coordination import require_coordination
 from tests.proofs.linearizability import require_promises
@@ -20,7 +22,9 @@ def simulate(seed):
     random.seed(seed)  # the service's own jitter
 
     async def run():
-        return await _Simulation(random.Random(seed)).run()
+        # With less room for writers, the few writes of one run crowd a key.
+        with mock.patch.object(write_ids, "WRITERS_IN_RECORD", (1, 2, write_ids.WRITERS_IN_RECORD)[seed % 3]):
+            return await _Simulation(random.Random(seed)).run()
 
     try:
         return run_in_virtual_time(run())

@@ -168,6 +168,10 @@ def remembering_writers(patch):
     patch(write_ids, "earlier_outcome", lambda *_: None)
 
 
+def the_rows_of_a_crowded_keys_writers(patch):
+    patch(write_ids, "crowded", lambda record, writer, context: (record, records.Record(written=context.now)))
+
+
 def reading_twice_for_a_snapshot(patch):
     patch(record_table.RecordTable, "snapshot", record_table.RecordTable.read)
 
@@ -192,6 +196,7 @@ def polling_for_other_instances_writes(patch):
         (counting_on_from_the_last_fence, "a fence fell"),
         (looking_for_a_receipt, "no order explains|an etag changed"),
         (remembering_writers, "no order explains|an etag changed"),
+        (the_rows_of_a_crowded_keys_writers, "no order explains|an etag changed"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import sqlite3
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from state.adapters.embedded.sqlite_database import Database, no_room
 from state.config import containers
 from state.ports import Conflict, Document, Row, Versioned, Write
 from taskstate.protocol import limits
+from taskstate.protocol.errors import StorageFull
 
 _COLUMNS = "key, partition, body, stamp, listed, due_at, disposable, failures, revision"
 _ROW_BYTES = 1000
@@ -43,10 +45,14 @@ class SqliteTable:
             "body BLOB NOT NULL, stamp TEXT NOT NULL, listed INTEGER NOT NULL, due_at INTEGER, "
             "disposable INTEGER NOT NULL, failures INTEGER NOT NULL, revision TEXT NOT NULL, value BLOB)",
             f'CREATE INDEX IF NOT EXISTS "due:{self._container}" ON {self._name} (due_at) WHERE due_at IS NOT NULL',
-            f'CREATE INDEX IF NOT EXISTS "due-in-partition:{self._container}" ON {self._name} (partition, due_at) '
-            "WHERE due_at IS NOT NULL",
-            f'CREATE INDEX IF NOT EXISTS "listed:{self._container}" ON {self._name} (key) WHERE listed',
         )
+        # A file of an earlier format lacks these. If its disk is full, it must still open, so that room can be made.
+        with suppress(StorageFull):
+            await self._database.define(
+                f'CREATE INDEX IF NOT EXISTS "listed:{self._container}" ON {self._name} (key) WHERE listed',
+                f'CREATE INDEX IF NOT EXISTS "due-in-partition:{self._container}" ON {self._name} (partition, due_at) '
+                "WHERE due_at IS NOT NULL",
+            )
 
     async def read(self, partition: str, keys: Sequence[str], *, eventual: bool = False) -> dict[str, Versioned]:
         found = {}

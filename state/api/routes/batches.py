@@ -16,7 +16,7 @@ from starlette.responses import Response
 from state.api import inputs
 from state.api.call import Call
 from state.api.decoding import decode_array, decode_part
-from state.api.endpoints import NAMESPACES, REPEATABLE, REPEATABLE_SAVE, Endpoints
+from state.api.endpoints import NAMESPACES, REPEATABLE, REPEATABLE_BY_ENTRY, Endpoints
 from state.api.rendering import json_response, problem
 from state.api.requests.base import ReadQuery
 from state.api.requests.batches import (
@@ -85,7 +85,7 @@ async def run_transaction(call: Call, body: TransactionBody) -> Response:
     return json_response(views.Results(results))
 
 
-@routes.add("POST", "/bulk/save", Permission.WRITE, views.Results, under=NAMESPACES, headers=REPEATABLE_SAVE)
+@routes.add("POST", "/bulk/save", Permission.WRITE, views.Results, under=NAMESPACES, headers=REPEATABLE_BY_ENTRY)
 async def bulk_save(call: Call, body: BulkSaveBody) -> Response:
     """Save many values, in any partitions. One item's failure leaves the others alone."""
     ids: list[str] = []
@@ -118,7 +118,7 @@ async def bulk_get(call: Call, query: ReadQuery, body: IdsBody) -> Response:
     return json_response(views.Results(results))
 
 
-@routes.add("POST", "/bulk/delete", Permission.DELETE, views.Results, under=NAMESPACES, headers=REPEATABLE)
+@routes.add("POST", "/bulk/delete", Permission.DELETE, views.Results, under=NAMESPACES, headers=REPEATABLE_BY_ENTRY)
 async def bulk_delete(call: Call, body: BulkDeleteBody) -> Response:
     """Delete many entries, in any partitions, each perhaps only if it has an etag."""
     if bool(body.ids) == bool(body.items):

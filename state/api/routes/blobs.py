@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from state.api import inputs
 from state.api.call import Call
-from state.api.endpoints import NAMESPACES, REPEATABLE_SAVE, Endpoints
+from state.api.endpoints import NAMESPACES, REPEATABLE_BY_ENTRY, Endpoints
 from state.api.rendering import json_response, problem_response
 from state.api.requests.base import ReadQuery
 from state.api.requests.blobs import SaveBlobQuery
@@ -42,7 +42,7 @@ routes = Endpoints()
     under=NAMESPACES,
     statuses=(200, 201),
     conditional=True,
-    headers=REPEATABLE_SAVE,
+    headers=REPEATABLE_BY_ENTRY,
 )
 async def save_blob(call: Call, query: SaveBlobQuery, body: bytes) -> Response:
     """Save the body as the entry's blob, with its Content-Type."""

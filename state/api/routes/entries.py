@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from state.api import inputs, waiting
 from state.api.call import Call
-from state.api.endpoints import NAMESPACES, REPEATABLE, REPEATABLE_SAVE, Endpoints
+from state.api.endpoints import NAMESPACES, REPEATABLE_BY_ENTRY, Endpoints
 from state.api.requests.entries import PatchBody, SaveBody
 from state.api.requests.waiting import EntryQuery
 from state.model.writes.operations import Delete, Found, Outcome
@@ -43,7 +43,7 @@ async def get_entry(call: Call, query: EntryQuery) -> Response:
     under=NAMESPACES,
     statuses=(200, 201),
     conditional=True,
-    headers=REPEATABLE_SAVE,
+    headers=REPEATABLE_BY_ENTRY,
 )
 async def save_entry(call: Call, body: SaveBody) -> Response:
     """Save a value, replacing the whole entry."""
@@ -51,7 +51,9 @@ async def save_entry(call: Call, body: SaveBody) -> Response:
     return saved(call, await write(call.store, call.caller.actor, operation))
 
 
-@routes.add("PATCH", ENTRY, Permission.WRITE, views.EntryInfo, under=NAMESPACES, conditional=True, headers=REPEATABLE)
+@routes.add(
+    "PATCH", ENTRY, Permission.WRITE, views.EntryInfo, under=NAMESPACES, conditional=True, headers=REPEATABLE_BY_ENTRY
+)
 async def patch_entry(call: Call, body: PatchBody) -> Response:
     """Change an entry's expiry, tags or value atomically. What the patch does not name stays."""
     outcome = await write(call.store, call.caller.actor, await inputs.parse_patch(call.key, body, call.headers))
@@ -60,7 +62,14 @@ async def patch_entry(call: Call, body: PatchBody) -> Response:
 
 
 @routes.add(
-    "DELETE", ENTRY, Permission.DELETE, None, under=NAMESPACES, statuses=(204,), conditional=True, headers=REPEATABLE
+    "DELETE",
+    ENTRY,
+    Permission.DELETE,
+    None,
+    under=NAMESPACES,
+    statuses=(204,),
+    conditional=True,
+    headers=REPEATABLE_BY_ENTRY,
 )
 async def delete_entry(call: Call) -> Response:
     """Delete an entry and its blob. X-Deleted says whether there was one."""

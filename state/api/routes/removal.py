@@ -77,7 +77,9 @@ async def _step(call: Call, scope: Namespace, query: RemovalQuery) -> views.Remo
         cursor = None if position is None else f"{began}.{position.store}.{to_cursor(position.after)}"
         return views.RemovalStep(removal.counts.tasks, sum(a.entries for a in amounts.values()), amounts, cursor)
 
-    return await stores.steps.once(None if query.dry_run else step_name(call), views.RemovalStep, began, step)
+    return await stores.steps.once(
+        None if query.dry_run else step_name(call, shows_sizes=True), views.RemovalStep, began, step
+    )
 
 
 def _from_cursor(cursor: str, usable: list[str], now: int) -> tuple[int, Position]:

@@ -70,4 +70,5 @@ def _usage_view(usage: Usage) -> views.Usage:
             if (part := usage.expiring_by_horizon.get(horizon)) is not None
         ],
         until_task_ends=amount(usage.until_task_ends),
+        bookkeeping=views.Bookkeeping(usage.bookkeeping.entries, usage.bookkeeping.bytes),
     )

@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from state.api import inputs, rendering, waiting
 from state.api.call import Call
-from state.api.endpoints import Endpoints
+from state.api.endpoints import REPEATABLE, Endpoints
 from state.api.rendering import json_response
 from state.api.requests.tasks import AttemptBody, HeartbeatBody, RestoreBody, TaskBody, TaskListQuery
 from state.api.requests.waiting import WaitQuery
@@ -17,7 +17,7 @@ from state.model.writes.callers import IdempotencyKey
 from state.service.paging import from_cursor, to_cursor
 from state.service.tasks import listing
 from taskstate.protocol import views
-from taskstate.protocol.coordination import ATTEMPT, IDEMPOTENCY_KEY
+from taskstate.protocol.coordination import ATTEMPT
 from taskstate.protocol.enums import Permission, Status
 from taskstate.protocol.errors import Forbidden, InvalidRequest, NotFound, quoted
 from taskstate.protocol.keys import ANY_ISOLATION, Namespace, normal_prefixes
@@ -25,7 +25,7 @@ from taskstate.protocol.keys import ANY_ISOLATION, Namespace, normal_prefixes
 routes = Endpoints()
 
 
-@routes.add("PUT", "/tasks/{taskId}", Permission.TASKS_WRITE, views.TaskFields, headers=(ATTEMPT, IDEMPOTENCY_KEY))
+@routes.add("PUT", "/tasks/{taskId}", Permission.TASKS_WRITE, views.TaskFields, headers=(ATTEMPT, *REPEATABLE))
 async def report_task(call: Call, body: TaskBody) -> Response:
     """Report a task's status. Completing it sets the deadline at which its state goes."""
     if body.failure is not None and body.status not in (Status.FAILED, Status.CANCELED):
@@ -46,7 +46,7 @@ async def report_task(call: Call, body: TaskBody) -> Response:
     Permission.TASKS_WRITE,
     views.TaskFields,
     statuses=(201,),
-    headers=(IDEMPOTENCY_KEY,),
+    headers=REPEATABLE,
 )
 async def begin_attempt(call: Call, body: AttemptBody) -> Response:
     """Begin an attempt, which supersedes any earlier one. Name it in X-Attempt from then on, and send heartbeats."""
@@ -75,7 +75,7 @@ async def send_heartbeat(call: Call, body: HeartbeatBody) -> Response:
     Permission.TASKS_WRITE,
     views.TaskFields,
     statuses=(201,),
-    headers=(IDEMPOTENCY_KEY,),
+    headers=REPEATABLE,
 )
 async def restore_task(call: Call, body: RestoreBody) -> Response:
     """Create a task as it was on another server, with its deadline. One that exists is left alone, with a 412."""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from state.model import times
 from state.model.blobs.stages import RetiredState
 from state.model.coordination import Lock
-from state.model.records import Record, without_entry, without_pending
+from state.model.records import Record, without_answers, without_entry, without_pending
 from state.model.tasks.records import Cleanup, TaskRecord
 from taskstate.protocol.enums import Status
 
@@ -70,6 +70,5 @@ def after_removal(record: Record, generation: int, now: int) -> Record:
             record = replace(record, lock=Lock(record.lock.fence, lost=record.lock.fence))
         retired = (old.to_delete(now) if old.state is RetiredState.STRAY else old for old in record.retired)
         record = replace(record, retired=tuple(retired))
-    if record.receipts:
-        record = replace(record, receipts=tuple(kept for kept in record.receipts if kept.generation >= generation))
+    record = without_answers(record, generation)
     return without_pending(record, [pending.id for pending in record.pending if pending.generation < generation], now)

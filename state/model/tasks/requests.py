@@ -17,7 +17,11 @@ def first_send(task: TaskRecord, request_id: str, sender: int, now: int) -> Rece
     digest = _digest(request_id, sender)
     if found := next((request for request in _unexpired(task, now) if request.digest == digest), None):
         return found
-    return RecentRequest(digest, task.modified, task.view.attempt_number) if task.request_id == request_id else None
+    # A record of format 2 lists no requests. Its id begins with a hash of a minted token's whole name, so only the
+    # request's fingerprint, which covers the key's text, can be compared.
+    compared = request_id if task.requests else request_id[-32:]
+    is_latest = task.request_id is not None and task.request_id.endswith(compared)
+    return RecentRequest(digest, task.modified, task.view.attempt_number) if is_latest else None
 
 
 def remembering(task: TaskRecord, request_id: str | None, sender: int, now: int) -> TaskRecord:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from state.model.records import EMPTY, Receipt, Record
 from state.model.writes import locks, receipts, rules, write_ids
 from state.model.writes.callers import IdempotencyKey, WriteId
-from state.model.writes.operations import Operation, Outcome, Save
+from state.model.writes.operations import Operation, Outcome
 from state.model.writes.rules import Fetched, NeedsIO, WriteContext
 from taskstate.protocol.errors import IdempotencyKeyReused, StateError, detached
 
@@ -24,6 +24,8 @@ class Group(Struct, frozen=True, gc=False):
     receipt_key: str | None = None
     receipt_home: str | None = None
     """The key of the row that stores the receipt: `receipt_key`, or the first entry's if the commit is full."""
+    former_receipt_key: str | None = None
+    """Where format 2 would have put the receipt, while such a receipt may still be valid."""
 
 
 class Batch(Struct, frozen=True, gc=False):
@@ -45,11 +47,19 @@ class NeedsIOs(NeedsIO):
         self.by_index = by_index
 
 
+class NeedsRows(Exception):
+    """The batch can be decided only together with these further rows of its partition."""
+
+    def __init__(self, keys: list[str]) -> None:
+        super().__init__()
+        self.keys = keys
+
+
 class Decision:
     """What a batch does to the given records.
 
     `changes` is what to commit, and `results` what to answer once that has succeeded. The constructor raises
-    `NeedsIOs`.
+    `NeedsRows` or `NeedsIOs`.
     """
 
     def __init__(self, batch: Batch, records: Mapping[str, Record | None], context: WriteContext, unique: str) -> None:
@@ -63,6 +73,8 @@ class Decision:
         self._unique = unique
         self._needs: list[tuple[int, NeedsIO]] = []
         self._blocked: set[str] = set()
+        if isinstance(context.actor.write_name, WriteId):
+            self._require_writers_rows(context.actor.write_name)
         for group in batch.groups:
             try:
                 self.results += self._decide(group)
@@ -80,13 +92,63 @@ class Decision:
 
     def _decide(self, group: Group) -> list[Outcome]:
         write_name = self._context.actor.write_name
-        if group.receipt_key is None or group.receipt_home is None or not isinstance(write_name, IdempotencyKey):
-            return self._apply(group)
-        homes = (self._record(group.receipt_key), self._record(group.receipt_home))
-        if (receipt := receipts.find(homes, group.receipt_key, write_name, self._context)) is not None:
-            return self._replay(group, receipt)
+        if isinstance(write_name, WriteId):
+            return self._with_write_id(group, write_name)
+        return self._apply(group) if write_name is None else self._with_receipt(group, write_name)
+
+    def _require_writers_rows(self, write_id: WriteId) -> None:
+        rows = [
+            write_ids.row_key(operation.key, write_id)
+            for operation in self._batch.operations
+            if write_ids.needs_row(self._record(operation.key.full), write_id, self._context.now)
+        ]
+        if missing := [row for row in rows if row not in self._records]:
+            raise NeedsRows(missing)
+
+    def _with_write_id(self, group: Group, write_id: WriteId) -> list[Outcome]:
+        (index,), context = group.indexes, self._context
+        operation = self._batch.operations[index]
+        key, before = operation.key.full, self._record(operation.key.full)
+        row_key = (
+            write_ids.row_key(operation.key, write_id) if write_ids.needs_row(before, write_id, context.now) else None
+        )
+        row = EMPTY if row_key is None else self._record(row_key)
+        try:
+            earlier = write_ids.earlier_outcome(operation, write_id, before, row, context, self._batch.fetched[index])
+        except NeedsIO as need:
+            self._needs.append((index, detached(need)))
+            return []
+        if earlier is not None:
+            return [earlier]
+        result: Result
+        try:
+            if not (outcomes := self._apply(group)):  # the operation is waiting for I/O
+                return []
+            (result,) = outcomes
+        except receipts.RECORDED_REFUSALS as refusal:
+            if write_ids.can_never_apply(operation, before):
+                raise
+            result = detached(refusal)
+        # A write that changed nothing is remembered too, or its late duplicate could change what came after it.
+        after = self.changes.get(key) or rules.touched(before, context)
+        writer = write_ids.latest(operation, write_id, result, context.now)
+        if row_key is None or write_ids.has_room(before, write_id, context.now):
+            self.changes[key] = write_ids.with_writer(after, write_id, writer)
+        else:
+            self.changes[key], self.changes[row_key] = write_ids.crowded(after, writer, context)
+        if isinstance(result, StateError):
+            raise result
+        return outcomes
+
+    def _with_receipt(self, group: Group, write_name: IdempotencyKey) -> list[Outcome]:
+        assert group.receipt_key is not None and group.receipt_home is not None
         operations = [self._batch.operations[index] for index in group.indexes]
         before = [self._record(operation.key.full) for operation in operations]
+        for key, name in ((group.receipt_key, write_name), (group.former_receipt_key, write_name.former)):
+            if key is not None and name is not None:
+                homes = (self._record(key), self._record(group.receipt_home))
+                if (receipt := receipts.find(homes, key, name, before, self._context)) is not None:
+                    return self._replay(group, receipt)
         result: list[Outcome] | StateError
         try:
             result = self._apply(group)
@@ -101,7 +163,7 @@ class Decision:
         return result
 
     def _apply(self, group: Group) -> list[Outcome]:
-        batch, context, write_name = self._batch, self._context, self._context.actor.write_name
+        batch, context = self._batch, self._context
         changes: dict[str, Record] = {}
         outcomes: list[Outcome] = []
         changes_state = False
@@ -111,14 +173,7 @@ class Decision:
             if key in self._blocked:  # an earlier operation on this key is waiting for I/O
                 continue
             before = changes.get(key) or self._record(key)
-            save = operation if isinstance(write_name, WriteId) and isinstance(operation, Save) else None
-            if (
-                save
-                and isinstance(write_name, WriteId)
-                and (earlier := write_ids.earlier_outcome(save, write_name, before, context))
-            ):
-                return [earlier]
-            # The lock is checked after the write id, so that a repeat gets its answer even if the lock has ended.
+            # The lock is checked only here, so that a repeat gets its answer even if the lock has ended.
             if index == group.indexes.start and batch.lock_key is not None and context.actor.lock is not None:
                 locks.require_held(self._record(batch.lock_key), context.actor.lock, context)
             try:
@@ -134,8 +189,6 @@ class Decision:
                     refusal.operation_index = index
                     self._needs.clear()
                 raise
-            if save and after and isinstance(write_name, WriteId):
-                after = write_ids.with_writer(after, save, write_name, outcome, context.now)
             outcomes.append(outcome)
             changes_state |= after is not None
             # Cosmos may ignore the condition on a batch's read, so a transaction writes even the keys it only reads.
@@ -146,8 +199,7 @@ class Decision:
         return outcomes
 
     def _replay(self, group: Group, receipt: Receipt) -> list[Outcome]:
-        if (refusal := receipts.refusal(receipt)) is not None:
-            raise refusal
+        receipts.raise_if_refused(receipt.refusal)
         outcomes = []
         for index, answer in zip(group.indexes, receipt.answers, strict=True):
             operation, fetched = self._batch.operations[index], self._batch.fetched[index]

@@ -25,15 +25,19 @@ class AttemptGuard(Stored, frozen=True):
 
 class IdempotencyKey(Struct, frozen=True, gc=False):
     key: str
-    """A hash of the caller's name and the Idempotency-Key that it sent."""
+    """A hash of the caller's service and the Idempotency-Key that it sent."""
     fingerprint: str
     """A hash of the request."""
     target: str = ""
     """For an upload or a copy, a hash of the key that it saves."""
+    made_up: bool = False
+    """A client made the key up for one call, so it need be remembered only while that call may send it again."""
+    former: IdempotencyKey | None = None
+    """The same key as format 2 hashed it, with a minted token's whole name, where that differs."""
 
 
 class WriteId(Struct, frozen=True, gc=False):
-    """Identifies a save, so that a repeat is recognised. A writer numbers its saves, and sends one at a time."""
+    """Identifies a write, so that a repeat is recognised. A writer numbers its writes, and sends one at a time."""
 
     writer: str
     number: int

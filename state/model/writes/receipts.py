@@ -37,14 +37,26 @@ def row_key(namespace: Namespace, partition: str, write_name: IdempotencyKey, it
     return f"{namespace.prefix}::receipt::{digest}"
 
 
-def find(records: Iterable[Record], key: str, write_name: IdempotencyKey, context: WriteContext) -> Receipt | None:
-    for record in records:
-        for receipt in record.receipts:
-            if receipt.key == key[-32:] and receipt.valid(context.now, context.task.generation):
+def find(
+    homes: Iterable[Record], key: str, write_name: IdempotencyKey, targets: Sequence[Record], context: WriteContext
+) -> Receipt | None:
+    """Returns the receipt for the row `key`, if one of `homes` holds it. `targets` are the records that it is about."""
+    now, generation = context.now, context.task.generation
+    for home in homes:
+        for receipt in home.receipts:
+            if receipt.key != key[-32:] or receipt.expires_at <= now:
+                continue
+            if not receipt.outlived(generation) or outlasts_close(receipt, targets, generation, now):
                 if receipt.fingerprint != write_name.fingerprint:
                     raise key_reused()
                 return receipt
     return None
+
+
+def outlasts_close(receipt: Receipt, targets: Iterable[Record], generation: int, now: int) -> bool:
+    """Whether an entry that the write named has outlasted the task's close, because it became kept after the write."""
+    entries = (record.visible(now, generation) for record in targets)
+    return any(entry is not None and entry.generation <= receipt.generation for entry in entries)
 
 
 def key_reused() -> IdempotencyKeyReused:
@@ -60,23 +72,36 @@ def issued(
     before: Iterable[Record],
 ) -> Receipt:
     """Returns the receipt for the operations' result. `before` holds their records as they were before the write."""
-    # A kept entry can still be written once its task has closed, so its receipt must outlast the close too.
-    kept = any(record.entry and record.entry.keep_after_task for record in before)
-    expires_at = context.now + times.RECEIPT_RETENTION
-    receipt = Receipt(
-        key[-32:], write_name.fingerprint, expires_at, context.task.generation, kept, target=write_name.target
-    )
+    entries = [record.entry for record in before]
+    answers: tuple[Answer, ...]
     if isinstance(result, StateError):
-        return replace(receipt, refusal=Refusal(result.code, result.detail, result.operation_index))
-    kept |= any(outcome.found and outcome.found.entry.keep_after_task for outcome in result)
-    # The repeat of an upload's completion or of a copy does not bring the tags again, so its receipt keeps them.
-    answers = (_answer(*pair, with_tags=bool(write_name.target)) for pair in zip(operations, result, strict=True))
-    return replace(receipt, answers=tuple(answers), keep_after_task=kept)
+        answers, refused = (), as_refusal(result)
+    else:
+        entries += [outcome.found.entry for outcome in result if outcome.found]
+        # The repeat of an upload's completion or of a copy does not bring the tags again, so its receipt keeps them.
+        pairs = zip(operations, result, strict=True)
+        answers, refused = tuple(as_answer(*pair, with_tags=bool(write_name.target)) for pair in pairs), None
+    # A kept entry can still be written once its task has closed, so its receipt must outlast the close too. So must the
+    # receipt for a made-up key: a repeat of that is never a later run's write.
+    kept = write_name.made_up or any(entry and entry.keep_after_task for entry in entries)
+    goes_with_task = not kept and operations[0].key.namespace.task_id is not None
+    return Receipt(
+        key[-32:],
+        write_name.fingerprint,
+        context.now + (times.RESEND_RETENTION if write_name.made_up else times.RECEIPT_RETENTION),
+        context.task.generation,
+        kept,
+        answers,
+        refused,
+        write_name.target,
+        tuple(dict.fromkeys(operation.key.state_id for operation in operations)) if goes_with_task else (),
+        write_name.made_up,
+    )
 
 
 def with_receipt(record: Record, receipt: Receipt, context: WriteContext) -> Record:
-    valid = (other for other in record.receipts if other.valid(context.now, context.task.generation))
-    return replace(record, receipts=(*valid, receipt), written=context.now)
+    others = (other for other in record.receipts if other.key != receipt.key and context.now < other.expires_at)
+    return replace(record, receipts=(*others, receipt), written=context.now)
 
 
 def moved(home: Record, key: str) -> tuple[Record, Record] | None:
@@ -86,9 +111,13 @@ def moved(home: Record, key: str) -> tuple[Record, Record] | None:
     return (replace(home, receipts=staying), Record(receipts=moving)) if moving else None
 
 
-def refusal(receipt: Receipt) -> StateError | None:
-    refused = receipt.refusal
-    return BY_CODE[refused.code](refused.detail, operation_index=refused.operation_index) if refused else None
+def as_refusal(error: StateError) -> Refusal:
+    return Refusal(error.code, error.detail, error.operation_index)
+
+
+def raise_if_refused(refusal: Refusal | None) -> None:
+    if refusal is not None:
+        raise BY_CODE[refusal.code](refusal.detail, operation_index=refusal.operation_index)
 
 
 def replayed(answer: Answer, operation: Operation, record: Record, context: WriteContext, fetched: Fetched) -> Outcome:
@@ -111,7 +140,7 @@ def replayed(answer: Answer, operation: Operation, record: Record, context: Writ
     return Outcome(answer.existed, Found(operation.key, entry, context.task.deadline, value))
 
 
-def _answer(operation: Operation, outcome: Outcome, *, with_tags: bool) -> Answer:
+def as_answer(operation: Operation, outcome: Outcome, *, with_tags: bool) -> Answer:
     if (found := outcome.found) is None:
         return Answer(outcome.existed)
     entry = found.entry if with_tags or _tags(operation) is None else replace(found.entry, tags={})

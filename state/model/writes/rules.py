@@ -297,6 +297,7 @@ def new_entry(key: Key, options: SaveOptions, old: StoredEntry | None, etag: str
         sensitive=sensitive,
         keep_after_task=keep,
         spelling=key.spelling if old is None else old.spelling,
+        generation=context.task.generation if old is None else old.generation,
     )
 
 

@@ -1,4 +1,8 @@
-"""Applies a plain save at most once without a receipt: the entry's own record remembers its latest writers."""
+"""Applies a write of one entry at most once without a receipt: the entry's own record remembers its writers.
+
+A record has room for a few writers. Each further one is remembered in a row of its own, which its next writes of that
+key use again. No writer is forgotten to make room, because a proxy's duplicate of a write looks like a first send.
+"""
 
 from __future__ import annotations
 
@@ -8,58 +12,118 @@ from msgspec.structs import replace
 
 from state.model import times
 from state.model.blobs.stages import Blob
-from state.model.coordination import Writer
-from state.model.records import Record
-from state.model.writes import rules
+from state.model.records import Record, Writer
+from state.model.writes import receipts, rules
 from state.model.writes.callers import WriteId
-from state.model.writes.operations import Content, Found, Outcome, Save
-from state.model.writes.rules import WriteContext
-from taskstate.protocol.errors import OutcomeUnknown, quoted
+from state.model.writes.operations import Content, Delete, Found, Get, Operation, Outcome, Patch, Save
+from state.model.writes.rules import Fetched, WriteContext
+from taskstate.protocol.errors import InvalidRequest, OutcomeUnknown, StateError, quoted
+from taskstate.protocol.keys import Key
 
-_REMEMBERED = 8
-"""How many writers a record keeps among those that have not resent a save."""
-_REMEMBERED_AFTER_RESEND = 64
-"""How many writers that have resent a save a record keeps. None of them is dropped early: a further one is refused."""
+WRITERS_IN_RECORD = 8
 
 
-def earlier_outcome(save: Save, write_id: WriteId, record: Record, context: WriteContext) -> Outcome | None:
-    """Returns the save's outcome if it has been applied, and None if it surely has not. Raises `OutcomeUnknown`."""
-    known = next((writer for writer in record.writers if writer.id == write_id.writer), None)
+def row_key(key: Key, write_id: WriteId) -> str:
+    """Returns the key of the row that remembers a writer for whom the key's record has no room."""
+    digest = hashlib.sha256(f"{write_id.writer} {key.full}".encode()).hexdigest()[:32]
+    return f"{key.namespace.prefix}::writer::{digest}"
+
+
+def needs_row(record: Record, write_id: WriteId, now: int) -> bool:
+    """Whether the writer's own row must be read, because it may remember the writer or will have to."""
+    return _find(record, write_id) is None and (now < record.crowded_until or not has_room(record, write_id, now))
+
+
+def has_room(record: Record, write_id: WriteId, now: int) -> bool:
+    return _find(record, write_id) is not None or len(_others(record, write_id, now)) < WRITERS_IN_RECORD
+
+
+def earlier_outcome(
+    operation: Operation, write_id: WriteId, record: Record, row: Record, context: WriteContext, fetched: Fetched
+) -> Outcome | None:
+    """Returns the write's outcome if it has been applied, and None if it surely has not.
+
+    It raises the write's earlier refusal, or `OutcomeUnknown`. `row` is the writer's own row.
+    """
+    known = _find(record, write_id) or _find(row, write_id)
     if known is not None and known.number == write_id.number:
-        return _replayed(save, known, record, context)
+        return _replayed(operation, known, record, context, fetched)
     if known is not None and known.number > write_id.number:
         raise OutcomeUnknown("This writer has since sent a later write, so this one was not applied now.")
-    if known is None and write_id.age is not None:
-        # This is a resend from a writer that the record does not list. Its first send was surely not applied only if it
-        # came after every save that the record may have forgotten. IN_FLIGHT is a margin for the clocks' skew, and for
-        # the time that this resend spent on its way.
-        earliest = context.now - write_id.age - times.IN_FLIGHT
-        if earliest <= max(record.writer_forgotten, context.now - times.WRITE_ID_RETENTION):
-            raise _unknown(save)
+    if write_id.age is not None and _may_be_forgotten(write_id.age, record, context):
+        raise OutcomeUnknown(
+            f"Too much time has passed, or its task has closed, to tell whether this write of "
+            f"{quoted(operation.key.state_id)} was applied before. It was not applied now."
+        )
     return None
 
 
-def with_writer(record: Record, save: Save, write_id: WriteId, outcome: Outcome, now: int) -> Record:
-    """Returns the record with this save as its writer's latest, and without the writers that it need not keep."""
-    assert outcome.found is not None
-    recent = [writer for writer in record.writers if now < writer.at + times.WRITE_ID_RETENTION]
-    # After a resend, the first send may still arrive, with no sign that it is a repeat. So a writer that has resent is
-    # never dropped to make room.
-    resent = write_id.age is not None or any(writer.resent for writer in recent if writer.id == write_id.writer)
-    others = [writer for writer in recent if writer.id != write_id.writer]
-    if resent and sum(writer.resent for writer in others) >= _REMEMBERED_AFTER_RESEND:
-        raise _unknown(save)
-    # Writers are listed oldest first. The slice drops all but the newest _REMEMBERED - 1, leaving room for this one.
-    dropped = [writer for writer in others if not writer.resent][: 1 - _REMEMBERED]
-    latest = Writer(write_id.writer, write_id.number, now, outcome.found.entry.etag, outcome.existed, resent)
-    return replace(
-        record,
-        writers=(*(writer for writer in others if writer not in dropped), latest),
-        writer_forgotten=max([record.writer_forgotten, *(writer.at for writer in dropped)]),
-    )
+def can_never_apply(operation: Operation, record: Record) -> bool:
+    """Whether the write asks for an etag that has been replaced. Its refusal need not be remembered."""
+    etag = None if isinstance(operation, Get) else operation.condition.etag
+    return etag is not None and record.entry is not None and record.entry.etag != etag
 
 
-def _replayed(save: Save, writer: Writer, record: Record, context: WriteContext) -> Outcome:
+def latest(operation: Operation, write_id: WriteId, result: Outcome | StateError, now: int) -> Writer:
+    """Returns what is to be remembered of the write."""
+    if isinstance(result, StateError):
+        return Writer(write_id.writer, write_id.number, now, refusal=receipts.as_refusal(result))
+    if (found := result.found) is None or isinstance(operation, Save):
+        return Writer(write_id.writer, write_id.number, now, found.entry.etag if found else "", result.existed)
+    # The tags are left out, since a copy of them for each writer could make the record many times as large.
+    untagged = replace(result, found=replace(found, entry=replace(found.entry, tags={})))
+    answer = receipts.as_answer(operation, untagged, with_tags=False)
+    return Writer(write_id.writer, write_id.number, now, answer=answer)
+
+
+def with_writer(record: Record, write_id: WriteId, writer: Writer) -> Record:
+    """Returns the record with this write as its writer's latest, and without the writers whose time is over."""
+    return replace(record, writers=(*_others(record, write_id, writer.at), writer))
+
+
+def crowded(record: Record, writer: Writer, context: WriteContext) -> tuple[Record, Record]:
+    """For a writer that the record has no room for, returns the record and the writer's own row."""
+    row = Record(written=context.now, generation=context.task.generation, writers=(writer,))
+    return replace(record, crowded_until=max(record.crowded_until, row.needed_until)), row
+
+
+def _find(record: Record, write_id: WriteId) -> Writer | None:
+    for writer in record.writers:
+        if writer.id == write_id.writer:
+            return writer
+    return None
+
+
+def _others(record: Record, write_id: WriteId, now: int) -> list[Writer]:
+    return [one for one in record.writers if one.id != write_id.writer and now < one.at + times.WRITE_ID_RETENTION]
+
+
+def _may_be_forgotten(age: int, record: Record, context: WriteContext) -> bool:
+    """Whether a resend's first send may have been applied, although nothing remembers it."""
+    first_sent, task = context.now - age, context.task
+    if age >= times.OLDEST_RESEND or first_sent - times.IN_FLIGHT <= record.writer_forgotten:
+        return True
+    # Cleanup removes an entry's writers with it, and a generation is the time of the task's last close. While the task
+    # is closed and the key has no entry, the resend of such a write can change nothing, so it gets its usual answer.
+    harmless = task.closed and record.visible(context.now, task.generation) is None
+    return not harmless and first_sent <= task.generation + times.CLOCK_SKEW
+
+
+def _replayed(operation: Operation, writer: Writer, record: Record, context: WriteContext, fetched: Fetched) -> Outcome:
+    receipts.raise_if_refused(writer.refusal)
+    match operation, writer.answer:
+        case Save() as save, None if writer.etag:
+            return _replayed_save(save, writer, record, context)
+        case Delete(), None if not writer.etag:
+            return Outcome(writer.existed)
+        case Patch(), answer if answer is not None and answer.entry is not None:
+            if record.entry is not None and record.entry.created == answer.entry.created:
+                answer = replace(answer, entry=replace(answer.entry, tags=record.entry.tags))
+            return receipts.replayed(answer, operation, record, context, fetched)
+    raise InvalidRequest("This write id was used for another kind of write. Count upwards for each write.")
+
+
+def _replayed_save(save: Save, writer: Writer, record: Record, context: WriteContext) -> Outcome:
     entry = record.entry
     # If the entry has been replaced or deleted since, the response is rebuilt from the repeated request.
     if entry is None or entry.etag != writer.etag:
@@ -70,10 +134,3 @@ def _replayed(save: Save, writer: Writer, record: Record, context: WriteContext)
         blob = Blob("", "", hashlib.sha256(content.data).hexdigest()) if content.needs_blob else None
         entry = replace(entry, size=len(content.data), content_type=content.content_type, blob=blob)
     return Outcome(writer.existed, Found(save.key, entry, context.task.deadline))
-
-
-def _unknown(save: Save) -> OutcomeUnknown:
-    return OutcomeUnknown(
-        f"Too many others have written {quoted(save.key.state_id)}, or too much time has passed, to tell whether "
-        "this save was applied before. It was not applied now."
-    )

@@ -23,7 +23,9 @@ def requesting(actor: Actor, key: Key, request: object) -> Actor:
     """
     if not isinstance(name := actor.write_name, IdempotencyKey):
         return actor
-    return replace(actor, write_name=IdempotencyKey(name.key, _hash(name.key, key.full, request), _hash(key.full)))
+    return replace(
+        actor, write_name=replace(name, fingerprint=_hash(name.key, key.full, request), target=_hash(key.full))
+    )
 
 
 async def earlier_outcome(store: Store, actor: Actor, key: Key, *, any_request: bool = False) -> Outcome | None:
@@ -34,18 +36,21 @@ async def earlier_outcome(store: Store, actor: Actor, key: Key, *, any_request: 
     """
     if not isinstance(name := actor.write_name, IdempotencyKey):
         return None
-    row = receipts.row_key(key.namespace, store.partition(key), name, 0)
-    slots = await store.records.read(store.partition(key), (key.full, row))
-    target, home = (slots[row_key].record or EMPTY for row_key in (key.full, row))
+    names = [name] if (former := store.former_key(name)) is None else [name, former]
+    rows = {receipts.row_key(key.namespace, store.partition(key), one, 0): one for one in names}
+    slots = await store.records.read(store.partition(key), (key.full, *rows))
+    target = slots[key.full].record or EMPTY
+    if (row := next((row for row in rows if slots[row].record), None)) is None:
+        return None
+    name, home = rows[row], slots[row].record or EMPTY
     if any_request:
         if (stored := next((one for one in home.receipts if one.target == _hash(key.full)), None)) is None:
             return None
         name = replace(name, fingerprint=stored.fingerprint)
     context = await store.write_context(key.namespace, actor, (target, home))
-    if (receipt := receipts.find((home,), row, name, context)) is None:
+    if (receipt := receipts.find((home,), row, name, (target,), context)) is None:
         return None
-    if (refusal := receipts.refusal(receipt)) is not None:
-        raise refusal
+    receipts.raise_if_refused(receipt.refusal)
     (answer,) = receipt.answers
     assert answer.entry is not None
     # The entry itself is preferred while it is unchanged, because a receipt of format 2 holds no tags.

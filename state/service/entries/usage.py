@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from state.model import times
 from state.model.records import Record
@@ -41,22 +42,29 @@ class Usage:
     """`expiring`, split by the first of `HORIZONS` within which an entry expires. None stands for later."""
     until_task_ends: Amount = field(default_factory=Amount)
     """The part of `never_expiring` that will go when its task is cleaned up."""
+    bookkeeping: Amount = field(default_factory=Amount)
+    """The rows that hold no entry, such as tombstones, locks and receipts, and the bytes of their keys and records."""
 
 
 async def usage_page(store: Store, actor: Actor, prefixes: Sequence[str], after: str) -> tuple[list[Usage], str | None]:
     by_namespace: dict[Namespace, list[tuple[str, Record]]] = {}
+    bookkeeping: defaultdict[Namespace, Amount] = defaultdict(Amount)
     examined, last = 0, None
     async for rows in batches(store.records.table, prefixes, after, first=1000):
         for found in rows:
             if found.row.key != MARKER_KEY:
                 key = found.row.key
-                by_namespace.setdefault(stored_key(key).namespace, []).append((key, store.records.record(found)))
+                namespace = stored_key(key).namespace
+                by_namespace.setdefault(namespace, []).append((key, store.records.record(found)))
+                if not found.row.listed:
+                    bookkeeping[namespace].entries += 1
+                    bookkeeping[namespace].bytes += len(key.encode()) + len(found.row.body)
         examined += len(rows)
         if examined >= _PAGE_RECORDS:
             last = key
             break
     totals = await each(by_namespace, lambda namespace: _total(store, actor, namespace, by_namespace[namespace]))
-    return [usage for usage in totals if usage != Usage(usage.namespace, usage.task)], last
+    return [replace(usage, bookkeeping=bookkeeping[usage.namespace]) for usage in totals], last
 
 
 async def _total(store: Store, actor: Actor, namespace: Namespace, records: list[tuple[str, Record]]) -> Usage:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Awaitable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from state.model.records import EMPTY, Record
 from state.model.values import merging
 from state.model.writes import locks, receipts
-from state.model.writes.batches import Batch, Decision, Group, NeedsIOs, Result
+from state.model.writes.batches import Batch, Decision, Group, NeedsIOs, NeedsRows, Result
 from state.model.writes.callers import IdempotencyKey
 from state.model.writes.operations import Delete, Get, Operation, Outcome
 from state.model.writes.rules import Actor, Fetched, NeedsBlob, NeedsIO, NeedsMerge, NeedsValue
@@ -104,16 +105,15 @@ class _Write:
         groups = [Group(range(count))] if atomic else [Group(range(index, index + 1)) for index in range(count)]
         if isinstance(actor.write_name, IdempotencyKey):
             full = len(self._keys) == limits.TRANSACTION_OPERATIONS
-            keys = [
-                receipts.row_key(first.namespace, self._partition, actor.write_name, first_item + n)
-                for n in range(len(groups))
-            ]
-            groups = [
-                Group(group.indexes, key, first.full if full else key) for group, key in zip(groups, keys, strict=True)
-            ]
-            # The receipts' rows are read last. A receipt may be moving out of the first key's record, and reading in
-            # the other order could miss it in both places.
-            self._keys += keys
+            former = store.former_key(actor.write_name)
+            row_key = partial(receipts.row_key, first.namespace, self._partition)
+            for n, group in enumerate(groups):
+                key = row_key(actor.write_name, first_item + n)
+                former_key = None if former is None else row_key(former, first_item + n)
+                groups[n] = Group(group.indexes, key, first.full if full else key, former_key)
+                # The receipts' rows are read last. A receipt may be moving out of the first key's record, and reading
+                # in the other order could miss it in both places.
+                self._keys += filter(None, (key, former_key))
         fetched = [Fetched(quick_merge_bytes=limits.INLINE_VALUE_BYTES // count) for _ in operations]
         self._batch = Batch(operations, groups, fetched, atomic, lock_key)
 
@@ -145,6 +145,11 @@ class _Write:
         for _ in range(_MOST_ROUNDS + 3 * len(self._batch.operations)):
             try:
                 return await self._commit()
+            except NeedsRows as raised:
+                self._keys = [*self._keys, *raised.keys]
+                if len(self._keys) > limits.TRANSACTION_OPERATIONS:
+                    raise CommitTooLarge("The entries and their writers' rows do not fit in one commit.") from None
+                continue
             except NeedsIOs as raised:
                 needs = raised.by_index
             _refuse_oversize(sum(need.entry.size for _, need in needs if isinstance(need, NeedsValue)))

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from state.config.stores import StoreConfig
+from state.model import times
 from state.model.blobs.names import new_store_id
 from state.model.stored import Stored
 from state.ports import FORMAT, Account, Clock, Row, Table
@@ -46,6 +47,8 @@ class Marker(Stored, frozen=True):
     partition_depth: int | None = None
     migration: MigrationProgress = MigrationProgress()
     """Only the hub's marker has this. A store's is in its `Placement`, where it is known without opening the store."""
+    former_keys_until: int = 0
+    """In a store that had format 2, until when a receipt may be under the hash of a minted token's whole name."""
 
 
 class _Format(Struct):
@@ -92,8 +95,8 @@ async def mark_hub(control: Table, clock: Clock) -> Marker:
 
 async def mark_store(
     config: StoreConfig, table: Table, control: Table, account: Callable[[str | None], Account], clock: Clock
-) -> Placement:
-    """Writes the store's marker, and its placement in the hub.
+) -> tuple[Marker, Placement]:
+    """Writes the store's marker and its placement in the hub, and returns both.
 
     A store's name, place and partition depth may change only while it is empty.
     """
@@ -116,7 +119,7 @@ async def mark_store(
                     f"To start it afresh, remove the row '{placement_key}' from the hub's control container."
                 )
             return Marker(FORMAT, new_store_id(), config.name.lower(), config.partition_depth)
-        wanted = Marker(FORMAT, marker.id, config.name.lower(), config.partition_depth)
+        wanted = replace(marker, format=FORMAT, name=config.name.lower(), partition_depth=config.partition_depth)
         if wanted != replace(marker, format=FORMAT) and await _holds_data(table):
             if wanted.name != marker.name:
                 raise Misconfigured(
@@ -124,7 +127,9 @@ async def mark_store(
                 )
             depth = marker.partition_depth or "unset"
             raise Misconfigured(f"{config.name} holds data, so its partitionDepth must stay {depth}.")
-        return wanted
+        # The time is doubled for the instances of format 2 that go on writing receipts during a rollout.
+        until = clock.now() + 2 * times.RECEIPT_RETENTION
+        return replace(wanted, former_keys_until=until) if marker.format == 2 else wanted
 
     marker = await _settle(markers, MARKER_KEY, decide)
 
@@ -135,8 +140,8 @@ async def mark_store(
         return replace(here, id=marker.id, migration=MigrationProgress() if await _holds_data(table) else MIGRATED)
 
     if was is None or moved or was.id != marker.id:
-        return await _settle(placements, placement_key, place)
-    return was
+        return marker, await _settle(placements, placement_key, place)
+    return marker, was
 
 
 def placement_key_of(config: StoreConfig) -> str:

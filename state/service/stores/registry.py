@@ -121,7 +121,7 @@ class Stores:
         await table.open()
         await blobs.open()
         grace = round(self._settings.blob_grace_seconds * times.SECOND)
-        placement = await mark_store(config, table, self.control, self._account, self.clock)
+        marker, placement = await mark_store(config, table, self.control, self._account, self.clock)
         self.migrations.note(config, placement.migration)
         return Store(
             id=placement.id,
@@ -135,4 +135,5 @@ class Stores:
             outbox=self.outbox,
             clock=self.clock,
             is_revoked=self._is_revoked,
+            former_keys_until=marker.former_keys_until,
         )

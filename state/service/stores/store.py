@@ -11,6 +11,7 @@ from state.config.stores import StoreConfig
 from state.model.blobs.names import blob_name
 from state.model.records import Record
 from state.model.tasks.records import NO_TASK
+from state.model.writes.callers import IdempotencyKey
 from state.model.writes.rules import Actor, WriteContext, WriteDefaults
 from state.ports import Blobs, Clock
 from state.service.commit.key_queue import KeyQueue
@@ -38,11 +39,17 @@ class Store:
     outbox: Outbox
     clock: Clock
     is_revoked: IsRevoked
+    former_keys_until: int = 0
+    """Until when the store may hold a valid receipt of format 2."""
     writers: KeyQueue = field(default_factory=KeyQueue)
     large_patches: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def partition(self, key: Key) -> str:
         return key.partition(self.config.partition_depth)
+
+    def former_key(self, name: IdempotencyKey) -> IdempotencyKey | None:
+        """Returns the other form under which this store may hold the key's receipt, if there is one."""
+        return name.former if self.clock.now() < self.former_keys_until else None
 
     def blob_name(self, full_key: str, blob_id: str) -> str:
         return blob_name(self.id, full_key, blob_id)

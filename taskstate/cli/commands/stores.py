@@ -63,8 +63,13 @@ def usage(
         output.print_json_array(
             {"store": name, **msgspec.to_builtins(row), "neverCompleted": _never_completed(row)} for name, row in rows
         )
-    elif output.for_people():
+        return
+    bookkeeping = _sum([views.Amount(row.bookkeeping.rows, row.bookkeeping.bytes) for _, row in rows])
+    rows = [(name, row) for name, row in rows if _sum(_amounts(row)) != views.Amount(0, 0)]
+    if output.for_people():
         _explain(rows, everything)
+        if bookkeeping.entries:
+            print(f"\nRows of bookkeeping, such as tombstones, locks and receipts: {_describe(bookkeeping)}.")
     else:
         numbers = [[n for amount in _amounts(row) for n in (amount.entries, amount.bytes)] for _, row in rows]
         output.print_rows([], [[*_whose(*pair), *counts] for pair, counts in zip(rows, numbers, strict=True)], "")
@@ -126,6 +131,8 @@ def _add(total: views.Usage, part: views.Usage) -> None:
     for amount, more in pairs:
         amount.entries += more.entries
         amount.bytes += more.bytes
+    total.bookkeeping.rows += part.bookkeeping.rows
+    total.bookkeeping.bytes += part.bookkeeping.bytes
     total.expiring_by_time = sorted(by_time.values(), key=lambda due: due.within_seconds or math.inf)
 
 

@@ -78,7 +78,7 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
     ) -> Entry:
         """Replaces the whole entry, but `sensitive` and `keep_after_task` stay unless they are given."""
         fields, text = save_fields(options), to_json(value)
-        write_name = WriteName.for_save(fields, idempotency_key)
+        write_name = WriteName(idempotency_key, by_entry=True)
         entry = await self._session.fetch(
             Entry, "PUT", self._entry(state_id), json=fields | {"value": text}, write_name=write_name
         )
@@ -95,7 +95,7 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         """Changes what it names, atomically, and leaves the rest."""
         body = patch_fields(options)
         return await self._session.fetch(
-            Entry, "PATCH", self._entry(state_id), json=body, write_name=WriteName(idempotency_key)
+            Entry, "PATCH", self._entry(state_id), json=body, write_name=WriteName(idempotency_key, by_entry=True)
         )
 
     async def increment(
@@ -160,7 +160,7 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
 
     async def delete(self, state_id: EntryId, *, etag: str | None = None, idempotency_key: Id | None = None) -> bool:
         """Returns whether there was an entry."""
-        headers, write_name = given(**{"if-match": etag}), WriteName(idempotency_key)
+        headers, write_name = given(**{"if-match": etag}), WriteName(idempotency_key, by_entry=True)
         response = await self._session.call("DELETE", self._entry(state_id), headers=headers, write_name=write_name)
         return response.headers.get("x-deleted") == "true"
 
@@ -190,7 +190,7 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         for text in texts.values():
             jsontext.within_limits(bytes(text))  # one too large for any request must not fail the call half-way
         items = [to_json(item | fields | {"value": texts[item["id"]]}) for item in bulk.with_etags(self, texts, etags)]
-        write_name = WriteName(idempotency_key) if etags else WriteName.for_save(fields, idempotency_key)
+        write_name = WriteName(idempotency_key, by_entry=True)
         results = await bulk.write_in_parts(self._session, f"{self._path}/bulk/save", items, write_name)
         for result, text in zip(results, texts.values(), strict=True):
             if result.entry is not None:
@@ -206,10 +206,10 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         idempotency_key: Id | None = None,
     ) -> list[Result]:
         """Deletes each entry by itself. Once all have been tried, it raises the first error, unless told not to."""
-        items = [to_json(item) for item in bulk.with_etags(self, bulk.id_list(self, state_ids), etags)]
-        results = await bulk.write_in_parts(
-            self._session, f"{self._path}/bulk/delete", items, WriteName(idempotency_key)
-        )
+        ids = bulk.id_list(self, state_ids)
+        items = [to_json(item) for item in bulk.with_etags(self, ids, etags)]
+        write_name = WriteName(idempotency_key, by_entry=len(set(ids)) == len(ids))
+        results = await bulk.write_in_parts(self._session, f"{self._path}/bulk/delete", items, write_name)
         return bulk.checked(results) if raise_on_error else results
 
     async def delete_prefix(self, prefix: EntryId, *, progress: Callable[[int], object] | None = None) -> int:

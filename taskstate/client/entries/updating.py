@@ -55,7 +55,7 @@ async def update(
         else:
             method, body = "PATCH", fields | {"replace": text, "etag": entry.etag}
         try:
-            entry = await session.fetch(Entry, method, path, json=body, write_name=WriteName())
+            entry = await session.fetch(Entry, method, path, json=body, write_name=WriteName(by_entry=True))
         except (PreconditionFailed, NotFound):
             if (now := time.monotonic()) >= deadline:
                 name = quoted(handle._id(state_id))

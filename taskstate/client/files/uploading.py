@@ -121,7 +121,7 @@ class Uploader:
         if any(":" in name for name in tags):  # in the query string it would silently become part of the value
             raise InvalidRequest("A tag's name has no colon.")
         query["tag"] = [f"{name}:{value}" for name, value in tags.items()]
-        write_name = WriteName.for_save(self._fields, self._idempotency_key)
+        write_name = WriteName(self._idempotency_key, by_entry=True)
         path = f"{self._path}/blob"
         return await self._session.fetch(
             Entry, "PUT", path, query=query, content=data, headers=headers, write_name=write_name

@@ -6,8 +6,6 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Mapping
-from typing import Any
 
 from msgspec import Struct
 
@@ -22,22 +20,18 @@ class WriteName(Struct, frozen=True):
     """How a write is named. By default it is by an idempotency key, for which the server stores a receipt."""
 
     key: Id | None = None
-    """The caller's own idempotency key. Without one, each call makes its own."""
-    overwrites: bool = False
-    """The write is an unconditional save. A write id is enough for that, and it costs no receipt."""
-
-    @classmethod
-    def for_save(cls, fields: Mapping[str, Any], key: Id | None = None) -> WriteName:
-        """`fields` are those of `values.save_fields`."""
-        return cls(key, overwrites="etag" not in fields and fields.get("concurrency") != "firstWrite")
+    """The caller's own idempotency key. Without one, each call makes one up, which the server keeps for minutes."""
+    by_entry: bool = False
+    """The call writes each of its entries once, and by itself. A write id is enough for that, and costs no receipt."""
 
 
 class NamedWrite:
     """One write through all its sends, which a `with` block spans. Each `part` of a bulk call is a write."""
 
     def __init__(self, write_name: WriteName, part: int = 0) -> None:
-        self._writer = _idle_writer() if write_name.overwrites and write_name.key is None else None
+        self._writer = _idle_writer() if write_name.by_entry and write_name.key is None else None
         self._key = os.urandom(16).hex() if write_name.key is None else _header_for(write_name.key, part)
+        self._made_up = write_name.key is None
         self._sent_at = 0.0
         self.sent = False
         """Whether a send has begun."""
@@ -51,13 +45,13 @@ class NamedWrite:
     def headers(self) -> dict[str, str]:
         """The headers that name the write in its next send."""
         self.sent = True
-        if self._writer is None:
-            return {IDEMPOTENCY_KEY: self._key}
-        headers = {WRITE_ID: f"{self._writer.name}.{self._writer.count}"}
-        if self.in_doubt:
-            headers[WRITE_AGE] = f"{max(0, time.time() - self._sent_at):.3f}"
-        else:
+        if not self.in_doubt:
             self._sent_at = time.time()  # not the monotonic clock, which stops while a machine is suspended
+        writer = self._writer
+        headers = {IDEMPOTENCY_KEY: self._key} if writer is None else {WRITE_ID: f"{writer.name}.{writer.count}"}
+        # An age is what marks a key as made up, so such a key has one from its first send on.
+        if self._made_up and (self.in_doubt or writer is None):
+            headers[WRITE_AGE] = f"{max(0, time.time() - self._sent_at):.3f}"
         return headers
 
     def __enter__(self) -> NamedWrite:

@@ -19,6 +19,13 @@ class Expiring(View):
     bytes: int
 
 
+class Bookkeeping(View):
+    """Rows that hold no entry, such as tombstones, locks and receipts. They go by themselves."""
+
+    rows: int
+    bytes: int
+
+
 class Usage(View):
     """A tenant's generic state, or one task's. A task that spans two pages is on both, and the parts add up."""
 
@@ -34,6 +41,7 @@ class Usage(View):
     """The parts of `expiring` that are not empty, soonest first."""
     until_task_ends: Amount
     """The part of `never_expiring` that goes once its task is completed and cleaned up."""
+    bookkeeping: Bookkeeping
 
 
 class UsagePage(View):

@@ -30,6 +30,7 @@ export class Totals {
     for (const part of [usage.expiring, usage.neverExpiring, usage.awaitingDeletion]) add(whole, part);
     add(this.all, whole);
     add(this.uploading, usage.uploading);
+    if (!whole.entries && !whole.bytes && !usage.uploading.entries) return; // it has only rows of bookkeeping
 
     const owner = { store, tenant, task };
     add(this.#share("store", [store], owner), whole);
