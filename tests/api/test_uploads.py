@@ -219,7 +219,8 @@ async def test_usage_counts_staged_bytes_until_the_upload_is_aborted(app, api):
     assert await uploading() == [{"entries": 2, "bytes": 9}]
     for ticket in (blocks, whole, whole):
         assert ok(await api.delete(path_of(ticket)))["status"] == "aborted"
-    assert await uploading() == await app.blob_names() == list(app.data.glob("staging/*")) == []
+    assert await uploading() == [{"entries": 0, "bytes": 0}]  # the key's record is left, as bookkeeping
+    assert await app.blob_names() == list(app.data.glob("staging/*")) == []
     assert problem(await api.complete("a", whole)) == problem(await api.post(f"{path_of(whole)}/renew"))
     committed = await api.begin("a")
     await app.send(committed, b"film")

@@ -167,9 +167,10 @@ def test_of_a_plain_bulk_save_only_the_unsettled_items_are_sent_again(waits):
     assert len(set(map(name_of, requests))) == 1 and "X-Write-Age" in requests[1].headers
 
 
-def test_a_bulk_write_with_receipts_is_sent_again_whole(waits):
+@pytest.mark.parametrize(("ids", "key"), [(["a", "b"], "key"), (["a", "a"], None)])
+def test_a_bulk_write_with_receipts_is_sent_again_whole(waits, ids, key):
     store, requests = scripted(items(a=None, b="unavailable"), items(a="unavailable", b=None))
-    assert [result.ok for result in store.delete_many(["a", "b"])] == [True, True]
+    assert [result.ok for result in store.delete_many(ids, idempotency_key=key)] == [True, True]
     assert len(requests) == 2 and len({(name_of(request), request.content) for request in requests}) == 1
 
 

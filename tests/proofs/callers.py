@@ -102,20 +102,20 @@ class Callers:
             instance, namespace, steps, lambda store: self._run(store, namespace, steps, actor), actor
         )
 
-    async def do_once(self, instances, namespace, *steps, actor=ACTOR, twin_after=None):
+    async def do_once(self, instances, namespace, *steps, name, actor=ACTOR, twin_after=None):
         """As a client writes: under a key or a write id, and again on the next instance until there is an answer.
 
+        `name` is "key", "made-up key" or "write id". A transaction takes no write id, and gets a made-up key instead.
         With `twin_after`, the first request arrives a second time, that many seconds later.
         """
-        name, began = f"{next(self.versions):08}", true_time()
-        kind = int(name) // 1000 % 4
-        by_entry = len(steps) == 1 and steps[0].kind in ("save", "increment", "delete") and kind > 0
+        text, began = f"{next(self.versions):08}", true_time()
+        by_entry = name == "write id" and len(steps) == 1 and steps[0].kind != "check"
 
         async def send(instance, again):
             age = round((true_time() - began) * 1000) if again else None
-            if (age or 0) >= times.OLDEST_RESEND:  # the API refuses it
+            if name != "key" and not by_entry and (age or 0) >= times.OLDEST_RESEND:  # the API refuses it
                 raise OutcomeUnknown("too late")
-            once = WriteId(name, 1, age) if by_entry else IdempotencyKey(name, name, made_up=kind > 1)
+            once = WriteId(text, 1, age) if by_entry else IdempotencyKey(text, text, made_up=name != "key")
             return await self._run(await instance.store(), namespace, steps, replace(actor, write_name=once))
 
         async def run(_):

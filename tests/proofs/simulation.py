@@ -173,7 +173,8 @@ class _Simulation:
         if (namespace == "generic" or self.callers.delay < 0) and self.chance.random() < self.resend_rate:
             steps = [Step(**vars(step) | {"kind": "check"}) if step.kind == "get" else step for step in steps]
             twin_after = self.chance.choice([None, None, 0, 3])
-            await self.callers.do_once(self._instance, namespace, *steps, actor=actor, twin_after=twin_after)
+            name = self.chance.choice(["key", "made-up key", "write id", "write id"])
+            await self.callers.do_once(self._instance, namespace, *steps, name=name, actor=actor, twin_after=twin_after)
         else:
             await self.callers.do(self._instance(), namespace, *steps, actor=actor)
 

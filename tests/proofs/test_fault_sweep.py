@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from state.model.tasks.attempts import Beginning
 from state.model.tasks.records import Report
+from state.model.writes import write_ids
 from state.model.writes.callers import AttemptGuard, IdempotencyKey
-from state.model.writes.operations import Patch
+from state.model.writes.operations import Delete, Patch
 from state.model.writes.options import Condition
 from state.service.blobs import accepting
 from state.service.entries import bulk, writes
@@ -115,13 +116,42 @@ async def sweeping(callers, instance):
         await asyncio.sleep(130)
 
 
-def once(*steps):
+def once(*steps, name="key"):
     async def path(callers, instance):
         instances = itertools.chain([instance], itertools.repeat(callers.world.instance(1))).__next__
-        call = await callers.do_once(instances, "task", *(Step(**vars(step)) for step in steps))
+        call = await callers.do_once(instances, "task", *(Step(**vars(step)) for step in steps), name=name)
         assert call.result != UNKNOWN, "one fault left a write that has a key or an id in doubt"
 
     return path
+
+
+async def crowding(callers, instance):
+    """The record has no room for one more writer."""
+    fate, callers.world.fate = callers.world.fate, lambda call: Fate()
+    for _ in range(write_ids.WRITERS_IN_RECORD):
+        await once(Step("increment", "n"), name="write id")(callers, instance)
+    callers.world.fate = fate
+    await once(Step("increment", "n"), name="write id")(callers, instance)
+
+
+async def keeping_later(callers, instance):
+    """An increment under a key, of an entry that then becomes kept, is repeated after the task's cleanup."""
+    world, other = callers.world, await callers.world.instance(1).store()
+    fate, world.fate = world.fate, lambda call: Fate()
+    key, named = NAMESPACES["task"].key("total"), replace(ACTOR, write_name=IdempotencyKey("order", "request"))
+    await writes.write(other, named, Patch(key, increment=b"1"))
+    await writes.write(other, ACTOR, Patch(key, keep_after_task=True))
+    world.fate = fate
+    try:
+        await completing(direct=False)(callers, instance)
+        await asyncio.sleep(130)
+        await instance.services.triggers.sweep()
+    finally:
+        world.fate = lambda call: Fate()
+        await asyncio.sleep(130)
+        await world.instance(1).services.triggers.sweep()
+        assert (await writes.write(other, named, Patch(key, increment=b"1"))).found.value == b"1"
+        await writes.write(other, ACTOR, Delete(key))
 
 
 async def attempting(callers, instance):
@@ -242,7 +272,12 @@ PATHS = {
     "create a file under a key": once(save("new", "file", expects="absent")),
     "transaction under a key": once(Step("increment", "n"), save("new"), Step("increment", "n")),
     "full transaction under a key": transacting_in_full,
-    "save under a write id": once(save("large", "large")),
+    "save under a write id": once(save("large", "large"), name="write id"),
+    "increment under a write id": once(Step("increment", "n"), name="write id"),
+    "delete under a write id": once(Step("delete", "file"), name="write id"),
+    "write id on a crowded key": crowding,
+    "transaction under a made-up key": once(Step("increment", "n"), save("new"), name="made-up key"),
+    "receipt of an entry that is kept later": keeping_later,
     "snapshot": writing(Step("get", "n"), Step("get", "large")),
     "takeover": attempting,
     "guarded write": publishing,

@@ -23,9 +23,11 @@ def requesting(actor: Actor, key: Key, request: object) -> Actor:
     """
     if not isinstance(name := actor.write_name, IdempotencyKey):
         return actor
-    return replace(
-        actor, write_name=replace(name, fingerprint=_hash(name.key, key.full, request), target=_hash(key.full))
-    )
+
+    def described(name: IdempotencyKey) -> IdempotencyKey:
+        return replace(name, fingerprint=_hash(name.key, key.full, request), target=_hash(key.full))
+
+    return replace(actor, write_name=replace(described(name), former=name.former and described(name.former)))
 
 
 async def earlier_outcome(store: Store, actor: Actor, key: Key, *, any_request: bool = False) -> Outcome | None:
