@@ -156,3 +156,12 @@ async def test_an_attempt_a_lock_a_key_and_a_write_id_add_no_call_to_a_write(api
     assert await calls(api.patch(f"{TASK}/state/n", json={"increment": 1}, headers=guards)) == 1
     assert await calls(api.put(f"{STATE}/a", json={"value": 1}, headers={"x-write-id": "writer-1.1"})) == 1
     assert await calls(api.transact({"op": "get", "id": "a"}, {"op": "get", "id": "n"}, scope=TASK)) == 2
+
+
+async def test_a_writer_that_a_record_has_no_room_for_adds_no_call(api, calls):
+    def add(writer, number):
+        return api.patch(f"{STATE}/n", json={"increment": 1}, headers={"x-write-id": f"writer-{writer}.{number}"})
+
+    for writer in range(8):
+        ok(await add(writer, 1))
+    assert [await calls(add(8, number)) for number in (1, 2)] == [1, 1]

@@ -129,7 +129,7 @@ async def crowding(callers, instance):
     """The record has no room for one more writer."""
     fate, callers.world.fate = callers.world.fate, lambda call: Fate()
     for _ in range(write_ids.WRITERS_IN_RECORD):
-        await once(Step("increment", "n"), name="write id")(callers, instance)
+        await once(Step("increment", "n"), name="write id")(callers, callers.world.instance(1))
     callers.world.fate = fate
     await once(Step("increment", "n"), name="write id")(callers, instance)
 
