@@ -2,7 +2,9 @@
 
 import asyncio
 import random
+from unittest import mock
 
+from state.model.writes import write_ids
 from tests.proofs.callers import ACTOR, Callers, Step
 from tests.proofs.coordination import require_coordination
 from tests.proofs.linearizability import require_promises
@@ -22,7 +24,9 @@ def simulate(seed, *, tenants=False):
     random.seed(seed)  # the service's own jitter
 
     async def run():
-        return await (_TenantSimulation if tenants else _Simulation)(random.Random(seed)).run()
+        # With less room for writers, the few writes of one run crowd a key.
+        with mock.patch.object(write_ids, "WRITERS_IN_RECORD", (1, 2, write_ids.WRITERS_IN_RECORD)[seed % 3]):
+            return await (_TenantSimulation if tenants else _Simulation)(random.Random(seed)).run()
 
     try:
         return run_in_virtual_time(run())
@@ -177,7 +181,8 @@ class _Simulation:
         if (namespace == "generic" or self.callers.delay < 0) and self.chance.random() < self.resend_rate:
             steps = [Step(**vars(step) | {"kind": "check"}) if step.kind == "get" else step for step in steps]
             twin_after = self.chance.choice([None, None, 0, 3])
-            await self.callers.do_once(self._instance, namespace, *steps, actor=actor, twin_after=twin_after)
+            name = self.chance.choice(["key", "made-up key", "write id", "write id"])
+            await self.callers.do_once(self._instance, namespace, *steps, name=name, actor=actor, twin_after=twin_after)
         else:
             await self.callers.do(self._instance(), namespace, *steps, actor=actor)
 

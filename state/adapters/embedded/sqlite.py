@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import sqlite3
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from state.adapters.embedded.sqlite_database import Database, no_room
 from state.config import containers
 from state.ports import Conflict, Document, Row, Versioned, Write
 from taskstate.protocol import limits
+from taskstate.protocol.errors import StorageFull
 
 _COLUMNS = "key, partition, body, stamp, listed, due_at, disposable, failures, revision"
 _ROW_BYTES = 1000
@@ -44,6 +46,13 @@ class SqliteTable:
             "disposable INTEGER NOT NULL, failures INTEGER NOT NULL, revision TEXT NOT NULL, value BLOB)",
             f'CREATE INDEX IF NOT EXISTS "due:{self._container}" ON {self._name} (due_at) WHERE due_at IS NOT NULL',
         )
+        # A file of an earlier format lacks these. If its disk is full, it must still open, so that room can be made.
+        with suppress(StorageFull):
+            await self._database.define(
+                f'CREATE INDEX IF NOT EXISTS "listed:{self._container}" ON {self._name} (key) WHERE listed',
+                f'CREATE INDEX IF NOT EXISTS "due-in-partition:{self._container}" ON {self._name} (partition, due_at) '
+                "WHERE due_at IS NOT NULL",
+            )
 
     async def exists(self) -> bool:
         return await self._database.has_table(self._name.strip('"'))
@@ -71,19 +80,20 @@ class SqliteTable:
         high = prefix.encode() + _ABOVE_ALL
         if before is not None:
             high = min(high, before.encode())
+        # SQLite uses a partial index only if the statement's own text has that index's condition.
         rows = self._database.query(
             f"SELECT {_COLUMNS}, {'value' if values else 'NULL'} FROM {self._name} "
             "WHERE key >= ? AND key < CAST(? AS TEXT) AND key != ? "
-            "AND listed >= ? AND partition = ifnull(?, partition) "
+            f"{'AND listed ' if listed_only else ''}AND partition = ifnull(?, partition) "
             f"ORDER BY key {'DESC' if reverse else 'ASC'} LIMIT ?",
-            (max(prefix, after), high, after, listed_only, partition, limit),
+            (max(prefix, after), high, after, partition, limit),
         )
         return [_versioned(columns) for columns in rows]
 
     async def due(self, now: int, *, limit: int, partition: str | None = None) -> list[Versioned]:
+        in_partition, parameters = ("", ()) if partition is None else ("AND partition = ? ", (partition,))
         rows = self._database.query(
-            f"{self._select} WHERE due_at <= ? AND partition = ifnull(?, partition) ORDER BY due_at LIMIT ?",
-            (now, partition, limit),
+            f"{self._select} WHERE due_at <= ? {in_partition}ORDER BY due_at LIMIT ?", (now, *parameters, limit)
         )
         return [_versioned(columns) for columns in rows]
 

@@ -83,7 +83,9 @@ async def _step(call: Call, scope: Namespace, query: RemovalQuery) -> views.Remo
         line["deleted"] = sum(amount.entries for amount in amounts.values())
         return views.RemovalStep(removal.counts.tasks, line["deleted"], amounts, cursor)
 
-    return await stores.steps.once(None if query.dry_run else step_name(call), views.RemovalStep, began, step)
+    return await stores.steps.once(
+        None if query.dry_run else step_name(call, shows_sizes=True), views.RemovalStep, began, step
+    )
 
 
 def _from_cursor(cursor: str, usable: list[str], now: int) -> tuple[int, Position]:
