@@ -10,6 +10,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from state.model.writes.write_ids import WRITERS_IN_RECORD
 from state.ports import FORMAT
 from tests.support import emulators as emulation
 from tests.support.app import LARGE, STORE, TASK, App, ok
@@ -36,13 +37,13 @@ async def fill(app):
     await app.caller(isolation="acme").save("a", "acme's", TASK)
     await app.orchestrate("task::unseen", status="failed")
     ok(await api.post("/tokens/revoke", json={"id": "revoked-token-id"}))
-    coordination = await coordinate(app.caller(isolation="Zenith"))
+    coordination = await coordinate(app.caller(isolation="Zenith"), app.clock)
     entries = (await api.get(f"{STORE}/state?kind=all")).json()["items"]
     await app.aclose()
     return {"now": app.clock.now(), "entries": entries, "uploadId": upload["uploadId"]} | coordination
 
 
-async def coordinate(api):
+async def coordinate(api, clock):
     key = {"idempotency-key": "once"}
     attempt = ok(await api.post("/tasks/Job/attempts", json={"worker": "host-1"}, headers=key))["attempt"]
     ok(await api.post(f"{STORE}/bulk/delete-prefix", json={"prefix": "nothing"}, headers=key))
@@ -50,6 +51,20 @@ async def coordinate(api):
     fence = ok(await api.put(f"{TASK}/locks/part", json={"holder": "me"}))["fence"]
     ok(await api.patch(f"{TASK}/state/Count", json={"increment": 1}, headers={"idempotency-key": "k"}))
     ok(await api.put(f"{TASK}/state/Qx7~exact~", json={"value": 1}, headers={"x-write-id": "writer-1.1"}))
+    ok(await api.post(f"{TASK}/locks/part/release", json={"holder": "gone", "final": True}))
+    waiting = asyncio.create_task(api.put(f"{TASK}/locks/part?wait=1", json={"holder": "waiter"}))
+    while not waiting.done():  # the waiter leaves its place as its time ends
+        await asyncio.wait([waiting], timeout=0.1)
+        clock.advance(1)
+    for writer in range(WRITERS_IN_RECORD + 1):
+        ok(
+            await api.patch(
+                f"{STORE}/state/crowded", json={"increment": 1}, headers={"x-write-id": f"writer-{writer}.1"}
+            )
+        )
+    made_up = {"idempotency-key": "made-up", "x-write-age": "0"}
+    ok(await api.patch(f"{STORE}/state/crowded", json={"increment": 1}, headers=made_up))
+    ok(await api.report("created", task="unstarted", failStaleAfterSeconds=10**6))
     return {"attempt": attempt, "fence": fence}
 
 

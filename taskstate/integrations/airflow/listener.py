@@ -14,6 +14,7 @@ from airflow.listeners import hookimpl
 from airflow.sdk.plugins_manager import AirflowPlugin
 
 from taskstate import NotFound, StateClient, StateError
+from taskstate.client.arguments import StatusName
 from taskstate.integrations.airflow.runs import run_task_id, runs_prefix, setting
 from taskstate.protocol.errors import OUTAGES
 from taskstate.protocol.keys import normal_segment
@@ -45,7 +46,7 @@ class Listener:
     def on_dag_run_failed(self, dag_run: DagRun, msg: str) -> None:
         self._report(dag_run, "failed")
 
-    def _report(self, run: DagRun, status: str) -> None:
+    def _report(self, run: DagRun, status: StatusName) -> None:
         if not os.environ.get("TASKSTATE_URL"):  # Airflow loads a provider that is merely installed
             return
         task_id = run_task_id(run.dag_id, run.run_id)

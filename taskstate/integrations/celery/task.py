@@ -13,7 +13,7 @@ from celery import states
 from celery.exceptions import Ignore, Reject, Retry
 
 from taskstate import Store, Superseded, Task, TaskCompleted
-from taskstate.client.arguments import report_fields
+from taskstate.client.arguments import CompletedStatus, report_fields
 from taskstate.client.entries.handle import task_path
 from taskstate.client.http.write_names import WriteName
 from taskstate.client.runtime.runtimes import run_now
@@ -97,7 +97,7 @@ class TaskStateTask(celery.Task):
     def _store(self) -> Store:
         return self.backend.store if isinstance(self.backend, TaskStateBackend) else environment_client().store()
 
-    def _cleanup_after(self) -> dict[str, int]:
+    def _cleanup_after(self) -> dict[CompletedStatus, int]:
         failed = result_ttl(self.app, states.FAILURE)
         return {"succeeded": result_ttl(self.app, states.SUCCESS), "failed": failed, "canceled": failed}
 
