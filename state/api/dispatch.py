@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
+from msgspec.structs import replace
 from starlette.responses import Response
 from starlette.types import Receive, Send
 from starlette.types import Scope as AsgiScope
@@ -18,6 +19,7 @@ from state.api.locating import locate
 from state.api.rendering import problem_response
 from state.api.requests.base import NoQuery
 from state.api.write_headers import WRITE_HEADERS, actor_of
+from state.model import times
 from state.service.runtime.memory import SMALL_BYTES, NoRoom, current_share
 from state.wiring import Services
 from taskstate.protocol import limits
@@ -70,7 +72,7 @@ class Resource:
             del result  # an exception holds this frame, and with it the request's body
 
     async def _respond(self, endpoint: Endpoint, call: Call, asgi: AsgiScope) -> Response:
-        headers = call.headers
+        headers, began = call.headers, self._services.clock.now()
         if not endpoint.public:
             call.caller = await self._authenticator.caller(headers.get("authorization"))
             if endpoint.needs is not None:
@@ -104,6 +106,8 @@ class Resource:
         if not endpoint.public and not WRITE_HEADERS.isdisjoint(headers):
             call.caller = call.caller.acting_as(actor_of(call, endpoint, query_string, body))
             await require_guard(call)
+        if body and not endpoint.public and self._services.clock.now() - began > times.SECOND:
+            call.caller = call.caller.acting_as(replace(call.caller.actor, began=began))
         # A read that runs out of memory budget drops its values, waits for room, and runs once more.
         call.memory.may_restart = endpoint.method == "GET" or endpoint.needs is Permission.READ
         try:

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+from state.adapters.embedded.reserve import largest_file
 from state.telemetry import audit_logger, log
 from taskstate.protocol import limits
 
@@ -20,7 +21,7 @@ OLD_FILES = 9
 
 @contextmanager
 def writing_audit_log(folder: Path, *, also_print: bool) -> Iterator[None]:
-    handler = SharedRotatingFile(folder / "audit.log", FILE_BYTES, OLD_FILES)
+    handler = SharedRotatingFile(folder / "audit.log", min(FILE_BYTES, largest_file() // 2), OLD_FILES)
     audit_logger.addHandler(handler)
     audit_logger.propagate = also_print
     try:

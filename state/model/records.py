@@ -102,6 +102,8 @@ class Writer(Stored, frozen=True, array_like=True):
     answer: Answer | None = None
     """A patch's outcome, without the entry's tags."""
     refusal: Refusal | None = None
+    of_attempt: bool = False
+    """The write named an attempt, so its duplicate is refused once the task has been cleaned up."""
 
 
 class Record(Stored, frozen=True):
@@ -237,9 +239,13 @@ def after_expiry(record: Record, now: int) -> Record:
 def after_close(record: Record, generation: int, now: int) -> Record:
     """Retires what belongs to the task's generations before this one."""
     if record.entry is not None and record.generation < generation and not record.entry.keep_after_task:
-        # A late write of a closed generation stays hidden, so only a key that had a kept entry needs a tombstone.
+        # A late write of a closed generation stays hidden. So a tombstone is needed only for a key that had a kept
+        # entry, or to keep the duplicate of a write that named no attempt out of the task's next run.
         record = without_entry(record, now)
-        record = record if record.was_kept else replace(record, written=0, writers=(), crowded_until=0)
+        if record.was_kept or now < record.crowded_until or not all(writer.of_attempt for writer in record.writers):
+            record = replace(record, writers=_without_answers(record.writers))
+        else:
+            record = replace(record, written=0, writers=(), crowded_until=0)
     if record.lock is not None and record.lock.holder and record.generation < generation:
         record = replace(record, lock=Lock(record.lock.fence, lost=record.lock.fence))
     ended = [pending.id for pending in record.pending if pending.outlived(TaskView(generation))]
@@ -258,11 +264,12 @@ def without_answers(record: Record, generation: int) -> Record:
         for receipt in record.receipts
         if receipt.made_up or receipt.generation >= generation
     )
-    writers = tuple(
-        replace(writer, answer=None, refusal=REMOVED) if writer.answer and record.generation < generation else writer
-        for writer in record.writers
-    )
+    writers = _without_answers(record.writers) if record.generation < generation else record.writers
     return replace(record, receipts=receipts, writers=writers)
+
+
+def _without_answers(writers: tuple[Writer, ...]) -> tuple[Writer, ...]:
+    return tuple(replace(writer, answer=None, refusal=REMOVED) if writer.answer else writer for writer in writers)
 
 
 def retire_current(record: Record, now: int, grace: int) -> tuple[Retired, ...]:

@@ -130,6 +130,12 @@ class _Export:
         """
         for isolation_key, task_id, store in self._ledger.doubted():
             self._recheck(store, self._header_for(isolation_key), task_id)
+        for isolation_key, task_id, created, line in self._ledger.tasks_with_losses():
+            task = self._find_task(task_id, self._header_for(isolation_key))
+            if task is None or task.created.isoformat() != created:  # it was removed after its own line was written
+                self._ledger.note_removed(isolation_key, task_id)
+                self._archive.void_task(line)
+                self.done.tasks -= 1
         for line, size in self._ledger.lost():
             self._archive.void(line)
             self.done.entries -= 1
@@ -219,23 +225,27 @@ class _Export:
         self._report()
 
     def _copy_task(self, task_id: str, header: str | None) -> None:
-        def fetch() -> TaskInfo | None:
-            try:
-                return self._client_for(None).get_task(task_id, isolation_key=header)
-            except NotFound:  # it was removed, or forgotten so that only its kept entries are left
-                return None
+        self._pipeline.add(
+            partial(self._find_task, task_id, header), lambda task: self._add_task(task) if task else None
+        )
 
-        self._pipeline.add(fetch, lambda task: self._add_task(task) if task else None)
+    def _find_task(self, task_id: str, header: str | None) -> TaskInfo | None:
+        try:
+            return self._client_for(None).get_task(task_id, isolation_key=header)
+        except NotFound:  # it was removed, or forgotten so that only its kept entries are left
+            return None
 
     def _add_task(self, task: TaskInfo) -> None:
         snapshot = msgspec.convert(dict(task) | {"deadline": task.cleanup.deadline}, views.TaskSnapshot)
         task_id = as_typed(task.task_id, [task.spelling])
-        self._archive.add_task(
+        line = self._archive.add_task(
             layout.ArchivedTask(isolation_key=self._as_typed(task.isolation_key), task_id=task_id, task=snapshot)
         )
         # A removal and a restart both set `modified`, as any report does.
         if self._reach.now is not None and task.modified < self._reach.now - _CLOCK_SKEW:
             self._ledger.note_unchanged(task)
+        else:
+            self._ledger.note_changed(task, line)
         self.done.tasks += 1
 
     def _report(self, received: int = 0, _: int | None = None) -> None:

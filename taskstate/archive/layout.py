@@ -80,7 +80,7 @@ class Part(Archived, kw_only=True):
     files: str | None = None
     """The name of a member with the bytes of those lines' files, one after another."""
     void: list[Count] = []
-    """The lines, counted from 0, whose entries went with a removal or a restart of their task during the export."""
+    """The lines, counted from 0, whose entries or tasks went with a removal or a restart during the export."""
 
 
 class Manifest(Archived, kw_only=True):

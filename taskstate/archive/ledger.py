@@ -15,6 +15,7 @@ from taskstate.archive.writer import Line
 _SCHEMA = """
 CREATE TABLE written (tenant, task, store, id, created, part, line, size, PRIMARY KEY (tenant, task, store, id));
 CREATE TABLE unchanged (tenant, task, PRIMARY KEY (tenant, task));
+CREATE TABLE changed (tenant, task, created, part, line, PRIMARY KEY (tenant, task));
 CREATE TABLE found (written INTEGER PRIMARY KEY);
 CREATE VIEW doubted AS
     SELECT rowid AS row, * FROM written
@@ -45,6 +46,24 @@ class Ledger:
         self._database.execute(
             "INSERT OR IGNORE INTO unchanged VALUES (?, ?)", (task.isolation_key or "", task.task_id)
         )
+
+    def note_changed(self, task: TaskInfo, line: Line) -> None:
+        """Notes where a task is in the archive, for one that may have changed since the export began."""
+        values = (task.isolation_key or "", task.task_id, task.created.isoformat(), *line)
+        self._database.execute("INSERT OR IGNORE INTO changed VALUES (?, ?, ?, ?, ?)", values)
+
+    def note_removed(self, isolation_key: str | None, task_id: str) -> None:
+        """Makes all the task's entries lost, also those that were found again before its removal."""
+        query = "DELETE FROM found WHERE written IN (SELECT rowid FROM written WHERE tenant = ? AND task = ?)"
+        self._database.execute(query, (isolation_key or "", task_id))
+
+    def tasks_with_losses(self) -> list[tuple[str | None, str, str, Line]]:
+        """The isolation key, the id, the time of creation and the line of each archived task that has lost an entry."""
+        rows = self._database.execute(
+            "SELECT nullif(tenant, ''), task, created, part, line FROM changed "
+            "WHERE (tenant, task) IN (SELECT tenant, task FROM doubted WHERE row NOT IN found)"
+        )
+        return [(tenant, task, created, Line(part, line)) for tenant, task, created, part, line in rows]
 
     def note_found(self, entries: Iterable[Entry]) -> None:
         """Notes entries that exist now. One that was created again under the same id is another entry."""

@@ -20,7 +20,7 @@ from taskstate.protocol.errors import InvalidRequest
 
 
 class Line(NamedTuple):
-    """Where an entry is in the archive. Both numbers count from 0."""
+    """Where an entry or a task is in the archive. Both numbers count from 0."""
 
     part: int
     number: int
@@ -76,10 +76,17 @@ class ArchiveWriter:
         self._end_entries()
         self._entries.ended[line.part].void.append(line.number)
 
-    def add_task(self, task: layout.ArchivedTask) -> None:
+    def void_task(self, line: Line) -> None:
+        self._end_entries()
+        self._end(self._tasks)
+        self._tasks.ended[line.part].void.append(line.number)
+
+    def add_task(self, task: layout.ArchivedTask) -> Line:
+        line = Line(len(self._tasks.ended), self._tasks.lines)
         if self._tasks.add(task):
             self._end_entries()  # a zip is written a member at a time
             self._end(self._tasks)
+        return line
 
     def begin_file(self) -> FileWriter:
         """Starts a file's bytes. Its entry must be the next thing added; bytes that get no entry are never read."""

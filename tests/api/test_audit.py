@@ -74,8 +74,11 @@ async def test_what_is_always_logged_and_what_is_not(app, lines):
 
 async def test_cancels_and_reopenings_however_they_are_asked_for(app, api, lines):
     for status in ("running", "failed", "running"):
-        ok(await api.report(status, reopen=True))
+        ok(await api.report(status))
     assert lines() == []
+    for status in ("failed", "running", "canceled", "failed"):
+        ok(await api.report(status, reopen=True))
+    assert lines("action") == [("reopen_task",), ("cancel_task",), ("reopen_task",)]
     ok(await api.report("canceled"))
     ok(await api.report("running"))
     ok(await api.report("succeeded"))
@@ -130,7 +133,6 @@ async def test_an_audited_store_logs_every_way_to_sensitive_content(make_app, li
         (["value"], api.get(f"{STATE}/value")),
         (["large"], api.get(f"{STORE}/references/state::large")),
         (["large", "value"], api.ids(values=True)),
-        (["value"], api.ids(where=json.dumps({"secret": SECRET}))),
         (["value"], api.post(f"{STORE}/bulk/get", json={"ids": ["value", "open"]})),
         (["value"], api.transact({"op": "get", "id": "value"})),
         (["value"], api.patch(f"{STATE}/value", json={"merge": {}})),
@@ -139,6 +141,9 @@ async def test_an_audited_store_logs_every_way_to_sensitive_content(make_app, li
     ):
         await request
         assert lines("action", "key") == [("read_sensitive", key) for key in keys]
+    for route in ("state", "children"):
+        ok(await api.get(f"{STORE}/{route}", params={"prefix": "p", "where": json.dumps({"secret": SECRET})}))
+        assert lines("action", "prefix") == [("search", "p")]
     source = {"stateStoreName": "DefaultStateStore", "stateId": "value"}
     ok(await api.post("/stores/Plain/state/leak/copy", json={"source": source, "sensitive": False}))
     ((action, key, target),) = lines("action", "key", "to")

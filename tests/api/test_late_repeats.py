@@ -1,9 +1,11 @@
 """A request that arrives again after others have come between must not undo them."""
 
+import json
 from contextlib import nullcontext
 from unittest.mock import patch
 
 import pytest
+from msgspec.structs import replace
 
 from state.lifecycle import removal
 from state.model import times
@@ -11,6 +13,7 @@ from state.model.tasks.requests import REMEMBERED_REQUESTS
 from state.service.blobs import copies
 from taskstate.protocol import limits
 from taskstate.protocol.errors import StorageFull
+from taskstate.protocol.keys import Namespace
 from tests.support.app import ABSENT, STATE, STORE, TASK, ok, problem
 from tests.support.interference import unreachable
 from tests.support.paging import listed_tenants, remove
@@ -287,3 +290,55 @@ async def test_a_copys_step_that_its_first_send_overtakes_gets_the_same_answer(a
     monkeypatch.setattr(copies.uploads, "extend", overtaken)
     await send()
     assert answers[0] == answers[1]
+
+
+async def end_and_restart(app, api, removed):
+    ok(await (api.delete("/tasks/job") if removed else api.report("failed", 0)))
+    await app.feed()
+    app.clock.advance(8)
+    ok(await api.report("running"))
+    await api.save("a", 100, TASK, keepAfterTask=removed)
+
+
+@pytest.mark.parametrize("removed", [False, True])
+async def test_a_slow_body_does_not_reach_the_tasks_next_run(app, api, removed):
+    body = json.dumps({"value": "old", "keepAfterTask": removed}).encode()
+
+    async def slowly():
+        yield body[:5]
+        app.clock.advance(1)
+        await end_and_restart(app, api, removed)
+        yield body[5:]
+
+    await api.save("a", 1, TASK)
+    late = await api.put(f"{TASK}/state/a", content=slowly(), headers={"content-length": str(len(body))})
+    assert (problem(late), await api.value("a", TASK)) == ((409, "task_closed"), 100)
+
+
+@pytest.mark.parametrize("removed", [False, True])
+async def test_a_duplicate_does_not_reach_the_tasks_next_run(app, api, removed):
+    def send():
+        return [
+            api.put(f"{TASK}/state/a", json={"value": 1}, headers={"x-write-id": "writer-1.1"}),
+            api.patch(f"{TASK}/state/a", json={"increment": 1}, headers={"x-write-id": "writer-2.1"}),
+        ]
+
+    for request in send():
+        ok(await request)
+    await end_and_restart(app, api, removed)
+    for request in send():
+        await request
+    assert await api.value("a", TASK) == 100
+
+
+async def test_a_failure_that_format_2_remembered_does_not_end_the_retry(app, api):
+    def report():
+        return api.put("/tasks/job", json={"status": "failed"}, headers={"idempotency-key": "K"})
+
+    async def as_format_2(task):
+        return replace(task, requests=()), None
+
+    ok(await report())
+    await app.services.stores.tasks.change(Namespace(None, "job"), as_format_2, repeatable=True)
+    ok(await api.post("/tasks/job/attempts"))
+    assert ok(await report())["status"] == "running"

@@ -77,6 +77,14 @@ async def test_only_a_grant_after_a_wait_has_the_short_lease(app, api):
     assert problem(await api.get(LOCK)) == FREE
 
 
+async def test_a_duplicate_that_the_lock_has_forgotten_soon_lapses(app, api):
+    for holder in map(str, range(20)):
+        await release(api, holder, fence=ok(await ask(api, holder, leaseAfterWait=5))["fence"], final=True)
+    ok(await ask(api, "0", leaseAfterWait=5))
+    app.clock.advance(5)
+    assert problem(await api.get(LOCK)) == FREE
+
+
 async def test_an_instance_grants_a_lock_in_the_order_of_asking(api):
     ok(await ask(api, "0"))
     requests = [await waiting(api, str(n)) for n in range(1, 6)]

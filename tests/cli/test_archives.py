@@ -333,6 +333,20 @@ def test_what_a_removal_or_a_restart_took_during_an_export_stays_out(target, mov
     ]
 
 
+def test_a_task_that_is_removed_after_its_line_was_written_stays_out_whole(target, move, monkeypatch):
+    void_lost_entries = exporting._Export._void_lost_entries
+    for name in ("removed", "untouched"):
+        target.admin.store().task(name).save("checkpoint", 1)
+
+    def remove_first(self):
+        target.admin.remove_task("removed")
+        void_lost_entries(self)
+
+    monkeypatch.setattr(exporting._Export, "_void_lost_entries", remove_first)
+    new = move()
+    assert [task.task_id for task in new.tasks()] == [e.task_id for e in new.store().list(kind="all")] == ["untouched"]
+
+
 def test_a_task_that_did_not_change_during_an_export_is_not_listed_again(target, tmp_path, monkeypatch):
     long_ago = datetime(2020, 1, 1, tzinfo=UTC)
     target.admin.restore_task("job", TaskSnapshot(status="running", modified=long_ago))

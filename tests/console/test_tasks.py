@@ -84,6 +84,7 @@ def test_an_operator_moves_among_tenants_however_they_are_spelled(page, server, 
         page.go_back()
         page.go_back()
     page.get_by_role("link", name="Browser").click()
+    expect(page.get_by_role("link", name=task)).to_have_count(1)  # the list of tasks, which has two, has gone
     page.get_by_role("link", name=task).click()
     expect(page.get_by_role("treeitem")).to_contain_text("note")
 

@@ -12,12 +12,21 @@ from tests.proofs.scale import SCALE
 from tests.support.app import STATE, App, ok, problem
 from tests.support.server import serve
 
-CONFIG = """
+CONFIG = f"""
+[generation]
+max-examples = {15 * SCALE}
+
 [parameters]
 "path.store" = "DefaultStateStore"
 "path.storeName" = "DefaultStateStore"
 "header.X-Isolation-Key" = "fuzzed"
 "query.wait" = 0
+
+# A file's save has so many optional headers that few of its generated requests are valid in all of them.
+[[operations]]
+include-method = "PUT"
+include-path-regex = "/blob$"
+generation.max-examples = {150 * SCALE}
 """
 
 
@@ -31,16 +40,7 @@ def test_no_generated_request_gets_a_5xx_or_an_undocumented_answer(tmp_path):
             "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance",
         ]
         command += ["--phases", "examples,fuzzing" if SCALE == 1 else "examples,coverage,fuzzing"]
-        command += [
-            "--max-examples",
-            str(15 * SCALE),
-            "--seed",
-            "1",
-            "--generation-database",
-            "none",
-            "--suppress-health-check",
-            "all",
-        ]
+        command += ["--seed", "1", "--generation-database", "none", "--suppress-health-check", "all"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         print(done.stdout[-1500:])
         assert done.returncode == 0, done.stdout + done.stderr

@@ -24,7 +24,7 @@ class AcquireBody(Shape, kw_only=True):
     lease: Lease = LOCK_LEASE_SECONDS
     worker: Worker | None = None
     waited: Waited = 0
-    lease_after_wait: Annotated[Lease, Meta(description="The lease instead, if the request has to wait.")] | None = None
+    lease_after_wait: Annotated[Lease, Meta(description="The lease instead, if the lock is in demand.")] | None = None
 
 
 class ReleaseBody(Shape, kw_only=True):

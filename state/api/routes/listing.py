@@ -5,6 +5,7 @@ from __future__ import annotations
 from starlette.responses import Response
 
 from state.api import inputs, waiting
+from state.api.audit import of_namespace
 from state.api.call import Call
 from state.api.endpoints import GENERIC, NAMESPACES, TASK, Endpoints
 from state.api.requests.listing import ChildrenQuery, GenericListQuery, ListQuery
@@ -66,6 +67,11 @@ async def _page(
 ) -> Response:
     after, eventual = from_cursor(query.cursor), not query.wait and call.eventual(query.consistency)
 
+    # A test of values tells of them by what it finds and by what it does not, whatever the page shows.
+    if wanted.where is not None and call.store.config.audit and call.caller.actor.reads_sensitive:
+        place = of_namespace(call.namespace) | {"store": call.store.config.name, "prefix": query.prefix}
+        call.audit.intend("search", **place)
+
     async def read() -> views.EntryPage:
         listing = Listing(
             call.store,
@@ -79,10 +85,6 @@ async def _page(
             parent=parent,
         )
         page, last = await listing.page(after)
-        if wanted.where is not None:  # a match tells of the value, even where the page leaves it out
-            for item in page:
-                if isinstance(item, Found):
-                    call.note_read(item)
         entries, cursor = [call.entry(item) for item in page if isinstance(item, Found)], last and to_cursor(last)
         if parent is None:
             return views.EntryPage(entries, cursor)

@@ -132,6 +132,8 @@ class Decision:
         # A write that changed nothing is remembered too, or its late duplicate could change what came after it.
         after = self.changes.get(key) or rules.touched(before, context)
         writer = write_ids.latest(operation, write_id, result, context.now)
+        if context.actor.attempt:
+            writer = replace(writer, of_attempt=True)
         if row_key is None or write_ids.has_room(before, write_id, context.now):
             self.changes[key] = write_ids.with_writer(after, write_id, writer)
         else:

@@ -55,6 +55,11 @@ def withdrawal(record: Record, holder: str) -> Withdrawal | None:
     return next((one for one in record.withdrawals if one.holder == holder), None)
 
 
+def may_have_forgotten(record: Record, now: int) -> bool:
+    """Whether a withdrawal may have been dropped for room while its holder's late requests can still arrive."""
+    return len(record.withdrawals) == _MOST_WITHDRAWALS and now < record.withdrawals[0].at + times.IN_FLIGHT
+
+
 def withdrawn(record: Record, holder: str, now: int, *, final: bool) -> Record:
     """Returns the record with the withdrawal, and without the holder's place. A final withdrawal stays as it is."""
     earlier = withdrawal(record, holder)

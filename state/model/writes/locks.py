@@ -25,7 +25,7 @@ class Acquisition(Struct, frozen=True):
     waited: int = 0
     """How long the caller had waited before this request."""
     lease_after_wait: int | None = None
-    """A shorter lease for a grant that comes after a wait, during which the caller may have gone."""
+    """A shorter lease for a grant whose caller may have gone: after a wait, or if the request may be a duplicate."""
 
 
 class Standing(Struct, frozen=True):

@@ -52,6 +52,8 @@ class Actor(Struct, frozen=True, gc=False):
     """Whether the caller's token is bound to `attempt`."""
     restoring: bool = False
     """Whether the write is an import's."""
+    began: int | None = None
+    """When the request began, if its body was so slow that its task may have ended and begun again since."""
 
     def may_read(self, entry: StoredEntry) -> bool:
         return self.reads_values and (self.reads_sensitive or not entry.sensitive)
@@ -159,6 +161,9 @@ def require_may_write(context: WriteContext) -> None:
     """Refuses a caller whose attempt, or whose guard's attempt, may no longer write."""
     actor = context.actor
     (require_running if actor.bound else require_current)(actor.attempt, context.task)
+    # A generation is the time of the task's last close. While the task is still closed, `require_open` decides.
+    if actor.began is not None and context.task.has_ended(actor.began, kept=context.task.closed):
+        raise TaskClosed("The task was cleaned up or removed while this request was arriving, and nothing was written.")
     if actor.guard is not None:
         require_current(actor.guard.attempt, context.guard_task)
 

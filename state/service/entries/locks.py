@@ -64,7 +64,6 @@ class _Acquiring:
                 if self._refusal is None:
                     assert lock is not None
                     return lock
-                self._wanted = replace(self._wanted, lease=self._wanted.lease_after_wait or self._wanted.lease)
                 if not await waiter.look_again(self._next_look(self._refusal) if watching else None):
                     raise LockHeld(self._refusal.detail, retry_after=self._refusal.retry_after)
 
@@ -76,8 +75,11 @@ class _Acquiring:
         if (place := lock_waiters.place(record, holder, now)) is not None:
             lines.move_up(spot, place.since)
         standing, self._refusal = locks.Standing(spot.since, lines.is_first(spot)), None
+        wanted = self._wanted
+        if wanted.lease_after_wait and (self._has_looked or lock_waiters.may_have_forgotten(record, now)):
+            wanted = replace(wanted, lease=wanted.lease_after_wait)
         try:
-            return locks.acquired(record, self._name.state_id, self._wanted, standing, context)
+            return locks.acquired(record, self._name.state_id, wanted, standing, context)
         except LockHeld as refusal:
             self._refusal = detached(refusal)
         # The first of a line takes a place once that would put it ahead of newcomers. Any request takes one as it

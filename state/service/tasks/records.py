@@ -25,7 +25,7 @@ from state.model.tasks.records import (
     settled,
     with_activity,
 )
-from state.model.tasks.requests import first_send, remembering
+from state.model.tasks.requests import first_send, remembering, with_latest_listed
 from state.model.tasks.restore import restored
 from state.model.writes.callers import AttemptGuard
 from state.ports import Clock, Document, Table
@@ -136,7 +136,7 @@ class Tasks:
 
         def change(task: TaskRecord | None, now: int) -> TaskRecord:
             after = (reported_by_bound_token if bound else reported)(task, report, now, self._cleanup_after, attempt)
-            if _reopens(task, after):
+            if _reopens(task, after, asked=report.reopen):
                 on_reopen()
             return after
 
@@ -152,7 +152,7 @@ class Tasks:
     ) -> TaskRecord:
         def change(task: TaskRecord | None, now: int) -> TaskRecord:
             after = begun(existing_or_new(task, now), beginning, now, self._cleanup_after, self._fail_stale_after)
-            if _reopens(task, after):
+            if _reopens(task, after, asked=beginning.report.reopen):
                 on_reopen()
             return after
 
@@ -198,6 +198,7 @@ class Tasks:
             now = self._clock.now()
             if task and request_id and (first := first_send(task, request_id, sender, now)):
                 return None, (task, first.attempt)
+            task = task and with_latest_listed(task)
             after = change(task and settled(task, now, self._cleanup_after), now)
             after = _spelled(settled(after, now, self._cleanup_after), task, namespace)
             # A request that changes nothing now is remembered too, because its repeat could change a later state.
@@ -292,13 +293,12 @@ class Tasks:
         return task, task.refusal if task else None
 
 
-def _reopens(before: TaskRecord | None, after: TaskRecord) -> bool:
-    """Whether the change undoes a success, a cancel or a cleanup. To go on after a failure is only a retry."""
+def _reopens(before: TaskRecord | None, after: TaskRecord, *, asked: bool = False) -> bool:
+    """Whether the change undoes a success, a cancel or a cleanup. After a failure it is a retry, unless `asked`."""
     if before is None or before.removed or before.status is after.status:
         return False
-    return before.status is Status.SUCCEEDED or (
-        not after.status.completed and (before.status is Status.CANCELED or before.closed)
-    )
+    goes_on = before.status.completed and not after.status.completed
+    return before.status in (Status.SUCCEEDED, Status.CANCELED) or (goes_on and (asked or before.closed))
 
 
 def _audit_document(namespace: Namespace, before: TaskRecord | None, after: TaskRecord, now: int) -> None:

@@ -41,7 +41,7 @@ from taskstate.protocol.errors import (
 
 _LONGEST_WAIT_SECONDS = 30
 _LEASE_AFTER_WAIT_SECONDS = 5
-"""A request that has to wait may be granted after its caller has gone, so that grant lapses unless it is renewed."""
+"""A lock that is in demand may be granted after its caller has gone, so that grant lapses unless it is renewed."""
 
 
 class LockTimeout(LockHeld, TimeoutError):
@@ -167,9 +167,9 @@ class LockBlock(LeasedBlock[AsyncHeldLock]):
         asking = {"holder": self._holder, "lease": self._seconds, "worker": self._worker}
         asking["leaseAfterWait"], waiting = min(self._seconds, _LEASE_AFTER_WAIT_SECONDS), Stopwatch()
 
-        async def ask(wait: float) -> tuple[views.Lock, Stopwatch]:
+        async def ask(wait: float, **instead: object) -> tuple[views.Lock, Stopwatch]:
             sent, query = Stopwatch(), {"wait": wait}
-            body = asking | {"waited": round(waiting.seconds, 3)}
+            body = asking | {"waited": round(waiting.seconds, 3)} | instead
             lock = await session.fetch(
                 views.Lock, "PUT", self._path, json=body, query=query, waits=wait, repeatable=True
             )
@@ -181,7 +181,7 @@ class LockBlock(LeasedBlock[AsyncHeldLock]):
             try:
                 return await session.fetch(views.Lock, "POST", f"{self._path}/renew", json=body, repeatable=True), sent
             except LockLost:  # the way to the server may be too slow for a short lease
-                return await ask(0)
+                return await ask(0, leaseAfterWait=None)
 
         while True:
             began = time.monotonic()
