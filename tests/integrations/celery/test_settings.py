@@ -4,7 +4,7 @@ import pytest
 from celery import Celery
 
 from taskstate import Unavailable
-from taskstate.client.tasks import tasks
+from taskstate.client.http.session import Session
 from taskstate.integrations.celery import TaskStateTask
 
 
@@ -26,11 +26,14 @@ def test_celerys_settings_win_over_the_stores(taskstate_client, monkeypatch, set
 
 
 def test_work_that_is_done_keeps_its_result_if_its_end_cannot_be_reported(taskstate_client, monkeypatch):
-    async def unreachable(*_):
-        raise Unavailable("It is down.")
+    async def unreachable_for_reports(session, method, path, **options):
+        if method == "PUT" and path.startswith("/tasks/"):
+            raise Unavailable("It is down.")
+        return await call(session, method, path, **options)
 
     app = Celery(broker="memory://", backend="cache+memory://")
-    monkeypatch.setattr(tasks, "report", unreachable)
+    call = Session.call
+    monkeypatch.setattr(Session, "call", unreachable_for_reports)
 
     @app.task(base=TaskStateTask, name="work")
     def work(error):
