@@ -120,7 +120,7 @@ class Record(Stored, frozen=True):
     An instance that remembers an earlier attempt learns from this that it must read the task again.
     """
     was_kept: bool = False
-    """An entry here has had `keepAfterTask`."""
+    """An entry or a pending blob here has had `keepAfterTask`."""
     pending: tuple[Pending, ...] = ()
     retired: tuple[Retired, ...] = ()
     owner: str | None = None

@@ -331,3 +331,10 @@ async def test_a_block_list_that_is_sent_again_gets_its_first_answer(app, api, b
     assert ok(await api.complete("a", ticket))["sha256"] == FILM
     ok(await api.delete(f"{STATE}/a"))
     assert problem(await send(app, 1)) == (403, "forbidden")
+
+
+async def test_a_key_keeps_its_record_while_the_commit_that_began_an_upload_may_land_again(app, api):
+    for _ in range(limits.DELETED_UPLOADS):  # so that their names move to a row of their own
+        ok(await api.delete(path_of(await api.begin("a"))))
+    await app.sweep(after=100)
+    assert "state::a" in await app.row_keys()

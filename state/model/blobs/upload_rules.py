@@ -38,7 +38,10 @@ def with_pending(record: Record, pending: Pending, key: Key, context: WriteConte
     if len(record.pending) + len(record.retired) >= most:
         detail = f"{quoted(key.state_id)} has {most:,} earlier blobs that storage has not deleted yet."
         raise _crowded(record, context.now, detail)
-    return replace(record, pending=(*record.pending, replace(pending, generation=context.task.generation)))
+    # The record must outlast this commit's other sends. If it were removed first, a late send that creates it would
+    # note the blob again, after its name had been given up for deletion.
+    noted = (*record.pending, replace(pending, generation=context.task.generation))
+    return replace(record, pending=noted, written=context.now, was_kept=record.was_kept or pending.keep_after_task)
 
 
 def extended(record: Record, blob_id: str, expires_at: int, writable_until: int) -> Record:
