@@ -69,7 +69,8 @@ def test_a_pasted_token_signs_in_to_the_view_that_was_asked_for_and_in_new_tabs_
     dialog = answer(page, "Save", Value='"my work"')
     expect(dialog).to_contain_text("Copy what you typed")
     expect(dialog.get_by_label("Value")).to_have_value('"my work"')
-    press(tab, "Refresh")
+    # The tab's own wait may have met the revocation already, and then it has no Refresh.
+    tab.get_by_role("button", name="Refresh", exact=True).evaluate_all("found => found.forEach((one) => one.click())")
     expect(tab.get_by_role("alert")).to_contain_text("revoked")
 
 
