@@ -35,7 +35,7 @@ class Entry(views.EntryFields, dict=True, gc=True):
     @property
     def reference(self) -> Reference:
         """A plain dictionary that names the entry for another process."""
-        return {"stateStoreName": self.state_store_name, "id": str(self.id)}
+        return FullKey.of(self.id, self.state_store_name).reference
 
     def keys(self) -> list[str]:
         """The names of the entry's fields in the HTTP API. "value" is among them only if the entry came with it."""

@@ -2,6 +2,7 @@ import secrets
 
 import pytest
 
+from taskstate import StateClient
 from tests.support import emulators as emulation
 from tests.support.server import serve
 
@@ -21,3 +22,14 @@ def server(request, tmp_path_factory):
 @pytest.fixture
 def token(server):
     return server.token(isolation=secrets.token_hex(4))
+
+
+@pytest.fixture
+def client(server, token):
+    with StateClient(server.url, token) as client:
+        yield client
+
+
+@pytest.fixture
+def store(client):
+    return client.store()

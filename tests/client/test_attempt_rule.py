@@ -14,17 +14,6 @@ from tests.support.processes import eventually
 
 
 @pytest.fixture
-def client(server, token):
-    with StateClient(server.url, token) as client:
-        yield client
-
-
-@pytest.fixture
-def store(client):
-    return client.store()
-
-
-@pytest.fixture
 def retry_elsewhere(server, token):
     """Takes the task over and saves its result, as a worker in another process would."""
 

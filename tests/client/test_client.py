@@ -40,17 +40,6 @@ class Progress(BaseModel):
     source: Reference | None = None
 
 
-@pytest.fixture
-def client(server, token):
-    with StateClient(server.url, token) as client:
-        yield client
-
-
-@pytest.fixture
-def store(client):
-    return client.store()
-
-
 def test_the_story_from_the_environment(server, token, tmp_path, monkeypatch):
     monkeypatch.setenv("TASKSTATE_URL", f"{server.url}/")
     monkeypatch.setenv("TASKSTATE_TOKEN", f"{token}\r\n")

@@ -23,17 +23,6 @@ from taskstate.client.tasks import locks
 from tests.support.processes import eventually
 
 
-@pytest.fixture
-def client(server, token):
-    with StateClient(server.url, token) as client:
-        yield client
-
-
-@pytest.fixture
-def store(client):
-    return client.store()
-
-
 def test_a_late_failure_wipes_nothing_and_ends_in_superseded(client, store):
     first = store.task("job")
     with pytest.raises(Superseded) as raised, first.running(cleanup_after=0):

@@ -14,12 +14,6 @@ from taskstate import Entry, InvalidKey, InvalidRequest, Result, RouteNotFound, 
 
 
 @pytest.fixture
-def client(server, token):
-    with StateClient(server.url, token) as client:
-        yield client
-
-
-@pytest.fixture
 def job(client):
     return client.store().task("job")
 

@@ -46,10 +46,10 @@ async def mint_token(call: Call, body: MintBody) -> Response:
     grant = narrowed(parent, replace(wanted, attempt=body.attempt or 0), named=body.name is not None)
     if grant.isolation is not None and grant.spelling is not None:
         await call.services.stores.tenants.check(grant.isolation, grant.spelling, trust_absence=True)
-    scopes, expires = sorted(grant.scopes), times.to_datetime(grant.expires * times.SECOND).isoformat()
-    token = {"id": grant.id, "name": grant.name, "scopes": scopes, "expiresAt": expires}
+    minted = _described(grant)
+    token = {"id": minted.id, "name": minted.name, "scopes": minted.scopes, "expiresAt": minted.expires_at.isoformat()}
     call.audit.intend("mint_token", tenant=grant.isolation, task=grant.task, token=token)
-    return json_response(views.Token(token=call.keyring.sign(grant), **asdict(_described(grant))), 201)
+    return json_response(views.Token(token=call.keyring.sign(grant), **asdict(minted)), 201)
 
 
 @routes.add("GET", "/tokens/self", None, views.TokenInfo)

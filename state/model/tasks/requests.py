@@ -17,12 +17,11 @@ REMEMBERED_COMPLETIONS = 100
 def first_send(task: TaskRecord, request_id: str, sender: int, now: int) -> RecentRequest | None:
     """Returns what the task remembers of the request, if it is a repeat. `sender` is its attempt, or 0 for none."""
     digest = _digest(request_id, sender)
-    digests = (digest, _digest(request_id[-32:], sender))
+    digests = (digest, _digest(_fingerprint(request_id), sender))
     if found := next((request for request in _unexpired(task, now) if request.digest in digests), None):
         return found
-    # A record of format 2 lists no requests. Its id begins with a hash of a minted token's whole name, so only the
-    # request's fingerprint, which covers the key's text, can be compared.
-    compared = request_id if task.requests else request_id[-32:]
+    # A record of format 2 lists no requests.
+    compared = request_id if task.requests else _fingerprint(request_id)
     is_latest = task.request_id is not None and task.request_id.endswith(compared)
     return RecentRequest(digest, task.modified, task.view.attempt_number) if is_latest else None
 
@@ -31,7 +30,9 @@ def with_latest_listed(task: TaskRecord) -> TaskRecord:
     """Lists the completion that a record of format 2 remembers only as its latest request, so that it is not lost."""
     if task.requests or task.request_id is None or not task.status.completed:
         return task
-    latest = RecentRequest(_digest(task.request_id[-32:], 0), task.modified, task.view.attempt_number, lasting=True)
+    latest = RecentRequest(
+        _digest(_fingerprint(task.request_id), 0), task.modified, task.view.attempt_number, lasting=True
+    )
     return replace(task, requests=(latest,))
 
 
@@ -52,6 +53,14 @@ def _unexpired(task: TaskRecord, now: int) -> list[RecentRequest]:
         for request in task.requests
         if now < request.at + (times.RECEIPT_RETENTION if request.lasting else times.RESEND_RETENTION)
     ]
+
+
+def _fingerprint(request_id: str) -> str:
+    """The part of a request's id that covers its key's text and its body.
+
+    Only this can be compared with an id of format 2, which began with a hash of a minted token's whole name.
+    """
+    return request_id[-32:]
 
 
 def _digest(request_id: str, sender: int) -> str:

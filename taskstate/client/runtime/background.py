@@ -17,6 +17,14 @@ Step = Callable[[], Coroutine[Any, Any, float | None]]
 """Returns the seconds until it is to run again, or None to end."""
 
 
+def in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
 class Repeater(Protocol):
     """It is made first and started afterwards, so that an interrupt in between never leaves one that nobody holds."""
 

@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Any, Generic, Protocol, TypeVar
 
 from taskstate.client.http.transport import Request, Response
-from taskstate.client.runtime.background import Repeater, Step, TaskRepeater, ThreadRepeater
+from taskstate.client.runtime.background import Repeater, Step, TaskRepeater, ThreadRepeater, in_event_loop
 
 T = TypeVar("T")
 
@@ -146,9 +146,7 @@ class AsyncRuntime:
         return _Task(work)
 
     def repeater(self, step: Step) -> Repeater:
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:  # a computation on a thread is asking whether it has been canceled
+        if not in_event_loop():  # a computation on a thread is asking whether it has been canceled
             return ThreadRepeater(lambda: asyncio.run(step()))
         return TaskRepeater(step)
 

@@ -6,13 +6,12 @@ import asyncio
 import os
 import threading
 import weakref
-from contextlib import suppress
 from contextvars import ContextVar
 from urllib.parse import urlsplit
 
 from taskstate.client.entries.handle import same_tenant
 from taskstate.client.http.session import Session
-from taskstate.client.runtime.background import THREAD_NAME
+from taskstate.client.runtime.background import THREAD_NAME, in_event_loop
 from taskstate.client.tasks.attempts import Attempt
 from taskstate.protocol.keys import normal_segment
 
@@ -49,9 +48,8 @@ class Block:
         """Notes where work of the block may be going on: on a thread, or in another task of its event loop."""
         main = threading.main_thread()
         self._threads.update(one for one in threading.enumerate() if one is not main and one.name != THREAD_NAME)
-        with suppress(RuntimeError):  # there is no event loop
-            if len(asyncio.all_tasks()) > 1:
-                self._loop = weakref.ref(asyncio.get_running_loop())
+        if in_event_loop() and len(asyncio.all_tasks()) > 1:
+            self._loop = weakref.ref(asyncio.get_running_loop())
 
     def is_of(self, address: TaskAddress) -> bool:
         return self.address.key == address.key and same_tenant(self.address.tenant, address.tenant)
@@ -112,15 +110,7 @@ def candidates(address: TaskAddress, own: Block | None) -> list[Block]:
     if not found:  # a later thread counts too, since the one that was left may have started it
         return [block for block in failed if block.left_a_thread and thread not in block.earlier_threads][-1:]
     # A block cannot leave work on the main thread, unless an event loop runs there.
-    return found if thread is threading.main_thread() and not _in_event_loop() else found + failed
-
-
-def _in_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+    return found if thread is threading.main_thread() and not in_event_loop() else found + failed
 
 
 def _renew_lock() -> None:
