@@ -104,7 +104,7 @@ class Resource:
             if len(body) > limits.MIB:
                 await asyncio.sleep(0)
         if not endpoint.public and not WRITE_HEADERS.isdisjoint(headers):
-            call.caller = call.caller.acting_as(actor_of(call, endpoint, query_string, body))
+            call.caller = call.caller.acting_as(await actor_of(call, endpoint, query_string, body))
             await require_guard(call)
         if body and not endpoint.public and self._services.clock.now() - began > times.SECOND:
             call.caller = call.caller.acting_as(replace(call.caller.actor, began=began))

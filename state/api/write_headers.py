@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Callable
 from urllib.parse import unquote
 
 import msgspec
@@ -35,7 +36,7 @@ _NUMBER = re.compile(r"[1-9]\d{0,14}", re.ASCII)
 _SECONDS = re.compile(r"\d{1,9}(\.\d*)?", re.ASCII)
 
 
-def actor_of(call: Call, endpoint: Endpoint, query_string: bytes, body: bytes) -> Actor:
+async def actor_of(call: Call, endpoint: Endpoint, query_string: bytes, body: bytes) -> Actor:
     """Returns the caller's actor with the attempt, the guards and the idempotency key or write id from the headers."""
     actor = call.caller.actor
     given = {name: call.headers[lower].strip() for lower, name in _ALL.items() if lower in call.headers}
@@ -71,8 +72,15 @@ def actor_of(call: Call, endpoint: Endpoint, query_string: bytes, body: bytes) -
     if IDEMPOTENCY_KEY in given:
         if WRITE_ID in given:
             raise InvalidRequest(f"Send {IDEMPOTENCY_KEY} or {WRITE_ID}, not both.")
-        key = _idempotency_key(call, endpoint, given[IDEMPOTENCY_KEY], query_string, body)
-        return replace(actor, write_name=key if (age := _age(given)) is None else _made_up(key, age))
+        owned_by = _idempotency_key(call, endpoint, given[IDEMPOTENCY_KEY], query_string, body)
+        # A key belongs to the token that the caller's was minted from, since a redelivery may go to another worker.
+        key = owned_by(actor.name.partition("/")[0])
+        if (age := _age(given)) is not None:
+            key = _made_up(key, age)
+        elif "store" in call.path:
+            names = await call.store.former_keys.names(call.namespace, actor.name)
+            key = replace(key, formers=tuple(map(owned_by, names)))
+        return replace(actor, write_name=key)
     if WRITE_AGE in given and WRITE_ID not in given:
         raise InvalidRequest(f"{WRITE_AGE} goes with {IDEMPOTENCY_KEY} or {WRITE_ID}.")
     return replace(actor, write_name=_write_id(given)) if WRITE_ID in given else actor
@@ -103,7 +111,10 @@ def _guard(call: Call, text: str) -> AttemptGuard:
     return AttemptGuard(task_id, int(number))
 
 
-def _idempotency_key(call: Call, endpoint: Endpoint, text: str, query_string: bytes, body: bytes) -> IdempotencyKey:
+def _idempotency_key(
+    call: Call, endpoint: Endpoint, text: str, query_string: bytes, body: bytes
+) -> Callable[[str], IdempotencyKey]:
+    """Returns a function from a token's name to the request's key as that token's."""
     text = text.removeprefix('"').removesuffix('"')  # the IETF draft has it in quotes, and many leave them out
     if not 0 < len(text) <= IDEMPOTENCY_KEY_LENGTH:
         raise InvalidRequest(f"An {IDEMPOTENCY_KEY} has 1 to {IDEMPOTENCY_KEY_LENGTH} characters.")
@@ -119,9 +130,7 @@ def _idempotency_key(call: Call, endpoint: Endpoint, text: str, query_string: by
         key = hashlib.sha256(msgspec.json.encode([name, text]))
         return IdempotencyKey(key.hexdigest()[:32], request.hexdigest()[:32])
 
-    # A key belongs to the token that the caller's was minted from, since a redelivery may go to another of its workers.
-    service, minted, _ = call.caller.actor.name.partition("/")
-    return replace(owned_by(service), former=owned_by(call.caller.actor.name) if minted else None)
+    return owned_by
 
 
 def _made_up(key: IdempotencyKey, age: int) -> IdempotencyKey:
@@ -129,7 +138,7 @@ def _made_up(key: IdempotencyKey, age: int) -> IdempotencyKey:
         raise OutcomeUnknown(
             "Too much time has passed to tell whether this write was applied before. It was not applied now."
         )
-    return replace(key, made_up=True, former=None)
+    return replace(key, made_up=True)
 
 
 def _write_id(given: dict[str, str]) -> WriteId:

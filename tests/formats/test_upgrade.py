@@ -115,9 +115,17 @@ def test_a_redelivery_across_the_upgrade_is_recognised(old_format, released, bac
 
     with listening(command, tmp_path / "old.log", **options) as old_server, connect(old_server) as old:
         ok(old.put(f"{STATE}/source", json={"value": 1}))
-        minted = ok(old.post("/tokens", json={"name": "w1", "scopes": ["*"]}))["token"]
-        tokens = [old.headers["authorization"], f"Bearer {minted}"]
-        first = deliver(old, tokens)
+        service = old.headers["authorization"]
+        w1, w2, w3 = (
+            "Bearer " + ok(old.post("/tokens", json={"name": name, "scopes": ["*"]}))["token"]
+            for name in ("w1", "w2", "w3")
+        )
+        first = deliver(old, [service, w1, w2])
     with serve(tmp_path, settings=settings) as server, connect(server) as new:
-        assert deliver(new, tokens) == first
-        assert ok(new.get(f"{STATE}/revenue"))["value"] == 200
+        for tokens in ([service, w1, w2], [w1, w2, w3], [w3, service, w1]):
+            assert deliver(new, tokens) == first
+        assert ok(new.get(f"{STATE}/revenue"))["value"] == 300
+
+        another_service = {"authorization": f"Bearer {issue_token(SIGNING_KEY, name='another')}"}
+        headers = another_service | {"idempotency-key": "order-1"}
+        assert ok(new.patch(f"{STATE}/revenue", json={"increment": 100}, headers=headers))["value"] == 400

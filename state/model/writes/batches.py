@@ -24,8 +24,8 @@ class Group(Struct, frozen=True, gc=False):
     receipt_key: str | None = None
     receipt_home: str | None = None
     """The key of the row that stores the receipt: `receipt_key`, or the first entry's if the commit is full."""
-    former_receipt_key: str | None = None
-    """Where format 2 would have put the receipt, while such a receipt may still be valid."""
+    former: tuple[str, IdempotencyKey] | None = None
+    """Where format 2 would have put the receipt and under which key, while such a receipt may still be valid."""
 
 
 class Batch(Struct, frozen=True, gc=False):
@@ -146,11 +146,10 @@ class Decision:
         assert group.receipt_key is not None and group.receipt_home is not None
         operations = [self._batch.operations[index] for index in group.indexes]
         before = [self._record(operation.key.full) for operation in operations]
-        for key, name in ((group.receipt_key, write_name), (group.former_receipt_key, write_name.former)):
-            if key is not None and name is not None:
-                homes = (self._record(key), self._record(group.receipt_home))
-                if (receipt := receipts.find(homes, key, name, before, self._context)) is not None:
-                    return self._replay(group, receipt)
+        for key, name in filter(None, ((group.receipt_key, write_name), group.former)):
+            homes = (self._record(key), self._record(group.receipt_home))
+            if (receipt := receipts.find(homes, key, name, before, self._context)) is not None:
+                return self._replay(group, receipt)
         result: list[Outcome] | StateError
         try:
             result = self._apply(group)

@@ -32,8 +32,8 @@ class IdempotencyKey(Struct, frozen=True, gc=False):
     """For an upload or a copy, a hash of the key that it saves."""
     made_up: bool = False
     """A client made the key up for one call, so it need be remembered only while that call may send it again."""
-    former: IdempotencyKey | None = None
-    """The same key as format 2 hashed it, with a minted token's whole name, where that differs."""
+    formers: tuple[IdempotencyKey, ...] = ()
+    """The same key as format 2 hashed it, under the name of each minted token that may have sent it."""
 
 
 class WriteId(Struct, frozen=True, gc=False):

@@ -32,10 +32,14 @@ A refusal of the writer, such as `Superseded`, must not be replayed to a later a
 """
 
 
+def row_prefix(namespace: Namespace) -> str:
+    """Returns the prefix of a namespace's receipts. No entry has it, as no state id begins with an empty segment."""
+    return f"{namespace.prefix}::receipt::"
+
+
 def row_key(namespace: Namespace, partition: str, write_name: IdempotencyKey, item: int) -> str:
-    """Returns the key of a receipt's row. No entry has such a key, as no state id begins with an empty segment."""
     digest = hashlib.sha256(f"{write_name.key} {item} {partition}".encode()).hexdigest()[:32]
-    return f"{namespace.prefix}::receipt::{digest}"
+    return row_prefix(namespace) + digest
 
 
 def find(

@@ -27,7 +27,7 @@ def requesting(actor: Actor, key: Key, request: object) -> Actor:
     def described(name: IdempotencyKey) -> IdempotencyKey:
         return replace(name, fingerprint=_hash(name.key, key.full, request), target=_hash(key.full))
 
-    return replace(actor, write_name=replace(described(name), former=name.former and described(name.former)))
+    return replace(actor, write_name=replace(described(name), formers=tuple(map(described, name.formers))))
 
 
 async def earlier_outcome(store: Store, actor: Actor, key: Key, *, any_request: bool = False) -> Outcome | None:
@@ -38,7 +38,7 @@ async def earlier_outcome(store: Store, actor: Actor, key: Key, *, any_request: 
     """
     if not isinstance(name := actor.write_name, IdempotencyKey):
         return None
-    names = [name] if (former := store.former_key(name)) is None else [name, former]
+    names = [name] if (former := await store.former_key(actor, key)) is None else [name, former]
     rows = {receipts.row_key(key.namespace, store.partition(key), one, 0): one for one in names}
     slots = await store.records.read(store.partition(key), (key.full, *rows))
     target = slots[key.full].record or EMPTY

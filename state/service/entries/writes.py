@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from operator import attrgetter
@@ -46,14 +46,13 @@ async def write(store: Store, actor: Actor, operation: Operation) -> Outcome:
     return result
 
 
-def write_each(
-    store: Store, actor: Actor, operations: Sequence[Operation], first_item: int = 0
-) -> Awaitable[list[Result]]:
+async def write_each(store: Store, actor: Actor, operations: Sequence[Operation], first_item: int = 0) -> list[Result]:
     """Applies the operations in order and in one commit. The refusal of one operation leaves the others alone.
 
     `first_item` counts the request's earlier operations on this partition, each of which has a receipt of its own.
     """
-    return _Write(store, actor, operations, first_item, atomic=False).run()
+    former = await store.former_key(actor, operations[0].key)
+    return await _Write(store, actor, operations, first_item, atomic=False, former=former).run()
 
 
 def batch_size(actor: Actor) -> int:
@@ -68,7 +67,8 @@ async def transact(store: Store, actor: Actor, operations: Sequence[Operation]) 
     if all(isinstance(operation, Get) for operation in operations):
         results = await _Write(store, replace(actor, lock=None, write_name=None), operations, 0, atomic=True).read()
     else:
-        results = await _Write(store, actor, operations, 0, atomic=True).run()
+        former = await store.former_key(actor, operations[0].key)
+        results = await _Write(store, actor, operations, 0, atomic=True, former=former).run()
     if isinstance(results[0], StateError):
         raise results[0]
     return [result for result in results if isinstance(result, Outcome)]
@@ -80,7 +80,14 @@ class _Write:
     __slots__ = ("_actor", "_batch", "_keys", "_namespace", "_partition", "_reads_only", "_staging", "_store")
 
     def __init__(
-        self, store: Store, actor: Actor, operations: Sequence[Operation], first_item: int, *, atomic: bool
+        self,
+        store: Store,
+        actor: Actor,
+        operations: Sequence[Operation],
+        first_item: int,
+        *,
+        atomic: bool,
+        former: IdempotencyKey | None = None,
     ) -> None:
         first = operations[0].key
         self._store = store
@@ -105,15 +112,14 @@ class _Write:
         groups = [Group(range(count))] if atomic else [Group(range(index, index + 1)) for index in range(count)]
         if isinstance(actor.write_name, IdempotencyKey):
             full = len(self._keys) == limits.TRANSACTION_OPERATIONS
-            former = store.former_key(actor.write_name)
             row_key = partial(receipts.row_key, first.namespace, self._partition)
             for n, group in enumerate(groups):
                 key = row_key(actor.write_name, first_item + n)
-                former_key = None if former is None else row_key(former, first_item + n)
-                groups[n] = Group(group.indexes, key, first.full if full else key, former_key)
+                earlier = None if former is None else (row_key(former, first_item + n), former)
+                groups[n] = Group(group.indexes, key, first.full if full else key, earlier)
                 # The receipts' rows are read last. A receipt may be moving out of the first key's record, and reading
                 # in the other order could miss it in both places.
-                self._keys += filter(None, (key, former_key))
+                self._keys += [key] if earlier is None else [key, earlier[0]]
         fetched = [Fetched(quick_merge_bytes=limits.INLINE_VALUE_BYTES // count) for _ in operations]
         self._batch = Batch(operations, groups, fetched, atomic, lock_key)
 

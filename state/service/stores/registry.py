@@ -21,6 +21,7 @@ from state.service.outbox import Outbox
 from state.service.paging import batches
 from state.service.runtime.concurrency import SharedResult
 from state.service.step_receipts import StepReceipts
+from state.service.stores.former_keys import FormerKeys
 from state.service.stores.markers import mark_hub, mark_store, open_if_exists, stores_ever_opened
 from state.service.stores.migration_status import MigrationStatus, still_migrating
 from state.service.stores.store import IsRevoked, Store
@@ -128,17 +129,18 @@ class Stores:
         grace = round(self._settings.blob_grace_seconds * times.SECOND)
         marker, placement = await mark_store(config, table, self.control, self._account, self.clock)
         self.migrations.note(config, placement.migration)
+        records = RecordTable(table, RecordCodec(), self.clock)
         return Store(
             id=placement.id,
             config=config,
             body_limit=self._settings.body_limit_bytes,
             defaults=WriteDefaults(config.default_ttl, config.default_task_ttl, grace),
             upload_window=round(self._settings.upload_window_seconds * times.SECOND),
-            records=RecordTable(table, RecordCodec(), self.clock),
+            records=records,
             blobs=blobs,
             tasks=self.tasks,
             outbox=self.outbox,
             clock=self.clock,
             is_revoked=self._is_revoked,
-            former_keys_until=marker.former_keys_until,
+            former_keys=FormerKeys(records, self.clock, marker.former_keys_until),
         )

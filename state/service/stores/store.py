@@ -18,6 +18,7 @@ from state.service.commit.key_queue import KeyQueue
 from state.service.commit.record_table import RecordTable
 from state.service.outbox import Outbox
 from state.service.runtime.lines import Lines
+from state.service.stores.former_keys import FormerKeys
 from state.service.tasks.records import Tasks
 from taskstate.protocol.keys import Key, Namespace
 
@@ -40,8 +41,7 @@ class Store:
     outbox: Outbox
     clock: Clock
     is_revoked: IsRevoked
-    former_keys_until: int = 0
-    """Until when the store may hold a valid receipt of format 2."""
+    former_keys: FormerKeys
     writers: KeyQueue = field(default_factory=KeyQueue)
     lock_lines: Lines = field(default_factory=Lines)
     large_patches: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -49,9 +49,11 @@ class Store:
     def partition(self, key: Key) -> str:
         return key.partition(self.config.partition_depth)
 
-    def former_key(self, name: IdempotencyKey) -> IdempotencyKey | None:
-        """Returns the other form under which this store may hold the key's receipt, if there is one."""
-        return name.former if self.clock.now() < self.former_keys_until else None
+    async def former_key(self, actor: Actor, key: Key) -> IdempotencyKey | None:
+        """Returns the other form of the actor's idempotency key under which its receipt may be, if there is one."""
+        if not isinstance(name := actor.write_name, IdempotencyKey) or not name.formers:
+            return None
+        return await self.former_keys.used(name, key.namespace, self.partition(key))
 
     def blob_name(self, full_key: str, blob_id: str) -> str:
         return blob_name(self.id, full_key, blob_id)
