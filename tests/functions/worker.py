@@ -19,7 +19,7 @@ WORKER = "azure-functions-runtime==1.3.0"
 def install_worker():
     """Python 3.13, which the worker needs, with the worker and requirements.txt and nothing else."""
     tools = subprocess.run([ROOT / "scripts/tools", "python313"], stdout=subprocess.PIPE, text=True, check=True)
-    home = ROOT / ".tools/worker"
+    home = (ROOT / ".tools/worker").resolve()
     wanted, stamp = f"{home}\n{WORKER}\n{(ROOT / 'requirements.txt').read_text()}", home / "installed"
     with home.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
