@@ -15,7 +15,7 @@ from state.config.containers import Container
 from state.config.store_file import StorageTier
 from state.config.stores import DEFAULT_FILE, Config, StoreConfig, as_setting, load_config, parse_setting
 from state.deploy.names import Names
-from state.deploy.sizing import DEFAULT_BODY_LIMITS, DEFAULT_MEMORY_MB, Sizing
+from state.deploy.sizing import DEFAULT_MEMORY_MB, Sizing
 from state.deploy.survey import CosmosAccount, Existing
 from taskstate.protocol.errors import Misconfigured, quoted
 
@@ -140,7 +140,7 @@ def _sizing(options: Options, existing: Existing) -> Sizing:
     kept = (existing.app_settings or {}).get(variables.BODY_LIMIT, "")
     if memory == existing.instance_memory_mb and kept.isdecimal():
         return Sizing(memory, int(kept))
-    return Sizing(memory, DEFAULT_BODY_LIMITS.get(memory, 0))
+    return Sizing.default(memory)
 
 
 def _account(names: Names, label: str | None, config: Config, options: Options, existing: Existing) -> Account:

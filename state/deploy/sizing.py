@@ -1,63 +1,115 @@
-"""How many requests an instance takes at once: as many as fit in its memory when each carries the largest body.
+"""How many requests an instance takes at once: as many as fit in its memory when each carries the costliest body.
 
-The host reads a whole body before the app sees a token, so nothing but this number bounds what requests can take.
+The host reads and parses a whole body before the app sees a token. So anyone can fill every slot with dense JSON, and
+nothing but the number of slots and the body limit bounds the memory that this takes.
 """
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
+from decimal import Decimal
 
 from state.config import variables
 from taskstate.protocol import limits
-from taskstate.protocol.errors import Misconfigured
-from taskstate.protocol.limits import MIB
+from taskstate.protocol.errors import Misconfigured, quoted
+from taskstate.protocol.limits import KIB, MIB
 
-DEFAULT_MEMORY_MB = 2048
-DEFAULT_BODY_LIMITS = {512: 4 * MIB, 2048: limits.BODY_BYTES, 4096: limits.BODY_BYTES}
-"""By each size of instance that Flex Consumption offers."""
+DEFAULT_MEMORY_MB = 512
+DEFAULT_BODY_LIMITS = {512: 128 * KIB, 2048: 512 * KIB, 4096: MIB}
+"""The body limit for each size of instance that Flex Consumption offers."""
 
 _WORKER_AT_REST = 200 * MIB
 """Python, the SDKs, the exporter and the remembered records. The platform adds 272 MB for the host at rest."""
-_COPIES_IN_THE_HOST = 5
-"""Its buffer, a UTF-16 string of twice the size, a byte array, and the message to the worker."""
-_COPIES_IN_THE_WORKER = 2
+_ONE_LARGE_VALUE = 2 * limits.VALUE_BYTES
+"""The worker may load one value that is past the body limit, and copy it once."""
+_COPIES_IN_THE_HOST = 57
+"""The host parses a JSON body into a tree. An array of digits makes the largest, and one long string takes 11."""
+_COPIES_IN_THE_WORKER = 3
+"""The host's message has the body and then its top-level members again, and the worker copies the body out of it."""
 _COPIES_AT_WORK = 8
-"""What the app needs to parse and store large bodies. It queues them, so this is for all requests together."""
+"""What the app needs to parse and store bodies. It queues them, so this is for all requests together."""
 _FEWEST_REQUESTS = 4
-_MOST_REQUESTS = 64
-"""More would only queue for the worker's one thread, and put off the next instance."""
+_MOST_REQUESTS = {512: 24, 2048: 64, 4096: 64}
+"""Azure adds an instance only when the slots are taken, so more slots would only queue for the worker's one thread.
+
+An instance of 512 MB has a quarter of a core.
+"""
 
 
 @dataclass(frozen=True)
 class Sizing:
     memory_mb: int
     body_limit: int
+    kept_concurrency: int | None = None
+    """The slots of a deployment that keeps its size, whether or not they fit."""
 
     def __post_init__(self) -> None:
         if self.memory_mb not in DEFAULT_BODY_LIMITS:
             raise Misconfigured(f"--instance-memory takes 512, 2048 or 4096; it is {self.memory_mb}.")
-        if not MIB <= self.body_limit <= limits.BODY_BYTES:
-            raise Misconfigured(f"--body-limit takes 1 to {limits.BODY_BYTES // MIB} MiB.")
-        if self.concurrency < _FEWEST_REQUESTS:
+        if not limits.LOWEST_BODY_LIMIT <= self.body_limit <= limits.BODY_BYTES:
+            raise Misconfigured(
+                f"--body-limit takes {size_text(limits.LOWEST_BODY_LIMIT)} to {size_text(limits.BODY_BYTES)}."
+            )
+        if self.kept_concurrency is None and self.concurrency < _FEWEST_REQUESTS:
             raise Misconfigured(
                 f"An instance of {self.memory_mb} MB cannot hold {_FEWEST_REQUESTS} bodies of "
-                f"{self.body_limit / MIB:g} MiB. Lower --body-limit, or raise --instance-memory."
+                f"{size_text(self.body_limit)}. Lower --body-limit, or raise --instance-memory. "
+                "A larger value still works, since the clients move it straight to storage."
             )
+
+    @classmethod
+    def default(cls, memory_mb: int = DEFAULT_MEMORY_MB) -> Sizing:
+        return cls(memory_mb, DEFAULT_BODY_LIMITS.get(memory_mb, 0))
+
+    @property
+    def host_body_limit(self) -> int:
+        """The host answers an empty 500 past its limit, so a body just past ours is let through to get our 413."""
+        return self.body_limit + self.body_limit // 16
 
     @property
     def concurrency(self) -> int:
-        free = self.memory_mb * MIB - _WORKER_AT_REST - _COPIES_AT_WORK * self.body_limit
-        return min(_MOST_REQUESTS, free // ((_COPIES_IN_THE_HOST + _COPIES_IN_THE_WORKER) * self.body_limit))
+        fitting = (self.memory_mb * MIB - self._shared_bytes) // self._request_bytes
+        return self.kept_concurrency or min(_MOST_REQUESTS[self.memory_mb], fitting)
 
     @property
     def waiters(self) -> int:
-        """A request that waits holds its place, so half are kept for those that would end the wait."""
+        """A request that waits holds its slot, so half are kept for those that would end the wait."""
         return self.concurrency // 2
+
+    @property
+    def peak_bytes(self) -> int:
+        """The memory that an instance needs when every slot has the costliest body."""
+        return self._shared_bytes + self.concurrency * self._request_bytes
+
+    @property
+    def is_safe(self) -> bool:
+        return self.peak_bytes <= self.memory_mb * MIB
 
     @property
     def settings(self) -> dict[str, str]:
         return {
-            "FUNCTIONS_REQUEST_BODY_SIZE_LIMIT": str(self.body_limit),
+            "FUNCTIONS_REQUEST_BODY_SIZE_LIMIT": str(self.host_body_limit),
             variables.BODY_LIMIT: str(self.body_limit),
             variables.MAX_WAITERS: str(self.waiters),
         }
+
+    @property
+    def _shared_bytes(self) -> int:
+        return _WORKER_AT_REST + _ONE_LARGE_VALUE + _COPIES_AT_WORK * self.body_limit
+
+    @property
+    def _request_bytes(self) -> int:
+        return (_COPIES_IN_THE_HOST + _COPIES_IN_THE_WORKER) * self.host_body_limit
+
+
+def parse_body_limit(text: str) -> int:
+    """Returns the bytes of a size such as `256KiB` or `0.5MiB`. A bare number is MiB."""
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(KiB|MiB)?", text.strip(), re.IGNORECASE | re.ASCII)
+    if match is None:
+        raise Misconfigured(f"--body-limit takes a size such as 256KiB or 1MiB; it is {quoted(text)}.")
+    return int(Decimal(match[1]) * (KIB if (match[2] or "").lower() == "kib" else MIB))
+
+
+def size_text(size: int) -> str:
+    return f"{size / KIB:g} KiB" if size < MIB else f"{size / MIB:g} MiB"

@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from taskstate.protocol.errors import Misconfigured, quoted
 _INSTALL = {
     "az": "the Azure CLI: https://learn.microsoft.com/cli/azure/install-azure-cli",
     "func": "Azure Functions Core Tools 4: https://learn.microsoft.com/azure/azure-functions/functions-run-local",
+    "uv": "it with `pip install uv`, or pass --remote-build.",
 }
 _APP_FILES = ("function_app.py", "host.json", "requirements.txt", ".funcignore")
 _PACKAGES = ".python_packages/lib/site-packages"
@@ -28,7 +30,8 @@ _SPECIAL_IN_QUOTES = re.compile(r'["%\r\n]')
 
 
 def find_tool(name: str) -> str:
-    path = shutil.which(name)
+    # uv is installed with taskstate, into an environment that need not be on PATH.
+    path = shutil.which(name) or shutil.which(name, path=sysconfig.get_path("scripts"))
     if path is None:
         raise Misconfigured(f"`{name}` is not on PATH. Install {_INSTALL[name]}")
     return str(Path(path).absolute())
@@ -49,6 +52,13 @@ def command_line(tool: str, arguments: list[str]) -> list[str] | str:
             raise Misconfigured(f"{quoted(word)} cannot be passed to {Path(path).name}, because of {quoted(found[0])}.")
     # A backslash before the closing quote would escape it, so those at the end are doubled.
     return " ".join('"' + re.sub(r"(\\+)$", r"\1\1", word) + '"' for word in words)
+
+
+def run_tool(tool: str, arguments: list[str], folder: Path, title: str) -> None:
+    """Runs the tool in `folder`, with its output on standard error. A failure names it by `title`."""
+    command = command_line(tool, arguments)
+    if status := subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode:
+        raise DeployFailed(f"`{title}` failed with exit status {status}: see above.")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ MIB = 1024 * KIB
 KEY_BYTES = 512
 BODY_BYTES = 32 * MIB
 """A request or response body, and so a blob that passes through the API."""
-LOWEST_BODY_LIMIT = MIB
+LOWEST_BODY_LIMIT = 128 * KIB
 """A deployment may lower its body limit to this."""
 VALUE_BYTES = 31 * MIB
 """The largest value. It leaves room in a body for the entry's other fields."""
