@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import logging
 from contextvars import ContextVar
@@ -22,6 +23,8 @@ cleanup_lag = _meter.create_histogram("taskstate.cleanup.lag", "s", "From a task
 sweep_items = _meter.create_counter("taskstate.sweep.items", "{item}", "Items that the sweep took on")
 sweep_backlog = _meter.create_gauge("taskstate.sweep.backlog", "s", "Age of the oldest item seen due by the last sweep")
 failures = _meter.create_counter("taskstate.failures", "{failure}", "Background work that failed and will be retried")
+
+_FLUSH_SECONDS = 5
 
 
 class Work(Struct, gc=False):
@@ -63,3 +66,15 @@ def audit(action: str, at: datetime, **fields: object) -> None:
         audit_logger.info(json.dumps(line))
     finally:
         context.detach(traced)
+
+
+async def flush_metrics() -> None:
+    """Exports the metrics now. An exporter that fails or hangs is logged, and does not fail the caller's work."""
+    # Only the SDK's provider has this method, and it blocks.
+    if (flush := getattr(metrics.get_meter_provider(), "force_flush", None)) is None:
+        return
+    try:
+        async with asyncio.timeout(_FLUSH_SECONDS):
+            await asyncio.to_thread(flush, _FLUSH_SECONDS * 1000)
+    except Exception as error:
+        log(logging.WARNING, "metrics_not_flushed", reason=type(error).__name__)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,6 +35,7 @@ class Services:
         sink: EventSink | None = None,
         *,
         default_waiters: int = 0,
+        longest_wait: float = math.inf,
     ) -> None:
         """By default no request waits: under the Functions host, it might take the instance's only slot."""
         self.settings = settings
@@ -45,7 +47,8 @@ class Services:
         self.triggers = Triggers(self.stores)
         self.health = Health(self.stores)
         self.memory = MemoryBudget(settings.body_limit_bytes)
-        self.waiters = Waiters(default_waiters if settings.max_waiters is None else settings.max_waiters, clock)
+        most_waiters = default_waiters if settings.max_waiters is None else settings.max_waiters
+        self.waiters = Waiters(most_waiters, clock, longest_wait)
 
     def account(self, name: str | None) -> Account:
         if name not in self._accounts:

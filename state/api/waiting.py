@@ -121,8 +121,8 @@ async def _once_different(call: Call, seconds: float, subjects: Sequence[Subject
                 await clock.sleep(pause)
             idle_since = clock.monotonic()
             if not await waiting.look_again(next_instant):
-                if waiting.turned_away:
-                    response.headers["retry-after"] = "1"
+                if waiting.turned_away or waiting.shortened:
+                    response.headers["retry-after"] = "1" if waiting.turned_away else "0"
                 return response
             # The pause grows while writes keep waking the waiter without changing its answer, to limit the reads.
             busy = clock.monotonic() - idle_since <= pause

@@ -17,6 +17,9 @@ LOCK_LEASE_SECONDS = 30
 SHORTEST_LEASE_SECONDS = 1
 LONGEST_LEASE_SECONDS = 24 * 3600
 
+HOSTED_WAIT_SECONDS = 20
+"""The longest wait under the Functions host, which never says that a caller has left. The clients ask for no more."""
+
 WORKER_LENGTH = 200
 MESSAGE_LENGTH = 1000
 """The most characters in a progress message, and in a failure's reason."""

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from urllib.parse import quote
+
 import msgspec
 
-from taskstate.protocol.errors import PreconditionFailed
+from taskstate.protocol.errors import InvalidKey, PreconditionFailed
 from taskstate.protocol.keys import exact
 from taskstate.verify.probe import LEFTOVER_SECONDS, Checks, Probe, expect, expect_refusal
 
 checks = Checks()
 
 _EXACT_JSON = '[636341866924868914,0.10000000000000000001,"é😀","2020-01-01T00:00:00.000Z"]'.encode()
-_ODD_IDS = ("a::é+b@c", "a/b?c#d", "50%;x=1", 'a b"\\.', "../😀", exact("Case"), exact("CASE"))
+_ODD_IDS = ("a::é+b@c", "a/b?c#d", "50%;x=1", "a%41", "50%25", 'a b"\\.', "../😀", exact("Case"), exact("CASE"))
 
 
 @checks.add("values", "The token, the app's settings, and its role on the Cosmos account. A new role takes minutes.")
@@ -72,3 +74,19 @@ async def odd_ids(probe: Probe) -> None:
     listed = await probe.list(probe.store, prefix=f"{probe.prefix}odd::", values="true")
     expected = {f"{probe.prefix}odd::{name}": name for name in _ODD_IDS}
     expect("What was listed", {item["stateId"]: item["value"] for item in listed}, expected)
+
+
+@checks.add("percent signs in a path", "Whatever decodes a URL's path in front of the app, and does not say so.")
+async def percent_signs(probe: Probe) -> None:
+    """An id that is decoded twice names another entry. The app may refuse such a path, or find the right entry."""
+    for name, decoded_again in (("a%41", "aa"), ("50%25", "50%")):
+        other = probe.entry(f"percent::{decoded_again}")
+        await probe.save(other, "untouched")
+        try:
+            await probe.save(f"{probe.entry('percent')}::{quote(name)}", name)
+        except InvalidKey:
+            expected = None
+        else:
+            expected = name
+        expect(f"After a save of {name}, the entry {decoded_again}", await probe.value(other), "untouched")
+        expect(f"The entry {name}", await probe.value(probe.entry(f"percent::{name}")), expected)

@@ -10,7 +10,6 @@ from state import console
 from state.api.app import ENDPOINTS
 from state.deploy.names import PYTHON_VERSION
 from taskstate.protocol.deployment import CONSOLE_PATH
-from taskstate.protocol.keys import in_path
 from tests.support.app import SIGNING_KEY, STATE, TASK, ok, problem
 
 TIMER = {"IsPastDue": False, "ScheduleStatus": None, "Schedule": {}}
@@ -55,7 +54,7 @@ def test_the_published_files_index_with_no_settings_and_load_no_sdk(start_worker
         "sweep": "timerTrigger",
     }
     feed = worker.functions["task_changed"]
-    assert (feed["connection"], feed["containerName"], feed["retries"]) == ("TASKSTATE_COSMOS", "tasks", 4)
+    assert (feed["connection"], feed["containerName"], len(feed["retryPauses"])) == ("TASKSTATE_COSMOS", "tasks", 4)
     assert not {"azure.cosmos", "azure.storage.blob", "azure.identity", "aiohttp", "sqlite3"} & set(worker.modules)
 
     for endpoint in ENDPOINTS:  # each reaches a function, and none falls back to SQLite
@@ -126,17 +125,6 @@ def test_the_timer_takes_a_report_that_the_feed_lost(worker, emulators):
     emulators.upsert("tasks", {"id": "task::job", "status": "succeeded", "cleanupStateAfterSeconds": 0})
     assert worker.trigger("sweep", TIMER) == {}
     assert blob_names(emulators) == []
-
-
-def test_the_hosts_handling_of_paths_and_bodies_reaches_no_wrong_key(worker):
-    ok(worker.api.put(f"{STATE}/a", json={"value": 1}))
-    spellings = {"a;b": "a;b", "a%3Bc": "a;c", "a%2Fblob": "a/blob", "a%2561": "a%61", in_path("x/../;?"): "x/../;?"}
-    for sent, state_id in spellings.items():
-        assert ok(worker.api.put(f"{STATE}/{sent}", json={"value": 2}))["stateId"] == state_id
-    assert problem(worker.api.put(f"{STATE}/a%FF", json={"value": 2})) == (400, "invalid_key")
-    assert problem(worker.api.put(f"{STATE}/a/blob", content=iter([b"chunked"]))) == (411, "length_required")
-    assert ok(worker.api.get(f"{STATE}/a"))["value"] == 1
-    assert ok(worker.api.get("/health")) == {"status": "ok"}
 
 
 def test_the_console_is_served_and_a_wait_runs_its_course(start_worker, emulators):

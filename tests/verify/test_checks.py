@@ -117,6 +117,7 @@ FAULTS = {
     "listing across partitions": (altering("scan", unsorted), "The listing was"),
     "reverse and one-level listing": (rewriting_urls("reverse=true", "reverse=false"), "The last two was"),
     "odd characters in ids": (rewriting_urls("/state/.*", "/state/same"), "What was listed was"),
+    "percent signs in a path": (rewriting_urls("%25(?=41)", "%"), "the entry aa was .a%41."),
     "a blob": (answering("GET", "/storage/", 403, headers={"x-ms-error-code": "NoRole"}), "answered 403 NoRole"),
     "an upload in two blocks": (answering("PUT", "comp=block&", 403), "answered 403"),
     "an upload URL cannot overwrite": (overwriting_storage, "overwrite its file"),

@@ -1,9 +1,10 @@
-"""The requests that are waiting on this instance: how many may, and what ends their waits early."""
+"""The requests that are waiting on this instance: how many may, for how long, and what ends their waits early."""
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
+import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -25,6 +26,8 @@ class Waiter:
         self.seconds = seconds
         self.turned_away = False
         """The instance has no room for the wait, or is stopping. The caller should pause before it asks again."""
+        self.shortened = False
+        """The caller asked for a longer wait than the instance allows. It may ask again at once."""
         self._clock = clock
         self._ends = clock.monotonic() + seconds * times.SECOND
 
@@ -46,8 +49,9 @@ class Waiter:
 
 
 class Waiters:
-    def __init__(self, most: int, clock: Clock) -> None:
+    def __init__(self, most: int, clock: Clock, longest_seconds: float = math.inf) -> None:
         self._most = most
+        self._longest_seconds = longest_seconds
         self._clock = clock
         self._waiting: dict[Waiter, None] = {}
         self._rechecking: asyncio.Task[None] | None = None
@@ -62,7 +66,8 @@ class Waiters:
         Enter it before the first look, so that no change is missed between the look and the wait.
         """
         watch = Watch(self._clock, subjects)
-        waiter = Waiter(self._clock, watch, seconds, recheck)
+        waiter = Waiter(self._clock, watch, min(seconds, self._longest_seconds), recheck)
+        waiter.shortened = waiter.seconds < seconds
         if not seconds or len(self._waiting) >= self._most:
             waiter.turned_away = bool(seconds)
             yield waiter

@@ -20,13 +20,14 @@ from taskstate.client.http.session import Session
 from taskstate.client.ids import Id
 from taskstate.client.results import Entry, EntryPage, TaskInfo
 from taskstate.protocol import limits
+from taskstate.protocol.coordination import HOSTED_WAIT_SECONDS
 from taskstate.protocol.errors import OUTAGES, InvalidRequest, NotFound, quoted
 
 T = TypeVar("T")
 Timeout = Seconds | None
 
-_LONG_POLL_SECONDS = 25
-"""How long one request waits. This is shorter than the idle timeout of common proxies."""
+_LONG_POLL_SECONDS = HOSTED_WAIT_SECONDS
+"""How long one request waits. This is also shorter than the idle timeout of common proxies."""
 _SHORT_POLL_SECONDS = 1
 _ENTRIES_PER_SECOND = 2000
 """A prefix that keeps changing is listed no faster than this."""

@@ -28,7 +28,7 @@ from taskstate.client.tasks.leases import (
     with_headers,
 )
 from taskstate.protocol import views
-from taskstate.protocol.coordination import FENCE, LOCK, LOCK_LEASE_SECONDS
+from taskstate.protocol.coordination import FENCE, HOSTED_WAIT_SECONDS, LOCK, LOCK_LEASE_SECONDS
 from taskstate.protocol.errors import (
     InvalidRequest,
     LockHeld,
@@ -39,7 +39,6 @@ from taskstate.protocol.errors import (
     TaskCanceled,
 )
 
-_LONGEST_WAIT_SECONDS = 30
 _LEASE_AFTER_WAIT_SECONDS = 5
 """A lock that is in demand may be granted after its caller has gone, so that grant lapses unless it is renewed."""
 
@@ -185,7 +184,7 @@ class LockBlock(LeasedBlock[AsyncHeldLock]):
 
         while True:
             began = time.monotonic()
-            wait = round(min(max(0.0, deadline - began), _LONGEST_WAIT_SECONDS), 3)
+            wait = round(min(max(0.0, deadline - began), HOSTED_WAIT_SECONDS), 3)
             try:
                 lock, age = await ask(wait)
                 # A slow answer may have been a long wait, or have spent the lease on its way.

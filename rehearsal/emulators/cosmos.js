@@ -1,4 +1,4 @@
-// @vercel/cosmosdb-server on loopback, mended where the tests depend on it. Usage: node cosmos.js CONSISTENCY http|https
+// @vercel/cosmosdb-server on loopback, mended where the app depends on it. Usage: node cosmos.js CONSISTENCY http|https
 // It prints its port. The mends replace the package's own modules, so its version is pinned.
 const path = require("path");
 
@@ -92,4 +92,5 @@ mend("handler/query-documents", async (original, account, request, response, nam
 
 const server = require(path.join(lib, "index"))[scheme === "https" ? "createHttpsServer" : "createHttpServer"]({ keepAlive: true });
 server.keepAliveTimeout = 600_000;
+process.stdin.on("end", () => process.exit()).resume();
 server.listen(0, "127.0.0.1", () => console.log(`listening on ${scheme}://127.0.0.1:${server.address().port}`));

@@ -12,14 +12,16 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
 
 import azure.functions as func
 
+from state.functions.exchange import Exchange
+from state.functions.paths import sent_path
+from taskstate.protocol.coordination import HOSTED_WAIT_SECONDS
 from taskstate.protocol.errors import Misconfigured, OutcomeUnknown
 
 if TYPE_CHECKING:
-    from starlette.types import ASGIApp, Message, Receive, Scope, Send
+    from starlette.types import ASGIApp, Receive, Scope, Send
 
     from state.wiring import Services
 
@@ -31,46 +33,7 @@ BACKGROUND_SECONDS = 240
 COLLECT_AFTER_BYTES = 128 * 1024 * 1024
 
 _BLOB_SUBJECT = re.compile(r"/blobServices/default/containers/([^/]+)/blobs/(.+)")
-_APP_FOLDER = Path(__file__).parent.parent
-
-
-class _Exchange:
-    """One request and its response, as ASGI.
-
-    The library's AsgiMiddleware cuts a path at `;`, raises on one that is not UTF-8, has no true `raw_path`, and at
-    DEBUG logs every response whole, tokens and signed URLs included.
-    """
-
-    def __init__(self, request: func.HttpRequest) -> None:
-        url = urlsplit(request.url)
-        self.scope: Scope = {
-            "type": "http",
-            "method": request.method,
-            "scheme": url.scheme,
-            "path": unquote(url.path),
-            "raw_path": url.path.encode(),
-            "query_string": url.query.encode(),
-            "headers": [(name.lower().encode(), value.encode()) for name, value in request.headers.items()],
-        }
-        self._unread: bytes | None = request.get_body()
-        self._start: Message = {}
-        self._chunks: list[bytes] = []
-
-    async def receive(self) -> Message:
-        if self._unread is None:
-            await asyncio.Event().wait()  # the host never says that a caller has gone
-        body, self._unread = self._unread, None
-        return {"type": "http.request", "body": body}
-
-    async def send(self, message: Message) -> None:
-        if message["type"] == "http.response.start":
-            self._start, self._chunks = message, []
-        else:
-            self._chunks.append(message["body"])
-
-    def response(self) -> func.HttpResponse:
-        headers = {name.decode(): value.decode() for name, value in self._start["headers"]}
-        return func.HttpResponse(b"".join(self._chunks), status_code=self._start["status"], headers=headers)
+_APP_FOLDER = Path(__file__).parents[2]
 
 
 @contextmanager
@@ -90,8 +53,9 @@ class Host:
         self._bytes_moved = 0
 
     async def http(self, request: func.HttpRequest) -> func.HttpResponse:
-        exchange = _Exchange(request)
+        exchange = Exchange(request)
         try:
+            exchange.scope["raw_path"] = sent_path(request).encode()
             async with asyncio.timeout(HTTP_SECONDS):
                 await self._app(exchange.scope, exchange.receive, exchange.send)
         except Exception as error:
@@ -118,8 +82,14 @@ class Host:
             await self._services.triggers.blob_changed(match[1], match[2])
 
     async def sweep(self) -> None:
-        async with asyncio.timeout(BACKGROUND_SECONDS):
-            await self._services.triggers.sweep()
+        """The timer has an instance of its own, which may end before the exporter's next turn, a minute later."""
+        from state.telemetry import flush_metrics
+
+        try:
+            async with asyncio.timeout(BACKGROUND_SECONDS):
+                await self._services.triggers.sweep()
+        finally:
+            await flush_metrics()
 
     def _count_moved(self, size: int) -> None:
         """An SDK's retry leaves its request's bodies in a reference cycle, and the collector counts only objects."""
@@ -144,7 +114,8 @@ class Host:
             _warn("configuration_refused", error.detail)
             raise Misconfigured("The stores' configuration cannot be used. The app's log has the cause.") from None
         accounts = azure_accounts(settings, identity, clock, defer_blobs=True)
-        return Services(config, settings, accounts, clock, event_sink(settings, identity))
+        sink = event_sink(settings, identity)
+        return Services(config, settings, accounts, clock, sink, longest_wait=HOSTED_WAIT_SECONDS)
 
     @cached_property
     def _app(self) -> ASGIApp:

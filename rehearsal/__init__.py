@@ -1,0 +1,1 @@
+"""The whole Azure path on loopback, as `scripts/rehearse` runs it. docs/rehearsal.md says which parts are stand-ins."""

@@ -1,0 +1,163 @@
+"""Stand-ins for what invokes the other functions: the change feed's listener, Event Grid and the timer.
+
+The emulators announce nothing, so the first two compare storage with what they have delivered. Like the real feed, they
+miss what came and went between two looks.
+"""
+
+from __future__ import annotations
+
+import re
+import threading
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import urllib3
+
+from rehearsal.emulators import ACCOUNT, Storage
+from rehearsal.processes import Failed
+from rehearsal.worker import Worker
+
+_BLOB_POLL_SECONDS = 0.5
+
+
+class Trigger(ABC):
+    """Delivers to the one function that has a binding of its kind, on a thread of its own."""
+
+    kind: str
+
+    def __init__(self, worker: Worker, log: Path) -> None:
+        ((self.function, self._binding),) = worker.bound_to(self.kind).items()
+        self._worker = worker
+        self._log = log
+        self._stopping = threading.Event()
+        self.paused = threading.RLock()
+        """While another thread holds this, nothing is delivered."""
+
+    @abstractmethod
+    def pause_seconds(self) -> float:
+        """How long it is until the next delivery."""
+
+    @abstractmethod
+    def deliver(self) -> None:
+        """Invokes the function with whatever is new."""
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        thread = threading.Thread(target=self._repeat, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._stopping.set()
+            thread.join(10)
+
+    def _repeat(self) -> None:
+        while not self._stopping.wait(self.pause_seconds()):
+            try:
+                with self.paused:
+                    self.deliver()
+            except Exception as error:
+                self._note(f"not delivered: {error}")
+
+    def _invoke(self, payload: object, what: str) -> None:
+        """Tries again as the function's retry policy says, and then gives up, as the host does."""
+        pauses = iter(self._binding["retryPauses"])
+        while failure := self._worker.trigger(self.function, payload).get("failed"):
+            self._note(f"{what}: {failure}")
+            if (pause := next(pauses, None)) is None or self._stopping.wait(pause):
+                return
+        self._note(f"{what}: ok")
+
+    def _note(self, text: str) -> None:
+        with self._log.open("a") as log:
+            log.write(f"{datetime.now(UTC):%H:%M:%S} {self.function} {text}\n")
+
+
+class ChangeFeed(Trigger):
+    kind = "cosmosDBTrigger"
+
+    def __init__(self, worker: Worker, log: Path, storage: Storage) -> None:
+        super().__init__(worker, log)
+        self._storage = storage
+        self._delivered: set[str] = set()
+        """The etags of the documents' delivered versions."""
+
+    def pause_seconds(self) -> float:
+        return float(self._binding["feedPollDelay"] / 1000)
+
+    def deliver(self) -> None:
+        documents = self._storage.items(self._binding["containerName"], self._binding["databaseName"])
+        changed = [document for document in documents if document["_etag"] not in self._delivered]
+        most = self._binding["maxItemsPerInvocation"]
+        for start in range(0, len(changed), most):
+            batch = changed[start : start + most]
+            self._invoke(batch, repr([document["id"] for document in batch]))
+        self._delivered = {document["_etag"] for document in documents}
+
+
+class Timer(Trigger):
+    kind = "timerTrigger"
+
+    def __init__(self, worker: Worker, log: Path) -> None:
+        super().__init__(worker, log)
+        if (match := re.fullmatch(r"(\d+)( \*){5}", self._binding["schedule"])) is None:
+            raise Failed(f"The rehearsal's timer knows only schedules of once a minute: {self._binding['schedule']}")
+        self._second = int(match[1])
+
+    def pause_seconds(self) -> float:
+        return (self._second - time.time()) % 60
+
+    def deliver(self) -> None:
+        self._invoke({"IsPastDue": False, "ScheduleStatus": None, "Schedule": {}}, "due")
+
+
+class BlobEvents(Trigger):
+    """Posts each event to the front, where it takes a slot. One that fails is sent again at the next look."""
+
+    kind = "eventGridTrigger"
+
+    def __init__(self, worker: Worker, log: Path, storage: Storage, front_url: str) -> None:
+        super().__init__(worker, log)
+        self._storage = storage
+        self._webhook = f"{front_url}/runtime/webhooks/eventgrid?functionName={self.function}"
+        self._delivered: dict[str, str | None] = {}
+        """The delivered etag of each blob, by its events' subject. That of a deleted blob is None."""
+
+    def pause_seconds(self) -> float:
+        return _BLOB_POLL_SECONDS
+
+    def deliver(self) -> None:
+        with self._storage.blob_service() as service:
+            etags = {
+                f"/blobServices/default/containers/{container.name}/blobs/{blob.name}": blob.etag
+                for container in service.list_containers()
+                for blob in service.get_container_client(container.name).list_blobs()
+            }
+        with urllib3.PoolManager(retries=False) as http:
+            for subject in etags.keys() | self._delivered.keys():
+                if (etag := etags.get(subject)) == self._delivered.get(subject):
+                    continue
+                kind = "BlobDeleted" if etag is None else "BlobCreated"
+                status = http.request("POST", self._webhook, json=[_blob_event(kind, subject)]).status
+                self._note(f"{kind} {subject}: {'ok' if status == 202 else status}")
+                if status == 202:
+                    self._delivered[subject] = etag
+
+
+def _blob_event(kind: str, subject: str) -> dict[str, Any]:
+    """An event in Event Grid's own schema. Its data is left empty, since the app reads only the subject."""
+    return {
+        "id": str(uuid.uuid4()),
+        "topic": f"/providers/Microsoft.Storage/storageAccounts/{ACCOUNT}",
+        "subject": subject,
+        "eventType": f"Microsoft.Storage.{kind}",
+        "eventTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
+        "data": {},
+        "dataVersion": "",
+    }
