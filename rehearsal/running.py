@@ -29,7 +29,7 @@ from state.deploy.survey import Existing
 @dataclass
 class Rehearsal:
     folder: Path
-    """It has the published files and the logs."""
+    """It has the published files, the logs and the signing key."""
     sizing: Sizing
     storage: Storage
     front: Front
@@ -53,9 +53,13 @@ def rehearse(folder: Path, *, port: int = 0, raw_path: bool = False) -> Iterator
     plan = make_plan(Names("none", "rehearsal"), "loopback", "none", StoreFile.read(None), Options(), Existing())
     python, published, signing_key = worker_python(), folder / "published", secrets.token_urlsafe(32)
     package.stage(ROOT, published)
+    log, blob_changes = folder / "triggers.log", folder / "blob-changes.jsonl"
+    for file in (log, blob_changes):
+        file.touch()
+    (folder / "signing.key").write_text(signing_key)  # where `taskstate token create --data` looks for it
     with ExitStack() as stack:
         cosmos = stack.enter_context(emulators.cosmos(folder))
-        azurite = stack.enter_context(emulators.azurite(folder, create_only_urls=True))
+        azurite = stack.enter_context(emulators.azurite(folder, changes=blob_changes))
         storage = Storage(cosmos.url, azurite.url)
         telemetry = stack.enter_context(insights.collecting(folder / "telemetry.jsonl"))
         settings = plan.settings | storage.settings | telemetry | {variables.SIGNING_KEYS: signing_key}
@@ -70,10 +74,8 @@ def rehearse(folder: Path, *, port: int = 0, raw_path: bool = False) -> Iterator
         with storage.blob_service() as service:
             service.set_service_properties(cors=[emulators.deployed_cors_rule(front.url)])
         _require_health(front.url)
-        log = folder / "triggers.log"
-        log.touch()
         feed, timer = ChangeFeed(feed_worker, log, storage), Timer(timer_worker, log)
-        for trigger in (feed, timer, BlobEvents(http_worker, log, storage, front.url)):
+        for trigger in (feed, timer, BlobEvents(http_worker, log, blob_changes, front.url)):
             stack.enter_context(trigger.running())
         processes = [cosmos, azurite, http_worker.process, feed_worker.process, timer_worker.process, front.process]
         yield Rehearsal(folder, plan.sizing, storage, front, http_worker, feed, timer, signing_key, processes)

@@ -1,11 +1,8 @@
-"""Stand-ins for what invokes the other functions: the change feed's listener, Event Grid and the timer.
-
-The emulators announce nothing, so the first two compare storage with what they have delivered. Like the real feed, they
-miss what came and went between two looks.
-"""
+"""Stand-ins for what invokes the other functions: the change feed's listener, Event Grid and the timer."""
 
 from __future__ import annotations
 
+import json
 import re
 import threading
 import time
@@ -23,7 +20,7 @@ from rehearsal.emulators import ACCOUNT, Storage
 from rehearsal.processes import Failed
 from rehearsal.worker import Worker
 
-_BLOB_POLL_SECONDS = 0.5
+_BLOB_POLL_SECONDS = 0.1
 
 
 class Trigger(ABC):
@@ -80,6 +77,8 @@ class Trigger(ABC):
 
 
 class ChangeFeed(Trigger):
+    """Compares the container with what it has delivered. Like the real feed, it gives only the latest versions."""
+
     kind = "cosmosDBTrigger"
 
     def __init__(self, worker: Worker, log: Path, storage: Storage) -> None:
@@ -118,36 +117,28 @@ class Timer(Trigger):
 
 
 class BlobEvents(Trigger):
-    """Posts each event to the front, where it takes a slot. One that fails is sent again at the next look."""
+    """Posts each change that Azurite records to the front, where it takes a slot. It sends each once, in order."""
 
     kind = "eventGridTrigger"
 
-    def __init__(self, worker: Worker, log: Path, storage: Storage, front_url: str) -> None:
+    def __init__(self, worker: Worker, log: Path, changes: Path, front_url: str) -> None:
         super().__init__(worker, log)
-        self._storage = storage
+        self._changes = changes
+        self._delivered_bytes = 0
         self._webhook = f"{front_url}/runtime/webhooks/eventgrid?functionName={self.function}"
-        self._delivered: dict[str, str | None] = {}
-        """The delivered etag of each blob, by its events' subject. That of a deleted blob is None."""
 
     def pause_seconds(self) -> float:
         return _BLOB_POLL_SECONDS
 
     def deliver(self) -> None:
-        with self._storage.blob_service() as service:
-            etags = {
-                f"/blobServices/default/containers/{container.name}/blobs/{blob.name}": blob.etag
-                for container in service.list_containers()
-                for blob in service.get_container_client(container.name).list_blobs()
-            }
-        with urllib3.PoolManager(retries=False) as http:
-            for subject in etags.keys() | self._delivered.keys():
-                if (etag := etags.get(subject)) == self._delivered.get(subject):
-                    continue
-                kind = "BlobDeleted" if etag is None else "BlobCreated"
-                status = http.request("POST", self._webhook, json=[_blob_event(kind, subject)]).status
-                self._note(f"{kind} {subject}: {'ok' if status == 202 else status}")
-                if status == 202:
-                    self._delivered[subject] = etag
+        with self._changes.open("rb") as changes, urllib3.PoolManager(retries=False) as http:
+            changes.seek(self._delivered_bytes)
+            while (line := changes.readline()).endswith(b"\n") and not self._stopping.is_set():
+                kind, container, blob = json.loads(line)
+                event = _blob_event(kind, f"/blobServices/default/containers/{container}/blobs/{blob}")
+                status = http.request("POST", self._webhook, json=[event]).status
+                self._note(f"{kind} {container}/{blob}: {'ok' if status == 202 else status}")
+                self._delivered_bytes += len(line)
 
 
 def _blob_event(kind: str, subject: str) -> dict[str, Any]:

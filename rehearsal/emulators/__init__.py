@@ -27,10 +27,11 @@ def cosmos(folder: Path, consistency: str = "Strong", scheme: str = "http") -> A
     return dependent(["node", _FOLDER / "cosmos.js", consistency, scheme], folder / f"cosmos-{consistency}.log")
 
 
-def azurite(folder: Path, *more: str, create_only_urls: bool = False) -> AbstractContextManager[Listener]:
+def azurite(folder: Path, *more: str, changes: Path | None = None) -> AbstractContextManager[Listener]:
+    """With a file for its `changes`, it has the two mends that azurite.js describes."""
     options = ["--blobHost", "127.0.0.1", "--blobPort", "0", "--blobKeepAliveTimeout", "600", "--inMemoryPersistence"]
     options += ["--disableTelemetry", "--silent", "--skipApiVersionCheck", *more]
-    settings = {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{KEY}", "CREATE_ONLY_URLS": "true" if create_only_urls else ""}
+    settings = {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{KEY}", "BLOB_CHANGES": str(changes or "")}
     command: list[str | Path] = ["node", _FOLDER / "azurite.js", *options]
     return dependent(command, folder / "azurite.log", env=os.environ | settings, cwd=folder)
 

@@ -4,18 +4,33 @@ import pytest
 
 from taskstate import StateClient
 from tests.support import emulators as emulation
+from tests.support.rehearsal import rehearsing
 from tests.support.server import serve
 
+REHEARSED = {"test_client", "test_coordination", "test_examples", "test_listing", "test_transfers", "test_waiting"}
+"""The main tests, which also run through `scripts/rehearse`."""
 
-@pytest.fixture(scope="session", params=["embedded", "azure"])
+
+def pytest_generate_tests(metafunc):
+    """A test runs on each kind of server, unless it chooses its own."""
+    chosen = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
+    if "server" in metafunc.fixturenames and "server" not in chosen:
+        more = ["rehearsal"] if metafunc.definition.path.stem in REHEARSED else []
+        metafunc.parametrize("server", ["embedded", "azure", *more], indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
 def server(request, tmp_path_factory):
     """Shared, so it has emulators of its own, and each test is a tenant of its own."""
     folder = tmp_path_factory.mktemp("server")
     if request.param == "embedded":
         with serve(folder) as server:
             yield server
-    else:
+    elif request.param == "azure":
         with emulation.running(folder) as emulators, serve(folder, settings=emulators.settings) as server:
+            yield server
+    else:
+        with rehearsing(folder) as server:
             yield server
 
 
