@@ -84,4 +84,4 @@ def event_sink(settings: Settings, identity: Identity) -> EventSink | None:
         return None
     from state.adapters.azure.event_grid import EventGridSink
 
-    return EventGridSink(settings.events_endpoint, settings.events_key, identity)
+    return EventGridSink(settings.events_endpoint, settings.events_key, identity, settings.client_id)

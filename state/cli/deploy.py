@@ -11,13 +11,15 @@ from state.config import settings, variables
 from state.config.stores import find_config
 from state.deploy import steps, survey, templates, tools
 from state.deploy.names import SIGNING_KEYS_SECRET, Names
+from state.deploy.package import Build, Source
 from state.deploy.plan import Options, StoreFile, make_plan
 from state.deploy.retry import Retry
+from state.deploy.sizing import parse_body_limit
 from state.deploy.summary import summarize
+from state.deploy.tags import parse_tags
 from taskstate.cli.posix import is_posix
 from taskstate.protocol.deployment import CONSOLE_PATH
 from taskstate.protocol.errors import Misconfigured
-from taskstate.protocol.limits import MIB
 
 app = typer.Typer()
 
@@ -30,8 +32,11 @@ def deploy(
     location: Annotated[str, Option("--location", "-l", help="A region that has Flex Consumption.")],
     config: Annotated[Path | None, Option(help="The store file.", show_default="./state-stores.yaml")] = None,
     source: Annotated[Path, Option(help="The checkout of taskstate to publish.")] = Path(),
+    remote_build: Annotated[
+        bool, Option("--remote-build", help="Have Azure install the dependencies, and build none here.")
+    ] = False,
     no_build: Annotated[
-        bool, Option("--no-build", help="Publish the dependencies in its .python_packages, and install none in Azure.")
+        bool, Option("--no-build", help="Publish the dependencies in the checkout's .python_packages as they are.")
     ] = False,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
     what_if: Annotated[bool, Option("--what-if", help="Show what would change, and change nothing.")] = False,
@@ -41,18 +46,45 @@ def deploy(
     wait_minutes: Annotated[
         int, Option(min=0, help="How long to keep trying a step while new roles take effect and the app starts.")
     ] = 10,
+    secret_days: Annotated[
+        int | None,
+        Option(min=1, max=36500, help="If this run makes the signing key's secret, have it expire in so many days."),
+    ] = None,
     instance_memory: Annotated[
-        int | None, Option(metavar="MB", help="512, 2048 or 4096.", show_default="2048", rich_help_panel=_KEPT)
+        int | None, Option(metavar="MB", help="512, 2048 or 4096.", show_default="512", rich_help_panel=_KEPT)
     ] = None,
     body_limit: Annotated[
-        int | None,
+        str | None,
         Option(
-            metavar="MIB",
-            help="The largest request, and so the largest value. A lower one lets an instance take more at once.",
-            show_default="32, or 4 on 512 MB",
+            metavar="SIZE",
+            help="The largest request, such as 256KiB. A bare number is MiB. A higher one leaves room for fewer.",
+            show_default="128KiB on 512 MB",
             rich_help_panel=_KEPT,
         ),
     ] = None,
+    max_instances: Annotated[
+        int | None,
+        Option(
+            min=1,
+            max=1000,
+            help="The most instances that Azure adds for requests, which caps their cost.",
+            show_default="20, or 100 with autoscale",
+            rich_help_panel=_KEPT,
+        ),
+    ] = None,
+    always_ready: Annotated[
+        int | None,
+        Option(min=0, max=1000, help="Instances that never scale to zero.", show_default="0", rich_help_panel=_KEPT),
+    ] = None,
+    tag: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Tag every resource. Repeats.", rich_help_panel=_KEPT)
+    ] = None,
+    purge_protection: Annotated[
+        bool,
+        Option(
+            "--purge-protection", help="Protect the vault from purging. It cannot be undone.", rich_help_panel=_KEPT
+        ),
+    ] = False,
     telemetry_cap: Annotated[
         int | None,
         Option(metavar="GB", min=1, help="The most telemetry in a day.", show_default="1", rich_help_panel=_KEPT),
@@ -86,11 +118,19 @@ def deploy(
         no_entra=no_entra,
         lifecycle_events=lifecycle_events,
         instance_memory_mb=instance_memory,
-        body_limit=None if body_limit is None else body_limit * MIB,
+        body_limit=None if body_limit is None else parse_body_limit(body_limit),
+        max_instances=max_instances,
+        always_ready=always_ready,
+        tags=parse_tags(tag or ()),
+        purge_protection=purge_protection,
+        secret_days=secret_days,
         telemetry_gb_per_day=telemetry_cap,
         task_reporters=tuple(dict.fromkeys(reporter.strip().lower() for reporter in task_reporter or ())),
     )
-    code = tools.Source(source.absolute(), prebuilt=no_build)
+    if remote_build and no_build:
+        raise Misconfigured("--remote-build contradicts --no-build.")
+    build = Build.IN_AZURE if remote_build else Build.IN_THE_CHECKOUT if no_build else Build.HERE
+    code = Source(source.absolute(), build)
     file = StoreFile.read(config or find_config(Path.cwd()))
     if not what_if and not export:
         code.check()

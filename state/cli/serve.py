@@ -15,7 +15,7 @@ import typer
 
 from state.config import stores
 from state.config.settings import Settings
-from state.config.variables import PUBLIC_URL
+from state.config.variables import MANAGED_IDENTITY, PUBLIC_URL
 from state.local.data_folder import DataFolder
 from state.local.listening import listen, local_url
 from taskstate.cli import options
@@ -38,16 +38,18 @@ def serve(
     processes: Annotated[
         int, typer.Option(min=1, max=64, help="How many processes answer requests. Each can use a core.")
     ] = 1,
+    managed_identity: Annotated[
+        bool, typer.Option("--managed-identity", help="Reach Azure with this machine's identity, not your az login.")
+    ] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log every request and cleanup.")] = False,
 ) -> None:
     """Run the whole app here: on SQLite and files, or on Cosmos and Blob Storage when the settings name them."""
     require_posix("serve")
     from state.local.server import Server
 
-    settings, folder = (
-        Settings.read({**os.environ, **({PUBLIC_URL: public_url} if public_url else {})}),
-        DataFolder(data),
-    )
+    given = {PUBLIC_URL: public_url, MANAGED_IDENTITY: "true" if managed_identity else None}
+    settings = Settings.read({**os.environ, **{name: value for name, value in given.items() if value}})
+    folder = DataFolder(data)
     if config is None and (setting := settings.stores):
         loaded = stores.config_in_force(settings, Path())
     else:

@@ -29,6 +29,8 @@ class Connection:
     setting: str
     string: str | None = field(default=None, repr=False)
     endpoint: str | None = None
+    client_id: str | None = None
+    """The user-assigned identity to reach the endpoint with, or None for the system-assigned one."""
 
 
 @dataclass(frozen=True)
@@ -67,13 +69,15 @@ class Settings(BaseModel):
     stall_seconds: float = Field(default=30, ge=1, le=3600)
     reserve_bytes: int | None = Field(default=None, ge=limits.MIB, le=2**40)
     public_url: str | None = None
+    managed_identity: bool = False
+    """Whether `serve` and `check` use one in place of the Azure CLI's login. The Functions app always does."""
     events_endpoint: _Text | None = None
     events_key: _Text | None = Field(default=None, repr=False)
     entra_tenant_id: _Text | None = None
     entra_audience: _Text | None = None
     entra_authority: _Text = "https://login.microsoftonline.com"
     secrets: dict[str, str] = Field(default={}, alias="secrets", repr=False)
-    """The connections and the signing keys, by variable.
+    """The connections, their client ids and the signing keys, by variable.
 
     Each is checked when it is used, so that one which is unusable stops only the store or the route that needs it.
     """
@@ -82,7 +86,7 @@ class Settings(BaseModel):
     def read(cls, environment: Mapping[str, str]) -> Self:
         """Raises `Misconfigured`. A variable that is blank counts as unset."""
         given = {name.upper(): value.strip() for name, value in environment.items() if value.strip()}
-        secret_names = (variables.COSMOS, variables.BLOB, variables.SIGNING_KEYS)
+        secret_names = (variables.COSMOS, variables.BLOB, variables.CLIENT_ID, variables.SIGNING_KEYS)
         secrets = {name: value for name, value in given.items() if name.startswith(secret_names)}
         return validated(cls, given | {"secrets": secrets})
 
@@ -124,6 +128,11 @@ class Settings(BaseModel):
         """The first key signs, and all of them verify."""
         return parse_signing_keys(self._secret(variables.SIGNING_KEYS) or "", variables.SIGNING_KEYS)
 
+    @property
+    def client_id(self) -> str | None:
+        """The user-assigned identity for whatever names none of its own."""
+        return self._secret(variables.CLIENT_ID)
+
     def cosmos(self, account: str | None) -> Connection:
         return self._connection(*cosmos_setting(account))
 
@@ -134,7 +143,9 @@ class Settings(BaseModel):
         if string := self._secret(string_name):
             return Connection(string_name, string=string)
         if endpoint := self._secret(endpoint_name):
-            return Connection(endpoint_name, endpoint=endpoint)
+            # The host reads the same setting for its change-feed trigger.
+            client_id = self._secret(f"{string_name}__clientId") or self.client_id
+            return Connection(endpoint_name, endpoint=endpoint, client_id=client_id)
         raise Misconfigured(f"Set {string_name} to a connection string, or {endpoint_name} for a managed identity.")
 
     def _secret(self, name: str) -> str | None:

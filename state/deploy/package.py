@@ -8,11 +8,16 @@ from __future__ import annotations
 
 import shutil
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 
 from state.deploy.errors import DeployFailed
 from state.deploy.names import PYTHON_VERSION
-from state.deploy.tools import run_tool
+from state.deploy.tools import find_tool, run_tool
 from taskstate.protocol.app_code import app_files, require_checkout
 from taskstate.protocol.errors import Misconfigured
 
@@ -20,6 +25,47 @@ PACKAGES = ".python_packages/lib/site-packages"
 """Where the Functions worker looks for dependencies."""
 
 _PLATFORM = "x86_64-manylinux_2_28"
+
+
+class Build(Enum):
+    """Where the dependencies come from."""
+
+    HERE = auto()
+    IN_AZURE = auto()
+    IN_THE_CHECKOUT = auto()
+
+
+@dataclass(frozen=True)
+class Source:
+    checkout: Path
+    build: Build
+
+    def check(self) -> None:
+        """Raises for whatever publishing would need and lacks."""
+        find_tool("func")
+        require_checkout(self.checkout)
+        if self.build is Build.HERE:
+            find_tool("uv")
+        if self.build is Build.IN_THE_CHECKOUT:
+            _require_packages(self.checkout)
+
+    @contextmanager
+    def staged(self) -> Iterator[Path]:
+        """Yields a temporary folder that is ready to publish."""
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+            folder = Path(name)
+            stage(self.checkout, folder)
+            if self.build is Build.HERE:
+                add_packages(folder)
+            if self.build is Build.IN_THE_CHECKOUT:
+                shutil.copytree(self.checkout / PACKAGES, folder / PACKAGES)
+            yield folder
+
+    def publish(self, folder: Path, app: str, subscription: str) -> None:
+        # Without --python, func looks for the language in local.settings.json.
+        arguments = ["azure", "functionapp", "publish", app, "--python", "--subscription", subscription]
+        no_build = [] if self.build is Build.IN_AZURE else ["--no-build"]
+        run_tool("func", arguments + no_build, folder, "func azure functionapp publish")
 
 
 def stage(source: Path, folder: Path) -> None:
@@ -53,12 +99,10 @@ def add_packages(folder: Path) -> None:
     shutil.rmtree(folder / PACKAGES / "bin", ignore_errors=True)
 
 
-def copy_packages(source: Path, folder: Path) -> None:
-    """Adds the dependencies that the operator installed in the checkout."""
-    # Packages that were installed for another Python or system would publish, and then fail to load.
+def _require_packages(source: Path) -> None:
+    """Packages that were installed for another Python or system would publish, and then fail to load."""
     if not any(source.glob(f"{PACKAGES}/msgspec/*.cpython-{PYTHON_VERSION.replace('.', '')}-x86_64-linux-gnu.so")):
         raise Misconfigured(
             f"--no-build needs the dependencies for Azure's Python. In {source}, run: uv pip install "
             f"-r requirements.txt --target {PACKAGES} --python-version {PYTHON_VERSION} --python-platform {_PLATFORM}"
         )
-    shutil.copytree(source / PACKAGES, folder / PACKAGES)

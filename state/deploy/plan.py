@@ -6,7 +6,7 @@ An option that is left out keeps what the deployment has. What Azure cannot chan
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from state import telemetry
@@ -15,9 +15,12 @@ from state.config.containers import Container
 from state.config.store_file import StorageTier
 from state.config.stores import DEFAULT_FILE, Config, StoreConfig, as_setting, load_config, parse_setting
 from state.deploy.names import Names
+from state.deploy.scale import AUTOSCALE_MAX_INSTANCES, SERVERLESS_MAX_INSTANCES, Scale
 from state.deploy.sizing import DEFAULT_MEMORY_MB, Sizing
 from state.deploy.survey import CosmosAccount, Existing
+from state.deploy.tags import merge_tags
 from taskstate.protocol.errors import Misconfigured, quoted
+from taskstate.protocol.limits import MIB
 
 LOWEST_AUTOSCALE = 1000
 DEFAULT_TELEMETRY_GB_PER_DAY = 1
@@ -46,6 +49,11 @@ class Options:
     lifecycle_events: bool | None = None
     instance_memory_mb: int | None = None
     body_limit: int | None = None
+    max_instances: int | None = None
+    always_ready: int | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+    purge_protection: bool = False
+    secret_days: int | None = None
     telemetry_gb_per_day: int | None = None
     task_reporters: tuple[str, ...] = ()
 
@@ -81,6 +89,11 @@ class Plan:
     config: Config
     accounts: list[Account]
     sizing: Sizing
+    scale: Scale
+    tags: dict[str, str]
+    purge_protection: bool
+    secret_days: int | None
+    """The life of the signing keys' secret, if this run has to make it."""
     telemetry_gb_per_day: int
     task_reporters: tuple[str, ...]
     """The principals to let into the hub's `tasks` container, besides those that earlier runs did."""
@@ -91,26 +104,37 @@ class Plan:
     existing: Existing
     deployed_config: Config | None
 
+    @property
+    def failed_accounts(self) -> list[str]:
+        """The Cosmos accounts to delete, so that they can be made again."""
+        return [account.name for account in self.accounts if account.name in self.existing.failed_cosmos]
+
 
 def make_plan(
     names: Names, location: str, operator_id: str, file: StoreFile, options: Options, existing: Existing
 ) -> Plan:
     if existing.location not in (None, location):
         raise Misconfigured(
-            f"The deployment in {names.group} is in {existing.location}, and cannot move to {location}."
+            f"The deployment in {names.group} is in {existing.location}, and cannot move to {location}. "
+            "Deploy into another resource group, or remove this deployment first."
         )
-    deployed = _deployed_config(existing.app_settings or {})
+    deployed = _deployed_config(existing.app_settings)
     # Run from the wrong folder, a deployment would drop every store and open the default one to every token.
     if file.path is None and deployed not in (None, file.config):
         raise Misconfigured(f"The app was deployed with a store file, and there is no {DEFAULT_FILE}. Pass --config.")
     sizing = _sizing(options, existing)
+    accounts = [_account(names, label, file.config, options, existing) for label in file.config.accounts]
     return Plan(
         names=names,
         location=location,
         operator_id=operator_id,
         config=file.config,
-        accounts=[_account(names, label, file.config, options, existing) for label in file.config.accounts],
+        accounts=accounts,
         sizing=sizing,
+        scale=_scale(options, existing, accounts),
+        tags=merge_tags(existing.app.tags if existing.app else {}, options.tags),
+        purge_protection=options.purge_protection or existing.purge_protection,
+        secret_days=options.secret_days,
         telemetry_gb_per_day=options.telemetry_gb_per_day
         or existing.telemetry_gb_per_day
         or DEFAULT_TELEMETRY_GB_PER_DAY,
@@ -131,16 +155,27 @@ def _deployed_config(app_settings: dict[str, str]) -> Config | None:
 
 
 def _sizing(options: Options, existing: Existing) -> Sizing:
-    """The body limit is kept while the memory is. Another size of instance starts from its own default."""
-    memory = options.instance_memory_mb
-    if memory is None:
-        memory = existing.instance_memory_mb or DEFAULT_MEMORY_MB
-    if options.body_limit is not None:
-        return Sizing(memory, options.body_limit)
-    kept = (existing.app_settings or {}).get(variables.BODY_LIMIT, "")
-    if memory == existing.instance_memory_mb and kept.isdecimal():
-        return Sizing(memory, int(kept))
-    return Sizing.default(memory)
+    """The body limit and the slots are kept while the memory is. Another size of instance starts from its default."""
+    app, limit, memory = existing.app, options.body_limit, options.instance_memory_mb
+    if memory is None and app:
+        memory = app.memory_mb
+    if memory is None:  # the smallest instance holds too few bodies of a MiB to be of use
+        memory = 2048 if limit and limit >= MIB else DEFAULT_MEMORY_MB
+    kept_limit = existing.app_settings.get(variables.BODY_LIMIT, "")
+    if app and memory == app.memory_mb and kept_limit.isdecimal() and limit in (None, int(kept_limit)):
+        kept = Sizing(memory, int(kept_limit), app.concurrency)
+        # To name the same limit again asks for the slots that fit it, if enough do.
+        if limit is None or not kept.can_be_safe:
+            return kept
+    return Sizing.default(memory) if limit is None else Sizing(memory, limit)
+
+
+def _scale(options: Options, existing: Existing, accounts: list[Account]) -> Scale:
+    serverless = all(account.serverless for account in accounts)
+    default = Scale(SERVERLESS_MAX_INSTANCES if serverless else AUTOSCALE_MAX_INSTANCES, always_ready=0)
+    kept = existing.app.scale if existing.app else default
+    always_ready = kept.always_ready if options.always_ready is None else options.always_ready
+    return Scale(options.max_instances or kept.max_instances, always_ready)
 
 
 def _account(names: Names, label: str | None, config: Config, options: Options, existing: Existing) -> Account:
@@ -177,7 +212,7 @@ def _settings(file: StoreFile, options: Options, existing: Existing) -> dict[str
         # Only the app's own logger is exported: the Azure SDKs log the URL of every request.
         "PYTHON_APPLICATIONINSIGHTS_LOGGER_NAME": telemetry.logger.name,
     }
-    if not (existing.app_settings or {}).get("OTEL_TRACES_SAMPLER"):
+    if not existing.app_settings.get("OTEL_TRACES_SAMPLER"):
         wanted |= _DEFAULT_SAMPLING
     if options.entra:
         wanted |= {variables.ENTRA_TENANT: options.entra.tenant_id, variables.ENTRA_AUDIENCE: options.entra.audience}

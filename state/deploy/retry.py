@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from state.deploy.errors import DeployFailed
+from state.deploy.errors import DeniedByPolicy, DeployFailed
 
 PAUSE_SECONDS = 20
 
@@ -22,13 +22,13 @@ class Retry:
     sleep: Callable[[float], None] = time.sleep
 
     def __call__(self, attempt: Callable[[], T]) -> T:
-        """Every failure is tried again: the services word a missing role in too many ways to tell it from the rest."""
+        """Tries again after any failure but a policy's, since the services word a missing role in too many ways."""
         deadline = self.clock() + self.seconds
         while True:
             try:
                 return attempt()
             except DeployFailed as error:
-                if self.clock() + PAUSE_SECONDS > deadline:
+                if isinstance(error, DeniedByPolicy) or self.clock() + PAUSE_SECONDS > deadline:
                     raise
                 self.say(f"  Trying again in {PAUSE_SECONDS} s. {error.detail}")
             self.sleep(PAUSE_SECONDS)

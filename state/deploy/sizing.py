@@ -51,7 +51,7 @@ class Sizing:
             raise Misconfigured(
                 f"--body-limit takes {size_text(limits.LOWEST_BODY_LIMIT)} to {size_text(limits.BODY_BYTES)}."
             )
-        if self.kept_concurrency is None and self.concurrency < _FEWEST_REQUESTS:
+        if self.kept_concurrency is None and not self.can_be_safe:
             raise Misconfigured(
                 f"An instance of {self.memory_mb} MB cannot hold {_FEWEST_REQUESTS} bodies of "
                 f"{size_text(self.body_limit)}. Lower --body-limit, or raise --instance-memory. "
@@ -69,8 +69,7 @@ class Sizing:
 
     @property
     def concurrency(self) -> int:
-        fitting = (self.memory_mb * MIB - self._shared_bytes) // self._request_bytes
-        return self.kept_concurrency or min(_MOST_REQUESTS[self.memory_mb], fitting)
+        return self.kept_concurrency or min(_MOST_REQUESTS[self.memory_mb], self._fitting)
 
     @property
     def waiters(self) -> int:
@@ -87,12 +86,21 @@ class Sizing:
         return self.peak_bytes <= self.memory_mb * MIB
 
     @property
+    def can_be_safe(self) -> bool:
+        """Whether enough requests fit for the instance to be of use."""
+        return self._fitting >= _FEWEST_REQUESTS
+
+    @property
     def settings(self) -> dict[str, str]:
         return {
             "FUNCTIONS_REQUEST_BODY_SIZE_LIMIT": str(self.host_body_limit),
             variables.BODY_LIMIT: str(self.body_limit),
             variables.MAX_WAITERS: str(self.waiters),
         }
+
+    @property
+    def _fitting(self) -> int:
+        return (self.memory_mb * MIB - self._shared_bytes) // self._request_bytes
 
     @property
     def _shared_bytes(self) -> int:

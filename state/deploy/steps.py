@@ -1,4 +1,4 @@
-"""Carries out a plan. Every step can be repeated and none deletes, so the cure for any failure is to run them again."""
+"""Carries out a plan. Every step can be repeated and none deletes data, so after any failure they can be run again."""
 
 from __future__ import annotations
 
@@ -13,30 +13,28 @@ from pathlib import Path
 from state.api.auth.tokens import issue_token
 from state.deploy import templates
 from state.deploy.errors import DeployFailed
+from state.deploy.package import Source
 from state.deploy.plan import Plan
 from state.deploy.retry import Retry
 from state.deploy.signingkeys import ensure_signing_key
 from state.deploy.survey import system_topics
-from state.deploy.tools import Az, Source
+from state.deploy.tools import Az
+from taskstate.protocol.app_code import code_digest
 from taskstate.verify.running import Result, verify_stores
 
 
 def apply(az: Az, plan: Plan, source: Source, retrying: Retry, say: Callable[[str], None]) -> str:
     """Returns the app's URL."""
-    names = plan.names
-    if not plan.existing.group:
-        say("Creating the resource group")
-        az("group create", name=names.group, location=plan.location)
+    say("Building the package")
+    with source.staged() as folder:
+        names, code = plan.names, code_digest(folder)
+        url = _deploy_infrastructure(az, plan, say)
 
-    say("Deploying the infrastructure, which takes several minutes")
-    with _deployment(plan, "main") as options:
-        url: str = az("deployment group create", **options)["properties"]["outputs"]["url"]["value"]
+        say("Finding or creating the signing key")
+        signing_key = retrying(lambda: ensure_signing_key(az, names.app, plan.secret_days))
 
-    say("Finding or creating the signing key")
-    signing_key = retrying(lambda: ensure_signing_key(az, names.app))
-
-    say("Publishing the code")
-    retrying(lambda: source.publish(names.app, names.subscription))
+        say("Publishing the code")
+        retrying(lambda: source.publish(folder, names.app, names.subscription))
 
     # The platform reads a Key Vault reference again once a day, or when any setting changes.
     say("Restarting the app with the signing key")
@@ -48,7 +46,24 @@ def apply(az: Az, plan: Plan, source: Source, retrying: Retry, say: Callable[[st
     retrying(lambda: _subscribe(az, plan))
 
     say("Verifying")
-    _verify(plan, url, signing_key, retrying, say)
+    _verify(plan, url, signing_key, code, retrying, say)
+    return url
+
+
+def _deploy_infrastructure(az: Az, plan: Plan, say: Callable[[str], None]) -> str:
+    """Returns the app's URL."""
+    if not plan.existing.group:
+        say("Creating the resource group")
+        tags = [f"{name}={value}" for name, value in plan.tags.items()]
+        az("group create", name=plan.names.group, location=plan.location, tags=tags)
+
+    for name in plan.failed_accounts:
+        say(f"Deleting the Cosmos account {name}, which Azure failed to create")
+        az("cosmosdb delete --yes", resource_group=plan.names.group, name=name)
+
+    say("Deploying the infrastructure, which takes several minutes")
+    with _deployment(plan, "main") as options:
+        url: str = az("deployment group create", **options)["properties"]["outputs"]["url"]["value"]
     return url
 
 
@@ -59,12 +74,15 @@ def _subscribe(az: Az, plan: Plan) -> None:
         az("deployment group create", **options)
 
 
-def _verify(plan: Plan, url: str, signing_key: str, retrying: Retry, say: Callable[[str], None]) -> None:
+def _verify(plan: Plan, url: str, signing_key: str, code: str, retrying: Retry, say: Callable[[str], None]) -> None:
     stores = [store for store in plan.config.stores.values() if store.allowed != frozenset()]
     for store in plan.config.stores.values():
         if store not in stores:
             say(f"Not trying {store.name}, which admits no token")
     earlier: list[Result] = []
+
+    def report(result: Result) -> None:
+        say("\n".join(result.lines()))
 
     def attempt() -> None:
         names = {store.name: min(store.allowed or ["taskstate-deploy"]) for store in stores}
@@ -72,7 +90,7 @@ def _verify(plan: Plan, url: str, signing_key: str, retrying: Retry, say: Callab
             store: (url, issue_token(signing_key, name=name, scopes=["*"], valid_minutes=120))
             for store, name in names.items()
         }
-        results = asyncio.run(verify_stores(servers, lambda result: say("\n".join(result.lines())), earlier=earlier))
+        results = asyncio.run(verify_stores(servers, report, earlier=earlier, code=code))
         earlier.extend(results)
         if failed := [result for result in results if not result.ok]:
             raise DeployFailed(

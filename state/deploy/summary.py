@@ -6,15 +6,16 @@ from collections.abc import Iterator
 
 from state.config import variables
 from state.deploy.plan import Account, Plan
+from state.deploy.sizing import Sizing, size_text
 from state.deploy.survey import Login
-from taskstate.protocol import limits
+from taskstate.protocol.limits import MIB
 
 
 def summarize(plan: Plan, login: Login) -> str:
     group = f"{plan.names.group} ({'exists' if plan.existing.group else 'new'})"
     lines = [f"Resource group {group} in {plan.location}, subscription {login.subscription_name}.", "", "Billed:"]
     lines += [f"  {kind:<21}{name:<26}{what}" for kind, name, what in _billed(plan)]
-    return "\n".join([*lines, "", *_features(plan), *_stores(plan), *_left_alone(plan), ""])
+    return "\n".join([*lines, "", *_instances(plan), *_features(plan), *_stores(plan), *_leftovers(plan), ""])
 
 
 def _billed(plan: Plan) -> Iterator[tuple[str, str, str]]:
@@ -27,7 +28,7 @@ def _billed(plan: Plan) -> Iterator[tuple[str, str, str]]:
         yield "Event Grid topic", account.name, "blob events, by operation"
     if plan.lifecycle_topic:
         yield "Event Grid topic", app, "lifecycle events, by operation"
-    yield "Key Vault", app, "by operation"
+    yield "Key Vault", app, "by operation" + ", with purge protection, which cannot be undone" * plan.purge_protection
     yield "Application Insights", app, f"by data ingested, up to {plan.telemetry_gb_per_day} GB a day"
 
 
@@ -43,14 +44,30 @@ def _throughput(account: Account) -> str:
     )
 
 
-def _features(plan: Plan) -> Iterator[str]:
-    in_force = (plan.existing.app_settings or {}) | plan.settings
-    tenant, audience = in_force.get(variables.ENTRA_TENANT), in_force.get(variables.ENTRA_AUDIENCE)
-    sizing = plan.sizing
+def _instances(plan: Plan) -> Iterator[str]:
+    sizing, scale = plan.sizing, plan.scale
     yield (
         f"Each instance: {sizing.concurrency} requests at once, of which {sizing.waiters} may wait, "
-        f"with bodies of up to {sizing.body_limit / limits.MIB:g} MiB."
+        f"with bodies of up to {size_text(sizing.body_limit)}."
     )
+    if not sizing.is_safe:
+        yield (
+            f"Warning: this size is unsafe. Any caller, even one with no token, can make an instance of "
+            f"{sizing.memory_mb:,} MB need {sizing.peak_bytes // MIB:,} MB. To mend that, pass --body-limit "
+            f"{size_text(Sizing.default(sizing.memory_mb).body_limit).replace(' ', '')}."
+        )
+    yield (
+        f"Instances for requests: up to {scale.max_instances} on demand, and {scale.always_ready} always ready. "
+        f"At US list prices they cost from ${scale.monthly_floor(sizing.memory_mb):,.0f} to "
+        f"${scale.monthly_ceiling(sizing.memory_mb):,.0f} a month, besides executions and the triggers' instances."
+    )
+
+
+def _features(plan: Plan) -> Iterator[str]:
+    in_force = plan.existing.app_settings | plan.settings
+    tenant, audience = in_force.get(variables.ENTRA_TENANT), in_force.get(variables.ENTRA_AUDIENCE)
+    if plan.tags:
+        yield f"Tags: {', '.join(f'{name}={value}' for name, value in plan.tags.items())}."
     if plan.task_reporters:
         yield f"May write any tenant's task documents: {', '.join(plan.task_reporters)}."
     yield f"Entra tokens: {f'from tenant {tenant}, for {audience}' if tenant else 'off'}."
@@ -67,8 +84,10 @@ def _stores(plan: Plan) -> Iterator[str]:
             yield f"Note: {new.name} has a new account, container or partitionDepth. If it holds data, it won't open."
 
 
-def _left_alone(plan: Plan) -> Iterator[str]:
+def _leftovers(plan: Plan) -> Iterator[str]:
+    for name in plan.failed_accounts:
+        yield f"Note: Azure failed to create the Cosmos account {name}. It never held data, and is deleted first."
     for name in sorted(plan.existing.cosmos.keys() - {account.name for account in plan.accounts}):
         yield f"Note: no store uses the accounts named {name}. They stay, and are billed, until you delete them."
-    if plan.existing.app_settings is not None:
+    if plan.existing.app:
         yield "Note: your own app settings stay. Other changes made by hand may be set back; --what-if lists them."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,7 @@ import jwt
 from state.config import containers
 from state.deploy.errors import DeployFailed
 from state.deploy.names import PYTHON_VERSION, Names
+from state.deploy.scale import Scale
 from state.deploy.tools import Az
 from taskstate.protocol.errors import Misconfigured, quoted
 
@@ -30,19 +32,33 @@ class CosmosAccount:
 
 
 @dataclass(frozen=True)
+class App:
+    settings: dict[str, str] = field(repr=False)
+    tags: dict[str, str]
+    memory_mb: int
+    concurrency: int | None
+    scale: Scale
+
+
+@dataclass(frozen=True)
 class Existing:
     """The resource group as it is. Accounts are by name."""
 
     group: bool = False
     location: str | None = None
     cosmos: dict[str, CosmosAccount] = field(default_factory=dict)
+    failed_cosmos: tuple[str, ...] = ()
+    """The accounts that Azure failed to create, which are not in `cosmos`. Each blocks its name until it is deleted."""
     storage_tiers: dict[str, str] = field(default_factory=dict)
-    app_settings: dict[str, str] | None = field(default=None, repr=False)
-    """None when there is no app."""
-    instance_memory_mb: int | None = None
+    app: App | None = None
+    purge_protection: bool = False
     telemetry_gb_per_day: int | None = None
     system_topics: dict[str, str] = field(default_factory=dict)
     """By storage account."""
+
+    @property
+    def app_settings(self) -> dict[str, str]:
+        return self.app.settings if self.app else {}
 
 
 def current_login() -> Login:
@@ -73,24 +89,25 @@ def flex_region(az: Az, location: str) -> str:
 def survey(az: Az, names: Names) -> Existing:
     if not az("group exists", name=names.group):
         return Existing()
-    cosmos, storage, apps, workspaces = (
+    cosmos, storage, apps, vaults, workspaces = (
         {resource["name"]: resource for resource in az(f"{kind} list", resource_group=names.group)}
-        for kind in ("cosmosdb", "storage account", "functionapp", "monitor log-analytics workspace")
+        for kind in ("cosmosdb", "storage account", "functionapp", "keyvault", "monitor log-analytics workspace")
     )
-    first_made = storage.get(names.host_storage) or cosmos.get(names.account(None))
-    app = {"resource_group": names.group, "name": names.app}
+    app = _app(az, names, apps[names.app]) if names.app in apps else None
+    ours = {name: account for name, account in cosmos.items() if names.is_account(name)}
+    failed = tuple(name for name, account in ours.items() if _was_never_made(account, app, storage))
+    ours = {name: account for name, account in ours.items() if name not in failed}
+    first_made = storage.get(names.host_storage) or next(iter(ours.values()), None)
+    vault = az("keyvault show", resource_group=names.group, name=names.app) if names.app in vaults else None
     daily_cap = (workspaces.get(names.app, {}).get("workspaceCapping") or {}).get("dailyQuotaGb") or -1
     return Existing(
         group=True,
         location=first_made and _region(first_made["location"]),
-        cosmos={
-            name: _cosmos_account(az, names, account) for name, account in cosmos.items() if names.is_account(name)
-        },
+        cosmos={name: _cosmos_account(az, names, account) for name, account in ours.items()},
+        failed_cosmos=failed,
         storage_tiers={name: account["sku"]["name"] for name, account in storage.items()},
-        app_settings=_app_settings(az, names) if names.app in apps else None,
-        instance_memory_mb=az("functionapp scale config show", **app)["instanceMemoryMB"]
-        if names.app in apps
-        else None,
+        app=app,
+        purge_protection=bool(vault and vault["properties"].get("enablePurgeProtection")),
         telemetry_gb_per_day=math.ceil(daily_cap) if daily_cap > 0 else None,
         system_topics=system_topics(az, names),
     )
@@ -113,9 +130,29 @@ def _cosmos_account(az: Az, names: Names, account: dict[str, Any]) -> CosmosAcco
     return CosmosAccount(serverless=False, provisioned=frozenset(container["name"] for container in listed))
 
 
-def _app_settings(az: Az, names: Names) -> dict[str, str]:
-    listed = az("functionapp config appsettings list", resource_group=names.group, name=names.app)
-    return {setting["name"].upper(): setting["value"] or "" for setting in listed}
+def _was_never_made(account: dict[str, Any], app: App | None, storage_accounts: Collection[str]) -> bool:
+    """Whether a Cosmos account failed before it could get any data. A failed update may leave the same state.
+
+    The app learns of an account only once it works, and never forgets it. If the app is gone, the storage account of
+    the same name shows as much, since that is made after the Cosmos account.
+    """
+    name = account["name"]
+    was_in_use = any(name in value for value in app.settings.values()) if app else name in storage_accounts
+    return account.get("provisioningState") == "Failed" and not was_in_use
+
+
+def _app(az: Az, names: Names, listed: dict[str, Any]) -> App:
+    where = {"resource_group": names.group, "name": names.app}
+    settings = az("functionapp config appsettings list", **where)
+    scale = az("functionapp scale config show", **where)
+    always_ready = {group["name"].lower(): group["instanceCount"] for group in scale.get("alwaysReady") or []}
+    return App(
+        settings={setting["name"].upper(): setting["value"] or "" for setting in settings},
+        tags=listed.get("tags") or {},
+        memory_mb=scale["instanceMemoryMB"],
+        concurrency=((scale.get("triggers") or {}).get("http") or {}).get("perInstanceConcurrency"),
+        scale=Scale(scale["maximumInstanceCount"], always_ready.get("http", 0)),
+    )
 
 
 def _region(location: str) -> str:

@@ -38,14 +38,17 @@ def _write(plan: Plan, folder: Path) -> None:
 def _main(plan: Plan) -> dict[str, Any]:
     values = {
         "location": plan.location,
+        "tags": plan.tags,
         "name": plan.names.app,
         "hostStorageName": plan.names.host_storage,
         "accounts": [_account(account, plan) for account in plan.accounts],
         "databaseName": containers.DATABASE,
         "pythonVersion": PYTHON_VERSION,
         "instance": {"memoryMB": plan.sizing.memory_mb, "concurrency": plan.sizing.concurrency},
+        "scale": {"maxInstances": plan.scale.max_instances, "alwaysReady": plan.scale.always_ready},
         "telemetryGbPerDay": plan.telemetry_gb_per_day,
         "signingKeys": {"secret": SIGNING_KEYS_SECRET, "setting": variables.SIGNING_KEYS},
+        "purgeProtection": plan.purge_protection,
         "settings": plan.settings,
         "operatorId": plan.operator_id,
     }
@@ -75,6 +78,7 @@ def _subscriptions(plan: Plan) -> dict[str, Any]:
     topics = plan.existing.system_topics
     return {
         "location": plan.location,
+        "tags": plan.tags,
         "accountsWithoutTopic": [account.name for account in plan.accounts if account.name not in topics],
         "stores": [
             {"topic": topics.get(account.name, account.name), "container": store.container}

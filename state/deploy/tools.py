@@ -1,4 +1,4 @@
-"""Runs the Azure CLI and the Functions Core Tools.
+"""Runs the Azure CLI, the Functions Core Tools and uv.
 
 Arguments are visible to every user of a machine, so none is ever a secret.
 """
@@ -15,8 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from state.deploy.errors import DeployFailed
-from state.deploy.names import PYTHON_VERSION
+from state.deploy.errors import DeployFailed, az_failure
 from taskstate.protocol.errors import Misconfigured, quoted
 
 _INSTALL = {
@@ -24,14 +23,15 @@ _INSTALL = {
     "func": "Azure Functions Core Tools 4: https://learn.microsoft.com/azure/azure-functions/functions-run-local",
     "uv": "it with `pip install uv`, or pass --remote-build.",
 }
-_APP_FILES = ("function_app.py", "host.json", "requirements.txt", ".funcignore")
-_PACKAGES = ".python_packages/lib/site-packages"
 _SPECIAL_IN_QUOTES = re.compile(r'["%\r\n]')
+
+Argument = str | Path | list[str] | None
 
 
 def find_tool(name: str) -> str:
-    # uv is installed with taskstate, into an environment that need not be on PATH.
-    path = shutil.which(name) or shutil.which(name, path=sysconfig.get_path("scripts"))
+    path = shutil.which(name)
+    if path is None and name == "uv":  # it is installed with taskstate, into an environment that need not be on PATH
+        path = shutil.which(name, path=sysconfig.get_path("scripts"))
     if path is None:
         raise Misconfigured(f"`{name}` is not on PATH. Install {_INSTALL[name]}")
     return str(Path(path).absolute())
@@ -66,16 +66,15 @@ class Az:
     subscription: str | None = None
     """Named in every call, so that an `az account set` in another terminal cannot redirect a deployment."""
 
-    def __call__(self, command: str, **options: str | Path) -> Any:
+    def __call__(self, command: str, **options: Argument) -> Any:
         """The JSON that the command prints. `vault_name="v"` stands for `--vault-name=v`."""
         output = self.text(command, **options, output="json")
         return json.loads(output) if output.strip() else None
 
-    def text(self, command: str, **options: str | Path) -> str:
+    def text(self, command: str, **options: Argument) -> str:
         if self.subscription:
             options["subscription"] = self.subscription
-        # Joined by "=", a value that starts with a dash is still a value.
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+        flags = [word for name, value in options.items() for word in _flag(name, value)]
         done = subprocess.run(
             command_line("az", [*command.split(), *flags, "--only-show-errors"]),
             stdin=subprocess.DEVNULL,
@@ -85,36 +84,14 @@ class Az:
         )
         if done.returncode:
             reason = " ".join(done.stderr.split()).removeprefix("ERROR: ") or f"exit status {done.returncode}"
-            raise DeployFailed(f"`az {command}` failed: {reason}")
+            raise az_failure(command, reason)
         return done.stdout
 
 
-@dataclass(frozen=True)
-class Source:
-    folder: Path
-    prebuilt: bool = False
-    """The folder holds the dependencies, so Azure need not install them."""
-
-    def check(self) -> None:
-        find_tool("func")
-        if missing := [name for name in _APP_FILES if not (self.folder / name).is_file()]:
-            raise Misconfigured(
-                f"{self.folder} lacks {', '.join(missing)}. Run this in a checkout of taskstate, or name one with "
-                "--source."
-            )
-        # Packages that were installed for another Python or system would publish, and then fail to load.
-        binaries = f"{_PACKAGES}/msgspec/*.cpython-{PYTHON_VERSION.replace('.', '')}-x86_64-linux-gnu.so"
-        if self.prebuilt and not any(self.folder.glob(binaries)):
-            raise Misconfigured(
-                f"--no-build needs the dependencies for Azure's Python. In {self.folder}, run: uv pip install "
-                f"-r requirements.txt --target {_PACKAGES} --python-version {PYTHON_VERSION} "
-                "--python-platform x86_64-manylinux_2_28"
-            )
-
-    def publish(self, app: str, subscription: str) -> None:
-        # Without --python, func looks for the language in local.settings.json, which a fresh checkout lacks.
-        arguments = ["azure", "functionapp", "publish", app, "--python", "--subscription", subscription]
-        command = command_line("func", arguments + ["--no-build"] * self.prebuilt)
-        status = subprocess.run(command, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode
-        if status:
-            raise DeployFailed(f"`func azure functionapp publish` failed with exit status {status}: see above.")
+def _flag(name: str, value: Argument) -> list[str]:
+    """None and an empty list leave the option out."""
+    flag = f"--{name.replace('_', '-')}"
+    if isinstance(value, list):
+        return [flag, *value] if value else []
+    # Joined by "=", a value that starts with a dash is still a value.
+    return [] if value is None else [f"{flag}={value}"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from starlette.types import ASGIApp
 
-from state.adapters.azure.credentials import Identity, signed_in_operator
+from state.adapters.azure.credentials import Identity, managed_identity, signed_in_operator
 from state.adapters.embedded.reserve import Reserve
 from state.adapters.embedded.signed_urls import UrlSigner
 from state.api.app import create_app
@@ -44,7 +44,7 @@ class Instance:
         """`shared`: other processes are known to serve the same data folder."""
         self.feed = Feed()
         self._keys = keys
-        self._identity = Identity(signed_in_operator)
+        self._identity = Identity(managed_identity if settings.managed_identity else signed_in_operator)
         self._signer = UrlSigner(keys, clock)
         if settings.names_azure:
             accounts = azure_accounts(settings, self._identity, clock)

@@ -80,6 +80,10 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         """Whether the app reaches its storage."""
         return await self._session.fetch(views.Health, "GET", "/health")
 
+    async def version(self) -> views.Version:
+        """Which code the app runs."""
+        return await self._session.fetch(views.Version, "GET", "/version")
+
     async def get(self, reference: Reference | Entry | str) -> Entry:
         """The entry that a reference, an entry or an entry's `id` names. A reference may still be JSON text."""
         session, path = self._resolve(reference)

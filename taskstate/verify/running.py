@@ -14,6 +14,7 @@ from taskstate.client.runtime.runtimes import AsyncRuntime
 from taskstate.protocol.errors import StateError
 from taskstate.verify import coordination, entries, files, triggers
 from taskstate.verify.probe import LEFTOVER_SECONDS, Check, CheckFailed, Probe, expect
+from taskstate.verify.version import code_check
 
 CHECKS = [*entries.checks, *files.checks, *coordination.checks, *triggers.checks]
 
@@ -45,8 +46,12 @@ async def verify_stores(
     *,
     isolation: str | None = None,
     earlier: Collection[Result] = (),
+    code: str | None = None,
 ) -> list[Result]:
-    """`servers` has a URL and a token for each store. What passed `earlier` is not tried again."""
+    """`servers` has a URL and a token for each store. What passed `earlier` is not tried again.
+
+    `code` is the digest that the app's code must have.
+    """
     runtime, turn = AsyncRuntime(), asyncio.Semaphore(_STORES_AT_ONCE)
 
     async def verify_store(store: str) -> list[Result]:
@@ -54,7 +59,7 @@ async def verify_stores(
         session = open_session(runtime, url, Bearer(token, None, None), isolation, _RETRIES, _TIMEOUT_SECONDS)
         passed = {result.check for result in earlier if result.store == store and result.ok}
         async with turn:
-            return await verify(session, store, time.monotonic, report, passed)
+            return await verify(session, store, time.monotonic, report, passed, code)
 
     try:
         async with asyncio.TaskGroup() as group:  # when cancelled, it waits until every store's keys are removed
@@ -70,6 +75,7 @@ async def verify(
     clock: Callable[[], float],
     report: Callable[[Result], None],
     passed: Collection[str] = (),
+    code: str | None = None,
 ) -> list[Result]:
     """Reports each result as it comes. It leaves out the checks that have `passed` already."""
     probe, results = Probe(session, store, clock), []
@@ -82,10 +88,11 @@ async def verify(
         report(results[-1])
         return problem is None
 
+    # What other code does proves nothing. And if not even a value can be saved, the rest would say the same, slowly.
+    essential = [*([code_check(code)] if code else []), *CHECKS[:1]]
     try:
-        for check in CHECKS:
-            # If not even a value can be saved, the rest would only say the same, slowly.
-            if check.name not in passed and not await run(check) and check is CHECKS[0]:
+        for check in [*essential, *CHECKS[1:]]:
+            if check.name not in passed and not await run(check) and check in essential:
                 break
     finally:
         await run(REMOVAL)

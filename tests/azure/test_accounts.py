@@ -35,6 +35,15 @@ async def test_no_store_opens_on_an_account_weaker_than_strong(emulators, tmp_pa
         await app.aclose()
 
 
+async def test_an_account_that_is_made_strong_opens_without_a_restart(gateway, account, monkeypatch):
+    with monkeypatch.context() as weak:
+        weak.setattr(gateway, "consistency", "BoundedStaleness")
+        with pytest.raises(Misconfigured, match="has BoundedStaleness consistency"):
+            await account.table("mine").open()
+    await account.table("mine").open()
+    assert "mine" in gateway.containers
+
+
 def indexing(included, excluded, mode="consistent"):
     paths = {"includedPaths": included, "excludedPaths": excluded}
     return {"indexingPolicy": {"indexingMode": mode} | {kind: [{"path": p} for p in paths[kind]] for kind in paths}}
@@ -132,7 +141,7 @@ async def test_with_endpoints_and_an_identity_urls_are_signed_by_delegation(tmp_
     certificate, key = self_signed(tmp_path)
     trust = ssl.create_default_context(cafile=certificate)
     monkeypatch.setattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", trust)
-    monkeypatch.setattr("state.local.instance.signed_in_operator", MadeUpIdentity)
+    monkeypatch.setattr("state.local.instance.signed_in_operator", lambda _client_id: MadeUpIdentity())
     with (
         emulation.cosmos(tmp_path, scheme="https") as cosmos,
         emulation.azurite(tmp_path, "--oauth", "basic", "--cert", certificate, "--key", key) as azurite,

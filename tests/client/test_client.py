@@ -256,6 +256,7 @@ def test_tokens_stores_and_health(server, client):
         with pytest.raises(Unauthorized):
             worker.stores()
     assert client.health().status == "ok"
+    assert len(client.version().code) == 16
 
 
 async def test_the_async_client_does_the_same(server, token):

@@ -39,7 +39,7 @@ def endpoint(resource_id: str) -> str:
 def _with_what_azure_adds(resource_id: str, body: dict) -> dict:
     url = endpoint(resource_id)
     added = {
-        "Microsoft.DocumentDB/databaseAccounts": {"documentEndpoint": url},
+        "Microsoft.DocumentDB/databaseAccounts": {"documentEndpoint": url, "provisioningState": "Succeeded"},
         "Microsoft.Storage/storageAccounts": {"primaryEndpoints": {"blob": url}},
         "Microsoft.EventGrid/topics": {"endpoint": url},
         "Microsoft.Insights/components": {"ConnectionString": f"IngestionEndpoint={url}"},
@@ -133,6 +133,7 @@ class _Scope:
             "startsWith": str.startswith,
             "subscription": lambda: {"tenantId": "the-tenant"},
             "subscriptionResourceId": lambda *parts: "/".join(parts),
+            "true": lambda: True,
             "tryGet": dict.get,
             "union": lambda *objects: reduce(dict.__or__, objects),
             "variables": lambda name: self.expand(self.template["variables"][name]),

@@ -37,7 +37,7 @@ class Terminal:
         self.bin.mkdir()
         self._file = folder / "cloud.json"
         cloud.save(self._file)
-        for tool in ("az", "func"):
+        for tool in ("az", "func", "uv"):
             (self.bin / tool).write_text(
                 f"#!{sys.executable} -S\nimport sys\nsys.path.insert(0, {str(ROOT)!r})\n"
                 f"from tests.deploy.standin import main\nmain({str(self._file)!r}, {tool!r})\n"

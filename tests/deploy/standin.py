@@ -1,4 +1,4 @@
-"""Stands in for `az` and `func`: records each call, and keeps a pretend Azure in a JSON file.
+"""Stands in for `az`, `func` and `uv`: records each call, and keeps a pretend Azure in a JSON file.
 
 It takes only the flags that the real tools take, and refuses what Azure would refuse for coming too early.
 """
@@ -8,12 +8,14 @@ from __future__ import annotations
 import json
 import sys
 from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from tests.deploy import arm
 
 SUBSCRIPTION = "11111111-2222-3333-4444-555555555555"
+COSMOS = "DocumentDB/databaseAccounts"
 
 
 class Refused(Exception):
@@ -30,7 +32,13 @@ class Cloud:
     groups: list[str] = field(default_factory=list)
     resources: arm.Resources = field(default_factory=dict)
     secret_versions: dict[str, list[str]] = field(default_factory=dict)
-    published_from: str | None = None
+    group_tags: list[str] = field(default_factory=list)
+    published: list[str] | None = None
+    """The names at the top of the folder that was last published."""
+    busy_regions: list[str] = field(default_factory=list)
+    """Where Cosmos has no room for a new account."""
+    is_landing_zone: bool = False
+    """Under the Key Vault policies of Microsoft's landing zones."""
     has_defender: bool = False
     """Defender for Storage, which makes a system topic for each new storage account."""
     calls: list[list[str]] = field(default_factory=list)
@@ -78,12 +86,16 @@ class Cloud:
     def az_group_exists(self, name):
         return name in self.groups
 
-    def az_group_create(self, name, location):
+    def az_group_create(self, name, location, tags=()):
         self.groups.append(name)
+        self.group_tags = list(tags)
         return {"name": name, "location": location}
 
     def az_cosmosdb_list(self, resource_group):
-        return [body | body["properties"] for body in self.all("DocumentDB/databaseAccounts").values()]
+        return [body | body["properties"] for body in self.all(COSMOS).values()]
+
+    def az_cosmosdb_delete(self, yes, resource_group, name):
+        del self.resources[f"Microsoft.{COSMOS}/{name}"]
 
     def az_cosmosdb_sql_database_exists(self, resource_group, account_name, name):
         return f"{account_name}/{name}" in self.all("DocumentDB/databaseAccounts/sqlDatabases")
@@ -109,8 +121,12 @@ class Cloud:
         return self.az_functionapp_config_appsettings_list(resource_group, name)
 
     def az_deployment_group_create(self, resource_group, name, mode, template_file, parameters):
-        if Path(template_file).stem == "subscriptions" and self.published_from is None:
+        if Path(template_file).stem == "subscriptions" and self.published is None:
             raise Refused("Destination endpoint not found.")
+        planned = dict(self.resources)
+        self._deploy(mode, template_file, parameters, planned)
+        self._check_policy(planned)
+        self._check_cosmos(planned)
         outputs = self._deploy(mode, template_file, parameters, self.resources)
         for account in self.all("Storage/storageAccounts") if self.has_defender else ():
             kind, source = "Microsoft.EventGrid/systemTopics", f"Microsoft.Storage/StorageAccounts/{account}"
@@ -129,11 +145,21 @@ class Cloud:
         self._deploy(mode, template_file, parameters, after)
         return [f"+ {resource_id}" for resource_id in after.keys() - self.resources.keys()]
 
+    def az_keyvault_list(self, resource_group):
+        return [{"name": name} for name in self.all("KeyVault/vaults")]
+
+    def az_keyvault_show(self, resource_group, name):
+        return self.all("KeyVault/vaults")[name]
+
     def az_keyvault_secret_list(self, vault_name):
         self._need("KeyVault/vaults", vault_name)
         return [{"name": name} for name in self.secret_versions]
 
-    def az_keyvault_secret_set(self, vault_name, name, file):
+    def az_keyvault_secret_set(self, vault_name, name, file, content_type=None, expires=None):
+        if self.is_landing_zone and not content_type:
+            raise Refused(_secret_denial(name, "Secrets should have content type set"))
+        if self.is_landing_zone and not (expires and _is_within_90_days(expires)):
+            raise Refused(_secret_denial(name, "Secrets should have the specified maximum validity period"))
         self.secret_versions.setdefault(name, []).append(Path(file).read_text())
         return self.az_keyvault_secret_show(vault_name, name)
 
@@ -145,13 +171,24 @@ class Cloud:
         assert arguments[:3] == ("azure", "functionapp", "publish")
         assert arguments[4:7] == ("--python", "--subscription", SUBSCRIPTION) and arguments[7:] in ((), ("--no-build",))
         self._need("Web/sites", arguments[3])
-        self.published_from = str(Path.cwd())
+        self.published = sorted(path.name for path in Path.cwd().iterdir())
         return "The deployment was successful!"
 
+    def uv(self, *arguments):
+        if "--target" in arguments:
+            Path(arguments[arguments.index("--target") + 1]).mkdir(parents=True)
+        return ""
+
     def az(self, *arguments):
-        command = "_".join(word.replace("-", "_") for word in arguments if not word.startswith("--"))
-        flags = (word[2:].partition("=") for word in arguments if word.startswith("--"))
-        options = {name.replace("-", "_"): value for name, _, value in flags}
+        options = {}
+        following = words = []
+        for word in arguments:
+            if word.startswith("--"):
+                name, has_value, value = word[2:].partition("=")
+                following = options[name.replace("-", "_")] = value if has_value else []
+            else:
+                following.append(word)
+        command = "_".join(words).replace("-", "_")
         if command != "account_show":
             assert options.pop("subscription") == SUBSCRIPTION
         del options["only_show_errors"]
@@ -167,9 +204,40 @@ class Cloud:
         given = json.loads(Path(parameters).read_text())["parameters"]
         return arm.deploy(template, {name: parameter["value"] for name, parameter in given.items()}, resources)
 
+    def _check_policy(self, planned):
+        """Resource Manager does this for a whole template before it makes anything."""
+        for body in planned.values():
+            is_vault = body["type"] == "Microsoft.KeyVault/vaults"
+            if self.is_landing_zone and is_vault and not body["properties"]["enablePurgeProtection"]:
+                raise Refused(
+                    f"(RequestDisallowedByPolicy) Resource '{body['name']}' was disallowed by policy. Policy "
+                    "identifiers: Enforce-GR-KeyVault, Key vaults should have deletion protection enabled."
+                )
+
+    def _check_cosmos(self, planned):
+        """test_templates.py shows that nothing else is made when an account fails."""
+        for resource_id, body in planned.items():
+            if body["type"] != f"Microsoft.{COSMOS}":
+                continue
+            old = self.resources.get(resource_id)
+            if old and old["properties"]["provisioningState"] == "Failed":
+                raise Refused(f"(BadRequest) DatabaseAccount {body['name']} is in a failed provisioning state.")
+            if old is None and body["location"] in self.busy_regions:
+                body["properties"]["provisioningState"] = "Failed"
+                self.resources[resource_id] = body
+                raise Refused("(ServiceUnavailable) Sorry, we are currently experiencing high demand in this region.")
+
     def _need(self, kind, name):
         if name not in self.all(kind):
             raise Refused(f"(ResourceNotFound) {kind}/{name}")
+
+
+def _secret_denial(name: str, policy: str) -> str:
+    return f"(Forbidden) Secret '{name}' was disallowed by policy: {policy}. ForbiddenByGovernancePolicy"
+
+
+def _is_within_90_days(time: str) -> bool:
+    return timedelta(0) < datetime.fromisoformat(time) - datetime.now(UTC) <= timedelta(days=90)
 
 
 def main(path: str, tool: str) -> None:

@@ -7,13 +7,14 @@ import os
 import re
 import subprocess
 import sys
+import sysconfig
 
 import httpx
 import pytest
 import typer
 
 from state.api.auth.tokens import issue_token
-from state.deploy import retry
+from state.deploy import package, retry
 from state.deploy.errors import DeployFailed
 from taskstate.protocol.errors import Misconfigured
 from taskstate.verify import running
@@ -21,6 +22,7 @@ from taskstate.verify.probe import Check, expect
 from tests.deploy.rig import KEY, NAMES, ROOT, SAMPLE
 from tests.deploy.standin import SUBSCRIPTION, Cloud
 
+APP = ["function_app.py", "host.json", "requirements.txt", "state", "taskstate"]
 LOOKING = [
     "az account show",
     "az account get-access-token",
@@ -30,6 +32,8 @@ LOOKING = [
 FIRST_RUN = [
     *LOOKING,
     "az group exists",
+    "uv pip install",
+    "uv run",
     "az group create",
     "az deployment group create",
     "az keyvault secret list",
@@ -50,7 +54,8 @@ def test_a_first_run_goes_from_nothing_to_a_working_url(live_terminal, app_url, 
     cloud = live_terminal.deploy("--config", SAMPLE)
     out, err = capfd.readouterr()
     assert commands(cloud) == FIRST_RUN
-    assert cloud.published_from == str(ROOT)
+    assert cloud.published == [".python_packages", *APP]
+    assert re.search(r"^ok +the published code ", err, re.MULTILINE)
     assert out == f"TASKSTATE_URL={app_url}\n"
     assert re.search(r"^ok +etags .* VideoState$", err, re.MULTILINE)
     assert f"--vault-name {NAMES.app} --name signing-keys" in err
@@ -91,7 +96,7 @@ def test_a_failure_at_any_call_stops_there_and_a_second_run_finishes(live_termin
 def test_an_app_that_refuses_the_write_fails_the_deployment(live_terminal, capfd):
     with live_terminal.changing() as cloud:
         cloud.secret_versions["signing-keys"] = ["unknown-to-the-app" * 2]
-    with pytest.raises(DeployFailed, match=r"first was values, in DefaultStateStore. unauthorized: \w"):
+    with pytest.raises(DeployFailed, match=r"first was the published code, in DefaultStateStore. unauthorized: \w"):
         live_terminal.deploy()
     assert capfd.readouterr().out == ""
 
@@ -165,8 +170,9 @@ def test_what_if_passes_on_azures_account_of_the_changes(terminal, capfd):
     assert f"+ Microsoft.Storage/storageAccounts/{NAMES.account('media')}" in capfd.readouterr().out
 
 
-@pytest.mark.parametrize("tool", ["az", "func"])
-def test_a_missing_tool_is_named_before_anything_is_done(terminal, tool):
+@pytest.mark.parametrize("tool", ["az", "func", "uv"])
+def test_a_missing_tool_is_named_before_anything_is_done(terminal, tool, monkeypatch):
+    monkeypatch.setattr(sysconfig, "get_path", lambda _name: str(terminal.bin))
     (terminal.bin / tool).unlink()
     with pytest.raises(Misconfigured, match=f"`{tool}` is not on PATH. Install"):
         terminal.deploy()
@@ -195,8 +201,19 @@ def test_the_command_says_in_one_line_that_nobody_is_logged_in(terminal):
         (["-l", "oldland"], "in oldland does not offer Python 3.13"),
         (["--instance-memory", "1024"], "takes 512, 2048 or 4096"),
         (["--instance-memory", "0"], "takes 512, 2048 or 4096"),
-        (["--body-limit", "0"], "takes 1 to 32 MiB"),
-        (["--body-limit", "33"], "takes 1 to 32 MiB"),
+        (["--body-limit", "0"], "takes 128 KiB to 32 MiB"),
+        (["--body-limit", "33"], "takes 128 KiB to 32 MiB"),
+        (["--body-limit", "127KiB"], "takes 128 KiB to 32 MiB"),
+        (["--body-limit", "1GB"], "a size such as 256KiB or 1MiB; it is '1GB'"),
+        (["--body-limit", "32"], "2048 MB cannot hold 4 bodies of 32 MiB"),
+        (["--tag", "owner"], "takes NAME=VALUE; it is 'owner'"),
+        (["--tag", "=me"], "takes NAME=VALUE"),
+        (["--tag", "a/b=c"], "takes NAME=VALUE"),
+        (["--tag", "owner=@secrets.txt"], "takes NAME=VALUE"),
+        (["--tag", "--subscription=other"], "takes NAME=VALUE"),
+        (["--tag", "owner=a\rb"], "takes NAME=VALUE"),
+        ([f"--tag=t{number}=" for number in range(51)], "takes 50 tags"),
+        (["--remote-build", "--no-build"], "contradicts"),
         (["--instance-memory", "512", "--body-limit", "32"], "512 MB cannot hold 4 bodies of 32 MiB"),
         (["--task-reporter", "my-orchestrator"], "object id, a GUID"),
         (["--config", "absent.yaml"], "absent.yaml: No such file"),
@@ -223,13 +240,29 @@ def test_a_group_may_start_with_a_dash_and_a_region_be_written_out(terminal):
 
 
 def test_no_build_publishes_only_dependencies_that_were_installed_for_azures_python(terminal, tmp_path):
-    for name in ("function_app.py", "host.json", "requirements.txt", ".funcignore"):
-        (tmp_path / name).touch()
-    package = tmp_path / ".python_packages/lib/site-packages/msgspec"
-    package.mkdir(parents=True)
-    (package / "_core.cpython-311-x86_64-linux-gnu.so").touch()
+    package.stage(ROOT, tmp_path)
+    msgspec = tmp_path / package.PACKAGES / "msgspec"
+    msgspec.mkdir(parents=True)
+    (msgspec / "_core.cpython-311-x86_64-linux-gnu.so").touch()
     with pytest.raises(Misconfigured, match=r"run: uv pip install .* --python-version 3\.13"):
         terminal.deploy("--source", tmp_path, "--no-build")
-    (package / "_core.cpython-313-x86_64-linux-gnu.so").touch()
-    (publish,) = (call for call in terminal.deploy("--source", tmp_path, "--no-build").calls if call[0] == "func")
-    assert publish[-1] == "--no-build"
+    (msgspec / "_core.cpython-313-x86_64-linux-gnu.so").touch()
+    cloud = terminal.deploy("--source", tmp_path, "--no-build")
+    (publish,) = (call for call in cloud.calls if call[0] != "az")
+    assert (publish[-1], cloud.published) == ("--no-build", [".python_packages", *APP])
+
+
+@pytest.mark.parametrize(("options", "last_word"), [((), "--no-build"), (("--remote-build",), SUBSCRIPTION)])
+def test_azure_installs_the_dependencies_only_when_told_to(terminal, options, last_word):
+    cloud = terminal.deploy(*options)
+    (publish,) = (call for call in cloud.calls if call[0] == "func")
+    assert (publish[-1], ".python_packages" in cloud.published) == (last_word, not options)
+
+
+def test_a_publication_that_leaves_the_old_code_answering_fails_the_deployment(live_terminal, tmp_path, capfd):
+    package.stage(ROOT, tmp_path / "newer")
+    (tmp_path / "newer/state/feature.py").touch()
+    with pytest.raises(DeployFailed, match=r"first was the published code, .* digest of the code that answers was"):
+        live_terminal.deploy("--source", tmp_path / "newer")
+    out, err = capfd.readouterr()
+    assert "TASKSTATE_URL" not in out and not re.search("^ok +values", err, re.MULTILINE)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
+
 import pytest
 
 from state.config.settings import Settings
-from state.config.variables import STORES
+from state.config.variables import BODY_LIMIT, STORES
 from taskstate.protocol.errors import Misconfigured
 from tests.deploy.rig import NAMES, SAMPLE
 from tests.deploy.standin import SUBSCRIPTION, Cloud
@@ -44,15 +46,75 @@ def test_size_and_telemetry_stay_until_an_option_changes_them(terminal):
         cloud = terminal.deploy(*options)
         scale = cloud.az_functionapp_scale_config_show(NAMES.group, NAMES.app)
         (workspace,) = cloud.az_monitor_log_analytics_workspace_list(NAMES.group)
-        body_limit = Settings.read(cloud.app_settings).body_limit_bytes // 2**20
+        body_limit = Settings.read(cloud.app_settings).body_limit_bytes / 2**20
         return scale["instanceMemoryMB"], body_limit, workspace["workspaceCapping"]["dailyQuotaGb"]
 
-    assert deployed("--instance-memory", 4096, "--body-limit", 16, "--telemetry-cap", 5) == (4096, 16, 5)
+    assert deployed("--instance-memory", 4096, "--body-limit", 8, "--telemetry-cap", 5) == (4096, 8, 5)
     with terminal.changing() as cloud:
         cloud.app_settings["OTEL_TRACES_SAMPLER_ARG"] = "3"
-    assert deployed() == (4096, 16, 5)
-    assert deployed("--instance-memory", 512) == (512, 4, 5)
+    assert deployed() == (4096, 8, 5)
+    assert deployed("--instance-memory", 512) == (512, 0.125, 5)
     assert terminal.cloud.app_settings["OTEL_TRACES_SAMPLER_ARG"] == "3"
+
+
+def size(cloud: Cloud) -> tuple[int, int, int, int]:
+    """The memory, the body limit in KiB, the slots and the waiters."""
+    scale, settings = cloud.az_functionapp_scale_config_show(NAMES.group, NAMES.app), Settings.read(cloud.app_settings)
+    slots = scale["triggers"]["http"]["perInstanceConcurrency"]
+    return scale["instanceMemoryMB"], settings.body_limit_bytes // 1024, slots, settings.max_waiters
+
+
+def deploy_as_released(terminal, body_mib: int, slots: int) -> None:
+    terminal.deploy("--instance-memory", 2048)
+    with terminal.changing() as cloud:
+        scale = cloud.az_functionapp_scale_config_show(NAMES.group, NAMES.app)
+        scale["triggers"]["http"]["perInstanceConcurrency"], scale["maximumInstanceCount"] = slots, 100
+        del scale["alwaysReady"]
+        cloud.app_settings[BODY_LIMIT] = str(body_mib * 2**20)
+
+
+@pytest.mark.parametrize("options", [(), ("--instance-memory", 2048), ("--body-limit", 32)])
+def test_an_unsafe_size_is_kept_and_told_and_the_advice_mends_it(terminal, options, capfd):
+    deploy_as_released(terminal, 32, 7)
+    assert "unsafe" not in capfd.readouterr().err
+    assert size(terminal.deploy(*options)) == (2048, 32 * 1024, 7, 3)
+    told = capfd.readouterr().err
+    assert "up to 100 on demand" in told
+    advice = re.search(r"this size is unsafe.* 2,048 MB need 14,\d{3} MB.* pass (--body-limit \w+)", told)
+    assert size(terminal.deploy(*advice[1].split()))[:2] == (2048, 512)
+    assert "unsafe" not in capfd.readouterr().err
+
+
+def test_naming_the_same_body_limit_again_gives_it_the_slots_that_fit(terminal):
+    deploy_as_released(terminal, 4, 64)
+    assert size(terminal.deploy()) == (2048, 4096, 64, 32)
+    assert size(terminal.deploy("--body-limit", 4)) == (2048, 4096, 6, 3)
+
+
+@pytest.mark.parametrize(("limit", "expected"), [("256KiB", (512, 256)), ("1", (2048, 1024)), ("4", (2048, 4096))])
+def test_a_first_deployment_gets_an_instance_that_suits_its_body_limit(terminal, limit, expected):
+    assert size(terminal.deploy("--body-limit", limit))[:2] == expected
+
+
+def test_the_instance_counts_stay_until_an_option_changes_them_and_the_plan_prices_them(terminal, capfd):
+    def deployed(*options):
+        scale = terminal.deploy(*options).az_functionapp_scale_config_show(NAMES.group, NAMES.app)
+        (price,) = re.findall(r"from (\S+ to \S+) a month", capfd.readouterr().err)
+        return scale["maximumInstanceCount"], scale["alwaysReady"], price
+
+    two = [{"name": "http", "instanceCount": 2}]
+    assert deployed() == (20, [], "$0 to $683")
+    assert deployed("--max-instances", 1, "--always-ready", 2) == deployed() == (1, two, "$11 to $87")
+    assert deployed("--always-ready", 0) == (1, [], "$0 to $34")
+
+
+def test_tags_stay_and_one_of_the_same_name_is_replaced(terminal):
+    cloud = terminal.deploy("--tag", "Owner=a b", "--tag", "query=[x]='$(y)'")
+    assert cloud.group_tags == ["Owner=a b", "query=[x]='$(y)'"]
+    with terminal.changing() as cloud:
+        cloud.all("Web/sites")[NAMES.app]["tags"]["hidden-link: /app-insights-resource-id"] = "theirs"
+    vault = terminal.deploy("--tag", "owner=c").all("KeyVault/vaults")[NAMES.app]
+    assert vault["tags"] == {"owner": "c", "query": "[x]='$(y)'"}
 
 
 def test_a_system_topic_that_appears_with_the_storage_account_is_adopted(terminal):

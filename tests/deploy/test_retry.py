@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from state.deploy.errors import DeployFailed
+from state.deploy.errors import DeniedByPolicy, DeployFailed
 from state.deploy.retry import PAUSE_SECONDS, Retry
 from taskstate.protocol.errors import Misconfigured
 
@@ -28,6 +28,7 @@ def test_the_last_failure_is_raised_when_time_is_up(pauses):
         retry(pauses, [])(attempt)
 
 
-def test_what_waiting_cannot_cure_is_not_tried_again():
-    with pytest.raises(Misconfigured):
-        retry(5, [])(Mock(side_effect=[Misconfigured("short key"), "key"]))
+@pytest.mark.parametrize("error", [Misconfigured("short key"), DeniedByPolicy("no expiry")])
+def test_what_waiting_cannot_cure_is_not_tried_again(error):
+    with pytest.raises(type(error)):
+        retry(5, [])(Mock(side_effect=[error, "key"]))

@@ -15,6 +15,7 @@ from state.config.settings import Settings
 from state.config.stores import Config, config_in_force, load_config
 from state.config.variables import SIGNING_KEYS
 from state.deploy.names import PYTHON_VERSION, Names
+from state.deploy.sizing import Sizing
 from state.deploy.templates import BICEP
 from tests.deploy.arm import endpoint
 from tests.deploy.rig import MANY_STORES, NAMES, OPERATOR, ROOT
@@ -22,8 +23,9 @@ from tests.deploy.standin import SUBSCRIPTION, Cloud
 
 REPORTER = "aaaaaaaa-1111-2222-3333-444444444444"
 EVERY_OPTION = (
-    *("--instance-memory", "512", "--task-reporter", REPORTER.upper(), "--task-reporter", REPORTER),
-    *("--cosmos-autoscale", "4000", "--lifecycle-events"),
+    *("--instance-memory", "2048", "--task-reporter", REPORTER.upper(), "--task-reporter", REPORTER),
+    *("--cosmos-autoscale", "4000", "--lifecycle-events", "--purge-protection", "--always-ready", "1"),
+    *("--tag", "team=data"),
     *("--entra-tenant-id", SUBSCRIPTION, "--entra-audience", "api://taskstate"),
 )
 
@@ -132,11 +134,29 @@ def test_the_host_and_the_app_get_the_limits_that_fit_the_instance(cloud, argume
     app = cloud.all("Web/sites")[NAMES.app]["properties"]["functionAppConfig"]
     scale, settings = app["scaleAndConcurrency"], Settings.read(cloud.app_settings)
     limits = scale["instanceMemoryMB"], scale["triggers"]["http"]["perInstanceConcurrency"], settings.max_waiters
-    assert (*limits, settings.body_limit_bytes / 2**20) == ((512, 10, 5, 4) if arguments else (2048, 7, 3, 32))
-    assert cloud.app_settings["FUNCTIONS_REQUEST_BODY_SIZE_LIMIT"] == str(settings.body_limit_bytes)
+    sizing = Sizing.default(2048 if arguments else 512)
+    assert limits == (sizing.memory_mb, sizing.concurrency, sizing.waiters)
+    assert settings.body_limit_bytes == sizing.body_limit < int(cloud.app_settings["FUNCTIONS_REQUEST_BODY_SIZE_LIMIT"])
+    assert scale["maximumInstanceCount"] == (100 if arguments else 20)
     assert app["runtime"] == {"name": "python", "version": PYTHON_VERSION}
     for connection in ("AzureWebJobsStorage", "TASKSTATE_COSMOS"):
         assert cloud.app_settings[f"{connection}__credential"] == "managedidentity"
+
+
+def test_every_resource_that_takes_tags_gets_them(cloud, arguments):
+    located = [body for body in cloud.resources.values() if "location" in body]
+    assert len(located) >= 9
+    assert [body["name"] for body in located if body.get("tags") != ({"team": "data"} if arguments else {})] == []
+
+
+def test_nothing_is_made_before_the_cosmos_accounts(compiled):
+    resources = json.loads((compiled / "main.json").read_text())["resources"]
+
+    def waits(symbol: str) -> bool:
+        return symbol == "cosmosAccounts" or any(map(waits, resources.get(symbol, {}).get("dependsOn", [])))
+
+    assert "dependsOn" not in resources["cosmosAccounts"]
+    assert [symbol for symbol in resources if not waits(symbol)] == []
 
 
 def test_only_the_apps_pages_may_reach_the_stores_blobs_from_a_browser(cloud):

@@ -72,6 +72,7 @@ def refusal(status, sub_status=0, **headers):
 class Gateway:
     def __init__(self):
         self.clock = Clock()
+        self.consistency = "Strong"
         self.containers = {}
         self.partitions_at_first = 1
         self.page_size = 10**9
@@ -107,7 +108,7 @@ class Gateway:
         path = request.path.strip("/").split("/")
         if path == [""]:
             here = [{"name": "here", "databaseAccountEndpoint": f"{self.url}/"}]
-            consistency = {"userConsistencyPolicy": {"defaultConsistencyLevel": "Strong"}}
+            consistency = {"userConsistencyPolicy": {"defaultConsistencyLevel": self.consistency}}
             return web.json_response({"id": "a", "writableLocations": here, "readableLocations": here} | consistency)
         if len(path) < 4:
             return web.json_response(self.create(body).definition if path[-1] == "colls" else body, status=201)

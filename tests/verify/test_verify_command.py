@@ -5,10 +5,12 @@ import signal
 import pytest
 import typer
 
+from state.deploy.package import stage
 from taskstate.cli.commands.verify import verify
-from taskstate.protocol.errors import Forbidden, StoreNotFound
+from taskstate.protocol.errors import Forbidden, Misconfigured, StoreNotFound
 from taskstate.verify import running
 from taskstate.verify.probe import Check, expect
+from tests.support.processes import ROOT
 from tests.support.server import serve
 
 
@@ -50,6 +52,24 @@ def test_a_failed_check_exits_1_and_says_what_to_look_at(run_checks, capfd):
     failed, removal = json.loads(capfd.readouterr().out)
     assert (ended.value.exit_code, failed["ok"], removal["ok"]) == (1, False, True)
     assert (failed["problem"], failed["lookAt"]) == ("The value was None, not 1.", "Look here.")
+
+
+def test_with_a_source_the_app_must_run_that_code(run_checks, tmp_path, capfd):
+    async def passing(_probe):
+        pass
+
+    def results():
+        return [(result["check"], result["ok"]) for result in json.loads(capfd.readouterr().out)[:-1]]
+
+    with pytest.raises(Misconfigured, match=r"lacks function_app\.py"):
+        run_checks(passing, source=tmp_path)
+    stage(ROOT, tmp_path)
+    run_checks(passing, store="Other", as_json=True, source=tmp_path)
+    assert results() == [("the published code", True), ("mine", True)]
+    (tmp_path / "host.json").write_text("{}")
+    with pytest.raises(typer.Exit):
+        run_checks(passing, store="Other", as_json=True, source=tmp_path)
+    assert results() == [("the published code", False)]
 
 
 def test_a_narrow_token_or_a_mistyped_store_is_named_before_any_check(server, run_checks):

@@ -35,7 +35,8 @@ class BlobAccount:
         options: dict[str, Any] = {"retry_policy": LinearRetry(backoff=1, retry_total=2, random_jitter_range=1)}
         try:
             if connection.string is None:
-                self.service = BlobServiceClient(connection.endpoint or "", identity.credential(), **options)
+                credential = identity.credential(connection.client_id)
+                self.service = BlobServiceClient(connection.endpoint or "", credential, **options)
             else:
                 self.service = BlobServiceClient.from_connection_string(connection.string, **options)
         except ValueError:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from contextlib import suppress
+from typing import Any
 
 from azure.cosmos import PartitionKey
 from azure.cosmos.aio import CosmosClient
@@ -62,15 +64,30 @@ class CosmosAccount:
 
     async def _require_strong(self) -> None:
         """A write can rest on a read: a delete that reads "absent" sends nothing. A request can only weaken reads."""
-        client = await self._client(False).__aenter__()
-        account = await client.client_connection.GetDatabaseAccount()
-        level = (account.ConsistencyPolicy or {}).get("defaultConsistencyLevel")
+        level = await self._default_consistency()
         if level != "Strong":
             raise Misconfigured(
                 f"The Cosmos account of {self._connection.setting} has {level} consistency, on which an acknowledged "
                 "write could do nothing. Set its default consistency to Strong."
             )
+        await self._client(False).__aenter__()
         self._known_strong = True
+
+    async def _default_consistency(self) -> str | None:
+        """The SDK has no public call for an account's settings. A new client reads them, and its hook sees that."""
+        account: dict[str, Any] = {}
+
+        def note(response: Any) -> None:
+            if response.http_response.status_code == 200:
+                account.update(json.loads(response.http_response.text()))
+
+        client = self._new_client(enable_endpoint_discovery=False, raw_response_hook=note)
+        try:
+            await client.__aenter__()
+        finally:
+            await client.close()
+        level: str | None = account.get("userConsistencyPolicy", {}).get("defaultConsistencyLevel")
+        return level
 
     async def _create(self, container: Container) -> None:
         if self._connection.string is None:  # a data-plane role cannot
@@ -91,20 +108,23 @@ class CosmosAccount:
     def _client(self, eventual: bool) -> CosmosClient:
         """Eventual reads have a client of their own: the SDK has no supported way to weaken one read."""
         if eventual not in self._clients:
-            endpoint, key = self._endpoint_and_key()
-            self._clients[eventual] = CosmosClient(
-                endpoint,
-                key or self._identity.credential(),
-                consistency_level="Eventual" if eventual else None,
-                transport=ObservingTransport(self._clock),
-                enable_endpoint_discovery=not is_emulator(endpoint),
-                enable_compact_utf8_item_writes=True,
-                retry_backoff_max=5,
-                retry_connect=1,
-                retry_read=1,
-                retry_backoff_factor=0.2,
-            )
+            self._clients[eventual] = self._new_client(consistency_level="Eventual" if eventual else None)
         return self._clients[eventual]
+
+    def _new_client(self, **options: Any) -> CosmosClient:
+        endpoint, key = self._endpoint_and_key()
+        options.setdefault("enable_endpoint_discovery", not is_emulator(endpoint))
+        return CosmosClient(
+            endpoint,
+            key or self._identity.credential(self._connection.client_id),
+            transport=ObservingTransport(self._clock),
+            enable_compact_utf8_item_writes=True,
+            retry_backoff_max=5,
+            retry_connect=1,
+            retry_read=1,
+            retry_backoff_factor=0.2,
+            **options,
+        )
 
     def _endpoint_and_key(self) -> tuple[str, str | None]:
         if self._connection.string is None:

@@ -10,29 +10,30 @@ if TYPE_CHECKING:
 
 
 class Identity:
-    """One credential for every client, made when the first needs it."""
+    """The credentials that the clients share: one for each client id, made when the first client needs it."""
 
-    def __init__(self, make: Callable[[], AsyncTokenCredential]) -> None:
+    def __init__(self, make: Callable[[str | None], AsyncTokenCredential]) -> None:
         self._make = make
-        self._credential: AsyncTokenCredential | None = None
+        self._credentials: dict[str | None, AsyncTokenCredential] = {}
 
-    def credential(self) -> AsyncTokenCredential:
-        if self._credential is None:
-            self._credential = self._make()
-        return self._credential
+    def credential(self, client_id: str | None) -> AsyncTokenCredential:
+        if client_id not in self._credentials:
+            self._credentials[client_id] = self._make(client_id)
+        return self._credentials[client_id]
 
     async def close(self) -> None:
-        if self._credential is not None:
-            await self._credential.close()
+        for credential in self._credentials.values():
+            await credential.close()
 
 
-def managed_identity() -> AsyncTokenCredential:
+def managed_identity(client_id: str | None) -> AsyncTokenCredential:
+    """The user-assigned identity of that client id, or with None the system-assigned one."""
     from azure.identity.aio import ManagedIdentityCredential
 
-    return ManagedIdentityCredential()
+    return ManagedIdentityCredential(client_id=client_id)
 
 
-def signed_in_operator() -> AsyncTokenCredential:
+def signed_in_operator(_client_id: str | None) -> AsyncTokenCredential:
     """Whoever ran `az login`."""
     from azure.identity.aio import AzureCliCredential
 

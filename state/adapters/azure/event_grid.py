@@ -17,8 +17,8 @@ SOURCE = "/taskstate"
 
 
 class EventGridSink:
-    def __init__(self, endpoint: str, key: str | None, identity: Identity) -> None:
-        credential = identity.credential() if key is None else AzureKeyCredential(key)
+    def __init__(self, endpoint: str, key: str | None, identity: Identity, client_id: str | None = None) -> None:
+        credential = identity.credential(client_id) if key is None else AzureKeyCredential(key)
         self._client = EventGridPublisherClient(endpoint, credential, retry_total=0)  # the outbox retries
 
     async def publish(self, events: Sequence[Event]) -> None:

@@ -1,13 +1,19 @@
-"""Whether the app can serve."""
+"""Whether the app can serve, and with which code."""
 
 from __future__ import annotations
 
+import asyncio
+from functools import cache
+from pathlib import Path
+
 from starlette.responses import Response
 
+import state
 from state.api.call import Call
 from state.api.endpoints import Endpoints
 from state.api.rendering import json_response
 from taskstate.protocol import views
+from taskstate.protocol.app_code import code_digest
 from taskstate.protocol.errors import Misconfigured, StorageFull, Unavailable
 
 routes = Endpoints()
@@ -25,3 +31,14 @@ async def get_health(call: Call) -> Response:
         raise Unavailable("Storage cannot be read or written. The app's log has the cause.")
     problems = sorted({error.code for error in failures if error})
     return json_response(views.Health("degraded", problems) if problems else views.Health("ok"))
+
+
+@routes.add("GET", "/version", None, views.Version)
+async def get_version(call: Call) -> Response:
+    """Which code answers. It takes a token, so that a stranger cannot look for an app with known faults."""
+    return json_response(views.Version(await asyncio.to_thread(_own_digest)))
+
+
+@cache
+def _own_digest() -> str:
+    return code_digest(Path(state.__file__).parent.parent)

@@ -1,26 +1,15 @@
-// Where stores live: the accounts of the hub, or those of one accountName.
+// Where stores live: the containers and the storage account of the hub, or those of one accountName.
 
 import { Account } from 'types.bicep'
 
 param location string
+param tags object
 param account Account
 param databaseName string
 param appOrigin string
 
-resource cosmos 'Microsoft.DocumentDB/databaseAccounts@2024-05-15' = {
+resource cosmos 'Microsoft.DocumentDB/databaseAccounts@2024-05-15' existing = {
   name: account.name
-  location: location
-  kind: 'GlobalDocumentDB'
-  properties: {
-    databaseAccountOfferType: 'Standard'
-    locations: [{ locationName: location, failoverPriority: 0 }]
-    // A request can only weaken the level of its account.
-    consistencyPolicy: { defaultConsistencyLevel: 'Strong' }
-    capabilities: account.serverless ? [{ name: 'EnableServerless' }] : []
-    backupPolicy: { type: 'Continuous', continuousModeProperties: { tier: 'Continuous7Days' } }
-    disableLocalAuth: true
-    minimalTlsVersion: 'Tls12'
-  }
 }
 
 resource database 'Microsoft.DocumentDB/databaseAccounts/sqlDatabases@2024-05-15' = {
@@ -44,6 +33,7 @@ module storage 'storage.bicep' = {
   name: 'storage-${account.name}'
   params: {
     location: location
+    tags: tags
     name: account.name
     sku: account.storageSku
     containers: account.blobContainers

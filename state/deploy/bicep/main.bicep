@@ -1,8 +1,9 @@
 // Everything but the blob events, which have to wait for the code: see subscriptions.bicep.
 
-import { Account, Instance, LifecycleEvents, SigningKeys } from 'types.bicep'
+import { Account, Instance, LifecycleEvents, Scale, SigningKeys } from 'types.bicep'
 
 param location string
+param tags object
 
 @description('Of the function app, its plan, the vault, the monitoring and the lifecycle topic.')
 @minLength(4)
@@ -20,12 +21,16 @@ param accounts Account[]
 param databaseName string
 param pythonVersion string
 param instance Instance
+param scale Scale
 
 @description('Past this, telemetry is dropped until the next day.')
 @minValue(1)
 param telemetryGbPerDay int
 
 param signingKeys SigningKeys
+
+@description('Whether a deleted vault must wait out its 90 days. Once it is on, it cannot be turned off.')
+param purgeProtection bool
 
 @description('Without it, no topic is made, and one that exists is left alone.')
 param lifecycleEvents LifecycleEvents?
@@ -39,33 +44,47 @@ param operatorId string
 var packageContainer = 'app-package'
 var origin = 'https://${app.properties.defaultHostName}'
 
+// Cosmos often refuses a new account in a busy region. Everything else waits for the accounts, so that a refusal leaves
+// nothing that ties the deployment to the region.
+module cosmosAccounts 'cosmos.bicep' = [
+  for account in accounts: {
+    name: 'cosmos-${account.name}'
+    params: { location: location, tags: tags, account: account }
+  }
+]
+
 module hostStorage 'storage.bicep' = {
   name: 'storage-${hostStorageName}'
   params: {
     location: location
+    tags: tags
     name: hostStorageName
     sku: 'Standard_LRS'
     containers: [packageContainer]
     browserOrigins: []
   }
+  dependsOn: [cosmosAccounts]
 }
 
 module stateAccounts 'account.bicep' = [
   for account in accounts: {
     name: 'account-${account.name}'
-    params: { location: location, account: account, databaseName: databaseName, appOrigin: origin }
+    params: { location: location, tags: tags, account: account, databaseName: databaseName, appOrigin: origin }
   }
 ]
 
 resource workspace 'Microsoft.OperationalInsights/workspaces@2022-10-01' = {
   name: name
   location: location
+  tags: tags
   properties: { sku: { name: 'PerGB2018' }, workspaceCapping: { dailyQuotaGb: telemetryGbPerDay } }
+  dependsOn: [cosmosAccounts]
 }
 
 resource insights 'Microsoft.Insights/components@2020-02-02' = {
   name: name
   location: location
+  tags: tags
   kind: 'web'
   properties: { Application_Type: 'web', WorkspaceResourceId: workspace.id, DisableLocalAuth: true }
 }
@@ -74,31 +93,39 @@ resource insights 'Microsoft.Insights/components@2020-02-02' = {
 resource vault 'Microsoft.KeyVault/vaults@2023-07-01' = {
   name: name
   location: location
+  tags: tags
   properties: {
     tenantId: subscription().tenantId
     sku: { family: 'A', name: 'standard' }
     enableRbacAuthorization: true
     enableSoftDelete: true
+    enablePurgeProtection: purgeProtection ? true : null // Azure refuses false
   }
+  dependsOn: [cosmosAccounts]
 }
 
 resource lifecycleTopic 'Microsoft.EventGrid/topics@2022-06-15' = if (lifecycleEvents != null) {
   name: name
   location: location
+  tags: tags
   properties: { inputSchema: 'CloudEventSchemaV1_0', disableLocalAuth: true }
+  dependsOn: [cosmosAccounts]
 }
 
 resource plan 'Microsoft.Web/serverfarms@2023-12-01' = {
   name: name
   location: location
+  tags: tags
   kind: 'functionapp'
   sku: { tier: 'FlexConsumption', name: 'FC1' }
   properties: { reserved: true }
+  dependsOn: [cosmosAccounts]
 }
 
 resource app 'Microsoft.Web/sites@2023-12-01' = {
   name: name
   location: location
+  tags: tags
   kind: 'functionapp,linux'
   identity: { type: 'SystemAssigned' }
   properties: {
@@ -115,7 +142,8 @@ resource app 'Microsoft.Web/sites@2023-12-01' = {
       }
       scaleAndConcurrency: {
         instanceMemoryMB: instance.memoryMB
-        maximumInstanceCount: 100
+        maximumInstanceCount: scale.maxInstances
+        alwaysReady: scale.alwaysReady == 0 ? [] : [{ name: 'http', instanceCount: scale.alwaysReady }]
         triggers: { http: { perInstanceConcurrency: instance.concurrency } }
       }
     }

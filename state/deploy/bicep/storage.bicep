@@ -1,6 +1,7 @@
 // A storage account that takes no account key and serves nothing anonymously.
 
 param location string
+param tags object
 param name string
 param sku string
 param containers string[]
@@ -11,6 +12,7 @@ param browserOrigins string[]
 resource storage 'Microsoft.Storage/storageAccounts@2023-01-01' = {
   name: name
   location: location
+  tags: tags
   kind: startsWith(sku, 'Premium') ? 'BlockBlobStorage' : 'StorageV2'
   sku: { name: sku }
   properties: {

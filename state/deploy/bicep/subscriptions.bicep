@@ -9,6 +9,7 @@ type Store = {
 }
 
 param location string
+param tags object
 
 @description('The storage accounts that have no system topic yet. Each gets one of its own name, and may have no other.')
 param accountsWithoutTopic string[]
@@ -21,6 +22,7 @@ resource topics 'Microsoft.EventGrid/systemTopics@2022-06-15' = [
   for account in accountsWithoutTopic: {
     name: account
     location: location
+    tags: tags
     properties: {
       source: resourceId('Microsoft.Storage/storageAccounts', account)
       topicType: 'Microsoft.Storage.StorageAccounts'

@@ -51,6 +51,17 @@ type Instance = {
 
 @export()
 @sealed()
+type Scale = {
+  @minValue(1)
+  @maxValue(1000)
+  maxInstances: int
+
+  @minValue(0)
+  alwaysReady: int
+}
+
+@export()
+@sealed()
 type SigningKeys = {
   secret: string
   setting: string

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import signal
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,6 +13,7 @@ import typer
 from taskstate.cli import options, output
 from taskstate.cli.connection import connect, find_server, restricted_stores
 from taskstate.cli.options import DEFAULT_DATA
+from taskstate.protocol.app_code import code_digest, require_checkout
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import Forbidden, StoreNotFound, quoted
 from taskstate.protocol.keys import NO_ISOLATION
@@ -25,10 +27,14 @@ app = typer.Typer()
 @app.command()
 def verify(
     store: Annotated[str | None, typer.Option("--store", "-s", help="Only this store.")] = None,
+    source: Annotated[Path | None, typer.Option(help="Also check that the app runs this checkout's code.")] = None,
     as_json: options.Json = False,
     data: options.Data = DEFAULT_DATA,
 ) -> None:
     """Try every feature of a running app, in keys of its own that it removes. Exits 1 if a check fails."""
+    if source is not None:
+        require_checkout(source)
+    code = None if source is None else code_digest(source)
     with connect(data, None, store) as client:
         token = client.token_info()
         if Permission.ALL not in token.scopes or token.task_id is not None:
@@ -42,7 +48,7 @@ def verify(
     # Not a tenant of its own choosing, whose key its first write would claim.
     isolation = NO_ISOLATION if token.isolation_key == "*" else None
     try:
-        results = asyncio.run(_verify(servers, (lambda _: None) if as_json else _print, isolation))
+        results = asyncio.run(_verify(servers, (lambda _: None) if as_json else _print, isolation, code))
     except asyncio.CancelledError:
         raise typer.Exit(128 + signal.SIGTERM) from None
     if as_json:
@@ -52,12 +58,12 @@ def verify(
 
 
 async def _verify(
-    servers: dict[str, tuple[str, str]], report: Callable[[Result], None], isolation: str | None
+    servers: dict[str, tuple[str, str]], report: Callable[[Result], None], isolation: str | None, code: str | None
 ) -> list[Result]:
     """SIGTERM cancels it as Ctrl-C does, so that it still removes its keys."""
     from taskstate.verify.running import verify_stores
 
-    work = asyncio.create_task(verify_stores(servers, report, isolation=isolation))
+    work = asyncio.create_task(verify_stores(servers, report, isolation=isolation, code=code))
     previous = signal.signal(signal.SIGTERM, lambda *_: work.get_loop().call_soon_threadsafe(work.cancel))
     try:
         return await work

@@ -500,6 +500,10 @@ class OperationsMethods(AsyncWrapper):
         """Whether the app reaches its storage."""
         return run_now(self._async.health())
 
+    def version(self) -> views.Version:
+        """Which code the app runs."""
+        return run_now(self._async.version())
+
     def get(self, reference: Reference | Entry | str) -> Entry:
         """The entry that a reference, an entry or an entry's `id` names. A reference may still be JSON text."""
         return run_now(self._async.get(reference))

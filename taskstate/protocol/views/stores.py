@@ -30,3 +30,8 @@ class Health(View):
     status: Literal["ok", "degraded"]
     problems: list[str] | UnsetType = UNSET
     """The error codes that storage gave, when the status is degraded."""
+
+
+class Version(View):
+    code: str
+    """A digest of the files that the app runs from. `taskstate verify --source` compares it with a checkout's."""

@@ -6,6 +6,7 @@ ROWS = [
     route("POST /tokens", "this task", "other task", "unlisted", "minter", body={}),
     route("GET /tokens/self", *TOKENS),
     route("POST /tokens/revoke", "unlisted", body={"id": "0" * 24}),
+    route("GET /version", *TOKENS),
     route("GET /health", PUBLIC, *TOKENS),
     route("GET /openapi.json", PUBLIC, *TOKENS),
 ]
