@@ -57,7 +57,7 @@ def deploy(
         str | None,
         Option(
             metavar="SIZE",
-            help="The largest request, such as 256KiB. A bare number is MiB. A higher one leaves room for fewer.",
+            help="The largest request, as 256KiB or a number of MiB. A lower one lets an instance take more at once.",
             show_default="128KiB on 512 MB",
             rich_help_panel=_KEPT,
         ),
