@@ -55,6 +55,8 @@ def listening(command: Sequence[str | Path], log: Path, **options: Any) -> Itera
             process.url = eventually(announced, f"{command} to listen")[1]
             yield process
         finally:
+            if process.stdin is not None:
+                process.stdin.close()
             process.terminate()
             try:
                 process.wait(30)

@@ -120,7 +120,7 @@ def test_the_client_and_the_console_can_use_every_id(rehearsal, fronts, raw_path
             page.goto(address(url, "browse", token=token, task=task_id, id=state_id))
             page.get_by_text(f'"in {state_id}"').first.wait_for()
             press(page, "Delete")
-            answer(page, "Delete").wait_for(state="hidden")
+            answer(page, "Delete it").wait_for(state="hidden")
         assert {entry.state_id for entry in job.list()} == set(ODD_IDS) - {"a%41", "50%25"}
 
         # The console sends a file straight to storage, which is another origin.
