@@ -37,6 +37,7 @@ from taskstate.protocol.errors import (
     Unauthorized,
     Unavailable,
     UploadIncomplete,
+    ValueTooLarge,
 )
 from taskstate.protocol.keys import NO_ISOLATION, as_typed, exact
 
@@ -112,6 +113,7 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "UploadIncomplete",
+    "ValueTooLarge",
     "Writer",
     "as_typed",
     "exact",

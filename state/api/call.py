@@ -22,8 +22,9 @@ from state.service.runtime.memory import SMALL_BYTES, Share
 from state.service.stores.store import Store
 from state.wiring import Services
 from taskstate.protocol import views
+from taskstate.protocol.bodies import PREFER, VALUE_URL
 from taskstate.protocol.enums import Consistency
-from taskstate.protocol.errors import InvalidRequest, LengthRequired, RequestTimeout, TooLarge
+from taskstate.protocol.errors import InvalidRequest, LengthRequired, RequestTimeout, TooLarge, ValueTooLarge, quoted
 from taskstate.protocol.keys import Key, Namespace
 
 _BODY_SECONDS = 300
@@ -97,7 +98,9 @@ class Call:
         if length > (allowed := min(most, self.services.settings.body_limit_bytes)):
             whose = "This route" if allowed == most else f"This deployment ({BODY_LIMIT})"
             raise TooLarge(
-                f"{whose} takes a body of up to {allowed:,} bytes, not {length:,}. Direct uploads take more."
+                f"{whose} takes a body of up to {allowed:,} bytes, not {length:,}. Send a larger value straight to "
+                "storage with POST .../state/{id}/value-uploads, and a file with POST .../state/{id}/uploads. "
+                "Split a bulk call."
             )
         if self.headers.get("content-encoding", "identity").lower() != "identity":
             raise InvalidRequest("Content-Encoding is not supported: send the body as it is to be stored.")
@@ -135,9 +138,21 @@ class Call:
 
     def entry(self, found: Found) -> views.EntryInfo:
         view = rendering.entry(found, self.store.config, self.caller.actor)
-        if found.entry.sensitive and view.value:
+        if view.value_url:
+            view.value_url = self.absolute(view.value_url)
+        if found.entry.sensitive and (view.value or view.value_url):
             self.note_read(found)
         return view
+
+    def as_preferred(self, found: Found) -> Found:
+        """Refuses a URL in place of a value unless the caller takes one. Others could take the value for null."""
+        if found.value_url is not None and VALUE_URL not in self.headers.get(PREFER.lower(), "").lower():
+            raise ValueTooLarge(
+                f"The value of {quoted(found.key.state_id)} has {found.entry.size:,} bytes, and this deployment's "
+                f"responses hold {self.store.response_limit:,}. Send `{PREFER}: {VALUE_URL}`, and get the text from "
+                "the entry's `valueUrl`."
+            )
+        return found
 
     def note_read(self, found: Found) -> None:
         """Tells the audit log that the response is to reveal the entry's content."""

@@ -23,6 +23,7 @@ from state.model import times
 from state.service.runtime.memory import SMALL_BYTES, NoRoom, current_share
 from state.wiring import Services
 from taskstate.protocol import limits
+from taskstate.protocol.bodies import PREFIX
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import InvalidRequest, MethodNotAllowed, detached
 
@@ -95,10 +96,13 @@ class Resource:
             if has_body(headers):
                 raise InvalidRequest("This route takes no body.")
         elif issubclass(endpoint.body, bytes):
-            arguments["body"] = body = await call.body(limits.BODY_BYTES)
+            body = await call.body(limits.BODY_BYTES)
+            if arguments["query"].prefixed:
+                body, query_string = _without_prefix(body, query_string)
+            arguments["body"] = body
         else:
             shape = endpoint.body
-            body = await call.body(shape.most_bytes, optional=shape.optional)
+            body = (await call.body(shape.most_bytes, optional=shape.optional)).removeprefix(PREFIX)
             arguments["body"] = decode_body(body, shape)
             # Let other requests run between the decoding of a large body and a batch handler's next pass over it.
             if len(body) > limits.MIB:
@@ -116,6 +120,13 @@ class Resource:
             detached(no_room)
         await call.memory.for_restart()
         return await endpoint.handler(call, **arguments)
+
+
+def _without_prefix(body: bytes, query_string: bytes) -> tuple[bytes, bytes]:
+    """Returns a file's request as it would be without `prefixed`, so that both forms have one fingerprint."""
+    if not body.startswith(PREFIX):
+        raise InvalidRequest("With prefixed=true, the body begins with the byte 0x1E, and this one does not.")
+    return body[1:], b"&".join(pair for pair in query_string.split(b"&") if not pair.startswith(b"prefixed="))
 
 
 def _budget_owner(call: Call) -> tuple[str, str]:

@@ -49,7 +49,7 @@ class Endpoint:
     """
     public: bool
     headers: Sequence[str]
-    """The headers of taskstate.protocol.coordination that the route takes. A write refuses the others."""
+    """The headers that the route takes. A write refuses the others of taskstate.protocol.coordination."""
     query: type[Shape] | None
     body: type[Shape | bytes] | None
     also_returns: Mapping[int, type[View]]

@@ -12,10 +12,10 @@ from msgspec import Raw
 
 from state.api.requests.batches import CheckOperation
 from state.api.requests.blobs import SaveBlobQuery
-from state.api.requests.entries import PatchBody, SaveBody, Saving
+from state.api.requests.entries import PatchBody, SaveBody, Saving, ValueUpload
 from state.config.stores import StoreConfig
 from state.model import times
-from state.model.writes.operations import ALWAYS, Check, Content, Patch, Save
+from state.model.writes.operations import ALWAYS, Check, Content, Patch, Save, Uploaded
 from state.model.writes.options import Condition, SaveOptions
 from state.service.runtime.time_slices import in_time_slices
 from taskstate.protocol import jsontext, limits
@@ -34,7 +34,9 @@ _decode_tags = msgspec.json.Decoder(dict[str, str] | None).decode
 
 
 async def parse_save(key: Key, body: SaveBody, store: StoreConfig, headers: Mapping[str, str] = NO_HEADERS) -> Save:
-    value = Content(await _checked_value(body.value))
+    if bool(body.value) == (body.value_upload is not None):
+        raise InvalidRequest(f"A save has either `value` or `valueUpload`. The shape is {body.example}.")
+    value = Content(await _checked_value(body.value)) if body.value_upload is None else uploaded(body.value_upload)
     return Save(key, value, save_options(body), save_condition(body.etag, body.concurrency, store, headers))
 
 
@@ -47,7 +49,8 @@ async def parse_patch(key: Key, body: PatchBody, headers: Mapping[str, str] = NO
         "max": body.max,
     }
     texts = {name: await _checked_value(raw) for name, raw in fields.items() if raw}
-    if len(texts) > 1:
+    changes = len(texts) + (body.replace_upload is not None) + (body.merge_sha256 is not None)
+    if changes > 1:
         raise InvalidRequest("A patch has at most one of `merge`, `replace`, `increment`, `min` and `max`.")
     for name in texts.keys() - {"merge", "replace"}:
         if not jsontext.is_number(texts[name]):
@@ -59,11 +62,12 @@ async def parse_patch(key: Key, body: PatchBody, headers: Mapping[str, str] = NO
         tags=_tags(body.tags),
         keep_after_task=body.keep_after_task,
         merge=texts.get("merge"),
-        replacement=texts.get("replace"),
+        replacement=texts.get("replace") if body.replace_upload is None else uploaded(body.replace_upload),
         increment=texts.get("increment"),
         minimum=texts.get("min"),
         maximum=texts.get("max"),
         ttl_on_create=_ttl(body.ttl_on_create),
+        merge_sha256=body.merge_sha256,
     )
     if patch.ttl_on_create is not None and (patch.ttl is not None or not patch.is_arithmetic):
         raise InvalidRequest(
@@ -74,9 +78,14 @@ async def parse_patch(key: Key, body: PatchBody, headers: Mapping[str, str] = NO
         raise InvalidRequest(
             "`merge: null` would make the value null. Leave it out, or if that is meant, use `replace`."
         )
-    if not texts and not changes_fields:
+    if not changes and not changes_fields:
         raise InvalidRequest(f"The patch changes nothing. Send {body.example}.")
     return patch
+
+
+def uploaded(given: ValueUpload) -> Uploaded:
+    jsontext.require_size(given.size)
+    return Uploaded(given.upload_id.lower(), given.size, given.sha256 and given.sha256.lower())
 
 
 def check(key: Key, body: CheckOperation) -> Check:

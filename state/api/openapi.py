@@ -13,6 +13,7 @@ import msgspec
 from state.api.endpoints import ROOT, TASK, Endpoint
 from state.api.requests.batches import OPERATIONS, DeleteItem, SaveItem
 from taskstate.protocol import views
+from taskstate.protocol.bodies import PREFIXED_JSON
 from taskstate.protocol.keys import DEFAULT_STORE
 
 Schema = dict[str, Any]
@@ -21,6 +22,9 @@ _REFERENCE = "#/components/schemas/{name}"
 _SUFFIXED = re.compile(rb"\b(Entry(?=Info)|Task(?=Fields))\w+")
 """Matches the class names whose suffix tells them from the client's classes. The document drops the suffix."""
 _BINARY = {"*/*": {"schema": {"type": "string", "format": "binary"}}}
+_PREFIX_NOTE = (
+    f"The JSON may follow one byte 0x1E, as in {PREFIXED_JSON}. That keeps the Azure Functions host from parsing it."
+)
 _PATH_EXAMPLES = {
     "store": DEFAULT_STORE,
     "storeName": DEFAULT_STORE,
@@ -93,6 +97,8 @@ def _operation(endpoint: Endpoint, schemas: Schema) -> Schema:
     if endpoint.body is not None:
         optional = getattr(endpoint.body, "optional", False)
         operation["requestBody"] = {"required": not optional, "content": _content(endpoint.body)}
+        if endpoint.body is not bytes:
+            operation["requestBody"]["description"] = _PREFIX_NOTE
     if endpoint.public:
         operation["security"] = []
     return operation

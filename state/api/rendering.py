@@ -94,6 +94,8 @@ def entry(found: Found, store: StoreConfig, actor: Actor) -> views.EntryInfo:
         view.written_size = blob.written_size
     if found.value is not None:
         view.value = Raw(found.value)
+    elif found.value_url is not None and blob is not None:
+        view.value_url, view.value_sha256 = found.value_url, blob.sha256 or UNSET
     return view
 
 

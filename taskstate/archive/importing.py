@@ -74,7 +74,6 @@ def _check(
     totals, read, to_read = Totals(), Totals(), Totals(bytes=archive.file_bytes)
     tenants: set[str | None] = set()
     usable = {store.lower() for store in stores}
-    body_limit = min((store.body_limit for store in client.stores()), default=limits.BODY_BYTES)
     for task in archive.tasks():
         totals.tasks += 1
         tenants.add(task.isolation_key)
@@ -83,8 +82,8 @@ def _check(
             raise StoreNotFound(
                 f"The archive has the store {quoted(entry.store)}, which this token does not find here."
             )
-        if file is None and entry.size > body_limit:
-            detail = f"Its value has {entry.size:,} bytes, and this deployment takes a request of up to {body_limit:,}."
+        if file is None and entry.size > limits.VALUE_BYTES:
+            detail = f"Its value has {entry.size:,} bytes, and a value is at most {limits.VALUE_BYTES:,}."
             raise about(TooLarge(detail), *_owner(entry), entry.id)
         totals.entries += 1
         totals.bytes += entry.size

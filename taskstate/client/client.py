@@ -23,6 +23,7 @@ from taskstate.client.arguments import (
     moment,
     report_fields,
 )
+from taskstate.client.entries import value_urls
 from taskstate.client.entries.handle import Place, TaskId, located_task, task_id_text, task_path
 from taskstate.client.entries.namespace import AsyncNamespace
 from taskstate.client.entries.waiting import AsyncTaskWaiting
@@ -83,7 +84,7 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
     async def get(self, reference: Reference | Entry | str) -> Entry:
         """The entry that a reference, an entry or an entry's `id` names. A reference may still be JSON text."""
         session, path = self._resolve(reference)
-        return await session.fetch(Entry, "GET", path)
+        return await value_urls.read(session, Entry, path)
 
     async def download(
         self, reference: Reference | Entry | str, target: downloading.Target, *, progress: Progress | None = None

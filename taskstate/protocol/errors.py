@@ -126,7 +126,7 @@ class BlobDamaged(StateError):
 
 
 class UploadIncomplete(StateError):
-    """The upload is still open, but its bytes have not arrived."""
+    """The upload's bytes are not there to be saved. Nothing was written."""
 
     status, code = 409, "upload_incomplete"
 
@@ -157,6 +157,12 @@ class IdempotencyKeyReused(StateError):
     """The key was used before, with another request."""
 
     status, code = 422, "idempotency_key_reused"
+
+
+class ValueTooLarge(StateError):
+    """The request needs a stored value that is more than this deployment loads. Nothing was written."""
+
+    status, code = 422, "value_too_large"
 
 
 class Throttled(StateError):

@@ -17,12 +17,14 @@ T = TypeVar("T")
 Steps = Generator[None, None, T]
 """A computation that yields wherever it may be paused."""
 
+CHUNK_BYTES = 32 * limits.KIB
+"""How much text a check takes between two pauses."""
+
 _SHAPES = bytes.maketrans(b"123456789E-{}", b"000000000e+[]")
 _STEPS = bytes.maketrans(b"[]", b"\x01\xff")
 _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]")
 _EXPONENT = b"0" * (limits.EXPONENT_DIGITS + 1)
 _DIGITS = b"0" * (limits.NUMBER_DIGITS + 1)
-_CHUNK = 32 * limits.KIB
 _POSITION = re.compile(r"\(byte (\d+)\)$")
 _MISTAKES = {
     (b"NaN", b"Infinity"): "JSON has no NaN or Infinity, so use null or a string",
@@ -52,9 +54,13 @@ def checking(value: bytes) -> Steps[bytes]:
 
 
 def within_size(value: bytes) -> bytes:
-    if len(value) > limits.VALUE_BYTES:
-        raise TooLarge(f"A value is at most {limits.VALUE_BYTES:,} bytes; this one has {len(value):,}. Save a blob.")
+    require_size(len(value))
     return value
+
+
+def require_size(size: int) -> None:
+    if size > limits.VALUE_BYTES:
+        raise TooLarge(f"A value is at most {limits.VALUE_BYTES:,} bytes; this one has {size:,}. Save a blob.")
 
 
 def too_deep() -> InvalidRequest:
@@ -90,7 +96,7 @@ def _plainly_within_limits(value: bytes) -> bool:
     """Nearly every value passes here, before the dearer work of telling strings from structure."""
     if within_size(value).startswith(b'"'):
         return True
-    if len(value) > _CHUNK:
+    if len(value) > CHUNK_BYTES:
         return False
     shape = value.translate(_SHAPES)
     return shape.count(b"[") <= limits.JSON_DEPTH and not _has_absurd_number(shape)
@@ -100,24 +106,34 @@ def _has_absurd_number(shape: bytes) -> bool:
     return _DIGITS in shape or b"0e" + _EXPONENT in shape or b"0e+" + _EXPONENT in shape
 
 
-def _checking_structure(value: bytes) -> Steps[bytes]:
-    depth, in_string, escape, structure = 0, 0, b"", b""
-    for start in range(0, len(value), _CHUNK):
-        chunk = (escape + value[start : start + _CHUNK]).replace(b"\\\\", b"").replace(b'\\"', b"")
-        escape = b"\\" if chunk.endswith(b"\\") else b""
-        pieces = chunk.split(b'"')
-        outside = b"".join(pieces[in_string::2]).translate(_SHAPES)
-        in_string = (in_string + len(pieces) - 1) % 2
+class Structure:
+    """Checks the depth and the numbers of a text. It takes what stands outside the text's strings, piece by piece."""
 
-        structure = structure[-len(_DIGITS) :] + outside  # a number may span two chunks
-        if _has_absurd_number(structure):
+    def __init__(self) -> None:
+        self._depth = 0
+        self._shape = b""
+
+    def add(self, outside: bytes) -> None:
+        shape = outside.translate(_SHAPES)
+        self._shape = self._shape[-len(_DIGITS) :] + shape  # a number may span two pieces
+        if _has_absurd_number(self._shape):
             raise InvalidRequest(
                 f"A number has at most {limits.NUMBER_DIGITS} digits in a row "
                 f"and {limits.EXPONENT_DIGITS} in its exponent."
             )
-        steps = outside.translate(_STEPS, _NOT_BRACKETS)
-        if max(accumulate(array("b", steps), initial=depth)) > limits.JSON_DEPTH:
+        steps = shape.translate(_STEPS, _NOT_BRACKETS)
+        if max(accumulate(array("b", steps), initial=self._depth)) > limits.JSON_DEPTH:
             raise too_deep()
-        depth += 2 * steps.count(1) - len(steps)
+        self._depth += 2 * steps.count(1) - len(steps)
+
+
+def _checking_structure(value: bytes) -> Steps[bytes]:
+    structure, in_string, escape = Structure(), 0, b""
+    for start in range(0, len(value), CHUNK_BYTES):
+        chunk = (escape + value[start : start + CHUNK_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        escape = b"\\" if chunk.endswith(b"\\") else b""
+        pieces = chunk.split(b'"')
+        structure.add(b"".join(pieces[in_string::2]))
+        in_string = (in_string + len(pieces) - 1) % 2
         yield
     return value

@@ -6,10 +6,14 @@ MIB = 1024 * KIB
 KEY_BYTES = 512
 BODY_BYTES = 32 * MIB
 """A request or response body, and so a blob that passes through the API."""
-LOWEST_BODY_LIMIT = MIB
-"""A deployment may lower its body limit to this."""
+LOWEST_BODY_LIMIT = 128 * KIB
+"""A deployment may lower its limit on a request's body to this."""
+LOWEST_RESPONSE_LIMIT = MIB
+"""The limit on a response follows the body limit down to this. The Functions host parses only requests."""
 VALUE_BYTES = 31 * MIB
 """The largest value. It leaves room in a body for the entry's other fields."""
+UPLOADED_VALUES_BYTES = 2 * BODY_BYTES
+"""The uploaded values that one request names, all of which it has to check."""
 INLINE_VALUE_BYTES = 64 * KIB
 """The largest value that is stored in its row. A larger value moves to a blob."""
 OPTIONS_BODY_BYTES = 4 * MIB
@@ -57,3 +61,8 @@ DELETED_UPLOADS = 32
 TOKEN_CHAIN = 8
 """How many times a token may be minted from another."""
 CONFIG_BYTES = MIB
+
+
+def response_limit(body_limit: int) -> int:
+    """The most content in a response. The app loads no larger value, and gives a URL for it instead."""
+    return max(body_limit, LOWEST_RESPONSE_LIMIT)

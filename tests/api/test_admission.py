@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from state.model.values import merging
 from state.service.runtime import memory, time_slices
 from state.service.runtime.memory import Pool
+from taskstate.protocol import merging
 from taskstate.protocol.limits import MIB
 from tests.support.app import STATE, STORE, ok, problem
 from tests.support.waiting import until

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from state.model.values import merging
-from taskstate.protocol import jsontext, limits
+from taskstate.protocol import jsonreader, jsontext, limits, merging
 from taskstate.protocol.errors import InvalidRequest
 from tests.support.reference import merge_patch
 
@@ -34,7 +33,7 @@ objects = st.recursive(values, lambda inner: st.dictionaries(names, inner, max_s
 @settings(max_examples=400)
 @given(objects, objects, st.sampled_from([2, 7, 20, 16384]), st.sampled_from([None, 1]), st.booleans())
 def test_a_merge_agrees_with_the_rfcs_algorithm_wherever_its_windows_fall(target, patch, window, indent, escaped):
-    with mock.patch.object(merging, "_WINDOW", window):
+    with mock.patch.object(jsonreader, "_WINDOW", window):
         merged = merge(json.dumps(target, indent=indent, ensure_ascii=escaped).encode(), json.dumps(patch).encode())
     assert json.loads(merged) == merge_patch(target, patch)
 
@@ -51,7 +50,7 @@ def test_a_deep_merge_reads_its_target_a_few_times_and_not_once_for_each_level()
             return self.pattern.match(text, start, end)
 
     inner = json.dumps({f"k{n}": n for n in range(200_000)}).encode()
-    with mock.patch.object(merging, "_shallow_members", Counting(merging._shallow_members)):
+    with mock.patch.object(jsonreader, "_shallow_members", Counting(jsonreader._shallow_members)):
         merged = merge(b'{"a":' * 126 + inner + b"}" * 126, b'{"a":' * 126 + b'{"k7":null}' + b"}" * 126)
     assert b'"k6":6,"k8":8' in merged and len(inner) < Counting.read < 3 * len(inner)
 
@@ -73,13 +72,13 @@ def test_depth_is_counted_outside_strings_only(value, over, chunk):
     wrapping = limits.JSON_DEPTH - depth(value) + over
     text = b"[" * wrapping + json.dumps(value).encode() + b"]" * wrapping
     refusal = pytest.raises(InvalidRequest, match="nested") if over else nullcontext()
-    with mock.patch.object(jsontext, "_CHUNK", chunk), refusal:
+    with mock.patch.object(jsontext, "CHUNK_BYTES", chunk), refusal:
         assert jsontext.within_limits(text) == text
 
 
 def test_a_number_that_spans_chunks_is_still_one_number():
     with pytest.raises(InvalidRequest, match="digits"):
-        jsontext.within_limits(b"[" + b" " * (jsontext._CHUNK - 500) + b"1" * 1001 + b"]")
+        jsontext.within_limits(b"[" + b" " * (jsontext.CHUNK_BYTES - 500) + b"1" * 1001 + b"]")
 
 
 def test_a_string_that_spans_chunks_is_still_a_string():

@@ -24,6 +24,7 @@ Value = Annotated[Raw, described("Any JSON value. It comes back exactly as it wa
 Tags = Annotated[Raw, described("Text by name.", type=["object", "null"], additionalProperties={"type": "string"})]
 Number = Annotated[Raw, described("Added exactly. An absent entry counts as 0.", type="number")]
 Ttl = Annotated[float, Meta(ge=-1, le=limits.SECONDS, description="Whole seconds from this write; -1 is never.")]
+Sha256 = Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$", max_length=64)]
 Limit = Annotated[int, Meta(ge=1, le=limits.PAGE_ENTRIES)]
 Moment = Annotated[str, Meta(description="ISO 8601; UTC unless it says otherwise.", examples=["2026-01-31T12:00:00Z"])]
 TagTexts = Annotated[list[str], Meta(description="name:value. Repeat it for each tag.")]

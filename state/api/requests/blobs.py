@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from state.api.requests.base import (
     ExpiresAt,
+    Sha256,
     Shape,
     TagTexts,
     Ttl,
@@ -25,6 +26,9 @@ class SaveBlobQuery(Shape, kw_only=True):
     sensitive: bool | None = None
     keep_after_task: bool | None = None
     concurrency: Concurrency | None = None
+    prefixed: Annotated[bool, Meta(description="The body begins with a byte 0x1E, which is no part of the file.")] = (
+        False
+    )
 
 
 class BeginUploadBody(Saving, kw_only=True):
@@ -35,11 +39,21 @@ class BeginUploadBody(Saving, kw_only=True):
     auto_complete: bool = False
 
 
+class BeginValueUploadBody(Shape, kw_only=True):
+    """The flags of the write that will name the upload. They already apply to the upload's bytes."""
+
+    example: ClassVar[str] = '{"keepAfterTask": true}'
+    optional: ClassVar[bool] = True
+
+    sensitive: bool | None = None
+    keep_after_task: bool | None = None
+
+
 class CompleteUploadBody(Shape, kw_only=True):
     example: ClassVar[str] = '{"sha256": "<64 hex digits>"}'
     optional: ClassVar[bool] = True
 
-    sha256: Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$", max_length=64)] | None = None
+    sha256: Sha256 | None = None
     size: Annotated[int, Meta(ge=0)] | None = None
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Annotated, ClassVar
 
-from msgspec import Raw, field
+from msgspec import Meta, Raw, field
 
 from state.api.requests.base import (
     ExpiresAt,
     Number,
+    Sha256,
     Shape,
     Tags,
     Ttl,
@@ -18,6 +19,14 @@ from state.api.requests.base import (
 )
 from taskstate.protocol import limits
 from taskstate.protocol.enums import Concurrency
+
+
+class ValueUpload(Shape, kw_only=True):
+    """A value that was sent to the URL from `POST .../value-uploads`, for the same entry."""
+
+    upload_id: Annotated[str, Meta(pattern="^[0-9a-fA-F]{24}$", max_length=24)]
+    size: Annotated[int, Meta(ge=0)]
+    sha256: Sha256 | None = None
 
 
 class Saving(Shape, kw_only=True):
@@ -32,10 +41,13 @@ class Saving(Shape, kw_only=True):
 
 
 class SaveBody(Saving, kw_only=True):
+    """It has either `value`, or `valueUpload` for one that is past the body limit."""
+
     example: ClassVar[str] = '{"value": <any JSON>, "ttl": 3600}'
     most_bytes: ClassVar[int] = limits.BODY_BYTES
 
-    value: Value
+    value: Value = field(default_factory=Raw)
+    value_upload: ValueUpload | None = None
 
 
 class PatchBody(Shape, kw_only=True):
@@ -56,5 +68,9 @@ class PatchBody(Shape, kw_only=True):
     ttl_on_create: Ttl | None = None
     replace: Annotated[Raw, described("A whole new value. Unlike a save, it keeps the expiry and tags.")] = field(
         default_factory=Raw
+    )
+    replace_upload: ValueUpload | None = None
+    merge_sha256: Annotated[Sha256 | None, Meta(description="Stands for a `merge` whose result X-Prepared names.")] = (
+        None
     )
     etag: str | None = None

@@ -13,7 +13,7 @@ from msgspec import UNSET, Raw
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from state.api import inputs
+from state.api import inputs, large_values
 from state.api.audit import of_key
 from state.api.call import Call
 from state.api.decoding import decode_array, decode_part
@@ -45,6 +45,7 @@ from state.model.writes.rules import absent
 from state.service.entries import bulk
 from state.service.entries.writes import transact
 from taskstate.protocol import limits, views
+from taskstate.protocol.bodies import PREFER, PREPARED
 from taskstate.protocol.coordination import WRITE_ID
 from taskstate.protocol.enums import Op, Permission
 from taskstate.protocol.errors import IdempotencyKeyReused, InvalidRequest, StateError, detached
@@ -64,7 +65,7 @@ _NEEDS = {
 routes = Endpoints()
 
 
-@routes.add("POST", "/transaction", None, views.Results, under=NAMESPACES, headers=REPEATABLE)
+@routes.add("POST", "/transaction", None, views.Results, under=NAMESPACES, headers=(*REPEATABLE, PREPARED))
 async def run_transaction(call: Call, body: TransactionBody) -> Response:
     """Apply every operation, in order, or none, within one partition. Each needs its own route's scope."""
     ids, operations = [], []
@@ -79,10 +80,12 @@ async def run_transaction(call: Call, body: TransactionBody) -> Response:
     refuse_two_spellings(ids)
     if not operations:
         raise InvalidRequest(f"A transaction needs an operation. Send {body.example}.")
+    operations = large_values.with_prepared(call, operations)
+    actor = large_values.writer(call, operations)
     with audited_deletes(call, operations) as audited:
-        audited += (outcomes := await transact(call.store, call.caller.actor, operations))
+        audited += (outcomes := await transact(call.store, actor, operations))
     results = [
-        _result(call, operation.key.state_id, operation, outcome)
+        _result(call, operation.key.state_id, operation, await large_values.with_url(call, operation, outcome))
         for operation, outcome in zip(operations, outcomes, strict=True)
     ]
     return json_response(views.Results(results))
@@ -107,13 +110,14 @@ async def bulk_save(call: Call, body: BulkSaveBody) -> Response:
     return await _write_many(call, ids, operations)
 
 
-@routes.add("POST", "/bulk/get", Permission.READ, views.Results, under=NAMESPACES)
+@routes.add("POST", "/bulk/get", Permission.READ, views.Results, under=NAMESPACES, headers=(PREFER,))
 async def bulk_get(call: Call, query: ReadQuery, body: IdsBody) -> Response:
     """Get many entries. Those that do not fit in the response have the status 413: ask for them again."""
     ids, eventual = _ids(body), call.eventual(query.consistency)
     refuse_two_spellings(ids)
     keys = [_or_error(call.namespace.key, state_id) for state_id in ids]
     found = await _for_valid(keys, lambda valid: bulk.get_many(call.store, call.caller.actor, valid, eventual=eventual))
+    found = [_or_error(call.as_preferred, result) if isinstance(result, Found) else result for result in found]
     results = [
         views.Result(state_id, 200, call.entry(result)) if isinstance(result, Found) else _failure(state_id, result)
         for state_id, result in zip(ids, found, strict=True)
@@ -188,8 +192,9 @@ async def _write_many(call: Call, ids: list[str], operations: Sequence[Operation
         keys = [operation.key.full for operation in operations if not isinstance(operation, StateError)]
         if len(set(keys)) < len(keys):
             raise InvalidRequest(f"With {WRITE_ID}, a request names each id once.")
+    actor = large_values.writer(call, operations)
     with audited_deletes(call, operations) as outcomes:
-        outcomes += await _for_valid(operations, lambda valid: bulk.write_many(call.store, call.caller.actor, valid))
+        outcomes += await _for_valid(operations, lambda valid: bulk.write_many(call.store, actor, valid))
     if outcomes and all(isinstance(outcome, IdempotencyKeyReused) for outcome in outcomes):
         raise cast(IdempotencyKeyReused, outcomes[0])
     results = [

@@ -57,7 +57,7 @@ async def save_blob(call: Call, query: SaveBlobQuery, body: bytes) -> Response:
     "GET", f"{ENTRY}/blob", Permission.READ, bytes, under=NAMESPACES, statuses=(200, 206, 304, 307), conditional=True
 )
 async def get_blob(call: Call, query: ReadQuery) -> Response:
-    """Get the blob's bytes, or a Range of them. One over the body limit redirects to a signed URL."""
+    """Get the blob's bytes, or a Range of them. One that is too large for a response redirects to a signed URL."""
 
     async def respond(found: Found) -> Response:
         _require_readable_file(call, found)
@@ -71,7 +71,7 @@ async def get_blob(call: Call, query: ReadQuery) -> Response:
         part = _asked_range(call, found)
         # A redirected request would carry the entry's etag to storage, which knows only the blob's own.
         must_stay = part is not None and ("if-match" in call.headers or "if-range" in call.headers)
-        if (len(part or ()) if must_stay else entry.size) > call.store.body_limit:
+        if (len(part or ()) if must_stay else entry.size) > call.store.response_limit:
             signed, _ = await reads.download_url(call.store, found, content_disposition(found))
             return Response(status_code=307, headers=headers | {"location": call.absolute(signed.url)})
         if part is not None and not part:

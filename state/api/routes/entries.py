@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from starlette.responses import Response
 
-from state.api import inputs, waiting
+from state.api import inputs, large_values, waiting
 from state.api.audit import of_key, outcome_of
 from state.api.call import Call
 from state.api.endpoints import NAMESPACES, REPEATABLE_BY_ENTRY, Endpoints
@@ -18,6 +18,7 @@ from state.model.writes.rules import require
 from state.service.entries import reads
 from state.service.entries.writes import write
 from taskstate.protocol import views
+from taskstate.protocol.bodies import PREFER, PREPARED
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import StateError
 
@@ -27,14 +28,25 @@ REFERENCE = "/stores/{store}/references/{fullKey}"
 routes = Endpoints()
 
 
-@routes.add("GET", REFERENCE, Permission.READ, views.EntryInfo, statuses=(200, 304), conditional=True)
-@routes.add("GET", ENTRY, Permission.READ, views.EntryInfo, under=NAMESPACES, statuses=(200, 304), conditional=True)
+@routes.add(
+    "GET", REFERENCE, Permission.READ, views.EntryInfo, statuses=(200, 304), conditional=True, headers=(PREFER,)
+)
+@routes.add(
+    "GET",
+    ENTRY,
+    Permission.READ,
+    views.EntryInfo,
+    under=NAMESPACES,
+    statuses=(200, 304),
+    conditional=True,
+    headers=(PREFER,),
+)
 async def get_entry(call: Call, query: EntryQuery) -> Response:
-    """Get an entry with its value."""
+    """Get an entry with its value. With `Prefer: value-url`, one that is too large for a response comes as a URL."""
 
     async def respond(found: Found) -> Response:
         return not_modified(call, found) or call.entry_response(
-            await reads.with_value(call.store, call.caller.actor, found)
+            call.as_preferred(await reads.with_value(call.store, call.caller.actor, found))
         )
 
     return await waiting.entry(call, query.wait, respond, call.eventual(query.consistency))
@@ -53,15 +65,23 @@ async def get_entry(call: Call, query: EntryQuery) -> Response:
 async def save_entry(call: Call, body: SaveBody) -> Response:
     """Save a value, replacing the whole entry."""
     operation = await inputs.parse_save(call.key, body, call.store.config, call.headers)
-    return saved(call, await write(call.store, call.caller.actor, operation))
+    return saved(call, await write(call.store, large_values.writer(call, (operation,)), operation))
 
 
 @routes.add(
-    "PATCH", ENTRY, Permission.WRITE, views.EntryInfo, under=NAMESPACES, conditional=True, headers=REPEATABLE_BY_ENTRY
+    "PATCH",
+    ENTRY,
+    Permission.WRITE,
+    views.EntryInfo,
+    under=NAMESPACES,
+    conditional=True,
+    headers=(*REPEATABLE_BY_ENTRY, PREPARED),
 )
 async def patch_entry(call: Call, body: PatchBody) -> Response:
     """Change an entry's expiry, tags or value atomically. What the patch does not name stays."""
-    outcome = await write(call.store, call.caller.actor, await inputs.parse_patch(call.key, body, call.headers))
+    (patch,) = large_values.with_prepared(call, [await inputs.parse_patch(call.key, body, call.headers)])
+    outcome = await write(call.store, large_values.writer(call, (patch,)), patch)
+    outcome = await large_values.with_url(call, patch, outcome)
     assert outcome.found is not None
     return call.entry_response(outcome.found)
 

@@ -14,6 +14,7 @@ from state.model.writes.operations import Found
 from state.service.entries.listing import EntryFilter, Listing
 from state.service.paging import from_cursor, to_cursor
 from taskstate.protocol import views
+from taskstate.protocol.bodies import PREFER
 from taskstate.protocol.enums import Kind, Permission
 from taskstate.protocol.errors import InvalidRequest, quoted
 from taskstate.protocol.keys import SEPARATOR, normal_bound, normal_prefixes
@@ -21,19 +22,21 @@ from taskstate.protocol.keys import SEPARATOR, normal_bound, normal_prefixes
 routes = Endpoints()
 
 
-@routes.add("GET", "/state", Permission.READ, views.EntryPage, under=(GENERIC,), statuses=(200, 304))
+@routes.add("GET", "/state", Permission.READ, views.EntryPage, under=(GENERIC,), statuses=(200, 304), headers=(PREFER,))
 async def list_entries(call: Call, query: GenericListQuery) -> Response:
     """List entries in key order. Go on until the cursor is null: a page may be short or empty."""
     return await _page(call, query, _filter(query, query.kind, normal_prefixes(query.prefix)))
 
 
-@routes.add("GET", "/state", Permission.READ, views.EntryPage, under=(TASK,), statuses=(200, 304))
+@routes.add("GET", "/state", Permission.READ, views.EntryPage, under=(TASK,), statuses=(200, 304), headers=(PREFER,))
 async def list_state(call: Call, query: ListQuery) -> Response:
     """List a task's entries in key order. Go on until the cursor is null: a page may be short or empty."""
     return await _page(call, query, _filter(query, Kind.TASK, normal_prefixes(query.prefix)))
 
 
-@routes.add("GET", "/children", Permission.READ, views.ChildPage, under=NAMESPACES, statuses=(200, 304))
+@routes.add(
+    "GET", "/children", Permission.READ, views.ChildPage, under=NAMESPACES, statuses=(200, 304), headers=(PREFER,)
+)
 async def list_children(call: Call, query: ChildrenQuery) -> Response:
     """List one level: the entries directly under a prefix, and the longer prefixes that have a matching entry.
 
@@ -85,7 +88,8 @@ async def _page(
             parent=parent,
         )
         page, last = await listing.page(after)
-        entries, cursor = [call.entry(item) for item in page if isinstance(item, Found)], last and to_cursor(last)
+        entries = [call.entry(call.as_preferred(item)) for item in page if isinstance(item, Found)]
+        cursor = last and to_cursor(last)
         if parent is None:
             return views.EntryPage(entries, cursor)
         prefixes = [item.removeprefix(call.namespace.prefix) for item in page if isinstance(item, str)]

@@ -8,10 +8,11 @@ from state.api import inputs
 from state.api.call import Call
 from state.api.endpoints import NAMESPACES, REPEATABLE, Endpoints
 from state.api.rendering import json_response
-from state.api.requests.blobs import BeginUploadBody, CompleteUploadBody
+from state.api.requests.blobs import BeginUploadBody, BeginValueUploadBody, CompleteUploadBody
 from state.api.routes.entries import ENTRY
 from state.model.blobs.stages import UploadOutcome
 from state.model.times import to_datetime
+from state.model.writes.options import Condition, SaveOptions
 from state.service.blobs import uploads
 from taskstate.protocol import views
 from taskstate.protocol.enums import Permission
@@ -48,6 +49,19 @@ async def begin_upload(call: Call, body: BeginUploadBody) -> Response:
         inputs.content_type(body.content_type),
         auto_complete=body.auto_complete,
         token_ids=token_ids(call),
+    )
+    return _ticket_response(call, ticket, 201)
+
+
+@routes.add("POST", f"{ENTRY}/value-uploads", Permission.WRITE, views.UploadTicket, under=NAMESPACES, statuses=(201,))
+async def begin_value_upload(call: Call, body: BeginValueUploadBody) -> Response:
+    """Begin the upload of a value that is past the body limit. PUT its JSON text to the URL with the given headers.
+
+    Then name the upload in a write of this entry: as `valueUpload` in a save, or as `replaceUpload` in a patch.
+    """
+    options = SaveOptions(sensitive=body.sensitive, keep_after_task=body.keep_after_task)
+    ticket = await uploads.begin(
+        call.store, call.caller.actor, call.key, options, Condition(), None, auto_complete=False
     )
     return _ticket_response(call, ticket, 201)
 

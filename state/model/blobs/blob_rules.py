@@ -10,20 +10,21 @@ from state.model import times
 from state.model.blobs.stages import Pending, Retired, RetiredState, UploadOutcome, out_of_grace, superseding
 from state.model.records import Record, retire_current
 from state.model.tasks.records import TaskView
-from state.model.writes.operations import Staged
+from state.model.writes.operations import Staged, Uploaded
 from taskstate.protocol import limits
-from taskstate.protocol.errors import NotFound, TaskClosed, quoted
+from taskstate.protocol.errors import NotFound, TaskClosed, UploadIncomplete, quoted
 from taskstate.protocol.keys import Key
 
 
-def retired_by_overwrite(record: Record, now: int, grace: int) -> tuple[Retired, ...]:
+def retired_by_overwrite(record: Record, now: int, grace: int, response_limit: int) -> tuple[Retired, ...]:
     """Returns the record's retired blobs after its current blob is replaced.
 
-    Only a file's blob gets a grace period, because only files have download URLs.
+    Only a file, or a value that is too large for a response, gets a grace period, because only those have URLs.
     """
     if record.entry is None or record.entry.blob is None:
         return record.retired
-    retired = record.retired + retire_current(record, now, grace if record.entry.is_file else 0)
+    has_url = record.entry.is_file or record.entry.size > response_limit
+    retired = record.retired + retire_current(record, now, grace if has_url else 0)
     # Only the newest BLOBS_IN_GRACE blobs keep their grace period, so that a busy key's record stays small.
     early = [old.id for old in retired if old.state is RetiredState.IN_GRACE][: -limits.BLOBS_IN_GRACE]
     return tuple(out_of_grace(old, now) if old.id in early else old for old in retired)
@@ -103,6 +104,20 @@ def usable(record: Record, staged: Staged, task: TaskView) -> bool:
     return pending is not None and not pending.outlived(task)
 
 
+def require_value_upload(record: Record, uploaded: Uploaded, key: Key, task: TaskView, *, kept: bool) -> None:
+    """Raises unless the value's upload is open. No receipt stores the refusal, so a new upload can follow it."""
+    pending = record.find_pending(uploaded.upload_id)
+    if pending is not None and pending.is_value_upload and not pending.outlived(task):
+        return
+    outcome = next((retired.outcome for retired in record.retired if retired.id == uploaded.upload_id), None)
+    if not kept and (outcome is UploadOutcome.TASK_CLOSED or (pending is not None and pending.outlived(task))):
+        raise _closed_since(key)
+    raise UploadIncomplete(
+        f"{quoted(uploaded.upload_id)} is no open upload of a value to {quoted(key.state_id)}, so nothing was written "
+        "now. An upload ends with the first write that names it, or when it expires."
+    )
+
+
 def committable(record: Record, staged: Staged, key: Key, task: TaskView) -> Staged:
     """Returns the staged upload, or raises if it can no longer be committed.
 
@@ -115,5 +130,9 @@ def committable(record: Record, staged: Staged, key: Key, task: TaskView) -> Sta
     if pending.upload is not None and pending.upload.superseded:
         raise upload_not_open(staged.blob.id, UploadOutcome.SUPERSEDED)
     if pending.outlived(task):
-        raise TaskClosed(f"The task {quoted(key.namespace.task_id)} closed after this upload began.")
+        raise _closed_since(key)
     return replace(staged, blob=replace(staged.blob, writable_until=pending.writable_until))
+
+
+def _closed_since(key: Key) -> TaskClosed:
+    return TaskClosed(f"The task {quoted(key.namespace.task_id)} closed after this upload began.")

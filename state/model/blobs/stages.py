@@ -93,7 +93,8 @@ class Upload(Stored, frozen=True):
 
     options: SaveOptions
     condition: Condition
-    content_type: str
+    content_type: str | None
+    """None for a value. A value's upload is saved by the write that names it, which has its own options and guards."""
     begun: int
     begun_by: str
     look_at: int | None = None
@@ -126,6 +127,10 @@ class Pending(Stored, frozen=True):
     @property
     def completes_itself(self) -> bool:
         return self.upload is not None and self.upload.look_at is not None
+
+    @property
+    def is_value_upload(self) -> bool:
+        return self.upload is not None and self.upload.content_type is None and self.upload.source is None
 
     @property
     def due_at(self) -> int:

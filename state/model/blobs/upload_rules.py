@@ -26,6 +26,9 @@ def with_pending(record: Record, pending: Pending, key: Key, context: WriteConte
     if pending.id in record.blob_ids:
         return record
     require_may_write(context)
+    # A patch of a kept entry does not name the flag, so the upload of its new value takes the flag from the entry.
+    if pending.is_value_upload and (entry := record.visible(context.now, context.task)) and entry.keep_after_task:
+        pending = replace(pending, keep_after_task=True)
     require_open(key, context.task, pending.keep_after_task)
     if pending.upload is not None:
         # A repeated request must reach its receipt, although its first send may have made the condition false.

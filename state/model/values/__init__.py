@@ -1,1 +1,1 @@
-"""Computations on the JSON text of values: merges, arithmetic and filters."""
+"""Computations on the JSON text of values: arithmetic and filters."""

@@ -12,9 +12,9 @@ from taskstate.protocol.jsontext import is_number
 _exact = decimal.Context(prec=limits.NUMBER_DIGITS, traps=[decimal.Inexact, decimal.InvalidOperation])
 
 
-def add(value: bytes, amount: bytes) -> bytes:
-    """Exact decimal addition: 0.1 + 0.2 is 0.3."""
-    if not is_number(value):
+def add(value: bytes | None, amount: bytes) -> bytes:
+    """Exact decimal addition: 0.1 + 0.2 is 0.3. None stands for a value in a blob, which is too long for a number."""
+    if value is None or not is_number(value):
         raise InvalidRequest("Only a number can be incremented, and this entry's value is not one.")
     try:
         total = _exact.add(decimal.Decimal(value.decode()), decimal.Decimal(amount.decode()))
@@ -23,8 +23,8 @@ def add(value: bytes, amount: bytes) -> bytes:
     return str(total).encode()
 
 
-def extreme(pick: Callable[..., bytes], value: bytes, other: bytes) -> bytes:
+def extreme(pick: Callable[..., bytes], value: bytes | None, other: bytes) -> bytes:
     """Returns the `min` or `max` of two numbers, in the text in which that number was written."""
-    if not is_number(value):
+    if value is None or not is_number(value):
         raise InvalidRequest("Only a number has a min or a max, and this entry's value is not one.")
     return pick(value, other, key=lambda text: decimal.Decimal(text.decode()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,8 @@ import msgspec
 from msgspec import Raw
 
 from taskstate.protocol.errors import InvalidRequest, quoted
+from taskstate.protocol.jsonreader import WHOLE_BYTES, Reader
+from taskstate.protocol.jsontext import Steps
 from taskstate.protocol.where import LONGEST, parse_fields
 
 MOST_LEVELS = 8
@@ -23,6 +26,7 @@ _OPERATORS = ("eq", "ne", *_RANGES, "in", "exists")
 _DOT = re.compile(r"(?<!\\)\.")
 _UNFIT_IN_NAME = re.compile(r'["\\\x00-\x1f\ud800-\udfff]')
 _ABSENT = Raw()
+_LONGEST_CHARACTER = len(rb"\ud83d\ude00")
 
 _Test = Callable[[Raw], bool]
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -57,6 +61,21 @@ class Where:
             return self._holds(Raw(value.strip()))
         except (msgspec.DecodeError, UnicodeError):  # a large value's blob was overwritten from outside
             return False
+
+    def matching(self, reader: Reader) -> Steps[bool]:
+        """Does what `matches` does for the value at the reader's position, whose text may come in parts."""
+        passed, inside = reader.mark(), {name: inner._holds(_ABSENT) for name, inner in self._inside.items()}
+        if inside and reader.enter_object():
+            while (part := (yield from reader.members())) is not None:
+                if isinstance(part, dict):
+                    inside |= {name: self._inside[name]._holds(part[name]) for name in inside.keys() & part.keys()}
+                elif (name := _string_start(Raw(part))) in inside:
+                    inside[name] = yield from self._inside[name].matching(reader)
+                else:
+                    yield from reader.value()
+        else:
+            yield from reader.value()
+        return all(inside.values()) and all(test(Raw(passed())) for test in self._tests)
 
     def _holds(self, value: Raw) -> bool:
         if not all(test(value) for test in self._tests):
@@ -107,8 +126,8 @@ def _test(path: str, name: str, operand: Any) -> _Test:
     if name in _RANGES:
         if isinstance(operand, bool) or not isinstance(operand, str | int | Decimal):
             raise refuse("a number or a string")
-        starts = b'"' if isinstance(operand, str) else b"-0123456789"
-        return lambda value: bool(value) and _first(value) in starts and _RANGES[name](_decode(value), operand)
+        starts, decode = (b'"', _string_start) if isinstance(operand, str) else (b"-0123456789", _decode)
+        return lambda value: bool(value) and _first(value) in starts and _RANGES[name](decode(value), operand)
     raise InvalidRequest(
         f"In `where`, {quoted(name)} on {quoted(path)} is not one of {', '.join(_OPERATORS)}. "
         f"For a field inside it, write {quoted(f'{path}.{name}')}."
@@ -119,8 +138,9 @@ def _one_of(operands: list[Any]) -> _Test:
     wanted = set(map(_comparable, operands))
 
     def test(value: Raw) -> bool:
-        # A value with more commas than a filter may have characters equals no operand, and would be slow to decode.
-        return bool(value) and bytes(value).count(b",") <= LONGEST and _comparable(_decode(value)) in wanted
+        # A value that is many times as long as a filter may be equals no operand, and would be slow to decode.
+        is_short = 0 < len(value) <= WHOLE_BYTES and bytes(value).count(b",") <= LONGEST
+        return is_short and _comparable(_decode(value)) in wanted
 
     return test
 
@@ -132,6 +152,15 @@ def _comparable(value: Any) -> Any:
     if isinstance(value, list):
         return tuple(map(_comparable, value))
     return (bool, value) if isinstance(value, bool) else value
+
+
+def _string_start(text: Raw) -> Any:
+    """Decodes a string, or the start of a long one. That is longer than any filter, so it compares alike."""
+    if len(text) > WHOLE_BYTES:
+        for end in range(WHOLE_BYTES, WHOLE_BYTES - _LONGEST_CHARACTER, -1):
+            with suppress(msgspec.DecodeError, UnicodeError):  # the cut went through a character
+                return _decode(bytes(memoryview(text)[:end]) + b'"')
+    return _decode(text)
 
 
 def _first(value: Raw) -> bytes:

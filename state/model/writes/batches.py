@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from state.model.records import EMPTY, Receipt, Record
 from state.model.writes import locks, receipts, rules, write_ids
 from state.model.writes.callers import IdempotencyKey, WriteId
-from state.model.writes.operations import Operation, Outcome
+from state.model.writes.operations import Get, Operation, Outcome, Patch
 from state.model.writes.rules import Fetched, NeedsIO, WriteContext
+from taskstate.protocol import limits
 from taskstate.protocol.errors import IdempotencyKeyReused, StateError, detached
 
 Result = Outcome | StateError
@@ -73,6 +74,7 @@ class Decision:
         self._unique = unique
         self._needs: list[tuple[int, NeedsIO]] = []
         self._blocked: set[str] = set()
+        self._previous = Fetched(room=min(limits.VALUE_BYTES, context.defaults.response_limit))
         if isinstance(context.actor.write_name, WriteId):
             self._require_writers_rows(context.actor.write_name)
         for group in batch.groups:
@@ -114,7 +116,7 @@ class Decision:
         )
         row = EMPTY if row_key is None else self._record(row_key)
         try:
-            earlier = write_ids.earlier_outcome(operation, write_id, before, row, context, self._batch.fetched[index])
+            earlier = write_ids.earlier_outcome(operation, write_id, before, row, context, self._fetched(index))
         except NeedsIO as need:
             self._needs.append((index, detached(need)))
             return []
@@ -180,7 +182,7 @@ class Decision:
                 locks.require_held(self._record(batch.lock_key), context.actor.lock, context)
             try:
                 after, outcome = rules.apply(
-                    operation, before, f"{self._unique}{index:02x}", context, batch.fetched[index]
+                    operation, before, f"{self._unique}{index:02x}", context, self._fetched(index)
                 )
             except NeedsIO as need:
                 self._needs.append((index, detached(need)))
@@ -204,13 +206,22 @@ class Decision:
         receipts.raise_if_refused(receipt.refusal)
         outcomes = []
         for index, answer in zip(group.indexes, receipt.answers, strict=True):
-            operation, fetched = self._batch.operations[index], self._batch.fetched[index]
+            operation, fetched = self._batch.operations[index], self._fetched(index)
             try:
                 record = self._record(operation.key.full)
                 outcomes.append(receipts.replayed(answer, operation, record, self._context, fetched))
             except NeedsIO as need:
                 self._needs.append((index, detached(need)))
         return outcomes
+
+    def _fetched(self, index: int) -> Fetched:
+        """Returns the operation's I/O, with the room for values that the operations before it have left."""
+        operation, fetched = self._batch.operations[index], self._batch.fetched[index]
+        fetched.room, self._previous = self._previous.room, fetched
+        if isinstance(operation, Get | Patch) and (prepared := operation.prepared) is not None:
+            entry = self._record(operation.key.full).visible(self._context.now, self._context.task)
+            fetched.prepared = prepared if prepared.etag == (entry.etag if entry else "") else None
+        return fetched
 
     def _record(self, key: str) -> Record:
         return self.changes.get(key) or self._records[key] or EMPTY

@@ -33,9 +33,26 @@ class Staged(Struct, frozen=True, gc=False):
     content_type: str | None
 
 
+class Uploaded(Struct, frozen=True, gc=False):
+    """A value that the caller has sent straight to storage, as the caller describes it."""
+
+    upload_id: str
+    size: int
+    sha256: str | None = None
+
+
+class Prepared(Struct, frozen=True, gc=False):
+    """What the caller has done for an operation whose value the app does not load. It holds for one etag."""
+
+    etag: str
+    """The etag of the entry that the caller read, or empty if there was none."""
+    merged: Uploaded | None = None
+    """For a merge, its result."""
+
+
 class Save(Struct, frozen=True, gc=False):
     key: Key
-    content: Content | Staged
+    content: Content | Staged | Uploaded
     options: SaveOptions = SaveOptions()
     condition: Condition = ALWAYS
 
@@ -48,13 +65,20 @@ class Patch(Struct, frozen=True, gc=False):
     keep_after_task: bool | None = None
     merge: bytes | None = None
     increment: bytes | None = None
-    replacement: bytes | None = None
+    replacement: bytes | Uploaded | None = None
     minimum: bytes | None = None
     """The value becomes the lower of itself and this."""
     maximum: bytes | None = None
     ttl_on_create: int | None = None
     accepted: Blob | None = None
     """The entry's damaged blob with its present hash, when the caller accepts the blob as it is."""
+    merge_sha256: str | None = None
+    """In place of `merge`, the hash of a merge patch that is too large to send. The caller prepares its result."""
+    prepared: Prepared | None = None
+
+    @property
+    def is_merge(self) -> bool:
+        return self.merge is not None or self.merge_sha256 is not None
 
     @property
     def is_arithmetic(self) -> bool:
@@ -63,7 +87,7 @@ class Patch(Struct, frozen=True, gc=False):
 
     @property
     def changes_value(self) -> bool:
-        return self.merge is not None or self.replacement is not None or self.is_arithmetic
+        return self.is_merge or self.replacement is not None or self.is_arithmetic
 
 
 class Delete(Struct, frozen=True, gc=False):
@@ -78,9 +102,22 @@ class Check(Struct, frozen=True, gc=False):
 
 class Get(Struct, frozen=True, gc=False):
     key: Key
+    prepared: Prepared | None = None
 
 
 Operation = Save | Patch | Delete | Check | Get
+
+
+def uploaded_by(operation: Operation) -> Uploaded | None:
+    """Returns the uploaded value that the operation names, if it names one."""
+    match operation:
+        case (
+            Save(content=Uploaded() as uploaded)
+            | Patch(replacement=Uploaded() as uploaded)
+            | Patch(prepared=Prepared(merged=Uploaded() as uploaded))
+        ):
+            return uploaded
+    return None
 
 
 class Found(Struct, frozen=True, gc=False):
@@ -90,6 +127,8 @@ class Found(Struct, frozen=True, gc=False):
     entry: StoredEntry
     task_deadline: int | None = None
     value: bytes | None = None
+    value_url: str | None = None
+    """A signed URL in place of a value that is too large to load."""
 
     @property
     def expires_at(self) -> int | None:

@@ -137,7 +137,7 @@ def replayed(answer: Answer, operation: Operation, record: Record, context: Writ
     value = None
     if answer.number is not None:
         value = answer.number.encode()
-    elif isinstance(operation, Patch) and operation.replacement is not None:
+    elif isinstance(operation, Patch) and isinstance(operation.replacement, bytes):
         value = operation.replacement
     elif isinstance(operation, Patch | Get) and record.entry is not None and record.entry.etag == entry.etag:
         value = rules.readable_value(record, context.actor, fetched)

@@ -8,20 +8,41 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from state.model import times
-from state.model.blobs.blob_rules import committable, pending_after_write, retired_by_overwrite, usable
-from state.model.records import Record, StoredEntry, without_entry
+from state.model.blobs.blob_rules import (
+    committable,
+    pending_after_write,
+    require_value_upload,
+    retired_by_overwrite,
+    usable,
+)
+from state.model.blobs.stages import UploadOutcome
+from state.model.records import Record, StoredEntry, without_entry, without_pending
 from state.model.tasks.records import NO_TASK, TaskView, require_current, require_running
-from state.model.values import arithmetic, merging
+from state.model.values import arithmetic
 from state.model.writes.callers import AttemptGuard, IdempotencyKey, LockGuard, WriteId
-from state.model.writes.operations import Check, Content, Delete, Found, Get, Operation, Outcome, Patch, Save, Staged
+from state.model.writes.operations import (
+    Check,
+    Content,
+    Delete,
+    Found,
+    Get,
+    Operation,
+    Outcome,
+    Patch,
+    Prepared,
+    Save,
+    Staged,
+    Uploaded,
+)
 from state.model.writes.options import Condition, SaveOptions
-from taskstate.protocol import jsontext, limits
+from taskstate.protocol import jsontext, limits, merging
 from taskstate.protocol.errors import (
     Forbidden,
     InvalidRequest,
     NotFound,
     PreconditionFailed,
     TaskClosed,
+    ValueTooLarge,
     quoted,
 )
 from taskstate.protocol.keys import Key, looks_like_full_key
@@ -34,6 +55,8 @@ class WriteDefaults(Struct, frozen=True, gc=False):
     default_ttl: int = NEVER
     default_task_ttl: int | None = None
     grace: int = 0
+    response_limit: int = limits.BODY_BYTES
+    """A larger value is read through a URL."""
 
 
 class Actor(Struct, frozen=True, gc=False):
@@ -58,6 +81,10 @@ class Actor(Struct, frozen=True, gc=False):
     def may_read(self, entry: StoredEntry) -> bool:
         return self.reads_values and (self.reads_sensitive or not entry.sensitive)
 
+    def may_read_value(self, entry: StoredEntry) -> bool:
+        """Whether the entry holds a value, and not a file, and the caller may read it."""
+        return not entry.is_file and self.may_read(entry)
+
 
 class WriteContext(Struct, frozen=True, gc=False):
     """All that a rule needs to know besides the operation and the record."""
@@ -81,6 +108,12 @@ class Fetched(Struct, gc=False):
     """A value, and what the operation's merge makes of it."""
     quick_merge_bytes: int = limits.INLINE_VALUE_BYTES
     """The largest merge that the rule does itself. A larger one raises `NeedsMerge`, so that it can run in slices."""
+    checked: Content | Staged | None = None
+    """The operation's uploaded value, once it has been checked. One that is small enough for its row is in memory."""
+    room: int = limits.VALUE_BYTES
+    """How many bytes of values the request may still load. A rule takes off what it uses."""
+    prepared: Prepared | None = None
+    """What the caller has prepared, if that was from the entry as this commit finds it."""
 
 
 class NeedsIO(Exception):
@@ -117,6 +150,14 @@ class NeedsBlob(NeedsIO):
         self.keep_after_task = keep_after_task
 
 
+class NeedsCheck(NeedsIO):
+    """The rule needs the uploaded value to be checked."""
+
+    def __init__(self, uploaded: Uploaded) -> None:
+        super().__init__()
+        self.uploaded = uploaded
+
+
 def apply(
     operation: Operation, record: Record, etag: str, context: WriteContext, fetched: Fetched
 ) -> tuple[Record | None, Outcome]:
@@ -134,7 +175,7 @@ def apply(
             return None, Outcome(False)
         case Get():
             assert entry is not None
-            value = readable_value(record, context.actor, fetched)
+            value = _value_unless_held(key, record, context.actor, fetched)
             return None, Outcome(True, Found(key, entry, context.task.deadline, value))
         # The upload is the entry's blob already, so this save repeats its commit.
         case Save(content=Staged(blob=blob)) if entry and entry.blob and entry.blob.id == blob.id:
@@ -226,16 +267,21 @@ def _patch(patch: Patch, record: Record, etag: str, context: WriteContext, fetch
 
     value: bytes | None
     if patch.changes_value:
-        value = _patched_value(patch, record, context.actor, fetched)
-        record = _holding(record, key, entry, Content(value), context, fetched)
+        patched = _patched_value(patch, record, context.actor, fetched)
+        value, content = (None, patched) if isinstance(patched, Uploaded) else (patched, Content(patched))
+        record = _holding(record, key, entry, content, context, fetched)
     else:
-        value = readable_value(record, context.actor, fetched)
+        # If the value does not fit in the response, one in a blob can be given as a URL, but one in its row cannot.
+        if entry.blob is None:
+            value = _value_unless_held(key, record, context.actor, fetched)
+        else:
+            value = readable_value(record, context.actor, fetched)
         record = _written(replace(record, entry=entry), context)
     assert record.entry is not None
     return record, Outcome(old is not None, Found(key, record.entry, context.task.deadline, value))
 
 
-def _patched_value(patch: Patch, record: Record, actor: Actor, fetched: Fetched) -> bytes:
+def _patched_value(patch: Patch, record: Record, actor: Actor, fetched: Fetched) -> bytes | Uploaded:
     old, name = record.entry, quoted(patch.key.state_id)
     if old is not None and old.sensitive and not actor.reads_sensitive:
         raise Forbidden(f"{name} is sensitive: patching its value needs the scope sensitive:read.")
@@ -244,13 +290,16 @@ def _patched_value(patch: Patch, record: Record, actor: Actor, fetched: Fetched)
     if patch.replacement is not None:
         return patch.replacement
     if (bound := patch.minimum or patch.maximum) is not None:
-        return (
-            bound if old is None else arithmetic.extreme(min if patch.minimum else max, _value(record, fetched), bound)
-        )
-    value = b"0" if old is None else _value(record, fetched)
+        return bound if old is None else arithmetic.extreme(min if patch.minimum else max, record.value, bound)
     if patch.increment is not None:
-        return jsontext.within_limits(arithmetic.add(value, patch.increment))
-    assert patch.merge is not None
+        return jsontext.within_limits(arithmetic.add(b"0" if old is None else record.value, patch.increment))
+    if fetched.prepared is not None and fetched.prepared.merged is not None:
+        return fetched.prepared.merged
+    if patch.merge is None or (value := _value(record, fetched)) is None:
+        raise ValueTooLarge(
+            f"Merging into {name} needs more than this deployment loads for one request. Get the entry, merge, and "
+            "patch it with its etag and `replaceUpload`."
+        )
     if len(value) + len(patch.merge) <= fetched.quick_merge_bytes:
         return jsontext.finished(merging.merge(value, patch.merge))
     if fetched.merged is None or fetched.merged[0] != value:
@@ -259,12 +308,31 @@ def _patched_value(patch: Patch, record: Record, actor: Actor, fetched: Fetched)
 
 
 def readable_value(record: Record, actor: Actor, fetched: Fetched) -> bytes | None:
-    entry = record.entry
-    return _value(record, fetched) if entry and not entry.is_file and actor.may_read(entry) else None
+    """Returns the entry's value, if it has one that the actor may read and that the request has room for."""
+    return _value(record, fetched) if record.entry and actor.may_read_value(record.entry) else None
 
 
-def _value(record: Record, fetched: Fetched) -> bytes:
+def _value_unless_held(key: Key, record: Record, actor: Actor, fetched: Fetched) -> bytes | None:
+    """Does what `readable_value` does, but refuses to leave out a value that the caller does not hold already.
+
+    A URL would not do for a transaction's get, since the same transaction may delete the blob.
+    """
     assert record.entry is not None
+    value = readable_value(record, actor, fetched)
+    if value is None and actor.may_read_value(record.entry) and fetched.prepared is None:
+        raise ValueTooLarge(
+            f"With {quoted(key.state_id)}, the transaction's values are more than this deployment loads for one "
+            "request. Get that entry first, and `check` its etag in the transaction."
+        )
+    return value
+
+
+def _value(record: Record, fetched: Fetched) -> bytes | None:
+    """Returns the entry's value, or None if the request has no room for it."""
+    assert record.entry is not None
+    if record.entry.size > fetched.room:
+        return None
+    fetched.room -= record.entry.size
     if record.entry.blob is None:
         assert record.value is not None
         return record.value
@@ -309,10 +377,22 @@ def new_entry(key: Key, options: SaveOptions, old: StoredEntry | None, etag: str
 
 
 def _holding(
-    record: Record, key: Key, entry: StoredEntry, content: Content | Staged, context: WriteContext, fetched: Fetched
+    record: Record,
+    key: Key,
+    entry: StoredEntry,
+    content: Content | Staged | Uploaded,
+    context: WriteContext,
+    fetched: Fetched,
 ) -> Record:
-    """Returns the record with this entry and content in place of the old ones. Raises `NeedsBlob`."""
-    retired = retired_by_overwrite(record, context.now, context.defaults.grace)
+    """Returns the record with this entry and content in place of the old ones. Raises `NeedsIO`."""
+    if isinstance(content, Uploaded):
+        require_value_upload(record, content, key, context.task, kept=entry.keep_after_task)
+        if fetched.checked is None:
+            raise NeedsCheck(content)
+        if isinstance(fetched.checked, Content):  # the value goes into the row, so its blob is not needed
+            record = without_pending(record, (content.upload_id,), context.now, UploadOutcome.COMMITTED)
+        content = fetched.checked
+    retired = retired_by_overwrite(record, context.now, context.defaults.grace, context.defaults.response_limit)
     if isinstance(content, Content):
         if not content.needs_blob:
             entry = replace(entry, size=len(content.data), content_type=None, blob=None)

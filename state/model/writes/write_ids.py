@@ -128,9 +128,11 @@ def _replayed_save(save: Save, writer: Writer, record: Record, context: WriteCon
     # If the entry has been replaced or deleted since, the response is rebuilt from the repeated request.
     if entry is None or entry.etag != writer.etag:
         content = save.content
-        assert isinstance(content, Content)
         old = entry if entry and entry.created <= writer.at else None
         entry = rules.new_entry(save.key, save.options, old, writer.etag, replace(context, now=writer.at))
-        blob = Blob("", "", hashlib.sha256(content.data).hexdigest()) if content.needs_blob else None
-        entry = replace(entry, size=len(content.data), content_type=content.content_type, blob=blob)
+        if isinstance(content, Content):
+            blob = Blob("", "", hashlib.sha256(content.data).hexdigest()) if content.needs_blob else None
+            entry = replace(entry, size=len(content.data), content_type=content.content_type, blob=blob)
+        else:
+            entry = replace(entry, size=content.size)
     return Outcome(writer.existed, Found(save.key, entry, context.task.deadline))

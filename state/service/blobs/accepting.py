@@ -21,6 +21,7 @@ from taskstate.protocol.keys import Key
 async def accept(store: Store, actor: Actor, key: Key, condition: Condition) -> Found:
     """Accepts a damaged file's present bytes as its content. An entry whose blob is sound stays as it is."""
     found = await verify(store, key)
+    reads.require_file(found)
     entry, blob = found.entry, found.entry.blob
     assert blob is not None
     require(condition, entry, key)
@@ -44,16 +45,17 @@ async def accept(store: Store, actor: Actor, key: Key, condition: Condition) -> 
 
 
 async def verify(store: Store, key: Key) -> Found:
-    """Compares the entry's file with what was written, and returns the updated entry."""
+    """Compares a blob that callers read through a URL with what was written, and returns the updated entry."""
 
     async def look(found: Found) -> Found:
-        if not found.entry.is_file:
+        if not found.entry.is_file and found.entry.size <= store.response_limit:
             raise NotFound(f"{quoted(key.state_id)} holds a value, not a file. If it is damaged, save it again.")
         assert found.entry.blob is not None
         after = await reads.visible(store, key, await follow_blob(store, key, found.entry.blob.id, verify=True))
         if after is None:
             raise absent(key)
-        reads.require_file(after)
+        if found.entry.is_file:
+            reads.require_file(after)
         return after
 
     return await reads.using(store, key, look)

@@ -1,4 +1,4 @@
-"""Copies an entry. A large file is copied block by block within storage, as an upload that the app sends itself."""
+"""Copies an entry. A large one is copied block by block within storage, as an upload that the app sends itself."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from state.ports import BlobChanged
 from state.service.blobs import uploads
 from state.service.blobs.deleting import abandon
 from state.service.blobs.repeats import earlier_outcome, requesting
+from state.service.blobs.staging import JSON
 from state.service.entries import reads
 from state.service.entries.writes import write
 from state.service.runtime.concurrency import each
@@ -69,7 +70,7 @@ async def begin(copy: Copy, actor: Actor, token_ids: tuple[str, ...] = ()) -> Ou
         require(Condition(copy.source_etag), entry, copy.source)
         if entry.blob is None:
             return found, found.value
-        if entry.is_file and entry.size > limits.COPY_IN_MEMORY_BYTES:
+        if entry.size > (limits.COPY_IN_MEMORY_BYTES if entry.is_file else copy.source_store.response_limit):
             await reads.require_unchanged(copy.source_store, copy.source, entry.blob)
             return found, None
         return found, await reads.fetch(copy.source_store, copy.source, entry, 0, entry.size)
@@ -93,7 +94,7 @@ async def begin(copy: Copy, actor: Actor, token_ids: tuple[str, ...] = ()) -> Ou
 
     if (earlier := await earlier_outcome(copy.store, actor, copy.key)) is not None:
         return earlier
-    assert entry.blob is not None and entry.content_type is not None
+    assert entry.blob is not None
     now, source = copy.store.clock.now(), CopySource(entry.blob, entry.size)
     upload = Upload(options, copy.condition, entry.content_type, now, actor.name, token_ids=token_ids, source=source)
     pending = Pending(new_upload_id(now), now + times.COPY_PENDING, now + times.COPY_PENDING, upload=upload)
@@ -139,7 +140,7 @@ async def _step(copy: Copy, actor: Actor, pending: Pending, began: int) -> Outco
         # A request that has run too long does not join the blocks: that write must land while the blob is pending.
         if copied < source.size or store.clock.now() - began > times.COPY_PENDING - times.STAGING:
             return Unfinished(pending.id, copied, source.size)
-        await store.blobs.join_blocks(name, list(blocks), upload.content_type, store.blob_metadata(copy.key))
+        await store.blobs.join_blocks(name, list(blocks), upload.content_type or JSON, store.blob_metadata(copy.key))
         if (info := await store.blobs.stat(name)) is None:
             raise Unavailable("The copy was given up just as it ended, and nothing was written.", retry_after=1)
     return await uploads.commit(store, actor, copy.key, pending, info, source.blob.sha256)

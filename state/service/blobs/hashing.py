@@ -7,6 +7,7 @@ import hashlib
 from typing import Any
 
 from state.ports import BlobInfo, Blobs
+from state.service.runtime.memory import RoomToRead
 from taskstate.protocol import limits
 
 _READ_BYTES = 4 * limits.MIB
@@ -22,7 +23,8 @@ async def hash_of_blob(blobs: Blobs, info: BlobInfo) -> str:
     """Reads the blob in parts and returns its SHA-256. Raises `BlobChanged`."""
     digest = hashlib.sha256()
     for start in range(0, info.size, _READ_BYTES):
-        await _update(digest, await blobs.get(info.name, info.etag, start, min(_READ_BYTES, info.size - start)))
+        async with RoomToRead(length := min(_READ_BYTES, info.size - start)):
+            await _update(digest, await blobs.get(info.name, info.etag, start, length))
     return digest.hexdigest()
 
 

@@ -1,8 +1,9 @@
-"""Recognises the repeat of an upload's completion or of a copy, whose upload or source may be gone by then."""
+"""Recognises the repeat of a write that names an upload, or of a copy. Its upload or source may be gone by then."""
 
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -10,9 +11,10 @@ from msgspec.structs import replace
 from state.model.records import EMPTY
 from state.model.writes import receipts
 from state.model.writes.callers import IdempotencyKey
-from state.model.writes.operations import Found, Outcome
+from state.model.writes.operations import Found, Get, Operation, Outcome, Patch, Save, Uploaded
 from state.model.writes.rules import Actor
 from state.service.stores.store import Store
+from taskstate.protocol.errors import StateError
 from taskstate.protocol.keys import Key
 
 
@@ -28,6 +30,42 @@ def requesting(actor: Actor, key: Key, request: object) -> Actor:
         return replace(name, fingerprint=_hash(name.key, key.full, request), target=_hash(key.full))
 
     return replace(actor, write_name=replace(described(name), former=name.former and described(name.former)))
+
+
+def by_content(actor: Actor, operations: Sequence[Operation | StateError]) -> Actor:
+    """For a request that has an upload in place of a value, returns the actor with a fingerprint of its operations.
+
+    A repeat of the whole call uploads the value again under another id, so the value counts by its hash instead.
+    """
+    if not isinstance(name := actor.write_name, IdempotencyKey) or not any(map(_names_upload, operations)):
+        return actor
+    request = [(type(operation).__name__, _lasting(operation)) for operation in operations]
+
+    def described(name: IdempotencyKey) -> IdempotencyKey:
+        return replace(name, fingerprint=_hash(name.key, request))
+
+    return replace(actor, write_name=replace(described(name), former=name.former and described(name.former)))
+
+
+def _names_upload(operation: Operation | StateError) -> bool:
+    match operation:
+        case Save(content=Uploaded()) | Patch(replacement=Uploaded()):
+            return True
+    return False
+
+
+def _lasting(operation: Operation | StateError) -> object:
+    """Returns the operation without what differs between two calls that ask for the same."""
+    match operation:
+        case StateError():
+            return operation.code
+        case Save(content=Uploaded(sha256=str()) as uploaded):
+            return replace(operation, content=replace(uploaded, upload_id=""))
+        case Patch(replacement=Uploaded(sha256=str()) as uploaded):
+            return replace(operation, replacement=replace(uploaded, upload_id=""))
+        case Patch() | Get():
+            return replace(operation, prepared=None)
+    return operation
 
 
 async def earlier_outcome(store: Store, actor: Actor, key: Key, *, any_request: bool = False) -> Outcome | None:

@@ -17,6 +17,7 @@ from taskstate.protocol.errors import Unavailable
 from taskstate.protocol.keys import Key
 
 JSON = "application/json"
+"""The content type of a value's blob."""
 
 
 async def note_pending(store: Store, actor: Actor, key: Key, pending: Pending) -> None:

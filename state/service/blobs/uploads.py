@@ -24,7 +24,7 @@ from state.service.blobs.deleted_uploads import find_retired
 from state.service.blobs.deleting import abandon, give_up
 from state.service.blobs.hashing import hash_of_blob
 from state.service.blobs.repeats import earlier_outcome, requesting
-from state.service.blobs.staging import note_pending
+from state.service.blobs.staging import JSON, note_pending
 from state.service.commit.record_table import Changes
 from state.service.entries.partitions import require_guardable
 from state.service.entries.reads import visible
@@ -68,11 +68,12 @@ async def begin(
     key: Key,
     options: SaveOptions,
     condition: Condition,
-    content_type: str,
+    content_type: str | None,
     *,
     auto_complete: bool,
     token_ids: tuple[str, ...] = (),
 ) -> Ticket:
+    """Begins the upload of a file, or with no `content_type`, of a value."""
     now = store.clock.now()
     look_at = now + times.SECOND if auto_complete else None
     upload = Upload(options, condition, content_type, now, actor.name, look_at, token_ids=token_ids)
@@ -130,6 +131,10 @@ async def complete(
     if found := await committed_entry(store, key, record, upload_id):
         return found
     pending, _ = await require_open(store, key, record, upload_id, copy=False)
+    if pending.is_value_upload:
+        raise InvalidRequest(
+            "This upload holds a value. Name it in a save's `valueUpload` or a patch's `replaceUpload`."
+        )
     info = await store.blobs.stat(store.blob_name(key.full, upload_id))
     if info is None:
         # The upload may have ended and its blob been deleted since the first read, which calls for another answer.
@@ -254,10 +259,10 @@ async def _outcome(store: Store, key: Key, record: Record, upload_id: str) -> Up
     return retired.outcome if retired else None
 
 
-async def _ticket(store: Store, key: Key, upload_id: str, content_type: str) -> Ticket:
+async def _ticket(store: Store, key: Key, upload_id: str, content_type: str | None) -> Ticket:
     name, url_end = store.blob_name(key.full, upload_id), store.clock.now() + store.upload_window
     return Ticket(
-        upload_id, await store.blobs.upload_url(name, content_type, store.blob_metadata(key), url_end), url_end
+        upload_id, await store.blobs.upload_url(name, content_type or JSON, store.blob_metadata(key), url_end), url_end
     )
 
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from state.model import times
 from state.model.tasks.removal import has_newer_entry
 from state.model.writes.batches import Result
+from state.model.writes.callers import IdempotencyKey
 from state.model.writes.operations import Content, Delete, Found, Operation, Outcome, Save
 from state.model.writes.rules import Actor, absent
 from state.ports import Versioned
@@ -16,6 +19,7 @@ from state.service.entries import reads
 from state.service.entries.responses import ResponseBudget, loaded
 from state.service.entries.writes import batch_size, write_each
 from state.service.runtime.concurrency import chunks, each
+from state.service.runtime.memory import RoomToRead
 from state.service.stores.store import Store
 from taskstate.protocol import limits
 from taskstate.protocol.errors import IdempotencyKeyReused, StateError, TooLarge, Unavailable, detached
@@ -28,11 +32,26 @@ _MOST_COUNTED = 100_000
 
 
 async def get_many(store: Store, actor: Actor, keys: Sequence[Key], *, eventual: bool) -> list[Found | StateError]:
+    held = 0
+
     async def read(partition: str, indexes: Sequence[int]) -> list[Found | StateError]:
-        slots = await store.records.read(partition, list({keys[i].full: None for i in indexes}), eventual=eventual)
-        records = [(keys[index], slots[keys[index].full].record) for index in indexes]
-        found = await reads.all_visible(store, records)
-        return [entry or absent(key) for entry, (key, _) in zip(found, records, strict=True)]
+        async with RoomToRead.rows(len(indexes)):
+            if held > store.response_limit:
+                return [_response_full()] * len(indexes)
+            slots = await store.records.read(partition, list({keys[i].full: None for i in indexes}), eventual=eventual)
+            records = [(keys[index], slots[keys[index].full].record) for index in indexes]
+            found = await reads.all_visible(store, records)
+            return [kept(entry) if entry else absent(key) for entry, (key, _) in zip(found, records, strict=True)]
+
+    def kept(found: Found) -> Found | StateError:
+        """Keeps only a response's worth of the values that came with their rows."""
+        nonlocal held
+        if held > store.response_limit:
+            return _response_full()
+        if not actor.may_read(found.entry):
+            return replace(found, value=None)
+        held += len(found.value or b"")
+        return found
 
     results = _fitted(store, await _by_partition(store, keys, read, _hundreds), actor)
     large = {
@@ -54,8 +73,8 @@ async def write_many(store: Store, actor: Actor, operations: Sequence[Operation]
     async def commit(partition: str, indexes: Sequence[int]) -> list[Result]:
         # The Idempotency-Key was used for another request. If that one had fewer items, the later items of this one
         # would find no receipt to refuse them.
-        if partition in reused:
-            return [reused[partition]] * len(indexes)
+        if refusal := reused.get(partition) or reused.get(store.partition(operations[0].key)):
+            return [refusal] * len(indexes)
         results = await write_each(store, actor, [operations[index] for index in indexes], positions[indexes[0]])
         if isinstance(results[0], IdempotencyKeyReused):
             reused[partition] = results[0]
@@ -72,7 +91,11 @@ async def write_many(store: Store, actor: Actor, operations: Sequence[Operation]
                 start = position + 1
         return found + chunks(indexes[start:], size)
 
-    return await _by_partition(store, [operation.key for operation in operations], commit, batches)
+    # A client splits a call by the body limit, so after a change of that limit, a repeat may have more items than its
+    # first send. Their partitions hold no receipt to refuse them. So the first item's partition decides for all.
+    keys = [operation.key for operation in operations]
+    first_alone = isinstance(actor.write_name, IdempotencyKey) and not actor.write_name.made_up
+    return await _by_partition(store, keys, commit, batches, first_alone=first_alone)
 
 
 async def delete_prefix(store: Store, actor: Actor, root: Key, *, itself: bool, began: int) -> tuple[int, bool]:
@@ -120,6 +143,8 @@ async def _by_partition(
     keys: Sequence[Key],
     run: Callable[[str, Sequence[int]], Awaitable[list[T | StateError]]],
     batches: Callable[[list[int]], list[Sequence[int]]],
+    *,
+    first_alone: bool = False,
 ) -> list[T | StateError]:
     """Calls `run` on batches of each partition's keys, and returns a result for each key, in the keys' order."""
     groups: dict[str, list[int]] = {}
@@ -143,7 +168,10 @@ async def _by_partition(
             except StateError as error:
                 results.update(dict.fromkeys(indexes, detached(error)))
 
-    await each(groups, run_group)
+    partitions = list(groups)
+    if first_alone and partitions:
+        await run_group(partitions.pop(0))
+    await each(partitions, run_group)
     return [results[index] for index in range(len(keys))]
 
 
@@ -152,11 +180,15 @@ def _hundreds(indexes: list[int]) -> list[Sequence[int]]:
 
 
 def _needs_blob(operation: Operation) -> bool:
-    return isinstance(operation, Save) and isinstance(operation.content, Content) and operation.content.needs_blob
+    return isinstance(operation, Save) and (not isinstance(operation.content, Content) or operation.content.needs_blob)
 
 
 def _fitted(store: Store, results: list[Found | StateError], actor: Actor) -> list[Found | StateError]:
     """Replaces each entry that does not fit in the response with an error."""
-    budget = ResponseBudget(actor, values=True, body_limit=store.body_limit)
-    response_full = TooLarge("The response is full. Ask for this id again.")
+    budget = ResponseBudget(store, actor, values=True)
+    response_full = _response_full()
     return [response_full if isinstance(result, Found) and not budget.takes(result) else result for result in results]
+
+
+def _response_full() -> TooLarge:
+    return TooLarge("The response is full. Ask for this id again.")

@@ -17,9 +17,11 @@ from state.model.writes.operations import Found
 from state.model.writes.rules import Actor
 from state.ports import Versioned
 from state.service.entries import reads
+from state.service.entries.filtering import matches_in_parts
 from state.service.entries.responses import ResponseBudget, loaded
 from state.service.paging import BATCH, just_before, past_prefix
 from state.service.runtime.concurrency import each
+from state.service.runtime.memory import RoomToRead
 from state.service.stores.store import Store
 from taskstate.protocol import limits
 from taskstate.protocol.enums import Kind
@@ -32,6 +34,9 @@ _ROWS_PER_CALL = 20
 """Each storage call counts as at least this many of the rows that a page may examine."""
 _ROWS_PER_CHILD = 8
 """How many rows a scan reads for each expected child, when one level is listed."""
+
+_RESPONSES_PER_SCAN = 4
+"""One scan reads no more values than would fill this many responses, were each as large as a row can hold."""
 
 Item = Found | str
 """An entry, or a sub-prefix as the start of a full key."""
@@ -123,21 +128,23 @@ class Listing:
         size = self.limit + 1  # the extra row shows whether another page follows
         if self.parent is not None:
             size = min(size, _ROWS_PER_CHILD)
+        most_with_values = min(BATCH, _RESPONSES_PER_SCAN * self.store.response_limit // limits.INLINE_VALUE_BYTES)
         for prefix in sorted(self.wanted.ranges(self.namespace), reverse=self.reverse):
             while True:
-                size = min(size, BATCH) if values else size
+                size = min(size, most_with_values) if values else size
                 after, before = self._bounds(prefix)
-                rows = await self.store.records.table.scan(
-                    prefix,
-                    after=after,
-                    before=before,
-                    reverse=self.reverse,
-                    limit=size,
-                    partition=self._partition(prefix),
-                    listed_only=True,
-                    values=values,
-                    eventual=self.eventual,
-                )
+                async with RoomToRead.rows(size if values else 0):
+                    rows = await self.store.records.table.scan(
+                        prefix,
+                        after=after,
+                        before=before,
+                        reverse=self.reverse,
+                        limit=size,
+                        partition=self._partition(prefix),
+                        listed_only=True,
+                        values=values,
+                        eventual=self.eventual,
+                    )
                 if rows:
                     self._rows_examined += max(len(rows), _ROWS_PER_CALL)
                     yield rows
@@ -199,7 +206,9 @@ class Listing:
         matching = found if self.wanted.where is None else await self._filtered(found, self.wanted.where)
         if matching is None:
             return None
-        return self._sub_prefix(found.key.full) or (matching if self.values else replace(matching, value=None))
+        return self._sub_prefix(found.key.full) or (
+            matching if self.values else replace(matching, value=None, value_url=None)
+        )
 
     async def _filtered(self, found: Found, where: Where) -> Found | None:
         # A value that the caller may not read is not counted, or the place where a page ends would reveal its size.
@@ -211,11 +220,19 @@ class Listing:
             return found if where.matches(found.value) else None
         # A value in a blob counts as at least a hundredth of the page's bytes, so that a page loads at most a hundred.
         self._bytes_filtered += max(0, PAGE_FILTERED_BYTES * _ROWS_PER_CALL // limits.PAGE_EXAMINED - found.entry.size)
-        fresh = await self._loaded(found)
-        if fresh is None or fresh.value is None:
+
+        async def tested(fresh: Found) -> Found | None:
+            if not self.actor.may_read_value(fresh.entry) or not self.wanted.matches(fresh.key.state_id, fresh.entry):
+                return None
+            fresh = await reads.with_value(self.store, self.actor, fresh)
+            if fresh.value is None:
+                return fresh if await matches_in_parts(self.store, fresh, where) else None
+            return fresh if await asyncio.to_thread(where.matches, fresh.value) else None
+
+        try:
+            return await reads.using(self.store, found.key, tested)
+        except (NotFound, BlobMissing, BlobDamaged):
             return None
-        matches = await asyncio.to_thread(where.matches, fresh.value)
-        return fresh if matches else None
 
     async def _loaded(self, found: Found) -> Found | None:
         """Returns the entry with its large value, or without it if the blob is missing or damaged.
@@ -237,7 +254,9 @@ class Listing:
         """Loads the page's large values, and ends the page early if the loaded entries no longer fit."""
 
         def lacks_value(item: Item) -> bool:
-            return isinstance(item, Found) and item.value is None and reads.needs_loading(item, self.actor)
+            return (
+                isinstance(item, Found) and not (item.value or item.value_url) and reads.needs_loading(item, self.actor)
+            )
 
         async def load(item: Item) -> Item | None:
             return await self._loaded(item) if isinstance(item, Found) and lacks_value(item) else item
@@ -253,4 +272,4 @@ class Listing:
         return full, last
 
     def _budget(self) -> ResponseBudget:
-        return ResponseBudget(self.actor, values=self.values, body_limit=self.store.body_limit)
+        return ResponseBudget(self.store, self.actor, values=self.values)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -16,15 +17,17 @@ from state.model.writes.rules import Actor, absent
 from state.ports import BlobChanged, SignedUrl
 from state.service.blobs.hashing import hash_of_bytes
 from state.service.blobs.outside_changes import follow_blob
+from state.service.blobs.staging import JSON
 from state.service.runtime.concurrency import each
 from state.service.runtime.memory import make_room
 from state.service.stores.store import Store
-from taskstate.protocol.errors import BlobDamaged, BlobMissing, NotFound, Throttled, quoted
+from taskstate.protocol.errors import BlobDamaged, BlobMissing, NotFound, StateError, Throttled, quoted
 from taskstate.protocol.keys import Key, Namespace
 
 T = TypeVar("T")
 
 _MOST_ATTEMPTS = 20
+_VALUE_DISPOSITION = 'attachment; filename="value.json"'
 
 
 async def get(store: Store, actor: Actor, key: Key) -> Found:
@@ -32,10 +35,21 @@ async def get(store: Store, actor: Actor, key: Key) -> Found:
 
 
 async def with_value(store: Store, actor: Actor, found: Found) -> Found:
-    """Returns the entry with its large value loaded, if it has one that the actor may read. Raises `BlobChanged`."""
+    """Returns the entry with its value from its blob, or a URL for one that is too large. Raises `BlobChanged`."""
     if not needs_loading(found, actor):
         return found
+    if found.entry.size > store.response_limit:
+        signed, _ = await download_url(store, found, _VALUE_DISPOSITION)
+        return replace(found, value_url=signed.url)
     return replace(found, value=await fetch(store, found.key, found.entry, 0, found.entry.size))
+
+
+async def with_url_if_left_out(store: Store, actor: Actor, found: Found) -> Found:
+    """Adds a URL to a write's outcome that had no room for the value. It never fails, since the write has committed."""
+    if found.value is None and needs_loading(found, actor):
+        with suppress(StateError):
+            return replace(found, value_url=(await _signed_url(store, found, _VALUE_DISPOSITION))[0].url)
+    return found
 
 
 async def using(store: Store, key: Key, use: Callable[[Found], Awaitable[T]], *, eventual: bool = False) -> T:
@@ -89,7 +103,7 @@ def _found(key: Key, record: Record, task: TaskView, now: int) -> Found | None:
 
 
 def needs_loading(found: Found, actor: Actor) -> bool:
-    return found.entry.blob is not None and not found.entry.is_file and actor.may_read(found.entry)
+    return found.entry.blob is not None and actor.may_read_value(found.entry)
 
 
 def require_file(found: Found) -> None:
@@ -123,13 +137,18 @@ async def require_unchanged(store: Store, key: Key, blob: Blob) -> None:
 
 async def download_url(store: Store, found: Found, disposition: str) -> tuple[SignedUrl, int]:
     """A URL for the entry's blob, and its end. Raises `BlobChanged`."""
+    assert found.entry.blob is not None
+    await require_unchanged(store, found.key, found.entry.blob)
+    return await _signed_url(store, found, disposition)
+
+
+async def _signed_url(store: Store, found: Found, disposition: str) -> tuple[SignedUrl, int]:
     entry = found.entry
-    assert entry.blob is not None and entry.content_type is not None
-    await require_unchanged(store, found.key, entry.blob)
+    assert entry.blob is not None
     expires_at = store.clock.now() + times.DOWNLOAD_URL
     expires_at = min(expires_at, found.expires_at or expires_at)
     name = store.blob_name(found.key.full, entry.blob.id)
-    return await store.blobs.download_url(name, entry.content_type, disposition, expires_at), expires_at
+    return await store.blobs.download_url(name, entry.content_type or JSON, disposition, expires_at), expires_at
 
 
 async def refuse_if_lost(store: Store, key: Key, entry: StoredEntry) -> None:

@@ -11,13 +11,13 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from state.model.records import EMPTY, Record
-from state.model.values import merging
 from state.model.writes import locks, receipts
 from state.model.writes.batches import Batch, Decision, Group, NeedsIOs, NeedsRows, Result
 from state.model.writes.callers import IdempotencyKey
 from state.model.writes.operations import Delete, Get, Operation, Outcome
-from state.model.writes.rules import Actor, Fetched, NeedsBlob, NeedsIO, NeedsMerge, NeedsValue
+from state.model.writes.rules import Actor, Fetched, NeedsBlob, NeedsCheck, NeedsIO, NeedsMerge, NeedsValue
 from state.ports import BlobChanged
+from state.service.blobs import value_uploads
 from state.service.blobs.deleting import Slots, try_deleting_retired_blobs
 from state.service.blobs.staging import Staging
 from state.service.commit.record_table import Changes, CommitTooLarge
@@ -25,11 +25,12 @@ from state.service.entries.full_partition import delete_by_removing
 from state.service.entries.partitions import require_guardable, require_one_partition
 from state.service.entries.reads import fetch, refuse_if_lost
 from state.service.runtime.concurrency import each
+from state.service.runtime.memory import RoomToRead
 from state.service.runtime.time_slices import in_time_slices
 from state.service.stores.store import Store
 from state.telemetry import log
-from taskstate.protocol import limits
-from taskstate.protocol.errors import InvalidRequest, StateError, StorageFull, Throttled, TooLarge
+from taskstate.protocol import limits, merging
+from taskstate.protocol.errors import InvalidRequest, StateError, StorageFull, Throttled
 
 _MOST_ROUNDS = 20
 _BLOB_WIDTH = 8
@@ -126,6 +127,8 @@ class _Write:
             raise
         if self._staging is not None:
             await self._staging.abandon_unused(slots)
+        if any(slot.record and slot.record.pending for slot in slots.values()):
+            await value_uploads.end_unused(self._store, self._batch.operations, slots)
         if (group := self._batch.groups[0]).receipt_home != group.receipt_key:
             slots |= await self._move_receipt(group)
         if any(slot.record and slot.record.retired for slot in slots.values()):
@@ -144,7 +147,8 @@ class _Write:
         """Tries to commit, does the I/O that the rules ask for, and tries again."""
         for _ in range(_MOST_ROUNDS + 3 * len(self._batch.operations)):
             try:
-                return await self._commit()
+                async with RoomToRead.rows(len(self._batch.operations)):
+                    return await self._commit()
             except NeedsRows as raised:
                 self._keys = [*self._keys, *raised.keys]
                 if len(self._keys) > limits.TRANSACTION_OPERATIONS:
@@ -152,7 +156,6 @@ class _Write:
                 continue
             except NeedsIOs as raised:
                 needs = raised.by_index
-            _refuse_oversize(sum(need.entry.size for _, need in needs if isinstance(need, NeedsValue)))
             await each(needs, self._fetch, _BLOB_WIDTH)
         raise Throttled("Other writers kept replacing the same large value, and nothing was written.", retry_after=1)
 
@@ -178,13 +181,10 @@ class _Write:
     async def _decide(self, records: dict[str, Record | None]) -> tuple[Changes[Record], list[Result]]:
         context = await self._store.write_context(self._namespace, self._actor, records.values())
         decision = Decision(self._batch, records, context, self._store.records.unique(11))
-        results = decision.results
-        if self._batch.atomic:
-            _refuse_oversize(sum(len(r.found.value or b"") for r in results if isinstance(r, Outcome) and r.found))
         if decision.changes_state and self._namespace.task_id is not None:
             creates = not all(isinstance(operation, Delete) for operation in self._batch.operations)
             await self._store.tasks.note_activity(self._namespace, restoring=self._actor.restoring, creates=creates)
-        return decision.changes, results
+        return decision.changes, decision.results
 
     async def _fetch(self, indexed: tuple[int, NeedsIO]) -> None:
         index, need = indexed
@@ -194,6 +194,8 @@ class _Write:
                 self._staging = self._staging or Staging(self._store, self._actor)
                 staged = await self._staging.stage(key, need.content, need.keep_after_task)
                 fetched.staged = need.content, staged
+            elif isinstance(need, NeedsCheck):
+                fetched.checked = await value_uploads.checked(self._store, key, need.uploaded)
             elif isinstance(need, NeedsMerge):
                 # A parsed patch can take ten times its text, so large ones go one at a time.
                 async with self._store.large_patches if len(need.patch) > limits.MIB else nullcontext():
@@ -225,11 +227,3 @@ class _Write:
         except StateError as error:  # a repeat still finds the receipt in the first key's record
             log(logging.WARNING, "receipt_not_moved", store=self._store.config.name, reason=error.detail)
             return {}
-
-
-def _refuse_oversize(size: int) -> None:
-    """Limits the size of the values that a request patches or gets, since all are held in memory for the response."""
-    if size > limits.VALUE_BYTES:
-        raise TooLarge(
-            f"The values that one request patches or gets may take {limits.VALUE_BYTES:,} bytes, not {size:,}."
-        )

@@ -1,7 +1,8 @@
 """Admits large bodies and values by a budget of bytes, so that many at once wait their turn instead of piling up.
 
 A request takes room for its body first, and for the values that it loads later. They come from two pools, so that
-requests which hold bodies can never keep each other from loading.
+requests which hold bodies can never keep each other from loading. A third pool is for reads from storage while they are
+under way. Whoever holds some of that waits for no other room.
 """
 
 from __future__ import annotations
@@ -120,9 +121,10 @@ class Pool:
 
 class MemoryBudget:
     def __init__(self, body_limit: int) -> None:
-        self.body_limit = body_limit
-        self.bodies = Pool(3 * body_limit, reserve=body_limit)
-        self.values = Pool(2 * body_limit, reserve=body_limit)
+        self.response_limit = limit = limits.response_limit(body_limit)
+        self.bodies = Pool(3 * limit, reserve=limit)
+        self.values = Pool(2 * limit, reserve=limit)
+        self.reads = Pool(16 * limit)
 
 
 class NoRoom(Exception):
@@ -132,7 +134,7 @@ class NoRoom(Exception):
 class Share:
     """What one request holds of the budget, until `release`."""
 
-    __slots__ = ("_budget", "_loaded", "caller", "may_restart")
+    __slots__ = ("_budget", "_loaded", "_reading", "caller", "may_restart")
 
     def __init__(self, budget: MemoryBudget) -> None:
         self.caller: object = None
@@ -141,6 +143,7 @@ class Share:
         """Whether the request only reads, so that `NoRoom` may interrupt it."""
         self._budget = budget
         self._loaded = 0
+        self._reading = 0
 
     async def for_body(self, size: int) -> None:
         await self._budget.bodies.hold(self, size, self.caller)
@@ -148,6 +151,15 @@ class Share:
     async def for_value(self, size: int) -> None:
         if self._add(size):
             await self._budget.values.hold(self, self._loaded, self.caller)
+
+    async def begin_read(self, read: object, size: int) -> None:
+        self._reading += size
+        if self._reading > SMALL_BYTES:
+            await self._budget.reads.hold(read, size, self.caller)
+
+    def end_read(self, read: object, size: int) -> None:
+        self._reading -= size
+        self._budget.reads.release(read)
 
     def count_inline_value(self, size: int) -> None:
         if self.may_restart and self._add(size) and not self._budget.values.try_hold(self, self._loaded, self.caller):
@@ -157,7 +169,7 @@ class Share:
         """Drops the request's values after `NoRoom`, and waits for room for a whole response."""
         self.may_restart = False
         self.release_values()
-        await self._budget.values.hold(self, self._budget.body_limit, self.caller)
+        await self._budget.values.hold(self, self._budget.response_limit, self.caller)
 
     def keep_only_response(self, size: int) -> None:
         self._budget.bodies.release(self)
@@ -174,7 +186,7 @@ class Share:
     def _add(self, size: int) -> bool:
         """Adds to the bytes that the request has loaded, and returns whether the total is large enough to count."""
         # No request keeps more than a response's worth: past that, it has dropped what it loaded earlier.
-        self._loaded = min(self._loaded + size, limits.BODY_BYTES)
+        self._loaded = min(self._loaded + size, self._budget.response_limit)
         return self._loaded > SMALL_BYTES
 
 
@@ -191,3 +203,30 @@ def count_inline_value(size: int) -> None:
     """Counts a value that came with its row, so that no room could be made for it beforehand. Raises `NoRoom`."""
     if (share := current_share.get()) is not None:
         share.count_inline_value(size)
+
+
+class RoomToRead:
+    """Holds room for `size` bytes from storage, for the length of an `async with` block. Raises `Throttled`."""
+
+    __slots__ = ("_share", "_size")
+
+    def __init__(self, size: int) -> None:
+        self._share = current_share.get()
+        self._size = size
+
+    @classmethod
+    def rows(cls, count: int) -> RoomToRead:
+        """Room for rows with their values. Their size is not known beforehand, so each counts as the largest."""
+        return cls(count * limits.INLINE_VALUE_BYTES)
+
+    async def __aenter__(self) -> None:
+        if self._share is not None:
+            try:
+                await self._share.begin_read(self, self._size)
+            except BaseException:
+                self._share.end_read(self, self._size)
+                raise
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._share is not None:
+            self._share.end_read(self, self._size)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from taskstate.protocol.jsontext import Steps
@@ -16,9 +17,11 @@ T = TypeVar("T")
 _SLICE_SECONDS = 0.002
 
 
-async def in_time_slices(steps: Steps[T]) -> T:
+async def in_time_slices(steps: Steps[T], before_step: Callable[[], Awaitable[None]] | None = None) -> T:
     slice_ends = time.perf_counter() + _SLICE_SECONDS
     while True:
+        if before_step is not None:
+            await before_step()
         try:
             next(steps)
         except StopIteration as finished:

@@ -26,6 +26,7 @@ from state.service.stores.migration_status import MigrationStatus, still_migrati
 from state.service.stores.store import IsRevoked, Store
 from state.service.tasks.documents import Reports
 from state.service.tasks.records import Tasks
+from taskstate.protocol import limits
 from taskstate.protocol.errors import Misconfigured, StoreNotFound, quoted
 from taskstate.protocol.keys import Namespace
 
@@ -128,11 +129,11 @@ class Stores:
         grace = round(self._settings.blob_grace_seconds * times.SECOND)
         marker, placement = await mark_store(config, table, self.control, self._account, self.clock)
         self.migrations.note(config, placement.migration)
+        response_limit = limits.response_limit(self._settings.body_limit_bytes)
         return Store(
             id=placement.id,
             config=config,
-            body_limit=self._settings.body_limit_bytes,
-            defaults=WriteDefaults(config.default_ttl, config.default_task_ttl, grace),
+            defaults=WriteDefaults(config.default_ttl, config.default_task_ttl, grace, response_limit),
             upload_window=round(self._settings.upload_window_seconds * times.SECOND),
             records=RecordTable(table, RecordCodec(), self.clock),
             blobs=blobs,

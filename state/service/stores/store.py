@@ -29,8 +29,6 @@ IsRevoked = Callable[[Sequence[str]], Awaitable[bool]]
 class Store:
     id: str
     config: StoreConfig
-    body_limit: int
-    """The deployment's limit on a request or response body, in bytes."""
     defaults: WriteDefaults
     upload_window: int
     """How long an upload URL is valid."""
@@ -45,6 +43,11 @@ class Store:
     writers: KeyQueue = field(default_factory=KeyQueue)
     lock_lines: Lines = field(default_factory=Lines)
     large_patches: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def response_limit(self) -> int:
+        """The most content that a response holds, in bytes."""
+        return self.defaults.response_limit
 
     def partition(self, key: Key) -> str:
         return key.partition(self.config.partition_depth)

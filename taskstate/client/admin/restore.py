@@ -51,8 +51,11 @@ class AsyncRestoring(Handle):
 
     async def restore_values(self, items: Sequence[Mapping[str, Any]]) -> list[Result]:
         """A bulk save of items in the form that the HTTP API takes. It returns each item's result, and raises none."""
-        texts = [msgspec.Raw(msgspec.json.encode(item)) for item in items]
-        return await bulk.write_in_parts(self._restoring_session(), f"{self._path}/bulk/save", texts, WriteName())
+        fields = [
+            {name: msgspec.Raw(msgspec.json.encode(part)) if name == "value" else part for name, part in item.items()}
+            for item in items
+        ]
+        return await bulk.write_in_parts(self, self._restoring_session(), "save", fields, WriteName())
 
     async def restore_file(
         self,

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from msgspec import Raw
 
 from taskstate.client.arguments import given
+from taskstate.client.encoding import to_json
+from taskstate.client.entries import value_urls
 from taskstate.client.entries.handle import EntryId, Handle
+from taskstate.client.entries.value_writes import Operation, Write
 from taskstate.client.http.retrying import NOTHING_WRITTEN, Retries
-from taskstate.client.http.session import Session, after_doubt
+from taskstate.client.http.session import PastBodyLimit, Session, after_doubt
 from taskstate.client.http.write_names import NamedWrite, WriteName
 from taskstate.client.results import Entry, Result, Results
 from taskstate.protocol import limits, views
 from taskstate.protocol.errors import InvalidRequest, OutcomeUnknown, StateError, Throttled, TooLarge, quoted
 from taskstate.protocol.keys import refuse_two_spellings
 
-_PART_BYTES = limits.LOWEST_BODY_LIMIT - 2 * limits.BULK_ITEMS
-"""The most bytes of items in one request. With the commas between them, they fit any deployment's body limit."""
+_LARGEST_PART = limits.MIB
+"""Where the body limit is higher, a call is still split at this size, so that its parts do not depend on that limit."""
+_AROUND_ITEMS = 2 * limits.BULK_ITEMS
+"""Room in a body for the commas between its items, and for what stands around them."""
 _UNSETTLED = (*NOTHING_WRITTEN, OutcomeUnknown)
 
 
@@ -58,42 +65,76 @@ def checked(results: list[Result]) -> list[Result]:
 
 
 async def read_in_parts(session: Session, path: str, ids: Sequence[Raw], query: Mapping[str, Any]) -> list[Result]:
+    async def send(indexes: Sequence[int]) -> list[Result]:
+        async def read() -> Results:
+            body = {"ids": [ids[index] for index in indexes]}
+            response = await session.call("POST", path, json=body, query=query, reads=True)
+            return await value_urls.with_values(session, Results, response)
+
+        return (await value_urls.until_whole(read)).results
+
     results: dict[int, Result] = {}
-    waiting = list(range(len(ids)))
+    waiting, sizes = list(range(len(ids))), [len(text) for text in ids]
     while waiting:
-        for part in _parts(waiting, ids):
-            results |= await _settle(session, path, "ids", part, None, query)
+        # A thousand ids of a usual length fit the lowest limit, so it is not worth a request to learn of a higher one.
+        for part in _parts(waiting, sizes, limits.LOWEST_BODY_LIMIT):
+            results |= await _settle(session, send, part, None)
         # These did not fit into their response. Each response has room for at least one.
         waiting = [index for index in waiting if isinstance(results[index].error, TooLarge)]
     return [results[index] for index in range(len(ids))]
 
 
-async def write_in_parts(session: Session, path: str, items: Sequence[Raw], write_name: WriteName) -> list[Result]:
-    """`items` name distinct keys unless they are deleted, so sending one again reorders nothing."""
-    results: list[Result] = []
-    for number, part in enumerate(_parts(range(len(items)), items)):
+async def write_in_parts(
+    handle: Handle, session: Session, op: str, items: Sequence[dict[str, Any]], write_name: WriteName
+) -> list[Result]:
+    """`op` is save or delete. Saved `items` name distinct keys, so sending one again reorders nothing."""
+    path, texts = f"{handle._path}/bulk/{op}", [to_json(item) for item in items]
+    sizes, results = [len(text) for text in texts], list[Result]()
+    body_bytes = sum(sizes) + _AROUND_ITEMS
+
+    async def send(write: NamedWrite, indexes: Sequence[int]) -> list[Result]:
+        if len(indexes) == 1:  # only an item that is alone in its part can be too large for a body
+            item = items[indexes[0]]
+            operations = [Operation(op, item.get("id", ""), item)]
+            alone = Write(session, "POST", path, operations, handle._entry, write, lambda sent: {"items": sent})
+            return (await alone.send(Results)).results
+        body = {"items": [texts[index] for index in indexes]}
+        return (await session.fetch(Results, "POST", path, json=body, write_name=write)).results
+
+    async def next_part(end: int) -> list[int]:
+        limit = min(_LARGEST_PART, await session.body_limit(body_bytes))
+        return next(_parts(range(len(results), end), sizes, limit))
+
+    number = 0
+    while len(results) < len(items):
         with NamedWrite(write_name, number) as write:
-            results += (await _settle(session, path, "items", part, write)).values()
+            part = await next_part(len(items))
+            end = part[-1] + 1
+            while True:
+                # A part is refused if the limit has just been lowered. An earlier send may have applied it, so its
+                # items keep its name. A receipt can name only their first part, but that one tells if it was applied.
+                with suppress(PastBodyLimit):
+                    results += (await _settle(session, partial(send, write), part, write)).values()
+                    if write.has_receipt or len(results) == end:
+                        break
+                part = await next_part(end)
+        number += 1
+    for item, result in zip(items, results, strict=True):
+        if result.entry is not None:
+            result.entry.json = item["value"]
     return results
 
 
 async def _settle(
-    session: Session,
-    path: str,
-    field: str,
-    part: dict[int, Raw],
-    write: NamedWrite | None,
-    query: Mapping[str, Any] | None = None,
+    session: Session, send: Callable[[list[int]], Awaitable[list[Result]]], part: list[int], write: NamedWrite | None
 ) -> dict[int, Result]:
     """Sends one part until every item has a final result, or the retries run out."""
     results: dict[int, Result] = {}
     waiting, retries = set(part), Retries(session.retries, session.timeout)
     while True:
         # A receipt answers only the very same request.
-        sent = {index: item for index, item in part.items() if index in waiting or (write and write.has_receipt)}
-        body = {field: list(sent.values())}
-        answer = await session.fetch(Results, "POST", path, json=body, query=query, reads=not write, write_name=write)
-        results |= {index: result for index, result in zip(sent, answer.results, strict=True) if index in waiting}
+        sent = [index for index in part if index in waiting or (write and write.has_receipt)]
+        results |= {index: result for index, result in zip(sent, await send(sent), strict=True) if index in waiting}
         errors = {index: error for index in waiting if isinstance(error := results[index].error, _UNSETTLED)}
         if not errors:
             return results
@@ -113,14 +154,14 @@ def _failed(state_id: str, error: StateError) -> Result:
     return Result(state_id, error.status, problem=problem)
 
 
-def _parts(indexes: Iterable[int], items: Sequence[Raw]) -> Iterator[dict[int, Raw]]:
-    part: dict[int, Raw] = {}
-    size = 0
+def _parts(indexes: Iterable[int], sizes: Sequence[int], body_limit: int) -> Iterator[list[int]]:
+    part: list[int] = []
+    size = _AROUND_ITEMS
     for index in indexes:
-        if part and (len(part) == limits.BULK_ITEMS or size + len(items[index]) > _PART_BYTES):
+        if part and (len(part) == limits.BULK_ITEMS or size + sizes[index] > body_limit):
             yield part
-            part, size = {}, 0
-        part[index] = items[index]
-        size += len(items[index])
+            part, size = [], _AROUND_ITEMS
+        part.append(index)
+        size += sizes[index]
     if part:
         yield part

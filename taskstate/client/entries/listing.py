@@ -8,6 +8,7 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 from taskstate.client.arguments import ConsistencyName, KindName, Tags, moment, refuse_unknown, tag_fields
 from taskstate.client.encoding import to_json
+from taskstate.client.entries import value_urls
 from taskstate.client.entries.handle import EntryId, Handle
 from taskstate.client.results import Entry, EntryPage
 from taskstate.protocol import limits
@@ -92,8 +93,8 @@ class AsyncListing(Handle):
         cursor, count = None, 0
         while count != limit:
             size = page_size if limit is None else min(page_size, limit - count)
-            page = await self._session.fetch(
-                shape, "GET", f"{self._path}/{route}", query={**query, "limit": size, "cursor": cursor}
+            page = await value_urls.read(
+                self._session, shape, f"{self._path}/{route}", {**query, "limit": size, "cursor": cursor}
             )
             for item in items_of(page):
                 count += 1

@@ -19,11 +19,12 @@ from taskstate.client.arguments import (
     save_fields,
 )
 from taskstate.client.encoding import to_json
-from taskstate.client.entries import bulk
+from taskstate.client.entries import bulk, value_urls
 from taskstate.client.entries.handle import EntryId
 from taskstate.client.entries.listing import AsyncListing
 from taskstate.client.entries.transaction import AsyncTransaction
 from taskstate.client.entries.updating import REQUIRED, UpdateOptions, update
+from taskstate.client.entries.value_writes import write_entry
 from taskstate.client.entries.waiting import AsyncWaiting
 from taskstate.client.files.files import AsyncFiles
 from taskstate.client.http.write_names import WriteName
@@ -46,7 +47,7 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
     async def get(self, state_id: EntryId, *, consistency: ConsistencyName | None = None) -> Entry:
         """The entry with its value. Raises `NotFound`."""
         query = None if consistency is None else {"consistency": consistency}
-        return await self._session.fetch(Entry, "GET", self._entry(state_id), query=query)
+        return await value_urls.read(self._session, Entry, self._entry(state_id), query)
 
     @overload
     async def value(self, state_id: EntryId, *, model: type[M]) -> M: ...
@@ -77,13 +78,8 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         **options: Unpack[SaveOptions],
     ) -> Entry:
         """Replaces the whole entry, but `sensitive` and `keep_after_task` stay unless they are given."""
-        fields, text = save_fields(options), to_json(value)
-        write_name = WriteName(idempotency_key, by_entry=True)
-        entry = await self._session.fetch(
-            Entry, "PUT", self._entry(state_id), json=fields | {"value": text}, write_name=write_name
-        )
-        entry.json = text
-        return entry
+        fields = save_fields(options) | {"value": to_json(value)}
+        return await write_entry(self, self._session, "PUT", self._id(state_id), fields, idempotency_key)
 
     async def patch(
         self,
@@ -93,10 +89,8 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         **options: Unpack[PatchOptions],
     ) -> Entry:
         """Changes what it names, atomically, and leaves the rest."""
-        body = patch_fields(options)
-        return await self._session.fetch(
-            Entry, "PATCH", self._entry(state_id), json=body, write_name=WriteName(idempotency_key, by_entry=True)
-        )
+        fields = patch_fields(options)
+        return await write_entry(self, self._session, "PATCH", self._id(state_id), fields, idempotency_key)
 
     async def increment(
         self,
@@ -189,12 +183,10 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         texts = {state_id: to_json(value) for state_id, value in bulk.by_id(self, values, "values").items()}
         for text in texts.values():
             jsontext.within_limits(bytes(text))  # one too large for any request must not fail the call half-way
-        items = [to_json(item | fields | {"value": texts[item["id"]]}) for item in bulk.with_etags(self, texts, etags)]
-        write_name = WriteName(idempotency_key, by_entry=True)
-        results = await bulk.write_in_parts(self._session, f"{self._path}/bulk/save", items, write_name)
-        for result, text in zip(results, texts.values(), strict=True):
-            if result.entry is not None:
-                result.entry.json = text
+        items = [item | fields | {"value": texts[item["id"]]} for item in bulk.with_etags(self, texts, etags)]
+        results = await bulk.write_in_parts(
+            self, self._session, "save", items, WriteName(idempotency_key, by_entry=True)
+        )
         return bulk.checked(results) if raise_on_error else results
 
     async def delete_many(
@@ -207,9 +199,9 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
     ) -> list[Result]:
         """Deletes each entry by itself. Once all have been tried, it raises the first error, unless told not to."""
         ids = bulk.id_list(self, state_ids)
-        items = [to_json(item) for item in bulk.with_etags(self, ids, etags)]
+        items = bulk.with_etags(self, ids, etags)
         write_name = WriteName(idempotency_key, by_entry=len(set(ids)) == len(ids))
-        results = await bulk.write_in_parts(self._session, f"{self._path}/bulk/delete", items, write_name)
+        results = await bulk.write_in_parts(self, self._session, "delete", items, write_name)
         return bulk.checked(results) if raise_on_error else results
 
     async def delete_prefix(self, prefix: EntryId, *, progress: Callable[[int], object] | None = None) -> int:

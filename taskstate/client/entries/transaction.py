@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import nullcontext
 from typing import Any, Self, Unpack
 
 from taskstate.client.arguments import (
@@ -14,7 +15,8 @@ from taskstate.client.arguments import (
 )
 from taskstate.client.encoding import to_json
 from taskstate.client.entries.handle import EntryId, Handle
-from taskstate.client.http.write_names import WriteName
+from taskstate.client.entries.value_writes import Operation, Write
+from taskstate.client.http.write_names import NamedWrite, WriteName
 from taskstate.client.ids import Id
 from taskstate.client.results import Result, Results
 from taskstate.protocol.errors import InvalidRequest
@@ -77,13 +79,11 @@ class TransactionBuilder:
             return []
         refuse_two_spellings(operation["id"] for operation in operations)
         reads = self._idempotency_key is None and all(operation["op"] in ("get", "check") for operation in operations)
-        write_name = None if reads else WriteName(self._idempotency_key)
-        path, body = f"{self._handle._path}/transaction", {"operations": operations}
-        answer = await self._session.fetch(Results, "POST", path, json=body, reads=reads, write_name=write_name)
-        self.results = answer.results
-        for operation, result in zip(operations, self.results, strict=True):
-            if operation["op"] == "save" and result.entry is not None:
-                result.entry.json = operation["value"]
+        handle, parts = self._handle, [Operation(fields["op"], fields["id"], fields) for fields in operations]
+        with nullcontext() if reads else NamedWrite(WriteName(self._idempotency_key)) as name:
+            path = f"{handle._path}/transaction"
+            write = Write(self._session, "POST", path, parts, handle._entry, name, lambda sent: {"operations": sent})
+            self.results = (await write.send(Results)).results
         return self.results
 
     def _require_unsent(self) -> None:

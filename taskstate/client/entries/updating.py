@@ -11,10 +11,11 @@ from msgspec import Raw
 
 from taskstate.client.arguments import Seconds, Tags, exact_seconds, patch_fields, refuse_unknown
 from taskstate.client.encoding import from_json, parse, to_json, to_json_for
+from taskstate.client.entries import value_urls
 from taskstate.client.entries.handle import EntryId, Handle
 from taskstate.client.entries.undeclared import Undeclared
+from taskstate.client.entries.value_writes import write_entry
 from taskstate.client.http.retrying import jitter
-from taskstate.client.http.write_names import WriteName
 from taskstate.client.results import Entry
 from taskstate.protocol.errors import InvalidRequest, NotFound, PreconditionFailed, quoted
 
@@ -45,7 +46,7 @@ async def update(
     while True:
         began, entry = time.monotonic(), None
         try:
-            entry = await session.fetch(Entry, "GET", path)
+            entry = await value_urls.read(session, Entry, path)
         except NotFound:
             if default is REQUIRED:
                 raise
@@ -55,7 +56,7 @@ async def update(
         else:
             method, body = "PATCH", fields | {"replace": text, "etag": entry.etag}
         try:
-            entry = await session.fetch(Entry, method, path, json=body, write_name=WriteName(by_entry=True))
+            return await write_entry(handle, session, method, handle._id(state_id), body, None)
         except (PreconditionFailed, NotFound):
             if (now := time.monotonic()) >= deadline:
                 name = quoted(handle._id(state_id))
@@ -64,9 +65,6 @@ async def update(
             took = now - began
             longest_pause = min(2 * max(longest_pause, took), _MOST_TRIES_TO_SKIP * took, (deadline - now) / 8 + took)
             await session.runtime.sleep(jitter.uniform(0, longest_pause))
-        else:
-            entry.json = text
-            return entry
 
 
 async def _changed(entry: Entry | None, change: Callable[[Any], Any], default: Any, model: Any) -> Raw:

@@ -11,9 +11,8 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any, Generic, TypeVar
 
-import msgspec
-
 from taskstate.client.arguments import Seconds, exact_seconds, given
+from taskstate.client.entries import value_urls
 from taskstate.client.entries.handle import EntryId, Handle, TaskId, located_task, task_path
 from taskstate.client.http.retrying import jitter
 from taskstate.client.http.session import Session
@@ -108,16 +107,19 @@ class _Followed(Generic[T]):
 
     async def _get(self, session: Session, wait: float) -> bool:
         held, query = self._etag, {**self._query, "wait": wait or None}
+        headers = given(**{"if-none-match": held})
+
+        async def look() -> None:
+            response = await session.call("GET", self._path, query=query, headers=headers, accept=(304,), waits=wait)
+            if response.status != 304:
+                # A download may take longer than the wait has left.
+                self.state = await value_urls.with_values(self._session, self._shape, response)
+                self._etag = response.headers["etag"]
+
         try:
-            response = await session.call(
-                "GET", self._path, query=query, headers=given(**{"if-none-match": held}), accept=(304,), waits=wait
-            )
+            await value_urls.until_whole(look)
         except NotFound:
             self.state = self._etag = None
-        else:
-            if response.status != 304:
-                self.state = msgspec.json.decode(response.content, type=self._shape)
-                self._etag = response.headers["etag"]
         return self._etag != held
 
 

@@ -64,7 +64,7 @@ class FileVersion:
         if self.size <= whole_up_to or not self.entry.has_blob:  # the API says why a value cannot be downloaded
             headers = {"if-match": self.entry.etag}
             response = await self._session.call("GET", f"{self._path}/blob", headers=headers, accept=(307,))
-            if response.status == 307:  # past this deployment's body limit
+            if response.status == 307:  # it is too large for this deployment's responses
                 self._url = response.headers["location"]
             elif len(response.content) != self.size:
                 raise await self._mismatch()

@@ -15,15 +15,17 @@ from taskstate.client.arguments import given
 from taskstate.client.errors import ChecksumMismatch
 from taskstate.client.files import sources
 from taskstate.client.http.session import Session
-from taskstate.client.http.write_names import WriteName
+from taskstate.client.http.write_names import NamedWrite, WriteName
 from taskstate.client.ids import Id
 from taskstate.client.results import Entry
 from taskstate.client.runtime.runtimes import Window
 from taskstate.protocol import limits, views
+from taskstate.protocol.bodies import PREFIX
 from taskstate.protocol.errors import (
     Forbidden,
     InvalidRequest,
     NotFound,
+    OutcomeUnknown,
     StateError,
     TooLarge,
     UploadIncomplete,
@@ -81,6 +83,14 @@ class Uploader:
             raise ChecksumMismatch(f"What was stored as {entry.state_id} differs from what was read. Upload it again.")
         return entry
 
+    async def send_value(self, text: bytes) -> str:
+        """In place of a file, sends a value's text to storage. Returns the id by which a write names the upload."""
+        path = f"{self._path}/value-uploads"
+        self._ticket = await self._session.fetch(views.UploadTicket, "POST", path, json=self._fields, repeatable=True)
+        with suppress(Forbidden):  # a resend is refused if the first one arrived, and the write will tell
+            await self._put("", self._ticket.headers, text)
+        return self._ticket.upload_id
+
     @property
     def expired(self) -> bool:
         """Whether the upload's URL has run out, as it does while a laptop sleeps."""
@@ -102,18 +112,15 @@ class Uploader:
 
     async def _send_whole(self, data: bytes) -> Entry:
         await self._session.runtime.offload(lambda: self._hash.update(data))
-        entry = None
-        if len(data) <= await self._session.body_limit(len(data)):
-            with suppress(TooLarge):  # the limit was lowered, or a proxy has its own
-                entry = await self._through_api(data)
-        if entry is None:
+        if (entry := await self._through_api(data)) is None:
             ticket = await self._valid_ticket()
             entry = await self._commit(ticket, "", ticket.headers, data)
         await self._count(len(data))
         return entry
 
-    async def _through_api(self, data: bytes) -> Entry:
-        query = dict(self._fields)
+    async def _through_api(self, data: bytes) -> Entry | None:
+        """Returns None if the file is past the body limit of the app, or of a proxy."""
+        query: dict[str, Any] = self._fields | {"prefixed": "true"}
         headers = {"content-type": query.pop("contentType", "application/octet-stream")}
         if "etag" in query:
             headers["if-match"] = query.pop("etag")
@@ -121,11 +128,14 @@ class Uploader:
         if any(":" in name for name in tags):  # in the query string it would silently become part of the value
             raise InvalidRequest("A tag's name has no colon.")
         query["tag"] = [f"{name}:{value}" for name, value in tags.items()]
-        write_name = WriteName(self._idempotency_key, by_entry=True)
         path = f"{self._path}/blob"
-        return await self._session.fetch(
-            Entry, "PUT", path, query=query, content=data, headers=headers, write_name=write_name
-        )
+        with NamedWrite(WriteName(self._idempotency_key, by_entry=True)) as write, suppress(TooLarge):
+            return await self._session.fetch(
+                Entry, "PUT", path, query=query, content=PREFIX + data, headers=headers, write_name=write
+            )
+        if write.in_doubt:  # a direct upload could not tell that it repeats this write
+            raise OutcomeUnknown("The file may have been saved before the deployment's body limit was lowered.")
+        return None
 
     async def _put_block(self, block: bytes) -> None:
         async def put(query: str, offset: int) -> int:

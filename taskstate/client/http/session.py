@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Container, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 from urllib.parse import urlencode, urlsplit
@@ -23,6 +23,7 @@ from taskstate.client.http.write_names import NamedWrite, WriteName
 from taskstate.client.ids import Id, id_text, segment_path
 from taskstate.client.runtime.runtimes import Runtime
 from taskstate.protocol import limits, views
+from taskstate.protocol.bodies import PREFER, PREFIX, PREFIXED_JSON, VALUE_URL
 from taskstate.protocol.coordination import GUARD
 from taskstate.protocol.errors import (
     InvalidRequest,
@@ -48,6 +49,13 @@ ANSWER_SECONDS = 10
 _EMBEDDED_STORAGE = "/storage/"
 _LONGEST_TIMEOUT_SECONDS = 24 * 3600
 _CLEANUP_RETRIES, _CLEANUP_SECONDS = 3, 5
+_BODY_LIMIT_SECONDS = 30
+"""How long the client relies on the body limit that it was told. A deployment may change it."""
+_PREFERENCES = {PREFER.lower(): VALUE_URL}
+
+
+class PastBodyLimit(TooLarge):
+    """The request is larger than the app takes. Its sender may split it, or send its content to storage."""
 
 
 def open_session(
@@ -67,6 +75,7 @@ class _KnownApp:
     echoes: bool = False
     """Whether it has answered a request, and so is known to tell a resent write from a new one."""
     body_limit: int = limits.LOWEST_BODY_LIMIT
+    body_limit_asked_at: float = 0
 
 
 @dataclass(frozen=True)
@@ -150,7 +159,12 @@ class Session:
         reads = reads or method == "GET"
         # A lock, a transaction or a file may have got its session before a block began.
         sender = self if reads else self.attributed()
-        sent = {"authorization": await self.bearer.header(self.runtime), **sender.headers, **(headers or {})}
+        sent = {
+            "authorization": await self.bearer.header(self.runtime),
+            **_PREFERENCES,
+            **sender.headers,
+            **(headers or {}),
+        }
         if not reads:
             if sender.write_refusal is not None:
                 raise InvalidRequest(sender.write_refusal)
@@ -159,15 +173,12 @@ class Session:
             sent["x-isolation-key"] = NO_ISOLATION if tenant == NO_ISOLATION else segment_path(tenant, "isolation key")
         try:
             if json is not None:
-                content, sent["content-type"] = msgspec.json.encode(json), "application/json"
+                content, sent["content-type"] = PREFIX + msgspec.json.encode(json), PREFIXED_JSON
             parameters = urlencode(given(**query), doseq=True) if query else ""
         except (TypeError, ValueError) as error:
             raise InvalidRequest(f"An argument cannot be sent: {error}.") from None
-        if json is not None and (size := len(content or b"")) > (limit := await self.body_limit(size)):
-            raise TooLarge(
-                f"This deployment takes a request of up to {limit:,} bytes, and this one has {size:,}. "
-                "Upload the data as a file."
-            )
+        if content is not None and len(content) > (limit := await self.body_limit(len(content))):
+            raise _past_body_limit(content, limit)
         url = f"{self.root}{path}?{parameters}" if parameters else self.root + path
         request = Request(method, url, sent, content, self.timeout + waits, long_poll=waits > 0)
         with (
@@ -185,22 +196,26 @@ class Session:
 
     async def fetch(self, shape: type[T], method: str, path: str, **options: Any) -> T:
         """Like `call`, but it returns the body as `shape`."""
-        response = await self.call(method, path, **options)
+        return self.decoded(shape, await self.call(method, path, **options))
+
+    def decoded(self, shape: type[T], response: Response) -> T:
         try:
             return msgspec.json.decode(response.content, type=shape)
         except msgspec.DecodeError:
             raise Misconfigured(f"{self.root} does not answer as a taskstate app does.") from None
 
     async def body_limit(self, size: int) -> int:
-        """The app's limit, as far as a body of `size` needs it known.
+        """The app's limit, as far as a body of `size` needs it known. A body that fits any limit costs no request.
 
         It is asked for beforehand, because the Functions host refuses a larger body without naming the limit, or by
         cutting the connection.
         """
-        if size > self._app.body_limit:
+        app = self._app
+        if size > limits.LOWEST_BODY_LIMIT and abs(time.time() - app.body_limit_asked_at) > _BODY_LIMIT_SECONDS:
             stores = (await self.fetch(views.StoreList, "GET", "/stores")).items
-            self._app.body_limit = min((store.body_limit for store in stores), default=limits.BODY_BYTES)
-        return self._app.body_limit
+            app.body_limit = min((store.body_limit for store in stores), default=limits.BODY_BYTES)
+            app.body_limit_asked_at = time.time()
+        return app.body_limit
 
     async def pages(self, shape: type[Any], path: str, query: Mapping[str, Any]) -> AsyncIterator[Any]:
         cursor = None
@@ -257,6 +272,8 @@ class Session:
                 in_doubt = True
                 if write is not None:
                     write.in_doubt = True
+            if isinstance(answer, TooLarge | OutcomeUnknown):
+                await self._require_still_within_limit(request)
             error = _as_raised(answer, reads)
             if in_doubt and not (repeatable or write is not None):
                 raise after_doubt(error)
@@ -280,12 +297,28 @@ class Session:
             await self.runtime.close()  # a connection that is one reply behind stays so
         return answer
 
+    async def _require_still_within_limit(self, request: Request) -> None:
+        """Asks for the limit again after a large request has failed, since a lower limit may have been the cause."""
+        content = request.content or b""
+        if len(content) > limits.LOWEST_BODY_LIMIT and BLOB_REQUEST_ID not in request.headers:
+            self._app.body_limit_asked_at, limit = 0, len(content)
+            with suppress(StateError):
+                limit = await replace(self, retries=0).body_limit(len(content))
+            if len(content) > limit:
+                raise _past_body_limit(content, limit)
+
     async def _require_echo(self) -> None:
         """A success with no echo may be the app's, behind a proxy that drops headers. A resend could apply twice."""
         try:
             await self.call("GET", "/tokens/self")
         except StateError as error:
             raise after_doubt(error) from None
+
+
+def _past_body_limit(content: bytes, limit: int) -> PastBodyLimit:
+    return PastBodyLimit(
+        f"This deployment takes a request of up to {limit:,} bytes, and this one has {len(content):,}."
+    )
 
 
 def _as_raised(error: StateError, reads: bool) -> StateError:

@@ -51,6 +51,9 @@ class EntryInfo(EntryFields):
     blob_damaged: bool | UnsetType = UNSET
     written_size: int | UnsetType = UNSET
     value: Raw | UnsetType = UNSET
+    value_url: str | UnsetType = UNSET
+    """In place of a value that is too large for the response, a signed URL that gives its text."""
+    value_sha256: str | UnsetType = UNSET
 
 
 class EntryPage(View):
