@@ -19,7 +19,7 @@ import aiohttp
 from benchmarks.common import STORE, VALUE, Figure, Size
 from rehearsal.running import Rehearsal, rehearse
 from taskstate import StateClient
-from taskstate.protocol.limits import MIB, VALUE_BYTES
+from taskstate.protocol.limits import MIB, VALUE_BYTES, response_limit
 
 _DEPTH = 60
 """Newtonsoft stops at 64 levels."""
@@ -39,6 +39,9 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
         with _warm(folder) as rehearsal:
             asyncio.run(_fill_slots(rehearsal, item, rounds=size.pick(30, 2)))
             yield from _peaks(rehearsal, f"every slot filled with {name}")
+    with _warm(folder) as rehearsal:
+        asyncio.run(_read_large_responses(rehearsal, rounds=size.pick(30, 2)))
+        yield from _peaks(rehearsal, "every slot reading the largest response")
     with _warm(folder) as rehearsal:
         _move_values(rehearsal, size.pick(rehearsal.sizing.concurrency, 2), size.pick(VALUE_BYTES, 2 * MIB))
         yield from _peaks(rehearsal, "a client for each slot moving values of 31 MiB")
@@ -106,6 +109,19 @@ async def _fill_slots(rehearsal: Rehearsal, item: bytes, rounds: int) -> None:
             assert set(await puts) <= expected
 
 
+async def _read_large_responses(rehearsal: Rehearsal, rounds: int) -> None:
+    with StateClient(rehearsal.url, rehearsal.admin_token()) as client:
+        client.store().save("large", "v" * (response_limit(rehearsal.sizing.body_limit) - 2))
+
+    async def read() -> None:
+        for _ in range(rounds):
+            async with session.get(f"{STORE}/state/large", raise_for_status=True) as response:
+                await response.read()
+
+    async with _session(rehearsal) as session:
+        await asyncio.gather(*(read() for _ in range(rehearsal.sizing.concurrency)))
+
+
 async def _until(holds: Callable[[], bool]) -> None:
     while not holds():  # noqa: ASYNC110 - another process changes it
         await asyncio.sleep(0.02)
@@ -125,7 +141,7 @@ def _move_values(rehearsal: Rehearsal, clients: int, length: int) -> None:
         with StateClient(rehearsal.url, rehearsal.admin_token()) as client:
             job = client.store().task(f"large-{number}")
             job.save("value", value)
-            job.merge("value", {"count": 1})
+            job.patch("value", merge={"count": 1})
             assert [entry.value for entry in job.list(values=True)] == [value | {"count": 1}]
 
     with ThreadPoolExecutor(clients) as threads:

@@ -1,5 +1,6 @@
 """The app behind the front, which treats paths, bodies and slots as the Functions host does."""
 
+import json
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
@@ -123,14 +124,16 @@ def test_the_client_and_the_console_can_use_every_id(rehearsal, fronts, raw_path
             answer(page, "Delete it").wait_for(state="hidden")
         assert {entry.state_id for entry in job.list()} == set(ODD_IDS) - {"a%41", "50%25"}
 
-        # The console sends a file straight to storage, which is another origin.
-        page.goto(address(url, "browse", task=task_id))
+
+def test_the_console_may_send_a_file_to_the_origin_of_storage(rehearsal):
+    token, file = rehearsal.admin_token(), {"name": "f%41", "mimeType": "a/b", "buffer": bytes(2**20)}
+    with StateClient(rehearsal.url, token) as client, chromium() as browser:
+        page = browser.new_page()
+        page.goto(address(rehearsal.url, "browse", token=token))
         press(page, "Upload a file")
-        page.get_by_label("File", exact=True).set_input_files(
-            {"name": "f%41", "mimeType": "a/b", "buffer": bytes(2**20)}
-        )
-        answer(page, "Upload").wait_for(state="hidden")
-        assert job.download_bytes("f%41") == bytes(2**20)
+        page.get_by_label("File", exact=True).set_input_files(file)
+        answer(page, "Upload").wait_for(state="hidden", timeout=60_000)
+        assert client.store().download_bytes("f%41") == file["buffer"]
 
 
 def test_a_body_just_past_the_limit_gets_our_413_and_not_the_hosts_500(rehearsal, http, task):
@@ -145,53 +148,66 @@ def test_a_body_just_past_the_limit_gets_our_413_and_not_the_hosts_500(rehearsal
     assert (refused.status_code, refused.content) == (500, b"")
 
 
+def test_the_clients_bodies_do_not_set_off_the_hosts_parse(rehearsal, http, task):
+    before, document = rehearsal.front.parsed_bodies(), {"rows": [1, 2, 3]}
+    with StateClient(rehearsal.url, rehearsal.admin_token()) as client:
+        with client.store().task("unparsed").running() as job, job.lock("lock"):
+            job.save("small", document)
+            job.save("large", {"text": "x" * 2**21})
+            job.patch("large", merge=document)
+            job.save_many({"a": document, "b": document})
+            job.upload("file.json", json.dumps(document).encode())
+            with job.transaction() as transaction:
+                transaction.save("c", document)
+        assert client.store().task("unparsed").download_bytes("file.json") == json.dumps(document).encode()
+    assert rehearsal.front.parsed_bodies() == before
+    ok(http.put(f"{task}/state/plain", json={"value": document}))
+    assert rehearsal.front.parsed_bodies() == before + 1
+
+
 def test_a_chunked_body_which_the_host_drops_is_refused(http, task):
     ok(http.put(f"{task}/state/a/blob", content=b"whole"))
     assert problem(http.put(f"{task}/state/a/blob", content=iter([b"chunked"]))) == (411, "length_required")
     assert http.get(f"{task}/state/a/blob").content == b"whole"
 
 
-def test_a_wait_ends_early_and_frees_its_slot_while_the_clients_go_on_waiting(rehearsal, http):
+def test_every_kind_of_wait_ends_early_and_says_so(http, task):
     """The lock's lease ends at 50 seconds, so a request that waited its whole minute would be granted the lock."""
-    task = f"{STORE}/tasks/patient"
     entry = ok(http.put(f"{task}/state/a", json={"value": 1}))
-    fence = ok(http.put(f"{task}/locks/held", json={"holder": "first", "lease": 50}))["fence"]
-    reads = [
-        f"{task}/state/a",
-        f"{STORE}/references/{entry['id']}",
-        f"{task}/state",
-        f"{task}/children",
-        "/tasks/patient",
-    ]
-    etags = {path: http.get(path).headers["etag"] for path in reads}
+    ok(http.put(f"{task}/locks/held", json={"holder": "first", "lease": 50}))
+    reads = [f"{task}/state/a", f"{task}/state", f"{task}/children", task.removeprefix(STORE)]
+    reads.append(f"{STORE}/references/{entry['id']}")
+    held = {path: {"if-none-match": http.get(path).headers["etag"]} for path in reads} | {f"{task}/state/absent": {}}
+    with ThreadPoolExecutor(len(held) + 1) as threads:
+        lock = threads.submit(http.put, f"{task}/locks/held?wait=60", json={"holder": "second"})
+        answers = list(threads.map(lambda path: http.get(f"{path}?wait=60", headers=held[path]), held))
+    assert [one.status_code for one in answers] == [304] * len(reads) + [404]
+    assert {one.headers.get("retry-after") for one in answers} == {"0"}
+    assert problem(lock.result()) == (409, "lock_held")
 
-    def lock_and_leave(job):
-        with job.lock("held", timeout=300) as lock:
-            return lock.fence
 
-    with StateClient(rehearsal.url, rehearsal.admin_token()) as client, ThreadPoolExecutor(12) as threads:
+def test_an_abandoned_wait_gives_up_its_slot_while_the_clients_go_on_waiting(rehearsal, http):
+    lock = f"{STORE}/tasks/patient/locks/held"
+    fence = ok(http.put(lock, json={"holder": "first", "lease": 55}))["fence"]
+
+    def lock_and_leave():
+        with job.lock("held", timeout=120) as held:
+            return held.fence
+
+    with StateClient(rehearsal.url, rehearsal.admin_token()) as client, ThreadPoolExecutor() as threads:
         job = client.store().task("patient")
-        awaited, locked = threads.submit(job.wait_for, "later", timeout=300), threads.submit(lock_and_leave, job)
-        eventually(lambda: rehearsal.front.busy_slots() >= 2, "the clients to wait")
-        unchanged = [
-            threads.submit(http.get, f"{path}?wait=60", headers={"if-none-match": etags[path]}) for path in reads
-        ]
-        absent = threads.submit(http.get, f"{task}/state/absent?wait=60")
-        second = threads.submit(http.put, f"{task}/locks/held?wait=60", json={"holder": "second"})
-        with pytest.raises(httpx.ReadTimeout):
-            http.get(f"{task}/state/abandoned?wait=60", timeout=0.5)
-
-        answers = [
-            (read.result().status_code, read.result().headers.get("retry-after")) for read in [*unchanged, absent]
-        ]
-        assert answers == [(304, "0")] * len(reads) + [(404, "0")]
-        assert problem(second.result()) == (409, "lock_held")
-        eventually(lambda: rehearsal.front.busy_slots() <= 2, "the abandoned wait to give up its slot")
-        assert ok(http.get(f"{task}/locks/held"))["fence"] == fence, "so it did not wait its whole minute either"
+        awaited, locked = threads.submit(job.wait_for, "later", timeout=120), threads.submit(lock_and_leave)
+        eventually(lambda: rehearsal.front.busy_slots() == 2, "the clients to wait")
+        for _ in range(3):
+            with pytest.raises(httpx.ReadTimeout):
+                http.get(f"{STATE}/abandoned?wait=60", timeout=0.5)
+        eventually(lambda: rehearsal.front.busy_slots() == 5, "the abandoned waits to hold their slots")
+        eventually(lambda: rehearsal.front.busy_slots() <= 2, "them to give those up")
+        assert ok(http.get(lock))["fence"] == fence, "the lease has not ended, so neither has the waits' minute"
 
         assert not awaited.done() and not locked.done()
         job.save("later", "at last")
-        ok(http.post(f"{task}/locks/held/release", json={"holder": "first", "fence": fence}))
+        ok(http.post(f"{lock}/release", json={"holder": "first", "fence": fence}))
         assert awaited.result().value == "at last" and locked.result() > fence
 
 
