@@ -8,7 +8,20 @@ from pathlib import Path
 
 from benchmarks.common import ROOT, Size
 
-NAMES = ("etcd", "client", "redis", "locks", "waiters", "transfers", "job", "growth", "cold-start", "bill", "calls")
+NAMES = (
+    "etcd",
+    "client",
+    "redis",
+    "locks",
+    "waiters",
+    "transfers",
+    "values",
+    "job",
+    "growth",
+    "cold-start",
+    "bill",
+    "calls",
+)
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"all, or some of: {', '.join(NAMES)}")

@@ -98,7 +98,7 @@ async def test_patches_whose_values_would_not_fit_in_the_response_change_nothing
     monkeypatch.setattr(limits, "VALUE_BYTES", 100_000)
     await api.transact(save("a", {}), save("b", {}), scope=TASK)
     response = await api.transact(*({"op": "patch", "id": name, "merge": {"big": LARGE}} for name in "ab"), scope=TASK)
-    assert (problem(response), await api.value("a", TASK), await app.blob_names()) == ((413, "too_large"), {}, [])
+    assert (problem(response), await api.value("a", TASK), await app.blob_names()) == ((422, "value_too_large"), {}, [])
 
 
 async def test_a_transaction_on_generic_state_needs_no_task(api):

@@ -199,7 +199,7 @@ def test_a_short_grant_is_renewed_to_its_whole_lease(server, token, store):
 
     def grant_as_after_a_wait(request, response):
         if request.method == "PUT":
-            asked = json.loads(request.content)
+            asked = json.loads(request.content[1:])
             tap._transport.send(replace(request, method="DELETE", url=request.url.partition("?")[0], content=None))
             short = json.dumps(asked | {"lease": asked["leaseAfterWait"]}).encode()
             return tap._transport.send(replace(request, content=short))

@@ -25,13 +25,10 @@ from taskstate import (
     StateClient,
     StoreNotFound,
     TaskClosed,
-    TooLarge,
     Unauthorized,
 )
 from taskstate.protocol.errors import BY_CODE
-from tests.client.tap import Tap
 from tests.support.processes import ROOT, eventually
-from tests.support.server import serve
 
 
 class Progress(BaseModel):
@@ -223,15 +220,6 @@ def test_bulk_calls_take_more_than_one_body_holds(store):
     values = {name: name * 12_000_000 for name in "abc"}
     store.save_many(values)
     assert [result.entry.value for result in store.get_many(values)] == list(values.values())
-
-
-def test_bulk_calls_fit_the_lowest_body_limit_and_a_larger_value_is_not_sent(tmp_path):
-    with serve(tmp_path, settings={"TASKSTATE_BODY_LIMIT_BYTES": str(2**20)}) as small, small.client() as client:
-        assert len(client.store().save_many(dict.fromkeys(range(1000), "x" * 2000))) == 1000
-        tap = Tap()
-        with pytest.raises(TooLarge, match="up to 1,048,576 bytes"):
-            tap.on(client).store().save("a", "x" * 2**20)
-        assert [request.method for request in tap.requests] == ["GET"]
 
 
 def test_running_marks_the_task_failed_or_succeeded(client, store):

@@ -137,8 +137,10 @@ CALLS = {
     "large merge": lambda store, key: store.patch("p::1::a", merge=LARGE | {"n": 2}, idempotency_key=key),
     "bulk": lambda store, key: store.save_many({"p::1::a": LARGE | {"n": 2}}, idempotency_key=key)[0].entry,
     "transaction": lambda store, key: (
-        store.transaction(idempotency_key=key).save("p::1::b", MEDIUM).patch("p::1::a", merge={"n": 2}).commit()
-    )[1].entry,
+        (store.transaction(idempotency_key=key).save("p::1::b", MEDIUM).patch("p::1::a", merge={"n": 2}).commit())[
+            1
+        ].entry
+    ),
 }
 
 
@@ -176,7 +178,11 @@ def test_an_upload_that_ends_before_its_write_is_made_again(store, other, tap, c
 
     def end(request, response):
         if request.url.endswith("/value-uploads") and not ended:
-            ended.append(other.abort_upload(request.url.split("/")[-2].replace("%3A", ":"), json.loads(response.content)["uploadId"]))
+            ended.append(
+                other.abort_upload(
+                    request.url.split("/")[-2].replace("%3A", ":"), json.loads(response.content)["uploadId"]
+                )
+            )
         return response
 
     tap.alter = end

@@ -163,7 +163,7 @@ def test_of_a_plain_bulk_save_only_the_unsettled_items_are_sent_again(waits):
     )
     results = store.save_many({"a": 1, "b": 2, "c": 3}, raise_on_error=False)
     assert [result.ok for result in results] == [True, True, False] and isinstance(results[2].error, OutcomeUnknown)
-    assert json.loads(requests[1].content) == {"items": [{"id": "b", "value": 2}, {"id": "c", "value": 3}]}
+    assert json.loads(requests[1].content[1:]) == {"items": [{"id": "b", "value": 2}, {"id": "c", "value": 3}]}
     assert len(set(map(name_of, requests))) == 1 and "X-Write-Age" in requests[1].headers
 
 

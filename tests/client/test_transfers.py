@@ -193,7 +193,7 @@ def test_an_upload_carries_on_across_a_restart_of_the_server(tmp_path):
 def test_under_a_lower_body_limit_smaller_files_go_straight_to_storage(tmp_path, tap):
     with serve(tmp_path, settings={"TASKSTATE_BODY_LIMIT_BYTES": str(2**20)}) as server, server.client() as client:
         store = tap.on(client).store()
-        for size, signed in [(2**20, 0), (2**20 + 1, 2)]:
+        for size, signed in [(2**20 - 1, 0), (2**20 + 1, 2)]:
             store.upload("a", LARGE[:size])
             assert (store.download_bytes("a"), len(tap.signed)) == (LARGE[:size], signed)
         assert max(len(request.content or b"") for request in tap.requests if request not in tap.signed) == 2**20

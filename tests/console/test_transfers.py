@@ -5,8 +5,9 @@ import hashlib
 import random
 import re
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
+import pytest
 from azure.storage.blob import CorsRule
 from playwright.sync_api import expect
 
@@ -111,3 +112,24 @@ def test_on_azure_under_the_cors_rule_that_deploy_sets(page, tmp_path):
         assert round_trip(page, api, tmp_path, "b.html", b"<p>text")["contentType"] == "text/html"
         expect(page.locator("pre")).to_have_text("<p>text")
         round_trip(page, api, tmp_path, "c.bin", THREE_BLOCKS)
+
+
+@pytest.mark.parametrize("backend", ["embedded", "azure"])
+def test_a_value_past_the_body_limit_is_saved_shown_and_edited(page, tmp_path, backend):
+    bodies, text = [], '"%s"' % ("x" * 1_100_000)
+    page.on("request", lambda request: "/api/v1/" in request.url and bodies.append(request.post_data_buffer))
+    with ExitStack() as stack:
+        azure = stack.enter_context(emulators.running(tmp_path)) if backend == "azure" else None
+        settings = {"TASKSTATE_BODY_LIMIT_BYTES": "131072"} | (azure.settings if azure else {})
+        server = stack.enter_context(serve(tmp_path, settings=settings))
+        if azure:
+            with azure.blob_service() as storage:
+                storage.set_service_properties(cors=[deployed_cors_rule(server.url)])
+        page.goto(address(server.url, "browse", token=server.token()))
+        press(page, "New value")
+        expect(answer(page, "Save", Key="a", Value=text)).to_be_hidden()
+        assert downloaded(page) == ("a.json", text.encode())
+        press(page, "Edit")
+        expect(answer(page, "Save", Value=text.replace("x", "y"))).to_be_hidden()
+        assert stack.enter_context(server.client()).store().value("a") == "y" * 1_100_000
+    assert [(body[:2], len(body) < 1000) for body in bodies if body] == [(b"\x1e{", True)] * 4

@@ -1,12 +1,32 @@
+import json
+from unittest import mock
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from state.model.values.where import Where
+from taskstate.protocol import jsonreader
 from taskstate.protocol.errors import InvalidRequest
 
 VALUE = (
     b' {"status": "op\\u0065n", "total": 100.10, "id": 9007199254740993, "paid": true, "one": 1, "note": null,'
     b' "a.b": 5, "a": {"b": {"c": [1, {"d": 2}]}}, "\\u00e9": "x"} '
 )
+
+
+def in_parts(where, text, size):
+    """Whether the text matches when it comes in parts, of which the reader never holds more than it asks for."""
+    reader, parts = jsonreader.Reader(), (text[start : start + size] for start in range(0, len(text), size))
+    steps = where.matching(reader)
+    while True:
+        while reader.wants_more and (part := next(parts, None)):
+            reader.add(part)
+        assert len(reader._text) < jsonreader._AHEAD + size
+        try:
+            next(steps)
+        except StopIteration as end:
+            return end.value
 
 
 @pytest.mark.parametrize(
@@ -21,7 +41,7 @@ VALUE = (
     ],
 )
 def test_matches(where):
-    assert Where.parse(where).matches(VALUE)
+    assert Where.parse(where).matches(VALUE) and in_parts(Where.parse(where), VALUE.strip(), 7)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +54,7 @@ def test_matches(where):
     ],
 )
 def test_does_not_match(where):
-    assert not Where.parse(where).matches(VALUE)
+    assert not Where.parse(where).matches(VALUE) and not in_parts(Where.parse(where), VALUE.strip(), 7)
 
 
 def test_the_empty_path_is_the_whole_value():
@@ -64,3 +84,37 @@ def test_what_is_not_json_matches_nothing():
 def test_a_mistake_is_named(where, named):
     with pytest.raises(InvalidRequest, match=named):
         Where.parse(where)
+
+
+scalars = st.sampled_from([None, True, 1, 2, "a", 'é"}', "b" * 40])
+values = st.recursive(
+    scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("abé"), inner), max_leaves=30
+)
+tests = st.sampled_from([{"exists": True}, {"exists": False}, {"gt": 1}, {"lt": "b"}, {"ne": 1}, {"in": [1, "a", {}]}])
+
+
+@settings(max_examples=400)
+@given(
+    values,
+    st.dictionaries(st.sampled_from(["", "a", "b", "é", "a.a", "a.b.a"]), tests, min_size=1, max_size=2),
+    st.sampled_from([2, 9, 30]),
+    st.sampled_from([None, 3]),
+)
+def test_a_value_matches_in_parts_as_it_does_whole(value, fields, window, indent):
+    where, text = Where.parse(json.dumps(fields)), json.dumps(value, indent=indent).encode()
+    with (
+        mock.patch.multiple(jsonreader, _WINDOW=window, _STEP=3, _AHEAD=100 + 8 * window),
+        mock.patch("state.model.values.where.WHOLE_BYTES", 100),
+    ):
+        assert in_parts(where, text, 5) == where.matches(text)
+
+
+@pytest.mark.parametrize("escaped", [False, True])
+@pytest.mark.parametrize("shift", range(12))
+def test_long_strings_names_and_spaces_are_passed_and_compared_in_parts(shift, escaped):
+    long = json.dumps("m" * shift + "\U0001f600" * 200_000, ensure_ascii=escaped).encode()
+    text = b'{%b:1,"s":%b,%b"o":{"pad":[%b],"n":1},"n":1,"n":2}' % (long, long, b" " * 900_000, long)
+    holds = {"s": {"gt": "a", "lt": "\U0001f601", "ne": "m"}, "o": {"exists": True, "ne": 1}, "o.n": 1, "n": 2}
+    for fields, expected in ((holds, True), ({"s": {"lt": "a"}}, False), ({"o.n": 2}, False), ({"n": 1}, False)):
+        where = Where.parse(json.dumps(fields))
+        assert in_parts(where, text, 50_000) == where.matches(text) == expected

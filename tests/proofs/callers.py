@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import itertools
 from dataclasses import dataclass, field
+from unittest.mock import ANY
 
 from msgspec.structs import replace
 
 from state.model import times
 from state.model.tasks.records import Report
 from state.model.writes.callers import IdempotencyKey, WriteId
-from state.model.writes.operations import Check, Content, Delete, Get, Patch, Save
+from state.model.writes.operations import Check, Content, Delete, Get, Patch, Prepared, Save, Uploaded
 from state.model.writes.options import Condition, SaveOptions
 from state.model.writes.rules import Actor
 from state.ports import BlobChanged
@@ -30,6 +31,8 @@ from taskstate.protocol.errors import (
     TaskClosed,
     Throttled,
     Unavailable,
+    UploadIncomplete,
+    ValueTooLarge,
 )
 from taskstate.protocol.keys import Namespace
 from tests.proofs.world import TASK_KEY, Died, true_time
@@ -49,7 +52,10 @@ class Step:
     """get, save, increment, delete, check; and begin and arrive, the two halves of an upload that completes itself."""
     key: str
     form: str = "small"
-    """small, large or file."""
+    """small, large or file; for a value that goes straight to storage, "uploaded small" or "uploaded large".
+
+    An increment that is "prepared" is a merge that the caller works out and uploads.
+    """
     ttl: int | None = None
     keep: bool = False
     expects: int | str | None = None
@@ -94,6 +100,8 @@ class Callers:
     reports: list = field(default_factory=list)
     etags: dict = field(default_factory=dict)
     aborted: set = field(default_factory=set)
+    uploaded: dict = field(default_factory=dict)
+    """By version, the `Uploaded` or `Prepared` that each send of a write names, until one is refused for it."""
     versions: object = field(default_factory=lambda: itertools.count(1000, 1000))
 
     async def do(self, instance, namespace, *steps, actor=ACTOR):
@@ -142,18 +150,54 @@ class Callers:
     async def _run(self, store, namespace, steps, actor):
         if len(steps) == 1 and steps[0].kind == "get":
             return [await self._get(store, self.key(namespace, steps[0]))]
-        operations = [self._operation(namespace, step) for step in steps]
-        if len(steps) == 1:
-            return [self._told(steps[0], await writes.write(store, actor, operations[0]))]
-        return list(map(self._told, steps, await writes.transact(store, actor, operations)))
+        for _ in range(3):
+            operations = [await self._sendable(store, namespace, step, actor) for step in steps]
+            try:
+                if len(steps) == 1:
+                    return [self._told(steps[0], await writes.write(store, actor, operations[0]))]
+                return list(map(self._told, steps, await writes.transact(store, actor, operations)))
+            except (UploadIncomplete, ValueTooLarge):
+                for step in steps:
+                    self.uploaded.pop(step.version, None)
+        raise Unavailable("nothing was written")
+
+    async def _sendable(self, store, namespace, step, actor):
+        """The step's operation. As in the client, a value that is past the body limit goes to storage first."""
+        operation = self._operation(namespace, step)
+        if step.kind == "save" and step.form.startswith("uploaded"):
+            if (uploaded := self.uploaded.get(step.version)) is None:
+                uploaded = await self._upload_value(store, operation.key, operation.content.data, step, actor)
+            self.uploaded[step.version] = uploaded
+            return replace(operation, content=uploaded)
+        if step.kind == "increment" and step.form == "prepared":
+            if (prepared := self.uploaded.get(step.version)) is None:
+                found = await reads.get(store, ACTOR, operation.key)
+                text = b"%d" % (int(found.value) + 1)
+                prepared = Prepared(found.entry.etag, await self._upload_value(store, operation.key, text, step, actor))
+            self.uploaded[step.version] = prepared
+            return replace(operation, increment=None, merge_sha256="0" * 64, prepared=prepared)
+        return operation
+
+    async def _upload_value(self, store, key, text, step, actor):
+        options, actor = SaveOptions(keep_after_task=step.keep), replace(actor, write_name=None)
+        try:
+            ticket = await uploads.begin(store, actor, key, options, Condition(), None, auto_complete=False)
+        except (TaskClosed, Superseded, TaskCanceled):  # the write is sent all the same, since it may be a repeat
+            return Uploaded("0" * 24, len(text))
+        name = ticket.target.url.removeprefix("memory:")
+        # A URL ends, so that a caller who was held up cannot write the blob after its name has been dropped.
+        if store.clock.now() < ticket.expires_at:
+            await self.world.applied(lambda: self.world.blobs.put(name, text, "application/json", {}))
+        return Uploaded(ticket.upload_id, len(text))
 
     async def bulk(self, instance, namespace, *steps):
         """One call, and to the model as many."""
         work = asyncio.Future()
 
         async def run_all():
-            operations = [self._operation(namespace, step) for step in steps]
-            return await bulk.write_many(await instance.store(), ACTOR, operations)
+            store = await instance.store()
+            operations = [await self._sendable(store, namespace, step, ACTOR) for step in steps]
+            return await bulk.write_many(store, ACTOR, operations)
 
         def one(index):
             async def run(_store):
@@ -276,7 +320,7 @@ class Callers:
             call.result = STALE
         except TaskClosed:
             call.result = CLOSED
-        except (Unavailable, Throttled, NotFound, LockLost):  # the model then expects no trace of it
+        except (Unavailable, Throttled, NotFound, LockLost, UploadIncomplete):  # the model then expects no trace of it
             self.calls.remove(call)
         call.end = true_time()
         return call
@@ -297,7 +341,7 @@ class Callers:
                 "large": Content(b'"%b%b"' % (text, _PADDING)),
                 "file": Content(text, "a/b"),
             }
-            return Save(key, forms[step.form], self._options(step), condition)
+            return Save(key, forms[step.form.removeprefix("uploaded ")], self._options(step), condition)
         if step.kind == "increment":
             return Patch(key, condition, tags=self._options(step).tags, increment=b"1")
         if step.kind == "get":
@@ -309,6 +353,8 @@ class Callers:
             return outcome.found and (self._note(outcome.found), _number(outcome.found))
         if outcome.found is not None:
             self._note(outcome.found)
+        if step.kind == "increment" and step.form == "prepared":  # the answer has no value, so later reads judge it
+            return ANY
         return int(outcome.found.value) if step.kind == "increment" else outcome.existed
 
     async def content(self, store, found):

@@ -17,6 +17,7 @@ LATEST = 89.9
 """Storage may take 90 seconds."""
 KEYS = "abn"
 """Only numbers are saved under n, so that it can be incremented."""
+FORMS = ["small", "small", "large", "file", "file", "uploaded large"]
 
 
 def simulate(seed, *, tenants=False):
@@ -174,7 +175,10 @@ class _Simulation:
             else:
                 await callers.upload(self._instance(), namespace, step, ending, pause, actor)
         else:
-            await self._send(namespace, [self._write(key, may_check=False)], actor)
+            step = self._write(key, may_check=False)
+            if step.kind == "increment" and step.expects is None and chance.random() < 0.4:
+                step.form = "prepared"
+            await self._send(namespace, [step], actor)
 
     async def _send(self, namespace, steps, actor):
         # A receipt goes with its task, so a write is promised to be once only where the task never closes.
@@ -195,7 +199,7 @@ class _Simulation:
         return Step(
             kind,
             key,
-            form="small" if key == "n" else chance.choice(["small", "large", "file"]),
+            form=chance.choice(["small", "small", "uploaded small"] if key == "n" else FORMS),
             ttl=chance.choice([None, None, None, 10]),
             keep=chance.random() < 0.25,
             expects=None

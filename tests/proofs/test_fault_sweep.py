@@ -300,6 +300,19 @@ PATHS = {
     "bulk": lambda callers, instance: callers.bulk(
         instance, "task", save("n"), save("new", "large"), Step("delete", "file")
     ),
+    "save an uploaded value over one": writing(save("large", "uploaded large")),
+    "save an uploaded value that fits its row": writing(save("large", "uploaded small")),
+    "save an uploaded value that is refused": writing(save("large", "uploaded large", expects="absent")),
+    "transaction with uploaded values": writing(
+        save("large", "uploaded large"), save("n", "uploaded small"), Step("increment", "n"), Step("delete", "file")
+    ),
+    "bulk with an uploaded value": lambda callers, instance: callers.bulk(
+        instance, "task", save("n"), save("new", "uploaded large")
+    ),
+    "uploaded value under a key": once(save("new", "uploaded large", expects="absent")),
+    "uploaded value under a write id": once(save("large", "uploaded large"), name="write id"),
+    "prepared merge under a key": once(Step("increment", "n", "prepared")),
+    "prepared merge under a write id": once(Step("increment", "n", "prepared"), name="write id"),
     "delete by prefix": deleting_by_prefix,
     "direct upload": uploading("complete"),
     "upload that completes itself": uploading("auto"),

@@ -295,15 +295,22 @@ def _patched_value(patch: Patch, record: Record, actor: Actor, fetched: Fetched)
         return jsontext.within_limits(arithmetic.add(b"0" if old is None else record.value, patch.increment))
     if fetched.prepared is not None and fetched.prepared.merged is not None:
         return fetched.prepared.merged
-    if patch.merge is None or (value := _value(record, fetched)) is None:
-        raise ValueTooLarge(
-            f"Merging into {name} needs more than this deployment loads for one request. Get the entry, merge, and "
-            "patch it with its etag and `replaceUpload`."
-        )
-    if len(value) + len(patch.merge) <= fetched.quick_merge_bytes:
-        return jsontext.finished(merging.merge(value, patch.merge))
+    if patch.merge is not None and (value := _value(record, fetched)) is not None:
+        merged = _merged(value, patch.merge, fetched)
+        fetched.room -= max(0, len(merged) - len(value))
+        if fetched.room >= 0:
+            return merged
+    raise ValueTooLarge(
+        f"Merging into {name} needs more than this deployment loads for one request. Get the entry, merge, and patch "
+        "it with its etag and `replaceUpload`."
+    )
+
+
+def _merged(value: bytes, patch: bytes, fetched: Fetched) -> bytes:
+    if len(value) + len(patch) <= fetched.quick_merge_bytes:
+        return jsontext.finished(merging.merge(value, patch))
     if fetched.merged is None or fetched.merged[0] != value:
-        raise NeedsMerge(value, patch.merge)
+        raise NeedsMerge(value, patch)
     return fetched.merged[1]
 
 

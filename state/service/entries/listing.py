@@ -133,7 +133,7 @@ class Listing:
             while True:
                 size = min(size, most_with_values) if values else size
                 after, before = self._bounds(prefix)
-                async with RoomToRead.rows(size if values else 0):
+                async with RoomToRead.rows(size, values=values):
                     rows = await self.store.records.table.scan(
                         prefix,
                         after=after,

@@ -215,9 +215,9 @@ class RoomToRead:
         self._size = size
 
     @classmethod
-    def rows(cls, count: int) -> RoomToRead:
-        """Room for rows with their values. Their size is not known beforehand, so each counts as the largest."""
-        return cls(count * limits.INLINE_VALUE_BYTES)
+    def rows(cls, count: int, *, values: bool = True) -> RoomToRead:
+        """Room for rows. Their size is not known beforehand, so each counts as the largest value, or the most tags."""
+        return cls(count * (limits.INLINE_VALUE_BYTES if values else limits.TAG_BYTES))
 
     async def __aenter__(self) -> None:
         if self._share is not None:

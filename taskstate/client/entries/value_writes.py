@@ -29,10 +29,12 @@ from taskstate.client.runtime.runtimes import Window
 from taskstate.protocol import jsontext, limits, merging
 from taskstate.protocol.bodies import PREFIX, PREPARED
 from taskstate.protocol.errors import (
+    OUTAGES,
     IdempotencyKeyReused,
     InvalidRequest,
     NotFound,
     OutcomeUnknown,
+    PreconditionFailed,
     StateError,
     Throttled,
     TooLarge,
@@ -75,7 +77,7 @@ class Write:
 
     async def send(self, shape: type[T]) -> T:
         """Returns the answer, whose entries have their values."""
-        known = _Known()
+        known = _NOTHING_KNOWN
         try:
             response = await self.call([operation.fields for operation in self.operations])
         except (PastBodyLimit, ValueTooLarge) as refusal:
@@ -100,23 +102,23 @@ class Write:
         retries, first_unloaded, lost, stale = Retries(1, self.session.timeout), len(self.operations), 0, False
         while True:
             if isinstance(refusal, ValueTooLarge):
-                stale, index = (refusal.operation_index or 0) >= first_unloaded, refusal.operation_index or 0
-                first_unloaded = min(first_unloaded, index)
+                index = refusal.operation_index or 0
+                stale, first_unloaded = index >= first_unloaded, min(first_unloaded, index)
             if stale:  # another writer came between the read and the send
                 busy = Throttled("Other writers kept replacing the same large value, and nothing was written.")
                 if (pause := retries.pause_after(busy)) is None:
                     raise busy
                 await self.session.runtime.sleep(pause)
-            attempt, stale = _Round(self), False
+            this_round, stale = _Round(self), False
             try:
-                response = await attempt.send(first_unloaded)
+                response = await this_round.send(first_unloaded)
                 _raise_lost_upload(self.session.decoded(shape, response))
-                return response, attempt.known
+                return response, this_round.known
             except (PastBodyLimit, ValueTooLarge) as error:
                 refusal = error
             except UploadIncomplete as error:  # it expired, or made way for others to the same key
                 if (lost := lost + 1) == _MOST_LOST_UPLOADS:
-                    raise attempt.refusal or error from None
+                    raise this_round.refusal or error from None
                 refusal = error
 
     async def _add_values(self, answer: Entry | Results, response: Response, known: _Known) -> None:
@@ -144,6 +146,9 @@ class _Known:
     by_sha256: dict[str, Raw] = field(default_factory=dict)
 
 
+_NOTHING_KNOWN = _Known()
+
+
 async def write_entry(
     handle: Handle, session: Session, method: str, state_id: str, fields: Fields, key: Id | None
 ) -> Entry:
@@ -159,7 +164,7 @@ class _Round:
     def __init__(self, write: Write) -> None:
         self.known = _Known()
         self.refusal: StateError | None = None
-        """Why an upload could not begin."""
+        """Why an upload failed."""
         self._write = write
         self._session = write.session
         self._uploaders: list[Uploader] = []
@@ -192,6 +197,8 @@ class _Round:
                         await window.add(upload_merged(index))
             header = ",".join(f"{index}:{text}" for index, text in prepared.items())
             return await self._write.call(fields, {PREPARED: header} if header else None)
+        except (PreconditionFailed, ValueTooLarge, *OUTAGES):
+            raise  # the app has ended the uploads, or cannot be asked to, and then they expire
         except BaseException:
             for uploader in self._uploaders:
                 await uploader.abort()
@@ -262,12 +269,14 @@ class _Round:
         uploader = Uploader(self._session, self._write.entry_path(operation.state_id), flags, None)
         self._uploaders.append(uploader)
         try:
-            upload_id = await uploader.send_value(text)
+            await uploader.send_value(text)
         except StateError as error:
-            if error.status >= 429:
+            if error.status >= Throttled.status:
                 raise
-            # The write itself gives the right answer: its own refusal, or its first outcome if it is a repeat.
-            upload_id, self.refusal = _NO_UPLOAD, error
+            # The write is sent all the same. It may be a repeat, which gets its first answer, and storage also refuses
+            # the resend of bytes that have arrived. Otherwise the write gets the refusal that is its own.
+            self.refusal = error
+        upload_id = uploader.upload_id or _NO_UPLOAD
         return {"uploadId": upload_id, "size": len(text), "sha256": await sha256_of(self._session, text)}
 
 

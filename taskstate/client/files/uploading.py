@@ -83,13 +83,15 @@ class Uploader:
             raise ChecksumMismatch(f"What was stored as {entry.state_id} differs from what was read. Upload it again.")
         return entry
 
-    async def send_value(self, text: bytes) -> str:
-        """In place of a file, sends a value's text to storage. Returns the id by which a write names the upload."""
+    async def send_value(self, text: bytes) -> None:
+        """In place of a file, sends a value's text to storage, for a write that names the `upload_id`."""
         path = f"{self._path}/value-uploads"
         self._ticket = await self._session.fetch(views.UploadTicket, "POST", path, json=self._fields, repeatable=True)
-        with suppress(Forbidden):  # a resend is refused if the first one arrived, and the write will tell
-            await self._put("", self._ticket.headers, text)
-        return self._ticket.upload_id
+        await self._put("", self._ticket.headers, text)
+
+    @property
+    def upload_id(self) -> str | None:
+        return None if self._ticket is None else self._ticket.upload_id
 
     @property
     def expired(self) -> bool:

@@ -1,6 +1,7 @@
 from tests.api.access_rows import in_namespaces, route
 
 ROWS = [
+    in_namespaces("POST /state/{id}/value-uploads", "writer", body={}),
     in_namespaces("GET /state/{id}/uploads/{uploadId}", "writer"),
     in_namespaces("DELETE /state/{id}/uploads/{uploadId}", "writer"),
     in_namespaces("POST /state/{id}/uploads/{uploadId}/renew", "writer"),

@@ -63,7 +63,7 @@ class Message:
 
     @property
     def json(self):
-        return json.loads(self.body)
+        return json.loads(self.body.removeprefix(b"\x1e"))
 
 
 @dataclass

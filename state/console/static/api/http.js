@@ -7,6 +7,8 @@ import { can, endSession, picksTenant, token } from "./session.js";
 /** Found from the page's own address, since a proxy may serve the app under any scheme, host and path. */
 const APP = new URL("../../", location.href);
 const NO_TENANT = "::";
+/** Before a body, this byte keeps the Functions host from parsing it. */
+const PREFIX = "\x1e";
 const MOST_PAGES = 20;
 /** Until a read's answer begins. A write is waited for: giving up on it would not undo it. */
 const READ_LIMIT_MS = 30_000;
@@ -49,8 +51,8 @@ export async function send(method, path, { tenant, query = {}, body, headers = {
   if (picksTenant() && tenant !== ALL_TENANTS) {
     all.set("x-isolation-key", tenant ? inPath(await claimedSpelling(tenant)) : NO_TENANT);
   }
-  if (body) all.set("content-type", "application/json");
-  const text = typeof body === "object" ? JSON.stringify(body) : body;
+  if (body) all.set("content-type", "application/json-seq");
+  const text = body && PREFIX + (typeof body === "object" ? JSON.stringify(body) : body);
   const response = await answerTo(url, { method, headers: all, body: text }, signal);
   setClock(response.headers.get("date"));
   if (response.ok) return response;

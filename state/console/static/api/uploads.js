@@ -1,7 +1,7 @@
 // A direct upload: the file goes to a signed URL in blocks, so that it is never in memory whole.
 
 /** @import { Entry, Place, Schemas } from "./types.js" */
-/** @import { SaveOptions } from "./entries.js" */
+/** @import { SaveOptions, Settings } from "./entries.js" */
 
 import { now } from "../lib/clock.js";
 import { sleep } from "../lib/waiting.js";
@@ -14,6 +14,8 @@ const BLOCKS_AT_ONCE = 3;
 const TRIES = 4;
 /** A browser can hash only what it holds in memory. */
 const MOST_HASHED_BYTES = 256 * 2 ** 20;
+
+export const STORAGE_UNREACHABLE = `Storage did not answer. Check the network, and on Azure that the storage account's CORS rules allow ${location.origin}.`;
 
 /**
  * @param {Place} place
@@ -44,6 +46,23 @@ export async function uploadFile(place, id, file, options, report, signal) {
     await send("DELETE", `${path}/${ticket.uploadId}`, { tenant }).catch(() => {});
     throw error;
   }
+}
+
+/**
+ * Sends a value's text to storage, and returns the fields by which a write names it.
+ * @param {Place} place
+ * @param {string} id
+ * @param {string} json
+ * @param {Settings} settings
+ * @returns {Promise<Schemas["ValueUpload"]>}
+ */
+export async function uploadValue(place, id, json, { sensitive, keepAfterTask }) {
+  const content = new Blob([json]);
+  const request = { tenant: place.tenant, body: { sensitive, keepAfterTask } };
+  /** @type {Schemas["UploadTicket"]} */
+  const { uploadId, url, headers } = await call("POST", `${entryPath(place, id)}/value-uploads`, request);
+  await put(reachable(url), headers, content, new AbortController().signal, () => {});
+  return { uploadId, size: content.size, sha256: await hash(content) };
 }
 
 /**
@@ -137,17 +156,15 @@ function putOnce(url, headers, body, signal, report) {
 
 /** @param {XMLHttpRequest} request */
 function refusal({ status, response }) {
-  const cause = status
-    ? (response?.detail ?? `Storage answered ${status}.`)
-    : `Storage did not answer. Check the network, and on Azure that the storage account's CORS rules allow ${location.origin}.`;
+  const cause = status ? (response?.detail ?? `Storage answered ${status}.`) : STORAGE_UNREACHABLE;
   return new ApiError(
     [0, 429, 500, 502, 503, 504].includes(status) ? "unavailable" : "refused",
     `${cause} Nothing was saved.`,
   );
 }
 
-/** @param {File} file */
-async function hash(file) {
+/** @param {Blob} file */
+export async function hash(file) {
   if (file.size > MOST_HASHED_BYTES || !isSecureContext) return null;
   const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", await file.arrayBuffer()));
   return Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
