@@ -27,6 +27,8 @@ _SHALLOW = 4
 A deeper value is walked bracket by bracket, or each of its levels would scan it again.
 """
 
+_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[]{}')
 _IN_STRING = rb'(?>[^"\\]*+(?:\\(?s:.)[^"\\]*+)*)'
 _STRING = rb'"%s"' % _IN_STRING
 
@@ -71,8 +73,8 @@ class Reader:
 
     def mark(self) -> Callable[[], memoryview]:
         """Returns a function that gives the text from here to wherever the reader then is."""
-        text, start, dropped = memoryview(self._text), self._position, self._dropped
-        return lambda: text[start : self._position + self._dropped - dropped]
+        text, start = memoryview(self._text)[self._position :], self._offset
+        return lambda: text[: self._offset - start]
 
     def enter_object(self) -> bool:
         """Moves into the value at the position if it is an object, and returns whether it is."""
@@ -99,10 +101,11 @@ class Reader:
 
     def value(self) -> Steps[memoryview]:
         """Moves past the value at the position, and returns its text."""
-        passed, start, depth, unpaused = self.mark(), self._position, 0, 0
-        is_scalar = self._pass(_scalar, _LONGEST_SCALAR) > start
+        passed, start, depth = self.mark(), self._offset, 0
+        pause_at, leap_at = start + _STEP, start + _WINDOW
+        self._pass(_scalar, _LONGEST_SCALAR)
+        is_scalar = self._offset > start
         while not is_scalar:
-            start = self._position + self._dropped
             character = self._text[self._position]
             self._position += 1
             if character == _QUOTE:
@@ -113,11 +116,41 @@ class Reader:
                 depth += (character in b"[{") - (character in b"]}")
             if not depth:
                 break
-            unpaused += self._pass(_shallow_text) + self._dropped - start
-            if unpaused > _STEP:
-                unpaused = 0
+            if self._offset > leap_at:
+                depth = yield from self._leap(depth)
+                leap_at = self._offset + _WINDOW
+            self._pass(_shallow_text)
+            if self._offset > pause_at:
+                pause_at = self._offset + _STEP
                 yield
         return passed()
+
+    @property
+    def _offset(self) -> int:
+        """The position within the whole text."""
+        return self._dropped + self._position
+
+    def _leap(self, depth: int) -> Steps[int]:
+        """Passes whole windows of a long value, which is several times as fast as a pattern. Returns the new depth.
+
+        It begins and ends outside strings, and stops at the window in which the value may end.
+        """
+        while True:
+            window = self._text[self._position : self._position + _WINDOW]
+            if b"\\" in window:
+                window = window.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+            # Two adjacent quotes can go, since that moves no bracket into a string or out of one.
+            pieces = window.translate(_SQUARE, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
+            length = len(window) if len(pieces) % 2 else window.rindex(b'"')
+            brackets = b"".join(pieces[::2])
+            while b"[]" in brackets:
+                brackets = brackets.replace(b"[]", b"")
+            closed = brackets.count(b"]")
+            if closed >= depth or not length:
+                return depth
+            self._position += length
+            depth += len(brackets) - 2 * closed
+            yield
 
     def _pass_separator(self) -> Steps[None]:
         while self._position + _WINDOW == self._pass(_separator):
