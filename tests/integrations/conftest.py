@@ -22,7 +22,8 @@ def data_folder(tmp_path_factory):
     # The default TTL shows that nothing relies on its absence, and the default concurrency likewise.
     stores = "stateStores: {Strict: {defaultTtl: 1, concurrency: firstWrite}}"
     (folder / "state-stores.yaml").write_text(stores)
-    options = {"cwd": folder, "env": environment(TASKSTATE_SWEEP_SECONDS="0.5")}
+    # The lowest body limit shows that nothing relies on a higher one.
+    options = {"cwd": folder, "env": environment(TASKSTATE_SWEEP_SECONDS="0.5", TASKSTATE_BODY_LIMIT_BYTES="131072")}
     with (
         listening([TASKSTATE, "serve", "--port", "0", "--verbose"], folder / "serve.log", **options) as server,
         pytest.MonkeyPatch.context() as patch,
