@@ -15,6 +15,7 @@ NAMES = (
     "locks",
     "waiters",
     "transfers",
+    "values",
     "job",
     "growth",
     "cold-start",
