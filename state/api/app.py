@@ -26,7 +26,7 @@ from state.wiring import Services
 from taskstate.protocol.errors import InvalidKey, RouteNotFound, quoted
 from taskstate.protocol.keys import in_path
 
-_SLASH = "A '/' ends an id in a path. Send the id as ::b64:<its UTF-8 in URL-safe Base64>, or the '/' as %2F."
+_SLASH = "A '/' ends an id in a path. Send the id as ::b64:<its UTF-8 in URL-safe Base64>."
 _PAST_STATE = re.compile(rf"{ROOT}/stores/[^/]+(?:/tasks/[^/]+)?/state/(.*)", re.DOTALL)
 
 ENDPOINTS = Endpoints(_DATA_ENDPOINTS)
