@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("--port", type=_port, default=7071, help="7071 by default, and 0 for any that is free")
     parser.add_argument("--raw-path", action="store_true", help="send X-WAWS-Unencoded-URL, as App Service does")
     arguments = parser.parse_args()
-    for ending in (signal.SIGTERM, signal.SIGHUP):
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="taskstate-rehearsal-") as folder:

@@ -15,7 +15,7 @@ from taskstate.protocol.errors import Misconfigured, quoted
 SIGNING_KEYS_SECRET = "signing-keys"
 BLOB_EVENT_FUNCTION = "blob_changed"
 PYTHON_VERSION = "3.13"
-"""That of the worker which tests/functions runs."""
+"""That of the worker which the rehearsal runs."""
 
 
 @dataclass(frozen=True)
