@@ -177,13 +177,20 @@ class Record(Stored, frozen=True):
         """When the record next needs attention."""
         entry = self.entry
         if not self.names_blobs:
-            if entry is None:
-                return self.needed_until
-            return None if entry.expires_at is None else max(entry.expires_at, self.needed_until)
+            return self.needed_until if entry is None else entry.expires_at
         moments = [pending.due_at for pending in self.pending] + [retired.due_at for retired in self.retired]
         if entry is not None and entry.expires_at is not None:
             moments.append(entry.expires_at)
         return min(moments, default=None)
+
+    @property
+    def disposable(self) -> bool:
+        """Whether the whole record can simply be dropped once it is due.
+
+        A record that must outlast its entry cannot. The sweep takes that entry out, so that listings do not walk it.
+        """
+        expires_at = self.entry and self.entry.expires_at
+        return not self.names_blobs and (not expires_at or self.needed_until <= expires_at)
 
     def removable(self, now: int) -> bool:
         """Whether the record can be removed."""

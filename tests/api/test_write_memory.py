@@ -240,3 +240,11 @@ async def test_usage_counts_the_rows_that_hold_no_entry(app, api):
     (usage,) = ok(await api.get(f"{STORE}/usage"))["items"]
     hidden = [found.row for found in await rows(app) if not found.row.listed]
     assert usage["bookkeeping"] == {"rows": 2, "bytes": sum(len(row.key) + len(row.body) for row in hidden)}
+
+
+async def test_an_expired_entry_leaves_the_listed_rows_at_the_next_sweep_and_its_writer_is_still_known(app, api):
+    first = ok(await add(api, write_id(1), ttl=5))
+    await app.sweep(after=5)
+    assert [found.row.listed for found in await rows(app) if found.row.key == "state::n"] == [False]
+    assert ok(await add(api, write_id(1, 5), ttl=5))["etag"] == first["etag"]
+    assert await api.value("n") == ABSENT

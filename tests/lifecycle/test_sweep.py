@@ -22,7 +22,7 @@ async def test_expiry_and_cleanup_that_fell_due_while_the_app_was_stopped_happen
 
 
 async def test_what_is_left_of_values_is_purged_by_the_sweep_or_by_cosmos(app, api):
-    await api.save("expiring", 1, ttl=10)
+    await api.save("expiring", 1, ttl=120)
     await api.save("deleted", 1)
     await api.delete(f"{STATE}/deleted")
     await api.save("lasting", 1)

@@ -59,8 +59,9 @@ class RecordCodec(Codec[Record]):
         if record.entry is not None and record.entry.blob is None and record.value is None:
             raise RuntimeError("A record that was scanned without its value must not be written back.")
         body = _with_format(replace(record, value=None))
-        listed, disposable = record.entry is not None, not record.names_blobs
-        return Row(key, partition, body, record.value, stamp, listed, record.due_at, disposable)
+        return Row(
+            key, partition, body, record.value, stamp, record.entry is not None, record.due_at, record.disposable
+        )
 
 
 class TaskCodec(Codec[TaskRecord]):
