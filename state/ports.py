@@ -56,7 +56,10 @@ class Versioned(Struct, frozen=True, gc=False):
 
 
 class Write(Struct, frozen=True, gc=False):
-    """A conditional change of a row: a create (no revision), a replacement (row and revision) or a removal (no row)."""
+    """A conditional change of a row: a create (no revision), a replacement (row and revision) or a removal (no row).
+
+    A removal with no revision asks only that the row exists.
+    """
 
     key: str
     row: Row | None

@@ -77,7 +77,7 @@ class Resource:
             call.caller = await self._authenticator.caller(headers.get("authorization"))
             if endpoint.needs is not None:
                 call.caller.require(endpoint.needs)
-            await locate(call)
+            await locate(call, endpoint)
             call.memory.caller = _budget_owner(call)
         if not endpoint.conditional and (
             "if-match" in headers or ("if-none-match" in headers and endpoint.method != "GET")
@@ -105,6 +105,7 @@ class Resource:
                 await asyncio.sleep(0)
         if not endpoint.public and not WRITE_HEADERS.isdisjoint(headers):
             call.caller = call.caller.acting_as(await actor_of(call, endpoint, query_string, body))
+        if not endpoint.public and call.caller.actor.guard is not None:
             await require_guard(call)
         if body and not endpoint.public and self._services.clock.now() - began > times.SECOND:
             call.caller = call.caller.acting_as(replace(call.caller.actor, began=began))

@@ -54,6 +54,8 @@ class Endpoint:
     body: type[Shape | bytes] | None
     also_returns: Mapping[int, type[View]]
     """The response bodies that differ from `returns`, by status."""
+    checks_ids: bool
+    """Whether the handler checks that a task's token may read the ids that the query or the body names."""
 
 
 class Endpoints(list[Endpoint]):
@@ -70,6 +72,7 @@ class Endpoints(list[Endpoint]):
         public: bool = False,
         headers: Sequence[str] = (),
         also_returns: Mapping[int, type[View]] | None = None,
+        checks_ids: bool = False,
     ) -> Callable[[H], H]:
         """Returns a decorator that declares a handler's route, once for each path prefix in `under`."""
 
@@ -93,6 +96,7 @@ class Endpoints(list[Endpoint]):
                         query,
                         body,
                         also_returns or {},
+                        checks_ids,
                     )
                 )
             return handler

@@ -18,4 +18,4 @@ async def require_guard(call: Call) -> None:
     # The spelling is checked first, because a refusal names the task's worker, who may be another tenant's.
     if isolation is not None and (spelling := caller.spelling(call.isolation_header)) is not None:
         await stores.tenants.check(isolation, spelling)
-    require_current(guard.attempt, await stores.tasks.view_of_guard(isolation, guard))
+    require_current(guard.attempt, await stores.tasks.view_of_guard(isolation, guard), bound=guard.bound)

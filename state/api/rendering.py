@@ -1,10 +1,9 @@
-"""Turns the model's entries, tasks and errors into responses."""
+"""Turns the model's entries and errors into responses."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from datetime import datetime
 from http import HTTPStatus
 
 import msgspec
@@ -12,13 +11,12 @@ from msgspec import UNSET, Raw
 from starlette.responses import Response
 
 from state.config.stores import StoreConfig
-from state.model.tasks.records import StoreProgress, TaskRecord
 from state.model.times import to_datetime
 from state.model.writes.operations import Found
 from state.model.writes.rules import Actor
 from taskstate.protocol import views
-from taskstate.protocol.errors import StateError, Unauthorized
-from taskstate.protocol.keys import Namespace, segments_of
+from taskstate.protocol.errors import StateError, Superseded, Unauthorized
+from taskstate.protocol.keys import segments_of
 
 _encode = msgspec.json.Encoder().encode
 
@@ -51,7 +49,10 @@ def problem_response(error: StateError, headers: Mapping[str, str] | None = None
 
 def problem(error: StateError) -> views.Problem:
     index = UNSET if error.operation_index is None else error.operation_index
-    return views.Problem("about:blank", HTTPStatus(error.status).phrase, error.status, error.code, error.detail, index)
+    view = views.Problem("about:blank", HTTPStatus(error.status).phrase, error.status, error.code, error.detail, index)
+    if isinstance(error, Superseded) and error.newer_attempt is not None:
+        view.newer_attempt = error.newer_attempt
+    return view
 
 
 def entry(found: Found, store: StoreConfig, actor: Actor) -> views.EntryInfo:
@@ -95,56 +96,3 @@ def entry(found: Found, store: StoreConfig, actor: Actor) -> views.EntryInfo:
     if found.value is not None:
         view.value = Raw(found.value)
     return view
-
-
-def task(namespace: Namespace, record: TaskRecord, stores: list[StoreConfig], now: int) -> views.TaskFields:
-    """Returns a task's view. `stores` are the stores that the caller may know of."""
-    assert namespace.task_id is not None
-    cleanup = record.cleanup if record.closed else None
-    finished_at = cleanup.finished_at if cleanup else None
-    progress = cleanup.stores if cleanup else {}
-    parts = {}
-    for store in stores if cleanup else ():
-        part = progress.get(store.name.lower(), StoreProgress())
-        done = part.done or (finished_at is not None and store.name.lower() in progress)
-        parts[store.name] = views.StoreCleanup(part.entries, part.blobs, done, part.error)
-    errors = [f"{name}: {part.error}" for name, part in parts.items() if part.error]
-    if not errors and record.cleanup is not None and any(part.error for part in record.cleanup.stores.values()):
-        errors = ["The cleanup is failing in a store. See the app's log."]
-    attempt = record.attempt
-    reports_progress = attempt is not None and (attempt.fraction is not None or attempt.message is not None)
-    return views.TaskFields(
-        id=namespace.task_key,
-        task_id=namespace.task_id,
-        spelling=record.spelling or segments_of(namespace.task_id)[0],
-        isolation_key=namespace.isolation,
-        status=record.status,
-        created=to_datetime(record.created),
-        modified=to_datetime(record.modified),
-        completed_at=_optional(record.completed_at),
-        cleanup_state_after_seconds=record.cleanup_after,
-        cleanup=views.Cleanup(
-            status=record.cleanup_status,
-            deadline=_optional(record.deadline),
-            finished_at=_optional(finished_at),
-            entries=sum(part.entries for part in parts.values()),
-            blobs=sum(part.blobs for part in parts.values()),
-            stores=parts,
-        ),
-        overdue=record.overdue(now),
-        last_error=errors[0] if errors else record.refusal,
-        last_activity=to_datetime(record.last_activity),
-        attempt=attempt.number if attempt else None,
-        worker=attempt.worker if attempt else None,
-        progress=views.TaskProgress(attempt.fraction, attempt.message) if attempt and reports_progress else None,
-        last_heartbeat=to_datetime(attempt.heartbeat) if attempt else None,
-        lease_expires_at=_optional(record.lease_end),
-        stale=record.stale(now),
-        fail_stale_after_seconds=attempt.fail_stale_after if attempt else record.fail_stale_after,
-        failure=record.failure,
-        attempt_state=attempt.state if attempt else None,
-    )
-
-
-def _optional(instant: int | None) -> datetime | None:
-    return None if instant is None else to_datetime(instant)

@@ -141,8 +141,7 @@ def own_task(call: Call) -> list[Subject]:
     """Returns the request's task as a subject to watch, because a close hides entries without writing to them."""
     if call.namespace.task_id is None:
         return []
-    key = call.namespace.task_key
-    return [call.services.stores.tasks.records.watchers.key(key, key)]
+    return [call.services.stores.tasks.records.watchers.key(call.namespace.root_key, call.namespace.task_key)]
 
 
 async def _refresh_task(call: Call) -> None:

@@ -108,7 +108,11 @@ def _guard(call: Call, text: str) -> AttemptGuard:
     task_id = task_namespace(call.caller.isolation(call.isolation_header), from_path(unquote(typed))).task_id
     assert task_id is not None
     call.caller.require_task(task_id)
-    return AttemptGuard(task_id, int(number))
+    grant = call.caller.grant
+    bound = task_id == grant.task and bool(grant.attempt)
+    if bound and int(number) != grant.attempt:
+        raise Forbidden(f"The token is bound to the attempt {grant.attempt}.")
+    return AttemptGuard(task_id, int(number), bound)
 
 
 def _idempotency_key(

@@ -1,4 +1,7 @@
-"""Removes a task, or all that a tenant has, a bounded step at a time. A dry run takes the same steps, and counts."""
+"""Removes a task with all below it, or all that a tenant has, a bounded step at a time.
+
+A dry run takes the same steps, and counts.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,7 @@ from state.service.runtime.concurrency import each
 from state.service.stores.registry import Stores
 from state.service.stores.store import Store
 from taskstate.protocol.errors import Forbidden, Unavailable, quoted
-from taskstate.protocol.keys import Namespace, stored_key, stored_task_key
+from taskstate.protocol.keys import SEPARATOR, Namespace, stored_key, stored_task_key
 
 _TIME_ALLOWED = 4 * times.SECOND
 """No new page starts after this, so that a caller can show progress."""
@@ -76,8 +79,8 @@ class Removal:
         self._usable = usable
         self._began = began
         self._dry_run = dry_run
-        self._prefix = scope.tenant_prefix if scope.task_id is None else scope.prefix
-        self._partition = None if scope.task_id is None else scope.task_key
+        self._prefix = scope.tenant_prefix if scope.task_id is None else scope.task_key + SEPARATOR
+        """What the keys of all that is removed start with, those of a task's descendants included."""
         self._run = Run(stores.clock, _TIME_ALLOWED)
         self.counts = Counts()
 
@@ -104,9 +107,7 @@ class Removal:
         for config in self._stores.configs:
             if config.name not in self._usable:
                 store = await self._stores.open(config)
-                async for rows in batches(
-                    store.records.table, [self._prefix], "", partition=self._partition, listed_only=True
-                ):
+                async for rows in batches(store.records.table, [self._prefix], "", listed_only=True):
                     if await _visible(store, rows):
                         raise Forbidden(
                             "Some of the entries are in a store that does not list this token's name. "
@@ -127,12 +128,15 @@ class Removal:
 
     async def _tasks(self, after: str) -> str | None:
         """Removes a page of tasks. Returns the key to go on after, or None after the last page."""
-        if self._scope.task_id is not None:
+        if self._scope.task_id is not None and not after:
             found = await self._stores.find_task(self._scope)
-            namespaces, last = [self._scope] if found else [], None
+            namespaces = [self._scope] if found else []
+            # The task goes first, which ends all below it at once. Its own key sorts before theirs.
+            last = self._scope.task_key if found and found.subtasks else None
         else:
             records = self._stores.tasks.records
-            rows = await records.table.scan(f"{self._prefix}task::", after=after, limit=_TASKS_IN_A_PAGE)
+            prefix = self._prefix if self._scope.task_id is not None else f"{self._prefix}task::"
+            rows = await records.table.scan(prefix, after=after, limit=_TASKS_IN_A_PAGE)
             namespaces = [stored_task_key(found.row.key) for found in rows if not records.record(found).gone]
             last = rows[-1].row.key if len(rows) == _TASKS_IN_A_PAGE else None
         if self._dry_run:
@@ -148,9 +152,7 @@ class Removal:
         Returns the key to go on after, or None after the last page.
         """
         store = await self._stores.open(config)
-        rows = await store.records.table.scan(
-            self._prefix, after=after, limit=PAGE_RECORDS, partition=self._partition, listed_only=self._dry_run
-        )
+        rows = await store.records.table.scan(self._prefix, after=after, limit=PAGE_RECORDS, listed_only=self._dry_run)
         last = rows[-1].row.key if len(rows) == PAGE_RECORDS else None
         if self._dry_run:
             await self._count(store, rows)
@@ -228,7 +230,7 @@ class Removal:
         Returns whether the pass is over.
         """
         await CleanupPass(self._stores, namespace, before, self._run).carry_on()
-        after = await self._stores.tasks.records.get(namespace.task_key, namespace.task_key)
+        after = await self._stores.tasks.records.get(namespace.root_key, namespace.task_key)
         if after is None or after.cleanup is None or after.generation != before.generation:
             return after is None or not after.removed or after.gone
         assert before.cleanup is not None

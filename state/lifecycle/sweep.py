@@ -82,14 +82,16 @@ class Sweep:
                 await self._bookmark.advance(reached)
 
     async def _tasks(self) -> None:
+        async def attend_one(found: Versioned) -> None:
+            if is_claim(found.row):
+                await self._stores.tenants.settle_purge(found.row.key)
+            elif is_step_receipt(found.row):
+                await self._stores.steps.forget_if_expired(found.row.key)
+            elif not self._run.out_of_time:
+                await self._attendant.record_due(stored_task_key(found.row.key), self._run)
+
         async def attend(rows: list[Versioned]) -> None:
-            for found in rows:
-                if is_claim(found.row):
-                    await self._stores.tenants.settle_purge(found.row.key)
-                elif is_step_receipt(found.row):
-                    await self._stores.steps.forget_if_expired(found.row.key)
-                else:
-                    await self._attendant.record_due(stored_task_key(found.row.key), self._run)
+            await each(rows, attend_one, _TASKS_AT_ONCE)  # a partition holds all the tasks under one root
 
         await self._drain("(tasks)", self._stores.control, attend, _RECORDS_AT_ONCE, _TASKS_AT_ONCE)
 

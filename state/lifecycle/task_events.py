@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from state.config.stores import StoreConfig
 from state.lifecycle.due_records import process_due_records
 from state.lifecycle.run import Run
+from state.lifecycle.subtasks import stop_subtasks
 from state.lifecycle.task_cleanup import CleanupPass
 from state.model import times
 from state.model.tasks.records import TaskRecord
@@ -43,13 +46,13 @@ class TaskAttendant:
             return
         task = await tasks.settle(namespace, document_id)
         if task is not None and task.status.completed:
-            await self._clean_if_due(namespace, task, run)
+            await self._attend(namespace, task, run)
             await each(self._stores.configs, lambda config: self._delete_orphans(config, namespace, run))
 
     async def record_due(self, namespace: Namespace, run: Run) -> None:
         task = await self._stores.tasks.settle(namespace)
         if task is not None:
-            await self._clean_if_due(namespace, task, run)
+            await self._attend(namespace, task, run)
             if task.forget_at is not None and task.forget_at <= self._stores.clock.now():
                 await self._forget(namespace, task)
 
@@ -72,6 +75,10 @@ class TaskAttendant:
             return replace(current, cleanup=replace(current.cleanup, due_at=due_at)), None
 
         await self._stores.tasks.change(namespace, one_more_pass, repeatable=True)
+
+    async def _attend(self, namespace: Namespace, task: TaskRecord, run: Run) -> None:
+        await stop_subtasks(self._stores.tasks, namespace, task, run, partial(self._attend, run=run))
+        await self._clean_if_due(namespace, task, run)
 
     async def _clean_if_due(self, namespace: Namespace, task: TaskRecord, run: Run) -> None:
         due_at = task.cleanup.due_at if task.cleanup else None

@@ -68,6 +68,10 @@ def from_datetime(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(milliseconds=1)
 
 
+def duration(seconds: float | None) -> int | None:
+    return None if seconds is None else round(seconds * SECOND)
+
+
 def backoff(failures: int) -> int:
     """How long background work waits after failing this many times in a row."""
     return min(HOUR, 10 * SECOND << min(failures, 10))

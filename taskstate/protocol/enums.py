@@ -56,6 +56,26 @@ class AttemptState(CaselessEnum):
     CANCELED = "canceled"
 
 
+class AttemptOutcome(CaselessEnum):
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELED = "canceled"
+    SUPERSEDED = "superseded"
+    """The next attempt began before this one had ended."""
+
+
+class SubtaskOutcome(CaselessEnum):
+    """How a task's sub-tasks have ended, taken together."""
+
+    PENDING = "pending"
+    """Some have yet to succeed, and all of those still may."""
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    """One has failed for good."""
+    CANCELED = "canceled"
+
+
 class CleanupStatus(CaselessEnum):
     NONE = "none"
     SCHEDULED = "scheduled"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 E = TypeVar("E", bound=Exception)
 
@@ -86,13 +86,24 @@ class CleanupInProgress(StateError):
 
 
 class Superseded(StateError):
-    """A newer attempt of the task has begun."""
+    """The attempt is over: a newer one has begun, or the task was failed, reopened or removed from outside."""
 
     status, code = 409, "superseded"
+
+    def __init__(self, detail: str, *, newer_attempt: int | None = None, **more: Any) -> None:
+        super().__init__(detail, **more)
+        self.newer_attempt = newer_attempt
+        """The attempt that has taken the task over, if one has."""
 
 
 class TaskCanceled(StateError):
     status, code = 409, "task_canceled"
+
+
+class NoMoreAttempts(StateError):
+    """The task has failed for good, and a new attempt needs `reopen`."""
+
+    status, code = 409, "no_more_attempts"
 
 
 class AttemptRunning(StateError):

@@ -22,6 +22,8 @@ DEFAULT_STORE = "DefaultStateStore"
 """The store that always exists."""
 
 SEPARATOR = "::"
+SUBTASK = "::subtask::"
+"""What stands between a parent's id and a sub-task's name in the sub-task's id. No other task id has `::`."""
 PARTITION_RULE = "a key's partition is its id less the last segment, but never cut below two segments"
 ANY_ISOLATION = "*"
 """The isolation key of a token that reaches every tenant. A tenant named `*` is stored as exact, and so differs."""
@@ -43,9 +45,11 @@ _SAFE_IN_COSMOS_ID = re.compile(r"(?:[A-Za-z0-9_.:@+~-]|[^\x00-\x7f])+")
 
 _PLAIN_ID = re.compile(r"[a-z0-9_.@+-]+(?:::[a-z0-9_.@+-]+)*")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_ONE = r"((?:[^:]|:(?!:))*)"
-_FULL_KEY = re.compile(rf"(?:isolation::{_ONE}::)?(?:task::{_ONE}::)?state::(.*)", re.IGNORECASE | re.DOTALL)
-_TASK_KEY = re.compile(rf"(?:isolation::{_ONE}::)?task::(.*)", re.IGNORECASE | re.DOTALL)
+_ONE = r"(?:[^:]|:(?!:))*"
+_TASK_ID = rf"{_ONE}(?:{SUBTASK}{_ONE})*"
+_FULL_KEY = re.compile(rf"(?:isolation::({_ONE})::)?(?:task::({_TASK_ID})::)?state::(.*)", re.IGNORECASE | re.DOTALL)
+_TASK_KEY = re.compile(rf"(?:isolation::({_ONE})::)?task::(.*)", re.IGNORECASE | re.DOTALL)
+_SUBTASK = re.compile(SUBTASK, re.IGNORECASE)
 
 
 class Namespace(Struct, frozen=True, eq=False, gc=False):
@@ -74,6 +78,19 @@ class Namespace(Struct, frozen=True, eq=False, gc=False):
         """The key of the task's record, and the partition of its state."""
         assert self.task_id is not None
         return f"{self.tenant_prefix}task::{self.task_id}"
+
+    @property
+    def parent(self) -> Namespace | None:
+        """The task that this one is a sub-task of, if it is one."""
+        if self.task_id is None or SEPARATOR not in self.task_id:
+            return None
+        return Namespace(self.isolation, self.task_id.rsplit(SEPARATOR, 2)[0])
+
+    @property
+    def root_key(self) -> str:
+        """The key of the task's topmost ancestor, or else its own. It is the partition of the task's record."""
+        assert self.task_id is not None
+        return f"{self.tenant_prefix}task::{self.task_id.partition(SUBTASK)[0]}"
 
     @property
     def document_id(self) -> str:
@@ -147,6 +164,8 @@ def segments_of(state_id: str) -> list[str]:
 
 def as_typed(stored_id: str, segments: Sequence[str]) -> str:
     """The id to save under, so that the new entry gets both this `stateId` and these `segments`."""
+    if SUBTASK in stored_id and len(segments) == 1:  # a sub-task's `spelling` is its whole id as typed
+        return segments[0]
     pairs = zip(stored_id.split(SEPARATOR), segments, strict=True)
     return SEPARATOR.join(stored if text == _text_of(stored) else text for stored, text in pairs)
 
@@ -184,12 +203,31 @@ def unpacked(text: str) -> str:
 
 
 def normal_segment(text: str, what: str) -> str:
-    """The stored form of an id that is one segment. `what` names it in errors: "task id", say."""
+    """The stored form of an id that is one segment. `what` names it in errors: "store name", say."""
     _refuse_unfit(text, what)
     if SEPARATOR in text:
         raise InvalidKey(f"The {what} {quoted(text)} has '::', which separates segments. {_USE_EXACT}")
     segment = _stored_segment(text, what)
     return _within_limit(exact(segment) if segment == ANY_ISOLATION else segment)
+
+
+def normal_task_id(text: str) -> str:
+    """The stored form of a task id: one segment, and for a sub-task one more for each level."""
+    names = _SUBTASK.split(text, limits.SUBTASK_LEVELS + 1)
+    if len(names) > limits.SUBTASK_LEVELS + 1:
+        raise InvalidKey(f"A task has at most {limits.SUBTASK_LEVELS} levels of sub-tasks below it.")
+    return SUBTASK.join(normal_segment(name, "task id") for name in names)
+
+
+def lineage(task_id: str) -> list[str]:
+    """The ids from a task's root down to the task itself."""
+    segments = task_id.split(SEPARATOR)
+    return [SEPARATOR.join(segments[:end]) for end in range(1, len(segments) + 1, 2)]
+
+
+def is_below(task_id: str | None, ancestor_id: str | None) -> bool:
+    """Whether the first task is a descendant of the second. Both ids are in their stored form."""
+    return task_id is not None and ancestor_id is not None and task_id.startswith(ancestor_id + SUBTASK)
 
 
 def normal_id(text: str) -> str:
@@ -237,7 +275,7 @@ def refuse_two_spellings(ids: Iterable[str]) -> None:
 
 
 def task_namespace(isolation: str | None, typed: str) -> Namespace:
-    task_id = normal_segment(typed, "task id")
+    task_id = normal_task_id(typed)
     namespace = Namespace(isolation, task_id, _spelling(typed, task_id))
     _within_limit(namespace.task_key)
     return namespace

@@ -54,6 +54,14 @@ BLOB_NAMES_FOR_UPLOAD = 1000
 DELETED_UPLOADS = 32
 """Names of deleted uploads that a record collects before they move to a row of their own."""
 
+SUBTASKS = 100_000
+"""Directly under one task."""
+SUBTASK_LEVELS = 10
+KEPT_ATTEMPTS = 20
+"""How many attempts a task's history has, the newest included."""
+
+TOKEN_READS = 16
+"""The prefixes and references that a task's token may read beside its task. They have to fit in a header."""
 TOKEN_CHAIN = 8
 """How many times a token may be minted from another."""
 CONFIG_BYTES = MIB

@@ -38,6 +38,7 @@ async def prepare(app, route):
         storeName="Vault",
         taskId="job",
         id="a",
+        name="a",
         isolationKey="acme",
         fullKey="task::job::state::a",
         uploadId=ticket["uploadId"],

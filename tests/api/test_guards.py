@@ -80,13 +80,12 @@ async def test_an_attempt_that_succeeded_may_publish_until_its_task_is_reopened_
     assert (problem(await publish(worker, 2)), await api.value("result")) == (SUPERSEDED, 1)
 
 
-async def test_only_an_attempts_own_failure_ends_it_when_the_task_runs_again(app, api):
+@pytest.mark.parametrize("own", [True, False])
+async def test_a_failure_ends_the_attempt_for_good_when_the_task_runs_again(app, api, own):
     attempt = await begin(app)
-    for reporter, status in ((api, 200), (attempt, 409)):
-        ok(await reporter.report("failed", 600))
-        ok(await api.report("running"))
-        await api.save("result", 0)
-        assert (await publish(guarded(app, attempt.number))).status_code == status
+    ok(await (attempt if own else api).report("failed", 600))
+    ok(await api.report("running"))
+    assert problem(await publish(guarded(app, attempt.number))) == SUPERSEDED
 
 
 async def test_a_superseded_worker_gets_the_answer_to_a_repeat_and_can_give_things_up(app, api):
@@ -172,4 +171,5 @@ async def test_an_attempts_first_reason_for_failing_stays(app, api):
 
     retry = await begin(app)
     ok(await api.report("failed", failure="It timed out."))
-    assert ok(await retry.report("failed", failure="No disk."))["failure"] == "No disk."
+    assert problem(await retry.report("failed", failure="No disk.")) == SUPERSEDED
+    assert ok(await api.get("/tasks/job"))["failure"] == "It timed out."

@@ -165,3 +165,21 @@ async def test_a_writer_that_a_record_has_no_room_for_adds_no_call(api, calls):
     for writer in range(8):
         ok(await add(writer, 1))
     assert [await calls(add(8, number)) for number in (1, 2)] == [1, 1]
+
+
+async def test_the_latest_failure_is_one_query_and_one_read(app, api, direct, calls, cosmos):
+    for n in range(20):
+        app.clock.advance(1)
+        await direct.api.report("failed" if n % 2 else "succeeded", task=f"t{n}")
+    await api.get("/tasks")
+    assert await calls(api.get("/tasks?status=failed&newestFirst=true&limit=1")) == 2
+    assert "TOP 2 " in json.loads(cosmos.sent[0].body)["query"]
+
+
+async def test_a_subtask_costs_the_same_however_many_there_are(app, api, direct, calls):
+    for n in range(20):
+        await direct.api.put(f"/tasks/job/subtasks/{n}")
+    await api.get("/tasks/job/subtask-summary")
+    assert await calls(api.put("/tasks/job/subtasks/new")) == 2
+    assert await calls(api.get("/tasks/job/subtask-summary")) == 1
+    assert await calls(api.report("canceled")) == await calls(api.report("canceled", task="alone"))

@@ -132,3 +132,11 @@ async def test_due_finds_rows_whose_time_has_come(table):
     assert sorted(keys(await table.due(10, limit=9))) == ["now", "past"]
     assert len(await table.due(10, limit=1)) == 1
     assert [found.row.value for found in await table.due(10, limit=9, partition="p")] == [b"1"]
+
+
+async def test_a_removal_without_a_revision_needs_only_that_the_row_exists(table):
+    await table.commit("p", [Write("a", Row("a", "p", b"{}"), None)])
+    await table.commit("p", [Write("b", Row("b", "p", b"{}"), None), Write("a", None, None)])
+    with pytest.raises(Conflict):
+        await table.commit("p", [Write("b", None, None), Write("a", None, None)])
+    assert keys(await table.scan("", limit=9)) == ["b"]

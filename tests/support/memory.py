@@ -52,6 +52,8 @@ class MemoryTable:
         ]
 
     def holds(self, write):
+        if write.row is None and write.revision is None:
+            return write.key in self.rows
         return write.revision == (self.rows[write.key].revision if write.key in self.rows else None)
 
     async def commit(self, partition, writes):

@@ -161,7 +161,7 @@ def _document(item: dict[str, Any]) -> Document:
 def _operation(write: Write, now: int) -> tuple[str, tuple[Any, ...], dict[str, Any]]:
     """Built anew for each send: the SDK takes the conditions out of the list that it is given."""
     if write.row is None:
-        return "delete", (item_id(write.key),), {"if_match_etag": write.revision}
+        return "delete", (item_id(write.key),), {} if write.revision is None else {"if_match_etag": write.revision}
     if write.revision is None:
         return "create", (to_item(write.row, now),), {}
     return "replace", (item_id(write.key), to_item(write.row, now)), {"if_match_etag": write.revision}

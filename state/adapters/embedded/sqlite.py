@@ -36,7 +36,7 @@ class SqliteTable:
             f"UPDATE {name} SET body = ?, stamp = ?, listed = ?, due_at = ?, disposable = ?, failures = ?, "
             "revision = ?, value = ? WHERE key = ? AND partition = ? AND revision = ?"
         )
-        self._delete = f"DELETE FROM {name} WHERE key = ? AND partition = ? AND revision = ?"
+        self._delete = f"DELETE FROM {name} WHERE key = ? AND partition = ? AND revision = ifnull(?, revision)"
 
     async def open(self) -> None:
         await self._database.define(

@@ -5,21 +5,28 @@ from __future__ import annotations
 from contextlib import suppress
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from state.api.auth.tokens import ANY_ISOLATION, Grant
 from state.config.stores import StoreConfig
+from state.model.writes.callers import AttemptGuard
 from state.model.writes.rules import Actor
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import Forbidden, InvalidKey, InvalidRequest, quoted
-from taskstate.protocol.keys import NO_ISOLATION, Namespace, exact, from_path, normal_segment, segments_of
+from taskstate.protocol.keys import NO_ISOLATION, Key, Namespace, exact, from_path, normal_segment, segments_of
+
+READING = (Permission.READ, Permission.SENSITIVE, Permission.TASKS_READ)
 
 
 class Caller:
     """An authenticated caller, with the checks of what its token may reach."""
 
-    __slots__ = ("actor", "grant")
+    __slots__ = ("actor", "grant", "only_reads")
 
-    def __init__(self, grant: Grant, actor: Actor | None = None) -> None:
+    def __init__(self, grant: Grant, actor: Actor | None = None, *, only_reads: bool = False) -> None:
         self.grant = grant
+        self.only_reads = only_reads
+        """Whether the request is for something that the token may at most read."""
         self.actor = actor or Actor(
             grant.name,
             grant.has(Permission.READ),
@@ -30,11 +37,24 @@ class Caller:
 
     def acting_as(self, actor: Actor) -> Caller:
         """Returns a copy with another actor, for one request. The original is shared by all requests with its token."""
-        return Caller(self.grant, actor)
+        return Caller(self.grant, actor, only_reads=self.only_reads)
+
+    def outside_its_task(self, task_id: str | None, *, writes: bool) -> Caller:
+        """Returns a copy for a request that a task's token makes of another task, or of generic state.
+
+        The token's attempt means nothing there, so it becomes the guard of a write.
+        """
+        grant = self.grant
+        assert grant.task is not None
+        guard = AttemptGuard(grant.task, grant.attempt, bound=True) if grant.attempt and writes else None
+        actor = replace(self.actor, attempt=0, bound=False, guard=guard)
+        return Caller(grant, actor, only_reads=not grant.reaches_task(task_id))
 
     def require(self, permission: Permission) -> None:
         if not self.grant.has(permission):
             raise Forbidden(f"The token lacks the scope {permission}.")
+        if self.only_reads and permission not in READING:
+            raise self.out_of_reach()
 
     def may_use(self, store: StoreConfig) -> bool:
         return (
@@ -87,10 +107,21 @@ class Caller:
             )
         return picked
 
-    def require_reach(self, namespace: Namespace, header: str | None) -> None:
+    def require_tenant(self, namespace: Namespace, header: str | None) -> None:
         if namespace.isolation != self.isolation(header):
             raise Forbidden("The key is not under this request's isolation key.")
-        self.require_task(namespace.task_id)
+
+    def require_readable(self, store: str, key: Key) -> None:
+        grant = self.grant
+        if not grant.reads_task(key.namespace.task_id) and not any(one.covers(store, key) for one in grant.read):
+            raise self.out_of_reach()
+
+    def require_listable(self, namespace: Namespace, prefix: str) -> None:
+        """Refuses a token that may not read every id in the namespace that starts with the prefix."""
+        grant = self.grant
+        is_granted = namespace.task_id is None and any(one.covers_prefix(prefix) for one in grant.read)
+        if not is_granted and not grant.reads_task(namespace.task_id):
+            raise self.out_of_reach()
 
     def require_all_tenants(self) -> None:
         if self.grant.isolation != ANY_ISOLATION:
@@ -98,12 +129,19 @@ class Caller:
         self.require_task(None)
 
     def require_task(self, task_id: str | None) -> None:
-        """Refuses a token that is bound to another task.
+        """Refuses a token that is bound to another task than this one or an ancestor of it.
 
         None stands for what belongs to no one task, such as generic state or the list of tasks.
         """
-        if self.grant.task is not None and task_id != self.grant.task:
-            raise Forbidden(f"The token reaches only the task {quoted(self.grant.task)}.")
+        if not self.grant.reaches_task(task_id):
+            raise self.out_of_reach()
+
+    def out_of_reach(self) -> Forbidden:
+        also = "what its `read` names. To list a prefix, end it with `::`" if self.grant.read else "nothing else"
+        return Forbidden(
+            f"The token reaches only the task {quoted(self.grant.task)} and its sub-tasks. "
+            f"It reads the tasks above that, and {also}."
+        )
 
 
 def _typed(header: str) -> str:

@@ -11,6 +11,7 @@ import jwt
 import msgspec
 from msgspec import Struct
 
+from state.api.auth.readable import Readable
 from state.config.variables import SIGNING_KEYS
 from state.model import times
 from state.ports import Clock
@@ -19,7 +20,7 @@ from taskstate.protocol import limits
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import Forbidden, InvalidRequest, Misconfigured, Unauthorized, quoted
 from taskstate.protocol.keys import ANY_ISOLATION as ANY_ISOLATION
-from taskstate.protocol.keys import NO_ISOLATION, normal_segment, segments_of
+from taskstate.protocol.keys import NO_ISOLATION, is_below, normal_segment, normal_task_id, segments_of, stored_key
 
 DEFAULT_SCOPES = (Permission.READ, Permission.WRITE, Permission.DELETE)
 DEFAULT_MINUTES = 30 * 24 * 60
@@ -49,6 +50,7 @@ class Grant(Struct, frozen=True, omit_defaults=True, rename={"id": "jti", "name"
     """The isolation key as it was typed. A token of format 1 has no spelling, and is accepted for any."""
     also_store: str | None = None
     """A store that the token may use whatever names it lists. Only a holder of the signing key can grant that."""
+    read: tuple[Readable, ...] = ()
 
     @property
     def principal(self) -> str:
@@ -57,6 +59,13 @@ class Grant(Struct, frozen=True, omit_defaults=True, rename={"id": "jti", "name"
 
     def has(self, permission: Permission) -> bool:
         return permission in self.scopes or Permission.ALL in self.scopes
+
+    def reaches_task(self, task_id: str | None) -> bool:
+        """Whether the token may use this task. None stands for what belongs to no one task."""
+        return self.task in (None, task_id) or is_below(task_id, self.task)
+
+    def reads_task(self, task_id: str | None) -> bool:
+        return self.reaches_task(task_id) or is_below(self.task, task_id)
 
     def require_spelling(self, spelling: str) -> None:
         if self.spelling is not None and not same_spelling(self.spelling, spelling):
@@ -117,7 +126,7 @@ def new_grant(
         scopes=frozenset(map(_permission, scopes)),
         isolation=isolation if tenant is None else normal_segment(tenant, "isolation key"),
         spelling=None if tenant is None else segments_of(tenant)[0],
-        task=None if task is None else normal_segment(task, "task id"),
+        task=None if task is None else normal_task_id(task),
     )
 
 
@@ -129,12 +138,19 @@ def narrowed(parent: Grant, wanted: Grant, *, named: bool) -> Grant:
         raise Forbidden(f"The token cannot grant the isolation key {quoted(wanted.isolation)}.")
     if wanted.spelling is not None:
         parent.require_spelling(wanted.spelling)
-    if wanted.task is not None and parent.task not in (None, wanted.task):
+    if wanted.task is not None and not parent.reaches_task(wanted.task):
         raise Forbidden(f"The token is bound to the task {quoted(parent.task)}, and cannot grant another.")
-    if wanted.attempt and parent.attempt not in (0, wanted.attempt):
+    if is_below(wanted.task, parent.task):
+        if parent.attempt and not wanted.attempt:  # or the new token would go on writing after a takeover
+            raise Forbidden("The token is bound to an attempt, so a token for a sub-task must be bound to one too.")
+    elif wanted.attempt and parent.attempt not in (0, wanted.attempt):
         raise Forbidden(f"The token is bound to the attempt {parent.attempt}, and cannot grant another.")
     if wanted.attempt and not (wanted.task or parent.task):
         raise InvalidRequest("A token for an attempt needs the attempt's taskId too.")
+    if wanted.read and not (wanted.task or parent.task):
+        raise InvalidRequest("`read` goes with a taskId. A token that is bound to no task reads all generic state.")
+    for readable in wanted.read:
+        _require_may_grant(parent, readable, wanted.isolation or parent.isolation)
     if len(parent.parents) >= limits.TOKEN_CHAIN:
         raise Forbidden(f"A token can be at most {limits.TOKEN_CHAIN} mintings from one made with the signing key.")
     return Grant(
@@ -147,7 +163,19 @@ def narrowed(parent: Grant, wanted: Grant, *, named: bool) -> Grant:
         task=wanted.task or parent.task,
         parents=(*parent.parents, parent.id),
         attempt=wanted.attempt or parent.attempt,
+        read=wanted.read,
     )
+
+
+def _require_may_grant(parent: Grant, readable: Readable, isolation: str | None) -> None:
+    task_id = None
+    if readable.store is not None:
+        namespace = stored_key(readable.id).namespace
+        if isolation not in (ANY_ISOLATION, namespace.isolation):
+            raise Forbidden(f"The reference {quoted(readable.id)} is not under the token's isolation key.")
+        task_id = namespace.task_id
+    if not parent.reads_task(task_id) and not any(own.includes(readable) for own in parent.read):
+        raise Forbidden(f"The token cannot grant the reading of {quoted(readable.id)}, which it may not read.")
 
 
 def issue_token(

@@ -12,6 +12,7 @@ from state.api.requests.base import (
     PageQuery,
     Shape,
 )
+from state.api.requests.waiting import LONGEST_WAIT_SECONDS
 from taskstate.protocol import limits
 from taskstate.protocol.coordination import (
     ATTEMPT_LEASE_SECONDS,
@@ -21,7 +22,7 @@ from taskstate.protocol.coordination import (
     WORKER_LENGTH,
 )
 from taskstate.protocol.enums import CleanupStatus, Status
-from taskstate.protocol.views import CleanupAfter, Delay, TaskSnapshot
+from taskstate.protocol.views import CleanupAfter, Delay, MaxAttempts, TaskSnapshot, TimeLimit
 
 Lease = Annotated[float, Meta(ge=SHORTEST_LEASE_SECONDS, le=LONGEST_LEASE_SECONDS, description="In seconds.")]
 Worker = Annotated[str, Meta(max_length=WORKER_LENGTH, description="Names the process, for people to read.")]
@@ -35,6 +36,7 @@ class TaskBody(Shape, kw_only=True):
     cleanup_state_after_seconds: CleanupAfter | None = None
     reopen: bool = False
     failure: Message | None = None
+    retry: Annotated[bool, Meta(description="False makes a failure final: a new attempt then needs `reopen`.")] = True
     fail_stale_after_seconds: Delay | None = None
 
 
@@ -48,6 +50,9 @@ class AttemptBody(Shape, kw_only=True):
     reopen: bool = False
     cleanup_state_after_seconds: CleanupAfter | None = None
     fail_stale_after_seconds: Delay | None = None
+    max_attempts: MaxAttempts | None = None
+    time_limit: TimeLimit | None = None
+    stall_after: TimeLimit | None = None
 
 
 class HeartbeatBody(Shape, kw_only=True):
@@ -69,7 +74,18 @@ class TaskListQuery(PageQuery, kw_only=True):
     )
     prefix: Annotated[str, Meta(description="Of the task id.")] = ""
     all_tenants: Annotated[bool, Meta(description="For a token with every scope and any isolation key.")] = False
+    newest_first: Annotated[bool, Meta(description="List completed tasks, the latest completion first.")] = False
+    completed_after: Moment | None = None
     limit: Limit = 100
+
+
+class SubtaskListQuery(PageQuery, kw_only=True):
+    status: Status | None = None
+    limit: Limit = 100
+
+
+class SubtaskWaitQuery(Shape, kw_only=True):
+    wait: Annotated[float, Meta(ge=0, le=LONGEST_WAIT_SECONDS, description="Seconds to wait while it is pending.")] = 0
 
 
 class RestoreBody(TaskSnapshot, Shape, kw_only=True, forbid_unknown_fields=True):

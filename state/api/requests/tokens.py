@@ -13,6 +13,7 @@ from state.api.requests.base import (
 )
 from taskstate.protocol import limits
 from taskstate.protocol.enums import Permission
+from taskstate.protocol.views import StateReference
 
 _TOKEN_ID = re.compile(r"[A-Za-z0-9_-]{16,64}")
 _TOKEN_START = "eyJhbGci"
@@ -34,6 +35,13 @@ class MintBody(Shape, kw_only=True):
     isolation_key: str | None = None
     task_id: str | None = None
     attempt: Annotated[int, Meta(ge=1, le=2**53)] | None = None
+    read: (
+        Annotated[
+            list[str | StateReference],
+            Meta(max_length=limits.TOKEN_READS, description="Prefixes of generic state, or references, to read too."),
+        ]
+        | None
+    ) = None
     valid_minutes: Annotated[float, Meta(gt=0, le=LONGEST_MINUTES)] | None = None
 
 

@@ -10,12 +10,28 @@ from state.api.routes import (
     locks,
     removal,
     stores,
+    subtasks,
     tasks,
     tenants,
     tokens,
     uploads,
 )
 
-_MODULES = (entries, batches, blobs, uploads, copies, listing, locks, tasks, removal, stores, tenants, tokens, health)
+_MODULES = (
+    entries,
+    batches,
+    blobs,
+    uploads,
+    copies,
+    listing,
+    locks,
+    tasks,
+    subtasks,
+    removal,
+    stores,
+    tenants,
+    tokens,
+    health,
+)
 
 ENDPOINTS = [endpoint for module in _MODULES for endpoint in module.routes]

@@ -107,12 +107,15 @@ async def bulk_save(call: Call, body: BulkSaveBody) -> Response:
     return await _write_many(call, ids, operations)
 
 
-@routes.add("POST", "/bulk/get", Permission.READ, views.Results, under=NAMESPACES)
+@routes.add("POST", "/bulk/get", Permission.READ, views.Results, under=NAMESPACES, checks_ids=True)
 async def bulk_get(call: Call, query: ReadQuery, body: IdsBody) -> Response:
     """Get many entries. Those that do not fit in the response have the status 413: ask for them again."""
     ids, eventual = _ids(body), call.eventual(query.consistency)
     refuse_two_spellings(ids)
     keys = [_or_error(call.namespace.key, state_id) for state_id in ids]
+    for key in keys if call.caller.only_reads else ():
+        if not isinstance(key, StateError):
+            call.caller.require_readable(call.store.config.name, key)
     found = await _for_valid(keys, lambda valid: bulk.get_many(call.store, call.caller.actor, valid, eventual=eventual))
     results = [
         views.Result(state_id, 200, call.entry(result)) if isinstance(result, Found) else _failure(state_id, result)

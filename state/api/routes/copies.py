@@ -75,7 +75,9 @@ async def _locate(call: Call, source: str | CopySource) -> tuple[Store, Key]:
         key = namespace.key(source.state_id)
     else:
         raise InvalidRequest("A source has either `id`, a full key, or `stateId` and perhaps `taskId`.")
-    call.caller.require_reach(key.namespace, call.isolation_header)
-    config = call.services.stores.config(source.state_store_name or call.store.config.name)
+    store = source.state_store_name or call.store.config.name
+    call.caller.require_tenant(key.namespace, call.isolation_header)
+    call.caller.require_readable(store, key)
+    config = call.services.stores.config(store)
     call.caller.require_store(config)
     return await call.services.stores.open(config), key

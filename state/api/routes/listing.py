@@ -21,19 +21,21 @@ from taskstate.protocol.keys import SEPARATOR, normal_bound, normal_prefixes
 routes = Endpoints()
 
 
-@routes.add("GET", "/state", Permission.READ, views.EntryPage, under=(GENERIC,), statuses=(200, 304))
+@routes.add("GET", "/state", Permission.READ, views.EntryPage, under=(GENERIC,), statuses=(200, 304), checks_ids=True)
 async def list_entries(call: Call, query: GenericListQuery) -> Response:
     """List entries in key order. Go on until the cursor is null: a page may be short or empty."""
     return await _page(call, query, _filter(query, query.kind, normal_prefixes(query.prefix)))
 
 
-@routes.add("GET", "/state", Permission.READ, views.EntryPage, under=(TASK,), statuses=(200, 304))
+@routes.add("GET", "/state", Permission.READ, views.EntryPage, under=(TASK,), statuses=(200, 304), checks_ids=True)
 async def list_state(call: Call, query: ListQuery) -> Response:
     """List a task's entries in key order. Go on until the cursor is null: a page may be short or empty."""
     return await _page(call, query, _filter(query, Kind.TASK, normal_prefixes(query.prefix)))
 
 
-@routes.add("GET", "/children", Permission.READ, views.ChildPage, under=NAMESPACES, statuses=(200, 304))
+@routes.add(
+    "GET", "/children", Permission.READ, views.ChildPage, under=NAMESPACES, statuses=(200, 304), checks_ids=True
+)
 async def list_children(call: Call, query: ChildrenQuery) -> Response:
     """List one level: the entries directly under a prefix, and the longer prefixes that have a matching entry.
 
@@ -65,6 +67,10 @@ def _filter(query: ListQuery | ChildrenQuery, kind: Kind, prefixes: tuple[str, .
 async def _page(
     call: Call, query: ListQuery | ChildrenQuery, wanted: EntryFilter, parent: str | None = None
 ) -> Response:
+    if call.namespace.task_id is None and wanted.kind is not Kind.GENERIC:
+        call.caller.require_task(None)
+    for prefix in wanted.prefixes:
+        call.caller.require_listable(call.namespace, prefix)
     after, eventual = from_cursor(query.cursor), not query.wait and call.eventual(query.consistency)
 
     # A test of values tells of them by what it finds and by what it does not, whatever the page shows.

@@ -29,7 +29,7 @@ routes = Endpoints()
 
 @routes.add("DELETE", "/tasks/{taskId}", Permission.DELETE, views.RemovalStep, headers=REPEATABLE)
 async def remove_task(call: Call, query: RemovalQuery) -> Response:
-    """Remove a task and all its state in every store, kept entries too. Go on until the cursor is null."""
+    """Remove a task, its sub-tasks and all their state, kept entries too. Go on until the cursor is null."""
     return json_response(await _step(call, call.namespace, query))
 
 
@@ -64,7 +64,7 @@ async def get_reach(call: Call) -> Response:
 async def _step(call: Call, scope: Namespace, query: RemovalQuery) -> views.RemovalStep:
     caller, stores = call.caller, call.services.stores
     caller.require(Permission.TASKS_WRITE)
-    if caller.grant.attempt:
+    if caller.actor.bound:
         raise Forbidden("The token is bound to an attempt, and cannot remove its task.")
     await _require_migrated(stores)
     usable = [config.name for config in stores.configs if caller.may_use(config)]

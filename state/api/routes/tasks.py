@@ -7,16 +7,17 @@ from functools import cache, partial
 
 from starlette.responses import Response
 
-from state.api import inputs, rendering, waiting
+from state.api import inputs, waiting
 from state.api.audit import of_namespace
 from state.api.call import Call
 from state.api.endpoints import REPEATABLE, Endpoints
 from state.api.rendering import json_response
 from state.api.requests.tasks import AttemptBody, HeartbeatBody, RestoreBody, TaskBody, TaskListQuery
 from state.api.requests.waiting import WaitQuery
+from state.api.task_views import task_view
 from state.model import times
 from state.model.tasks.attempts import Beginning, Heartbeat
-from state.model.tasks.records import Report, TaskRecord
+from state.model.tasks.records import Report
 from state.model.writes.callers import IdempotencyKey
 from state.service.paging import from_cursor, to_cursor
 from state.service.tasks import listing
@@ -34,8 +35,15 @@ async def report_task(call: Call, body: TaskBody) -> Response:
     """Report a task's status. Completing it sets the deadline at which its state goes."""
     if body.failure is not None and body.status not in (Status.FAILED, Status.CANCELED):
         raise InvalidRequest(f"`failure` goes with the status failed or canceled, not {body.status}.")
+    if not body.retry and body.status is not Status.FAILED:
+        raise InvalidRequest(f"`retry: false` goes with the status failed, not {body.status}.")
     report = Report(
-        body.status, body.cleanup_state_after_seconds, body.reopen, body.failure, body.fail_stale_after_seconds
+        body.status,
+        body.cleanup_state_after_seconds,
+        body.reopen,
+        body.failure,
+        body.fail_stale_after_seconds,
+        body.retry,
     )
     tasks, actor = call.services.stores.tasks, call.caller.actor
     if body.status is Status.CANCELED:
@@ -48,7 +56,7 @@ async def report_task(call: Call, body: TaskBody) -> Response:
         request_id=_request_id(call),
         on_reopen=_auditing_reopen(call),
     )
-    return json_response(_view(call, call.namespace, task))
+    return json_response(task_view(call, call.namespace, task))
 
 
 @routes.add(
@@ -61,14 +69,22 @@ async def report_task(call: Call, body: TaskBody) -> Response:
 )
 async def begin_attempt(call: Call, body: AttemptBody) -> Response:
     """Begin an attempt, which supersedes any earlier one. Name it in X-Attempt from then on, and send heartbeats."""
-    if call.caller.grant.attempt:
+    if call.caller.actor.bound:
         raise Forbidden("The token is bound to an attempt, and cannot begin another.")
     report = Report(Status.RUNNING, body.cleanup_state_after_seconds, body.reopen, None, body.fail_stale_after_seconds)
-    beginning = Beginning(report, round(body.lease * times.SECOND), body.worker, body.take_over)
+    beginning = Beginning(
+        report,
+        lease=round(body.lease * times.SECOND),
+        worker=body.worker,
+        take_over=body.take_over,
+        max_attempts=body.max_attempts,
+        time_limit=times.duration(body.time_limit),
+        stall_after=times.duration(body.stall_after),
+    )
     task = await call.services.stores.tasks.begin_attempt(
         call.namespace, beginning, _request_id(call), _auditing_reopen(call)
     )
-    return json_response(_view(call, call.namespace, task), 201)
+    return json_response(task_view(call, call.namespace, task), 201)
 
 
 @routes.add("POST", "/tasks/{taskId}/heartbeat", Permission.TASKS_WRITE, views.TaskFields, headers=(ATTEMPT,))
@@ -79,7 +95,7 @@ async def send_heartbeat(call: Call, body: HeartbeatBody) -> Response:
             f"A heartbeat or progress needs an attempt. Send it inside `running()`, or with {ATTEMPT}."
         )
     task = await call.services.stores.tasks.heartbeat(call.namespace, Heartbeat(attempt, body.progress, body.message))
-    return json_response(_view(call, call.namespace, task))
+    return json_response(task_view(call, call.namespace, task))
 
 
 @routes.add(
@@ -92,12 +108,12 @@ async def send_heartbeat(call: Call, body: HeartbeatBody) -> Response:
 )
 async def restore_task(call: Call, body: RestoreBody) -> Response:
     """Create a task as it was on another server, with its deadline. One that exists is left alone, with a 412."""
-    if call.caller.grant.attempt:
+    if call.caller.actor.bound:
         raise Forbidden("The token is bound to an attempt, and cannot restore its task.")
     stores = call.services.stores
     await stores.migrations.require_complete()
     task = await stores.tasks.restore(call.namespace, body, _request_id(call))
-    return json_response(_view(call, call.namespace, task), 201)
+    return json_response(task_view(call, call.namespace, task), 201)
 
 
 @routes.add("GET", "/tasks/{taskId}", Permission.TASKS_READ, views.TaskFields, statuses=(200, 304))
@@ -111,14 +127,17 @@ async def get_task(call: Call, query: WaitQuery) -> Response:
             document = await stores.tasks.reports.documents.read(namespace.document_id)
             refusal = document.fields.get("seenError", "") if document else ""
             raise NotFound(f"There is no task {quoted(namespace.task_id)}. {refusal}".strip())
-        return _view(call, namespace, task)
+        return task_view(call, namespace, task)
 
     return await waiting.task(call, query.wait, read)
 
 
 @routes.add("GET", "/tasks", Permission.TASKS_READ, views.TaskPage)
 async def list_tasks(call: Call, query: TaskListQuery) -> Response:
-    """List tasks by id. Go on until the cursor is null: a page may be short or empty."""
+    """List tasks by id. Go on until the cursor is null: a page may be short or empty.
+
+    With `newestFirst` or `completedAfter`, it lists completed tasks by the time of their completion.
+    """
     call.caller.require_task(None)
     tenant = None if query.all_tenants else Namespace(call.caller.isolation(call.isolation_header))
     if query.all_tenants:
@@ -132,19 +151,21 @@ async def list_tasks(call: Call, query: TaskListQuery) -> Response:
         idle=None if query.idle is None else round(query.idle * times.SECOND),
         prefixes=normal_prefixes(query.prefix),
     )
-    after = from_cursor(query.cursor)
-    await call.services.stores.migrations.require_complete()
-    page, last = await listing.list_tasks(
-        call.services.stores.tasks,
-        tenant,
-        wanted,
-        now=call.services.clock.now(),
-        after=after,
-        limit=query.limit,
-    )
-    return json_response(
-        views.TaskPage([_view(call, namespace, task) for namespace, task in page], last and to_cursor(last))
-    )
+    after, completed_after = from_cursor(query.cursor), inputs.moment(query.completed_after, "completedAfter")
+    list_page = listing.list_tasks
+    if query.newest_first or completed_after is not None:
+        if query.status is not None and not query.status.completed:
+            raise InvalidRequest(f"newestFirst and completedAfter list completed tasks, and none is {query.status}.")
+        list_page = partial(listing.list_completions, newest_first=query.newest_first, completed_after=completed_after)
+    stores = call.services.stores
+    await stores.migrations.require_complete()
+    page = await list_page(stores.tasks, tenant, wanted, now=stores.clock.now(), after=after, limit=query.limit)
+    return page_response(call, page)
+
+
+def page_response(call: Call, page: listing.Page) -> Response:
+    tasks, last = page
+    return json_response(views.TaskPage([task_view(call, *task) for task in tasks], last and to_cursor(last)))
 
 
 def _require_all_tenants(call: Call) -> None:
@@ -157,11 +178,6 @@ def _require_all_tenants(call: Call) -> None:
 def _auditing_reopen(call: Call) -> Callable[[], object]:
     """Returns a function that notes the reopening once, however often a commit is decided again."""
     return cache(partial(call.audit.intend, "reopen_task", **of_namespace(call.namespace)))
-
-
-def _view(call: Call, namespace: Namespace, task: TaskRecord) -> views.TaskFields:
-    stores = [store for store in call.services.stores.configs if call.caller.may_use(store)]
-    return rendering.task(namespace, task, stores, call.services.clock.now())
 
 
 def _request_id(call: Call) -> str | None:

@@ -7,6 +7,7 @@ import re
 from msgspec.structs import asdict, replace
 from starlette.responses import Response
 
+from state.api.auth.readable import Readable
 from state.api.auth.tokens import ANY_ISOLATION, DEFAULT_MINUTES, DEFAULT_SCOPES, Grant, narrowed, new_grant
 from state.api.call import Call
 from state.api.endpoints import Endpoints
@@ -23,6 +24,9 @@ _HEX_ID = re.compile(r"[0-9a-f]{24}|[0-9a-f-]{36}", re.IGNORECASE)
 
 An Entra token's own id is Base64, in which case matters.
 """
+
+_LONGEST_TOKEN = 8000
+"""Common proxies refuse a header of over 8 KiB."""
 
 routes = Endpoints()
 
@@ -43,13 +47,16 @@ async def mint_token(call: Call, body: MintBody) -> Response:
         body.task_id,
         body.valid_minutes or DEFAULT_MINUTES,
     )
-    grant = narrowed(parent, replace(wanted, attempt=body.attempt or 0), named=body.name is not None)
+    read = parent.read if body.read is None else tuple(map(Readable.parse, body.read))
+    grant = narrowed(parent, replace(wanted, attempt=body.attempt or 0, read=read), named=body.name is not None)
     if grant.isolation is not None and grant.spelling is not None:
         await call.services.stores.tenants.check(grant.isolation, grant.spelling, trust_absence=True)
+    if len(signed := call.keyring.sign(grant)) > _LONGEST_TOKEN:
+        raise InvalidRequest("With this `read` the token would be too long for a header. Name fewer, or a prefix.")
     minted = _described(grant)
     token = {"id": minted.id, "name": minted.name, "scopes": minted.scopes, "expiresAt": minted.expires_at.isoformat()}
     call.audit.intend("mint_token", tenant=grant.isolation, task=grant.task, token=token)
-    return json_response(views.Token(token=call.keyring.sign(grant), **asdict(minted)), 201)
+    return json_response(views.Token(token=signed, **asdict(minted)), 201)
 
 
 @routes.add("GET", "/tokens/self", None, views.TokenInfo)
@@ -90,5 +97,6 @@ def _described(grant: Grant) -> views.TokenInfo:
         isolation_key=grant.isolation,
         task_id=grant.task,
         attempt=grant.attempt or None,
+        read=[readable.view for readable in grant.read],
         expires_at=times.to_datetime(grant.expires * times.SECOND),
     )

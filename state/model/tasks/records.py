@@ -1,4 +1,4 @@
-"""A task's record, and how reports and time change it.
+"""A task's record.
 
 Closing a task raises its generation. Entries carry the generation that they were written in, and one from an earlier
 generation is absent from that moment on. So completing, closing and reopening are each one write at any size.
@@ -11,21 +11,19 @@ from msgspec.structs import replace
 
 from state.model import times
 from state.model.stored import Stored
-from taskstate.protocol.enums import AttemptState, CleanupStatus, Status
+from state.model.tasks.attempt_record import Attempt, AttemptSummary
+from state.model.tasks.subtask_record import ParentLink, Subtasks
+from taskstate.protocol.enums import AttemptOutcome, AttemptState, CleanupStatus, Status
 from taskstate.protocol.errors import (
     CleanupInProgress,
     InvalidRequest,
-    StateError,
     Superseded,
     TaskCanceled,
-    TaskClosed,
-    TaskCompleted,
     quoted,
 )
 from taskstate.protocol.limits import NEVER
 from taskstate.protocol.views import CleanupAfter
 
-DEFAULT_CLEANUP_SECONDS = 30 * 24 * 3600
 DEFAULT_FAIL_STALE_SECONDS = 30 * 24 * 3600
 
 _FAR_FUTURE = 2**52
@@ -39,6 +37,8 @@ class Report(Stored, frozen=True):
     reopen: bool = False
     failure: str | None = None
     fail_stale_after_seconds: int | None = None
+    retry: bool = True
+    """False makes a failure final."""
 
 
 class StoreProgress(Stored, frozen=True):
@@ -79,39 +79,6 @@ class Cleanup(Stored, frozen=True):
     """When the first pass ended."""
     stores: dict[str, StoreProgress] = {}
     failures: int = 0
-
-
-class Attempt(Stored, frozen=True):
-    """One worker's run of the task. Only the newest is kept."""
-
-    number: int
-    """The time at which the attempt began. Unlike a count, it keeps growing after the task's record is forgotten."""
-    lease: int
-    heartbeat: int
-    fail_stale_after: int
-    """How many seconds the task may be stale before it fails: the task's own setting, or else the configured one."""
-    leased: bool = True
-    """False from a report that ends the lease until the next heartbeat."""
-    worker: str | None = None
-    fraction: float | None = None
-    message: str | None = None
-    canceled: bool = False
-    superseded: bool = False
-    """The task failed and was cleaned up, or another caller reopened it after its end."""
-    ended: bool = False
-    """The attempt's own latest report completed the task."""
-
-    @property
-    def lease_end(self) -> int | None:
-        return self.heartbeat + self.lease if self.leased else None
-
-    @property
-    def state(self) -> AttemptState:
-        if self.canceled:
-            return AttemptState.CANCELED
-        if self.superseded:
-            return AttemptState.SUPERSEDED
-        return AttemptState.ENDED if self.ended else AttemptState.CURRENT
 
 
 class RecentRequest(Stored, frozen=True):
@@ -187,6 +154,56 @@ class TaskRecord(Stored, frozen=True):
     """The task id as first typed, where that is not its stored form."""
     removed_generation: int = 0
     """The generation that the task's last removal began. Even the kept entries of earlier ones are absent."""
+    earlier_attempts: tuple[AttemptSummary, ...] = ()
+    max_attempts: int | None = None
+    uncounted_attempts: int = 0
+    """How many attempts came before the task was last reopened. They do not count towards `max_attempts`."""
+    final: bool = False
+    """The task has failed for good."""
+    restored_incarnation: int | None = None
+    """The `incarnation` that the task had on another server, until its next close."""
+    indexed: bool = False
+    """The task's completion, whenever it has one, is in the index of completions. Format 2 had no such index."""
+    parent: ParentLink | None = None
+    subtasks: Subtasks | None = None
+    """None if the task has never had one."""
+
+    @property
+    def incarnation(self) -> int:
+        """A number for this life of the task's state. `generation` alone is 0 again once a task has been forgotten."""
+        return self.restored_incarnation or max(self.created, self.generation)
+
+    @property
+    def over(self) -> bool:
+        """Whether a new attempt needs `reopen`."""
+        return self.final or self.status in (Status.SUCCEEDED, Status.CANCELED)
+
+    @property
+    def attached(self) -> bool:
+        """Whether this is a sub-task that its parent counts."""
+        return self.parent is not None and not self.parent.detached
+
+    @property
+    def attempts(self) -> tuple[AttemptSummary, ...]:
+        """The task's history, oldest first."""
+        if (newest := self.attempt) is None:
+            return ()
+        if newest.outcome is AttemptOutcome.RUNNING and self.status.completed:  # format 2 stored no outcome
+            outcome = AttemptOutcome(self.status.value)
+            newest = replace(newest, outcome=outcome, ended_at=self.completed_at, failure=self.failure)
+        return (*self.earlier_attempts, newest)
+
+    @property
+    def attempts_left(self) -> int | None:
+        used = self.attempt.ordinal - self.uncounted_attempts if self.attempt else 0
+        return None if self.max_attempts is None else max(0, self.max_attempts - used)
+
+    @property
+    def timeout(self) -> tuple[int, str] | None:
+        """When and why the running attempt fails by one of its limits."""
+        if self.attempt is None or self.status.completed or self.attempt.state is not AttemptState.CURRENT:
+            return None
+        return self.attempt.timeout
 
     @property
     def removed(self) -> bool:
@@ -247,7 +264,8 @@ class TaskRecord(Stored, frozen=True):
     @property
     def cleanup_status(self) -> CleanupStatus:
         if self.closed and self.cleanup is not None:
-            return CleanupStatus.RUNNING if self.cleanup.finished_at is None else CleanupStatus.DONE
+            is_done = self.cleanup.finished_at is not None and self.subtasks_due_at is None
+            return CleanupStatus.DONE if is_done else CleanupStatus.RUNNING
         return CleanupStatus.NONE if self.deadline is None else CleanupStatus.SCHEDULED
 
     @property
@@ -260,7 +278,14 @@ class TaskRecord(Stored, frozen=True):
         return self.cleanup.closed_at + times.REOPEN_DELAY
 
     @property
+    def subtasks_due_at(self) -> int | None:
+        return self.subtasks.due_at if self.subtasks else None
+
+    @property
     def forget_at(self) -> int | None:
+        # A sub-task stays while its parent counts it, and a parent until its sub-tasks have learnt of its end.
+        if self.attached or self.subtasks_due_at is not None:
+            return None
         if self.closed and self.cleanup is not None and self.cleanup.due_at is None and self.deferred is None:
             return max(self.modified, self.cleanup.closed_at) + (0 if self.removed else times.TASK_RETENTION)
         return None
@@ -273,6 +298,8 @@ class TaskRecord(Stored, frozen=True):
             self.reopens_at if self.deferred else None,
             self.forget_at,
             self.fails_at,
+            self.timeout[0] if self.timeout else None,
+            self.subtasks_due_at,
         )
         return min((moment for moment in moments if moment is not None), default=None)
 
@@ -290,12 +317,16 @@ class TaskRecord(Stored, frozen=True):
     def must_fail(self, now: int) -> bool:
         return self.fails_at is not None and self.fails_at <= now
 
+    def must_time_out(self, now: int) -> bool:
+        return (timeout := self.timeout) is not None and timeout[0] <= now
+
     def stale(self, now: int) -> bool:
         return self.lease_end is not None and self.lease_end <= now
 
     def unsettled(self, now: int) -> bool:
         """Whether time alone has made the record out of date."""
-        return self.must_close(now) or self.must_fail(now) or (self.deferred is not None and self.reopens_at <= now)
+        must_reopen = self.deferred is not None and self.reopens_at <= now
+        return must_reopen or self.must_close(now) or self.must_fail(now) or self.must_time_out(now)
 
     def overdue(self, now: int) -> bool:
         waiting = self.cleanup_status in (CleanupStatus.SCHEDULED, CleanupStatus.RUNNING)
@@ -307,43 +338,44 @@ def check_cleanup_after(setting: CleanupAfter | None) -> None:
         raise InvalidRequest(f"cleanupStateAfterSeconds names '{wrong[0]}'; it takes succeeded, failed and canceled.")
 
 
-def require_current(attempt: int, task: TaskView) -> None:
-    """Refuses an attempt that may no longer write or report. The number 0 means no attempt, and is never refused."""
+def require_current(attempt: int, task: TaskView, *, bound: bool = False) -> None:
+    """Refuses an attempt that may no longer write or report. The number 0 means no attempt, and is never refused.
+
+    A token that is `bound` to the attempt is also refused once the task is completed.
+    """
     if not attempt:
         return
     if task.attempt is None or task.attempt.number < attempt:
         raise Superseded(f"The task has no attempt {attempt}: it was removed, or the number is another task's.")
     if task.attempt.number > attempt:
         by = f" on {quoted(task.attempt.worker)}" if task.attempt.worker else ""
-        raise Superseded(f"The attempt {attempt} was superseded by the attempt {task.attempt.number}{by}.")
+        detail = f"The attempt {attempt} was superseded by the attempt {task.attempt.number}{by}."
+        raise Superseded(detail, newer_attempt=task.attempt.number)
     if task.attempt.canceled:
         raise TaskCanceled("The task was canceled.")
     if task.attempt.superseded:
-        raise Superseded(f"The task was cleaned up or reopened after the attempt {attempt} began.")
-
-
-def require_running(attempt: int, task: TaskView) -> None:
-    """Refuses a token that is bound to the attempt, once that is no longer current or the task is completed."""
-    require_current(attempt, task)
-    if task.completed:
+        raise Superseded(f"The task was failed, cleaned up or reopened after the attempt {attempt} began.")
+    if bound and task.completed:
         raise Superseded(f"The attempt {attempt} has ended, and the token that is bound to it can no longer write.")
 
 
 def existing_or_new(task: TaskRecord | None, now: int) -> TaskRecord:
-    """Returns the task, or a new one if there is none or it was removed.
-
-    A new task inherits a removed task's generation and cleanup, so that the last pass still runs.
-    """
+    """Returns the task, or a new one if there is none or it was removed."""
     if task is not None and not task.removed:
         return task
-    new = TaskRecord(Status.CREATED, created=now, modified=now, active_at=now)
-    if task is None:
-        return new
-    if now < task.reopens_at:
+    if task is not None and now < task.reopens_at:
         wait = min(task.reopens_at - now, times.REOPEN_DELAY) / times.SECOND
         raise CleanupInProgress(
             "The task is being removed, and its id can be used again in a moment.", retry_after=wait
         )
+    return new_task(task, now)
+
+
+def new_task(task: TaskRecord | None, now: int) -> TaskRecord:
+    """Returns a new task in the place of one that has closed, if any, with what that one's cleanup still needs."""
+    new = TaskRecord(Status.CREATED, created=now, modified=now, active_at=now)
+    if task is None:
+        return new
     return replace(
         new,
         generation=task.generation,
@@ -351,6 +383,7 @@ def existing_or_new(task: TaskRecord | None, now: int) -> TaskRecord:
         cleanup=task.cleanup,
         report_id=task.report_id,
         requests=task.requests,
+        subtasks=task.subtasks and task.subtasks.emptied(),
     )
 
 
@@ -361,139 +394,21 @@ def with_activity(task: TaskRecord | None, now: int, restoring: bool = False) ->
     """
     if task is None or task.removed:
         return existing_or_new(task, now)
-    if restoring or task.closed or now < task.active_at + task.activity_interval:
+    if restoring or task.closed:
         return None
-    return replace(task, active_at=now)
+    if (attempt := task.attempt) and attempt.stall_after and now >= attempt.worked_at + attempt.work_interval:
+        return replace(with_work(task, now), active_at=max(now, task.active_at))
+    return None if now < task.active_at + task.activity_interval else replace(task, active_at=now)
+
+
+def with_work(task: TaskRecord, now: int) -> TaskRecord:
+    """Restarts the clock of an attempt that has `stall_after`."""
+    if task.attempt is None or task.attempt.stall_after is None:
+        return task
+    return replace(task, attempt=replace(task.attempt, worked_at=max(now, task.attempt.worked_at)))
 
 
 def with_stale_clock(task: TaskRecord, now: int) -> TaskRecord:
     """Makes the task's `fail_stale_after` count from now if the task awaits an attempt, unless it counts already."""
     started = replace(task, stale_from=task.stale_from or now)
     return task if started.time_to_start is None else started
-
-
-def reported(
-    task: TaskRecord | None, report: Report, now: int, configured: CleanupAfter | None, attempt: int = 0
-) -> TaskRecord:
-    """Returns the task after a report from `attempt`, which is 0 for none. Repeating a report changes nothing more."""
-    check_cleanup_after(report.cleanup_state_after_seconds)
-    if task is not None and _repeats_its_end(task, report, attempt):
-        return task
-    require_current(attempt, task.view if task else NO_TASK)
-    task = existing_or_new(task, now)
-    after = _with_status(task, report, now, configured)
-    own = task.fail_stale_after if report.fail_stale_after_seconds is None else report.fail_stale_after_seconds
-    after = replace(after, fail_stale_after=own, failure=_failure(task, report, attempt))
-    if (current := task.attempt) is None:
-        return with_stale_clock(after, now)
-    # A report ends the lease if it completes the task or does not come from the attempt. Another caller's report that
-    # reopens the task supersedes the attempt. A task that only an orchestrator has called failed is not yet over, since
-    # that report may have been about an earlier attempt.
-    was_over = task.closed or task.status is Status.SUCCEEDED or current.ended
-    current = replace(
-        current,
-        leased=current.leased and bool(attempt) and not report.status.completed,
-        fail_stale_after=current.fail_stale_after if own is None else own,
-        canceled=current.canceled or report.status is Status.CANCELED,
-        superseded=current.superseded or (was_over and not report.status.completed and not attempt),
-        ended=report.status.completed if attempt else current.ended,
-    )
-    return replace(after, attempt=current)
-
-
-def reported_by_bound_token(
-    task: TaskRecord | None, report: Report, now: int, configured: CleanupAfter | None, attempt: int
-) -> TaskRecord:
-    """As `reported`, for a token that is bound to the attempt. Once the task is completed, it can change nothing."""
-    view = task.view if task else NO_TASK
-    if task is not None and view.completed and task.status is report.status:
-        if not _repeats_its_end(task, report, attempt):
-            require_current(attempt, view)
-        return task
-    require_running(attempt, view)
-    return reported(task, report, now, configured, attempt)
-
-
-def _failure(task: TaskRecord, report: Report, attempt: int) -> str | None:
-    """Returns the task's reason after the report.
-
-    An attempt's first reason stays, because a program knows more of its failure than the wrapper that reports next.
-    """
-    if report.status is not task.status:
-        return report.failure or None
-    if attempt and task.attempt is not None and task.attempt.ended:
-        return task.failure or report.failure or None
-    return report.failure or task.failure
-
-
-def _repeats_its_end(task: TaskRecord, report: Report, attempt: int) -> bool:
-    """Whether the report repeats the one by which the attempt stopped itself. Such a repeat must not be refused."""
-    if task.attempt is None or task.attempt.number != attempt or task.status is not report.status:
-        return False
-    return task.status is Status.CANCELED or (task.status is Status.FAILED and task.closed)
-
-
-def _with_status(task: TaskRecord, report: Report, now: int, configured: CleanupAfter | None) -> TaskRecord:
-    status, own = report.status, report.cleanup_state_after_seconds
-    if task.status is Status.SUCCEEDED and status is not Status.SUCCEEDED and not report.reopen:
-        raise TaskCompleted(f"The task has succeeded. To make it {status} again, send reopen: true.")
-    if own is None:
-        own = task.cleanup_after
-    after = replace(task, status=status, cleanup_after=own, deferred=None, refusal=None, modified=now)
-
-    if not status.completed:
-        if task.closed and now < task.reopens_at:
-            wait = (task.reopens_at - now) / times.SECOND
-            raise CleanupInProgress("The task has just closed, and can be reopened in a moment.", retry_after=wait)
-        return replace(after, completed_at=None, deadline=None, closed=False)
-
-    if status is task.status and own == task.cleanup_after:
-        return replace(after, modified=task.modified)
-    # A report that changes only the delay moves the deadline, which still counts from the first completion.
-    completed_at = task.completed_at if status is task.status and task.completed_at is not None else now
-    delay = _delay(status, own, configured)
-    deadline = None if delay == NEVER else completed_at + delay * times.SECOND
-    if not task.closed:
-        return replace(after, completed_at=completed_at, deadline=deadline)
-    if status is task.status and (deadline is None or deadline > now):
-        raise TaskClosed("The task's deadline has passed and its state is gone, so the deadline cannot be moved.")
-    return replace(after, completed_at=completed_at)
-
-
-def folded(task: TaskRecord | None, report: Report, now: int, configured: CleanupAfter | None) -> TaskRecord | None:
-    """Applies the report in an orchestrator's document, as `reported` does.
-
-    There is no caller to raise an error to, so the record stores the refusal, or defers an early reopening.
-    """
-    try:
-        return reported(task, report, now, configured)
-    except CleanupInProgress:
-        return task and replace(task, deferred=report)
-    except StateError as refusal:
-        return task and replace(task, refusal=refusal.detail)
-
-
-def settled(task: TaskRecord, now: int, configured: CleanupAfter | None) -> TaskRecord:
-    """Applies what has fallen due by `now`: a deferred report, the failure of a stale task, or the close."""
-    if task.deferred is not None and task.reopens_at <= now:
-        return folded(replace(task, deferred=None), task.deferred, now, configured) or task
-    if task.must_fail(now):
-        cause = "Its worker stopped sending heartbeats" if task.attempt else "No attempt began"
-        failure = f"{cause}, and nothing was written for failStaleAfterSeconds."
-        task = reported(task, Report(Status.FAILED, failure=failure), now, configured)
-    if task.must_close(now):
-        generation = max(now, task.generation + 1)
-        if task.status is Status.FAILED and task.attempt is not None:
-            # The failed task's worker may only have been paused, and must not go on from checkpoints that are gone.
-            task = replace(task, attempt=replace(task.attempt, superseded=True))
-        return replace(task, closed=True, generation=generation, cleanup=Cleanup(closed_at=now, due_at=now))
-    return task
-
-
-def _delay(status: Status, *settings: CleanupAfter | None) -> int:
-    """Returns the cleanup delay in seconds, from the first of the settings that has one for this status."""
-    for setting in settings:
-        delay = setting.get(status) if isinstance(setting, dict) else setting
-        if delay is not None:
-            return delay
-    return DEFAULT_CLEANUP_SECONDS

@@ -41,6 +41,7 @@ def removed(task: TaskRecord | None, now: int) -> TaskRecord:
         report_id=task.report_id,
         removed_generation=generation,
         requests=task.requests,
+        subtasks=task.subtasks and task.subtasks.stopped(now).emptied(),
     )
 
 

@@ -21,6 +21,8 @@ class AttemptGuard(Stored, frozen=True):
     task_id: str
     """The task's stored id, in the write's own tenant."""
     attempt: int
+    bound: bool = False
+    """The guard is that of a token which is bound to the attempt, so it also ends when the task completes."""
 
 
 class IdempotencyKey(Struct, frozen=True, gc=False):

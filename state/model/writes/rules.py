@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from state.model import times
 from state.model.blobs.blob_rules import committable, pending_after_write, retired_by_overwrite, usable
 from state.model.records import Record, StoredEntry, without_entry
-from state.model.tasks.records import NO_TASK, TaskView, require_current, require_running
+from state.model.tasks.records import NO_TASK, TaskView, require_current
 from state.model.values import arithmetic, merging
 from state.model.writes.callers import AttemptGuard, IdempotencyKey, LockGuard, WriteId
 from state.model.writes.operations import Check, Content, Delete, Found, Get, Operation, Outcome, Patch, Save, Staged
@@ -160,12 +160,12 @@ def apply(
 def require_may_write(context: WriteContext) -> None:
     """Refuses a caller whose attempt, or whose guard's attempt, may no longer write."""
     actor = context.actor
-    (require_running if actor.bound else require_current)(actor.attempt, context.task)
+    require_current(actor.attempt, context.task, bound=actor.bound)
     # A generation is the time of the task's last close. While the task is still closed, `require_open` decides.
     if actor.began is not None and context.task.has_ended(actor.began, kept=context.task.closed):
         raise TaskClosed("The task was cleaned up or removed while this request was arriving, and nothing was written.")
     if actor.guard is not None:
-        require_current(actor.guard.attempt, context.guard_task)
+        require_current(actor.guard.attempt, context.guard_task, bound=actor.guard.bound)
 
 
 def touched(record: Record, context: WriteContext) -> Record:
@@ -339,10 +339,10 @@ def _written(record: Record, context: WriteContext) -> Record:
 
 def require_open(key: Key, task: TaskView, keep_after_task: bool) -> None:
     if task.closed and not keep_after_task:
-        raise TaskClosed(
-            f"The task {quoted(key.namespace.task_id)} is past its cleanup deadline. "
-            "Reopen it, or save with keepAfterTask."
-        )
+        name = quoted(key.namespace.task_id)
+        if key.namespace.parent is not None:
+            raise TaskClosed(f"The sub-task {name} has been cleaned up or removed, or its parent has not made it.")
+        raise TaskClosed(f"The task {name} is past its cleanup deadline. Reopen it, or save with keepAfterTask.")
 
 
 def _expiry(ttl: int, now: int) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 import msgspec
@@ -9,8 +10,9 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from state.model.records import Record
+from state.model.tasks.completions import index_keys
 from state.model.tasks.records import TaskRecord
-from state.ports import FORMAT, Row
+from state.ports import FORMAT, Row, Write
 from taskstate.protocol.errors import Misconfigured, quoted
 
 R = TypeVar("R")
@@ -46,6 +48,10 @@ class Codec(Generic[R]):
     def encode(self, key: str, partition: str, record: R, stamp: str) -> Row:
         return Row(key, partition, _encode(record), stamp=stamp)
 
+    def index_writes(self, key: str, partition: str, before: R | None, after: R | None) -> Sequence[Write]:
+        """Returns the writes of index rows that must commit together with this change of a record."""
+        return ()
+
 
 class RecordCodec(Codec[Record]):
     def __init__(self) -> None:
@@ -70,6 +76,13 @@ class TaskCodec(Codec[TaskRecord]):
 
     def encode(self, key: str, partition: str, record: TaskRecord, stamp: str) -> Row:
         return Row(key, partition, _with_format(record), stamp=stamp, due_at=record.due_at)
+
+    def index_writes(
+        self, key: str, partition: str, before: TaskRecord | None, after: TaskRecord | None
+    ) -> Sequence[Write]:
+        old, new = (index_keys(key, task) if task else set() for task in (before, after))
+        removals = [Write(row, None, None) for row in sorted(old - new)]
+        return removals + [Write(row, Row(row, partition, b"{}", listed=False), None) for row in sorted(new - old)]
 
 
 def _with_format(record: Record | TaskRecord) -> bytes:

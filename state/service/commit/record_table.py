@@ -171,6 +171,9 @@ class RecordTable(Generic[R]):
         for key, record in changes.items():
             row = None if record is None else self._codec.encode(key, partition, record, stamp or slots[key].stamp)
             writes.append(Write(key, row, slots[key].revision))
+        # Index rows come last and have no conditions of their own, since their record's condition guards them.
+        for key, record in changes.items():
+            writes += self._codec.index_writes(key, partition, slots[key].record, record)
         return writes
 
     async def _commit(
@@ -199,12 +202,13 @@ class RecordTable(Generic[R]):
 
         The commit may be sent again, but is not decided again.
         """
+        own = writes[: len(changes)]
         with suppress(StateError):
             for resends_left in range(_MOST_RESENDS, -1, -1):
-                slots = await self.read(partition, [write.key for write in writes])
-                if any(write.row and write.row.stamp == slots[write.key].stamp for write in writes):
+                slots = await self.read(partition, list(changes))
+                if any(write.row and write.row.stamp == slots[write.key].stamp for write in own):
                     return slots
-                if not resends_left or any(slots[write.key].revision != write.revision for write in writes):
+                if not resends_left or any(slots[write.key].revision != write.revision for write in own):
                     break
                 with suppress(Uncertain, Conflict):  # the conflict may be with an earlier send, landing late
                     return self._written(writes, await self._send(partition, writes, began), changes)
@@ -212,7 +216,7 @@ class RecordTable(Generic[R]):
 
     def _written(self, writes: list[Write], revisions: list[str | None], changes: Changes[R]) -> dict[str, Slot[R]]:
         slots: dict[str, Slot[R]] = {}
-        for write, revision in zip(writes, revisions, strict=True):
+        for write, revision in zip(writes[: len(changes)], revisions, strict=False):
             key, row = write.key, write.row
             slots[key] = ABSENT if row is None else Slot(changes[key], revision, row.stamp)
             self._row_cache.remember(key, None if row is None or revision is None else Versioned(row, revision))

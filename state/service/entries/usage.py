@@ -68,9 +68,9 @@ async def usage_page(store: Store, actor: Actor, prefixes: Sequence[str], after:
 
 
 async def _total(store: Store, actor: Actor, namespace: Namespace, records: list[tuple[str, Record]]) -> Usage:
-    task = None if namespace.task_id is None else await store.tasks.records.get(namespace.task_key, namespace.task_key)
+    task = None if namespace.task_id is None else await store.tasks.records.get(namespace.root_key, namespace.task_key)
     usage, view, now = Usage(namespace, task), task.view if task else NO_TASK, store.clock.now()
-    task_is_open = namespace.task_id is not None and not (task and task.status.completed)
+    task_is_open = namespace.task_id is not None and not (task and task.status.completed and not task.attached)
     for key, record in records:
         entry = record.entry
         if actor.reads_sensitive or (entry is not None and not entry.sensitive):

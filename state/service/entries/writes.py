@@ -30,6 +30,7 @@ from state.service.stores.store import Store
 from state.telemetry import log
 from taskstate.protocol import limits
 from taskstate.protocol.errors import InvalidRequest, StateError, StorageFull, Throttled, TooLarge
+from taskstate.protocol.keys import Namespace
 
 _MOST_ROUNDS = 20
 _BLOB_WIDTH = 8
@@ -190,6 +191,8 @@ class _Write:
         if decision.changes_state and self._namespace.task_id is not None:
             creates = not all(isinstance(operation, Delete) for operation in self._batch.operations)
             await self._store.tasks.note_activity(self._namespace, restoring=self._actor.restoring, creates=creates)
+        if (guard := self._actor.guard) and context.guard_task.attempt and context.guard_task.attempt.stall_after:
+            await self._store.tasks.note_activity(Namespace(self._namespace.isolation, guard.task_id), creates=False)
         return decision.changes, results
 
     async def _fetch(self, indexed: tuple[int, NeedsIO]) -> None:

@@ -10,6 +10,7 @@ from state.ports import Clock
 from state.service.commit.record_table import RecordTable, Slot
 from state.service.runtime.concurrency import SharedResult
 from state.service.runtime.expiring_cache import ExpiringCache
+from taskstate.protocol.keys import Namespace
 
 
 class RecentTasks:
@@ -21,9 +22,11 @@ class RecentTasks:
         reading = self._readings.get(key)
         return None if reading is None else reading.get()
 
-    def read(self, key: str) -> Awaitable[Slot[TaskRecord]]:
+    def read(self, namespace: Namespace) -> Awaitable[Slot[TaskRecord]]:
+        key = namespace.task_key
+
         async def read_one() -> Slot[TaskRecord]:
-            return (await self._records.read(key, (key,)))[key]
+            return (await self._records.read(namespace.root_key, (key,)))[key]
 
         return self._readings.put(key, SharedResult(read_one)).get()
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from state.config.stores import Config
 from state.model import times
+from state.model.tasks import subtasks
 from state.model.tasks.attempts import Beginning, Heartbeat, after_heartbeat, begun
 from state.model.tasks.records import (
     NO_TASK,
@@ -18,22 +20,18 @@ from state.model.tasks.records import (
     TaskRecord,
     TaskView,
     existing_or_new,
-    folded,
-    reported,
-    reported_by_bound_token,
     require_current,
-    settled,
     with_activity,
 )
+from state.model.tasks.reports import folded, no_more_attempts, reported, reported_by_bound_token, settled
 from state.model.tasks.requests import first_send, remembering, with_latest_listed
 from state.model.tasks.restore import restored
 from state.model.writes.callers import AttemptGuard
 from state.ports import Clock, Document, Table
-from state.service.commit.codecs import TaskCodec
 from state.service.commit.key_queue import KeyQueue
-from state.service.commit.record_table import Changes, RecordTable, Slot
+from state.service.commit.record_table import Changes, Slot
 from state.service.tasks.documents import Reports, parse_report
-from state.service.tasks.recent import RecentTasks
+from state.service.tasks.table import Decide, TaskTable
 from state.telemetry import audit, log
 from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import StateError, StorageFull
@@ -45,13 +43,14 @@ T = TypeVar("T")
 
 class Tasks:
     def __init__(self, table: Table, reports: Reports, config: Config, clock: Clock) -> None:
-        self.records = RecordTable(table, TaskCodec(), clock)
+        self._table = TaskTable(table, clock)
+        self.records = self._table.records
         self.reports = reports
         self._cleanup_after = config.cleanup_after
         self._fail_stale_after = config.fail_stale_after
         self._clock = clock
-        self._recent = RecentTasks(self.records, clock)
-        self._noting = KeyQueue()
+        self._recent = self._table.recent
+        self._writers = KeyQueue()
 
     async def view(self, namespace: Namespace, generation: int = 0, attempt: int = 0) -> TaskView:
         """Returns the task as it was at most a second ago.
@@ -60,28 +59,41 @@ class Tasks:
         """
         if namespace.task_id is None:
             return NO_TASK
-        key = namespace.task_key
-        if (reading := self._recent.get(key)) is not None:
+        return subtasks.view_of(await self._lineage(namespace, generation, attempt))
+
+    async def current(self, namespace: Namespace) -> TaskRecord | None:
+        """Reads the task and brings it up to date with time and its ancestors, but not with its documents."""
+        self._recent.forget(namespace.task_key)
+        return (await self._lineage(namespace))[-1]
+
+    async def _lineage(self, namespace: Namespace, generation: int = 0, attempt: int = 0) -> list[TaskRecord | None]:
+        """Returns the records from the task's root down to the task, each as it was at most a second ago."""
+        ancestors = [] if (parent := namespace.parent) is None else await self._lineage(parent)
+
+        def is_behind(task: TaskRecord) -> bool:
+            return task.unsettled(self._clock.now()) or (bool(ancestors) and subtasks.lags(task, ancestors[-1]))
+
+        if (reading := self._recent.get(namespace.task_key)) is not None:
             task = (await reading).record
             view = task.view if task else NO_TASK
-            current = view.generation >= generation and view.attempt_number >= attempt
-            # A remembered closed task is never used to hide or refuse anything, since it may have been reopened
-            # or forgotten.
-            if current and not (task and (task.closed or task.unsettled(self._clock.now()))):
-                return view
-        task = (await self._recent.read(key)).record
-        if task is not None and task.unsettled(self._clock.now()):
-            task = await self.settle(namespace)
-        return task.view if task else NO_TASK
+            # A remembered closed task is never used to hide or refuse anything, since it may have been reopened or
+            # forgotten. Nor is the absence of a sub-task, since it may have just been made.
+            usable = not ancestors if task is None else not task.closed and not is_behind(task)
+            if usable and view.generation >= generation and view.attempt_number >= attempt:
+                return [*ancestors, task]
+        task = (await self._recent.read(namespace)).record
+        return [*ancestors, await self.settle(namespace) if task is not None and is_behind(task) else task]
 
     async def view_for_kept(self, namespace: Namespace) -> TaskView:
         """Returns a view that tells only whether the task's kept entries have been removed.
 
         A close does not matter to those, so a closed task is taken from memory too, and nothing is settled.
         """
-        key = namespace.task_key
-        if (reading := self._recent.get(key)) is None or ((task := (await reading).record) and task.removed):
-            task = (await self._recent.read(key)).record
+        if namespace.parent is not None:  # an ancestor's removal counts too
+            return TaskView(removed_generation=(await self.view(namespace)).removed_generation)
+        reading = self._recent.get(namespace.task_key)
+        if reading is None or ((task := (await reading).record) and task.removed):
+            task = (await self._recent.read(namespace)).record
         return TaskView(removed_generation=task.removed_generation) if task else NO_TASK
 
     async def view_of_guard(self, isolation: str | None, guard: AttemptGuard) -> TaskView:
@@ -99,25 +111,28 @@ class Tasks:
 
         def noted(task: TaskRecord | None) -> TaskRecord | None:
             exists = task is not None and not task.removed
-            return with_activity(task, self._clock.now(), restoring) if exists or creates else None
+            wanted = exists or (creates and namespace.parent is None)
+            return with_activity(task, self._clock.now(), restoring) if wanted else None
 
         async def decide(records: dict[str, TaskRecord | None]) -> tuple[Changes[TaskRecord], None]:
             task = noted(records[key])
             return ({} if task is None else {key: _spelled(task, records[key], namespace)}), None
 
         async def unnoted() -> Slot[TaskRecord] | None:
-            slot = await (self._recent.get(key) or self._recent.read(key))
+            slot = await (self._recent.get(key) or self._recent.read(namespace))
             return None if noted(slot.record) is None else slot
 
         async def note() -> None:
             if (slot := await unnoted()) is not None:  # a writer ahead in the queue may have noted the activity
                 remember = self._recent.updater(key)
-                _, slots = await self.records.update(key, (key,), decide, repeatable=True, known={key: slot})
+                _, slots = await self.records.update(
+                    namespace.root_key, (key,), decide, repeatable=True, known={key: slot}
+                )
                 remember(slots[key])
 
         if await unnoted() is not None:
             with suppress(StorageFull):  # a delete must still work, and storage itself refuses any other write
-                await self._noting.run((key,), note)
+                await self._writers.run((key,), note)
 
     async def report(
         self,
@@ -134,7 +149,9 @@ class Tasks:
         `on_reopen` is called before a commit that would reopen the task.
         """
 
-        def change(task: TaskRecord | None, now: int) -> TaskRecord:
+        def change(task: TaskRecord | None, _parent: TaskRecord | None, now: int) -> TaskRecord:
+            if not attempt:  # an attempt is told that it is superseded
+                _require_made(namespace, task)
             after = (reported_by_bound_token if bound else reported)(task, report, now, self._cleanup_after, attempt)
             if _reopens(task, after, asked=report.reopen):
                 on_reopen()
@@ -150,21 +167,44 @@ class Tasks:
         request_id: str | None = None,
         on_reopen: Callable[[], object] = lambda: None,
     ) -> TaskRecord:
-        def change(task: TaskRecord | None, now: int) -> TaskRecord:
+        def change(task: TaskRecord | None, _parent: TaskRecord | None, now: int) -> TaskRecord:
+            _require_made(namespace, task)
             after = begun(existing_or_new(task, now), beginning, now, self._cleanup_after, self._fail_stale_after)
             if _reopens(task, after, asked=beginning.report.reopen):
                 on_reopen()
             return after
 
         task, attempt = await self._request(namespace, request_id, change)
+        if task.final:
+            raise no_more_attempts()
         require_current(attempt, task.view)  # or a repeat would be given a later attempt's number as its own
         return task
 
     async def restore(self, namespace: Namespace, snapshot: TaskSnapshot, request_id: str | None = None) -> TaskRecord:
-        task, _ = await self._request(
-            namespace, request_id, lambda task, now: restored(task, snapshot, now, self._fail_stale_after)
-        )
+        def change(task: TaskRecord | None, parent: TaskRecord | None, now: int) -> TaskRecord:
+            task = restored(task, snapshot, now, self._fail_stale_after)
+            return task if namespace.parent is None else subtasks.adopted(task, parent, now, detached=snapshot.detached)
+
+        task, _ = await self._request(namespace, request_id, change)
         return task
+
+    async def make_subtask(
+        self, namespace: Namespace, *, attempt: int = 0, bound: bool = False
+    ) -> tuple[TaskRecord, bool]:
+        """Makes the sub-task, as its parent's `attempt`, unless it exists. Returns it, and whether it is new."""
+        assert namespace.parent is not None
+
+        async def decide(
+            task: TaskRecord | None, parent: TaskRecord | None
+        ) -> tuple[TaskRecord | None, tuple[TaskRecord, bool]]:
+            require_current(attempt, parent.view if parent else NO_TASK, bound=bound)
+            if (after := subtasks.made(task, parent, self._clock.now())) is task:
+                return None, (after, False)
+            after = replace(after, spelling=namespace.task_spelling)
+            return after, (after, True)
+
+        await self.note_activity(namespace.parent, creates=not attempt)
+        return await self._change_in_turn(namespace, decide, repeatable=True)
 
     async def heartbeat(self, namespace: Namespace, heartbeat: Heartbeat) -> TaskRecord:
         """Records a heartbeat, normally with one read and one commit. It writes no document, so it wakes no trigger."""
@@ -185,7 +225,7 @@ class Tasks:
         self,
         namespace: Namespace,
         request_id: str | None,
-        change: Callable[[TaskRecord | None, int], TaskRecord],
+        change: Callable[[TaskRecord | None, TaskRecord | None, int], TaskRecord],
         sender: int = 0,
     ) -> tuple[TaskRecord, int]:
         """Commits a caller's change of the task's status, and then writes the task's document to wake the trigger.
@@ -194,18 +234,20 @@ class Tasks:
         """
         await self.settle(namespace)
 
-        async def decide(task: TaskRecord | None) -> tuple[TaskRecord | None, tuple[TaskRecord, int]]:
+        async def decide(
+            task: TaskRecord | None, parent: TaskRecord | None
+        ) -> tuple[TaskRecord | None, tuple[TaskRecord, int]]:
             now = self._clock.now()
             if task and request_id and (first := first_send(task, request_id, sender, now)):
                 return None, (task, first.attempt)
             task = task and with_latest_listed(task)
-            after = change(task and settled(task, now, self._cleanup_after), now)
+            after = change(task and settled(task, now, self._cleanup_after), parent, now)
             after = _spelled(settled(after, now, self._cleanup_after), task, namespace)
             # A request that changes nothing now is remembered too, because its repeat could change a later state.
             needed = after != task or request_id is not None
             return (remembering(after, request_id, sender, now) if needed else None), (after, after.view.attempt_number)
 
-        task, attempt = await self.change(namespace, decide, repeatable=False)
+        task, attempt = await self._change_in_turn(namespace, decide, repeatable=False)
         try:
             if not task.removed:
                 await self.reports.announce(namespace.document_id, task)
@@ -246,24 +288,17 @@ class Tasks:
         repeatable: bool,
     ) -> T:
         """Commits a change of the task's record. `decide` returns the record to write, or None, and a result."""
-        key, waited_for = namespace.task_key, 0
+        if namespace.parent is not None:
+            await self._lineage(namespace.parent)
+        return await self._table.change(namespace, lambda task, _parent: decide(task), repeatable=repeatable)
 
-        async def decide_one(records: dict[str, TaskRecord | None]) -> tuple[Changes[TaskRecord], T]:
-            nonlocal waited_for
-            before = records[key]
-            task, result = await decide(before)
-            reopens = before is not None and task is not None and before.closed and not task.closed
-            # Another instance may still remember the task as open in its old generation. A reopening waits that out,
-            # once for each close.
-            if before and reopens and waited_for != before.generation and not before.known_closed(self._clock.now()):
-                waited_for = before.generation
-                await self._clock.sleep(times.TASK_MEMORY)
-            return ({} if task is None else {key: task}), result
-
-        try:
-            return (await self.records.update(key, (key,), decide_one, repeatable=repeatable))[0]
-        finally:
-            self._recent.forget(key)
+    async def _change_in_turn(self, namespace: Namespace, decide: Decide[T], *, repeatable: bool) -> T:
+        """Commits a change that may alter a parent's counts. Siblings queue for it, or they would only conflict."""
+        change = partial(self._table.change, namespace, decide, repeatable=repeatable)
+        if namespace.parent is None:
+            return await change()
+        await self._lineage(namespace.parent)
+        return await self._writers.run((namespace.parent.task_key,), change)
 
     async def forget(self, namespace: Namespace) -> None:
         """Removes the record and documents of a task that closed long ago, or was removed."""
@@ -277,15 +312,16 @@ class Tasks:
                 await self.reports.discard(document_id)
             return {key: None}, None
 
-        await self.records.update(key, (key,), decide, repeatable=True)
+        await self.records.update(namespace.root_key, (key,), decide, repeatable=True)
 
     def _fold(
         self, task: TaskRecord | None, document: Document, namespace: Namespace, now: int
     ) -> tuple[TaskRecord | None, str | None]:
         try:
+            _require_made(namespace, task)
             before, task = task, folded(task, parse_report(document), now, self._cleanup_after)
-        except StateError as malformed:
-            return task and replace(task, refusal=malformed.detail), malformed.detail
+        except StateError as refusal:
+            return task and replace(task, refusal=refusal.detail), refusal.detail
         if task is not None:
             _audit_document(namespace, before, task, now)
         if task is not None and document.id != namespace.document_id:
@@ -293,12 +329,20 @@ class Tasks:
         return task, task.refusal if task else None
 
 
+def _require_made(namespace: Namespace, task: TaskRecord | None) -> None:
+    """Refuses a sub-task that does not exist. Only its parent makes one, so none can escape that parent's end."""
+    if namespace.parent is not None and (task is None or task.removed):
+        raise subtasks.no_subtask()
+
+
 def _reopens(before: TaskRecord | None, after: TaskRecord, *, asked: bool = False) -> bool:
     """Whether the change undoes a success, a cancel or a cleanup. After a failure it is a retry, unless `asked`."""
     if before is None or before.removed or before.status is after.status:
         return False
     goes_on = before.status.completed and not after.status.completed
-    return before.status in (Status.SUCCEEDED, Status.CANCELED) or (goes_on and (asked or before.closed))
+    return before.status in (Status.SUCCEEDED, Status.CANCELED) or (
+        goes_on and (asked or before.closed or before.final)
+    )
 
 
 def _audit_document(namespace: Namespace, before: TaskRecord | None, after: TaskRecord, now: int) -> None:

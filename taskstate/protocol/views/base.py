@@ -48,3 +48,5 @@ class Problem(View):
     code: str
     detail: str
     operation_index: int | UnsetType = UNSET
+    newer_attempt: int | UnsetType = UNSET
+    """With the code `superseded`, the attempt that has taken the task over, if one has."""

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from taskstate.protocol import limits
 from taskstate.protocol.coordination import MESSAGE_LENGTH, WORKER_LENGTH
-from taskstate.protocol.enums import AttemptState, CleanupStatus, Status
+from taskstate.protocol.enums import AttemptOutcome, AttemptState, CleanupStatus, Status, SubtaskOutcome
 from taskstate.protocol.views.base import View
 from taskstate.protocol.views.usage import Amount
 
@@ -19,6 +19,10 @@ CleanupAfter = Delay | dict[Status, Delay]
 
 _Moment = Annotated[datetime, Meta(tz=True)]
 _Message = Annotated[str, Meta(max_length=MESSAGE_LENGTH)]
+_Worker = Annotated[str, Meta(max_length=WORKER_LENGTH)]
+_Number = Annotated[int, Meta(ge=1, le=2**48)]
+MaxAttempts = Annotated[int, Meta(ge=1, le=1_000_000)]
+TimeLimit = Annotated[float, Meta(ge=0.1, le=limits.SECONDS, description="In seconds.")]
 
 
 class StoreCleanup(View):
@@ -40,6 +44,39 @@ class Cleanup(View):
 class TaskProgress(View):
     fraction: Annotated[float, Meta(ge=0, le=1)] | None
     message: _Message | None
+
+
+class AttemptInfo(View):
+    """One attempt in a task's history."""
+
+    number: _Number
+    """It counts the task's attempts from 1."""
+    attempt: _Number
+    """What the attempt's requests name in X-Attempt."""
+    worker: _Worker | None
+    started: _Moment
+    ended: _Moment | None
+    progress: TaskProgress | None
+    progress_at: _Moment | None
+    outcome: AttemptOutcome
+    failure: _Message | None
+
+
+class SubtaskCounts(View):
+    """How many sub-tasks directly under a task have each status."""
+
+    created: int
+    running: int
+    succeeded: int
+    failed: int
+    canceled: int
+    final: int
+    """How many of the failed ones have failed for good."""
+
+
+class SubtaskSummary(View):
+    outcome: SubtaskOutcome
+    counts: SubtaskCounts
 
 
 class TaskFields(View):
@@ -66,7 +103,25 @@ class TaskFields(View):
     stale: bool
     fail_stale_after_seconds: int | None
     failure: str | None
-    attempt_state: AttemptState | None = None
+    attempt_state: AttemptState | None
+    progress_at: datetime | None
+    attempts: list[AttemptInfo]
+    """The last 20, oldest first."""
+    max_attempts: int | None
+    attempts_left: int | None
+    final: bool
+    """The task has failed for good, and a new attempt needs `reopen`."""
+    time_limit: float | None
+    stall_after: float | None
+    times_out_at: datetime | None
+    """When the running attempt fails by `timeLimit`, or by `stallAfter` if it does nothing until then."""
+    incarnation: int
+    """A number that changes whenever the task's state has been cleaned up or removed."""
+    parent: str | None
+    """For a sub-task, its parent's `taskId`."""
+    detached: bool
+    """The sub-task's parent has been cleaned up, and this one with it."""
+    subtasks: SubtaskCounts
 
 
 class TaskPage(View):
@@ -86,12 +141,20 @@ class TaskSnapshot(View, kw_only=True, omit_defaults=True):
     cleanup_state_after_seconds: CleanupAfter | None = None
     fail_stale_after_seconds: Delay | None = None
     failure: _Message | None = None
-    attempt: Annotated[int, Meta(ge=1, le=2**48)] | None = None
+    attempt: _Number | None = None
     attempt_state: AttemptState | None = None
-    worker: Annotated[str, Meta(max_length=WORKER_LENGTH)] | None = None
+    worker: _Worker | None = None
     progress: TaskProgress | None = None
     last_heartbeat: _Moment | None = None
     lease_expires_at: _Moment | None = None
+    attempts: Annotated[list[AttemptInfo], Meta(max_length=limits.KEPT_ATTEMPTS)] = []
+    max_attempts: MaxAttempts | None = None
+    attempts_left: Annotated[int, Meta(ge=0, le=1_000_000)] | None = None
+    final: bool = False
+    time_limit: TimeLimit | None = None
+    stall_after: TimeLimit | None = None
+    incarnation: _Number | None = None
+    detached: bool = False
 
 
 class Removal(View):

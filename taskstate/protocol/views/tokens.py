@@ -6,6 +6,7 @@ from datetime import datetime
 
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.views.base import View
+from taskstate.protocol.views.entries import StateReference
 
 
 class TokenInfo(View):
@@ -15,6 +16,8 @@ class TokenInfo(View):
     isolation_key: str | None
     task_id: str | None
     attempt: int | None
+    read: list[str | StateReference]
+    """The prefixes and the entries that a task's token may read beside its task."""
     expires_at: datetime
 
 
