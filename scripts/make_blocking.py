@@ -20,6 +20,7 @@ SOURCES = {
     "entries.listing": ["AsyncListing"],
     "entries.waiting": ["AsyncWaiting", "AsyncTaskWaiting"],
     "files.files": ["AsyncFiles"],
+    "steps.steps": ["AsyncSteps"],
     "tasks.locks": ["AsyncLocks", "AsyncHeldLock"],
     "tasks.tasks": ["AsyncTask"],
     "admin.removal": ["AsyncRemoving"],
@@ -27,7 +28,7 @@ SOURCES = {
     "admin.tenants": ["AsyncTenants"],
     "client": ["AsyncStore", "Operations"],
 }
-BY_HAND = {"lock", "open", "running", "task", "transaction"}
+BY_HAND = {"lock", "open", "running", "step_file", "subtask", "task", "transaction"}
 HEAD = '''"""The blocking client's methods. scripts/make_blocking.py writes this file from the asynchronous ones."""
 
 from __future__ import annotations
@@ -80,14 +81,15 @@ def _blocking_class(source: ast.ClassDef) -> str:
 def _blocking_method(source: Method) -> ast.FunctionDef:
     assert source.returns is not None
     decorators, returns = {ast.unparse(node) for node in source.decorator_list}, ast.unparse(source.returns)
-    passed = [argument.arg for argument in source.args.args[1:]]
+    passed = [argument.arg for argument in (*source.args.posonlyargs, *source.args.args)][1:]
+    passed += [f"*{source.args.vararg.arg}"] if source.args.vararg else []
     passed += [f"{argument.arg}={argument.arg}" for argument in source.args.kwonlyargs]
     passed += [f"**{source.args.kwarg.arg}"] if source.args.kwarg else []
     call = f"self._async.{source.name}" + ("" if "property" in decorators else f"({', '.join(passed)})")
-    if isinstance(source, ast.AsyncFunctionDef):
-        call = f"run_now({call})"
-    elif returns.startswith("AsyncIterator["):
+    if returns.startswith("AsyncIterator["):
         call, returns = f"iterated({call})", returns.removeprefix("Async")
+    elif isinstance(source, ast.AsyncFunctionDef):
+        call = f"run_now({call})"
     signature = ast.unparse(source.args).replace(" | Awaitable[M]", "")
     method = ast.parse(f"def {source.name}({signature}) -> {returns}: return {call}").body[0]
     assert isinstance(method, ast.FunctionDef)

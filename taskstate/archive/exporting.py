@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from taskstate import Entry, Store, Task, TaskInfo
 from taskstate.archive import layout
@@ -31,7 +32,7 @@ from taskstate.protocol.errors import (
     StateError,
     quoted,
 )
-from taskstate.protocol.keys import ANY_ISOLATION, NO_ISOLATION, as_typed
+from taskstate.protocol.keys import ANY_ISOLATION, NO_ISOLATION, as_typed, lineage, normal_task_id
 from taskstate.protocol.limits import NEVER
 
 W = TypeVar("W", bound=Writable)
@@ -113,12 +114,16 @@ class _Export:
         self._pipeline.drain()
         # After the entries, so that each of their tasks is there, with its latest deadline.
         if self._selection.task_id is not None:
+            # A sub-task cannot be restored without the tasks above it, though it can without their state.
+            *ancestors, _ = lineage(normal_task_id(self._selection.task_id))
+            for task_id in ancestors:
+                self._copy_task(task_id, self._header, with_subtasks=False)
             self._copy_task(self._selection.task_id, self._header)
         elif self._selection.store is None:
             for task in self._client_for(None).tasks(isolation_key=self._header, all_tenants=self._every_tenant):
                 self._add_task(task)
         else:
-            for isolation_key, task_id in self._ledger.tasks():
+            for isolation_key, task_id in self._ledger.root_tasks():
                 self._copy_task(task_id, self._header_for(isolation_key))
         self._pipeline.drain()
         self._void_lost_entries()
@@ -180,9 +185,13 @@ class _Export:
 
     def _copy_entries(self, name: str, header: str | None) -> None:
         store, task_id = self._client_for(name).store(name, isolation_key=header), self._selection.task_id
-        source, kind = (store, Kind.ALL) if task_id is None else (store.task(task_id), None)
-        for entry in source.list(kind=kind, values=True, consistency="strong"):
-            self._copy_entry(store if entry.task_id is None else store.task(entry.task_id), entry)
+        sources: Iterable[Store | Task] = [store]
+        if task_id is not None:
+            below = self._descendants(task, header) if (task := self._find_task(task_id, header)) else ()
+            sources = chain([store.task(task_id)], map(store.task, below))
+        for source in sources:
+            for entry in source.list(kind=Kind.ALL if source is store else None, values=True, consistency="strong"):
+                self._copy_entry(store if entry.task_id is None else store.task(entry.task_id), entry)
 
     def _copy_entry(self, namespace: Store | Task, entry: Entry) -> None:
         _require_whole(entry)
@@ -224,10 +233,19 @@ class _Export:
         self.done.bytes += entry.size or 0
         self._report()
 
-    def _copy_task(self, task_id: str, header: str | None) -> None:
-        self._pipeline.add(
-            partial(self._find_task, task_id, header), lambda task: self._add_task(task) if task else None
-        )
+    def _copy_task(self, task_id: str, header: str | None, *, with_subtasks: bool = True) -> None:
+        def add(task: TaskInfo | None) -> None:
+            if task is not None:
+                for one in chain([task], self._descendants(task, header) if with_subtasks else ()):
+                    self._add_task(one)
+
+        self._pipeline.add(partial(self._find_task, task_id, header), add)
+
+    def _descendants(self, task: TaskInfo, header: str | None) -> Iterator[TaskInfo]:
+        if any(astuple(task.subtasks)):
+            for subtask in self._client_for(None).store(isolation_key=header).task(task).subtasks():
+                yield subtask
+                yield from self._descendants(subtask, header)
 
     def _find_task(self, task_id: str, header: str | None) -> TaskInfo | None:
         try:

@@ -28,7 +28,7 @@ from taskstate.protocol.errors import (
     TooLarge,
     quoted,
 )
-from taskstate.protocol.keys import ANY_ISOLATION, normal_segment, task_namespace
+from taskstate.protocol.keys import ANY_ISOLATION, lineage, normal_segment, task_namespace
 
 _LONGEST_IMPORT = timedelta(days=1)
 """An import is taken to end within this time, so it need not remember the tasks' later deadlines."""
@@ -57,10 +57,13 @@ def import_archive(
         reach = client_for(None).reach()
         expected = _check(archive, client_for(None), stores, reach, progress)
         job = _Import(pipeline, client_for, reach, overwrite, lambda done: progress("Importing", done, expected))
-        # Tasks go first, because a task's first entry would create it, without its deadline.
-        for task in archive.tasks():
-            job.add_task(task)
-        pipeline.drain()
+        # Tasks go first, because a task's first entry would create it, without its deadline. Parents go before their
+        # sub-tasks.
+        for level in sorted({_level(task) for task in archive.tasks()}):
+            for task in archive.tasks():
+                if _level(task) == level:
+                    job.add_task(task)
+            pipeline.drain()
         for entry, file in archive.entries():
             job.add_entry(entry, file)
         job.send_values()
@@ -179,7 +182,8 @@ class _Import:
             return True
         if entry.task_id is None or entry.keep_after_task or not self._near_deadlines:
             return False
-        return _has_passed(self._near_deadlines.get(_task_key(entry.isolation_key, entry.task_id)))
+        keys = (_task_key(entry.isolation_key, task_id) for task_id in lineage(entry.task_id))
+        return any(_has_passed(self._near_deadlines.get(key)) for key in keys)
 
     def _add_value(self, entry: layout.ArchivedEntry) -> None:
         if self._values and _owner(self._values[0]) != _owner(entry):
@@ -240,6 +244,10 @@ class _Import:
         self._handled.entries += 1
         self._handled.bytes += entry.size
         self._progress(self._handled)
+
+
+def _level(task: layout.ArchivedTask) -> int:
+    return len(lineage(task.task_id))
 
 
 def _owner(entry: layout.ArchivedEntry) -> tuple[str, str | None, str | None]:

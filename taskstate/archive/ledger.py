@@ -73,9 +73,10 @@ class Ledger:
             map(_identity, entries),
         )
 
-    def tasks(self) -> Iterator[tuple[str | None, str]]:
-        """Yields the isolation key and the id of each task that has entries."""
-        yield from self._database.execute("SELECT DISTINCT nullif(tenant, ''), task FROM written")
+    def root_tasks(self) -> Iterator[tuple[str | None, str]]:
+        """Yields the isolation key and the id of each task that is no sub-task, and has entries in or below it."""
+        root = "substr(task, 1, instr(task || '::', '::') - 1)"
+        yield from self._database.execute(f"SELECT DISTINCT nullif(tenant, ''), {root} FROM written")
 
     def doubted(self) -> Iterator[tuple[str | None, str, str]]:
         """Yields the isolation key, the task and the store wherever a task that may have changed has entries."""

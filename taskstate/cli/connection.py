@@ -13,7 +13,7 @@ from typing import Protocol
 
 from taskstate import StateClient, Store, Task
 from taskstate.protocol.errors import InvalidRequest, Misconfigured, quoted
-from taskstate.protocol.keys import ANY_ISOLATION, normal_segment
+from taskstate.protocol.keys import ANY_ISOLATION, normal_task_id
 
 
 class LocalServer(Protocol):
@@ -76,7 +76,7 @@ def namespace_of(client: StateClient, store: str, task: str | None) -> Store | T
 def attempt_of(task: str) -> int | None:
     """The attempt that `run` has put in the environment, if it is one of this task."""
     own_task, number = os.environ.get("TASKSTATE_TASK"), os.environ.get("TASKSTATE_ATTEMPT")
-    if not (own_task and number) or normal_segment(own_task, "task id") != normal_segment(task, "task id"):
+    if not (own_task and number) or normal_task_id(own_task) != normal_task_id(task):
         return None
     if not re.fullmatch(r"[1-9][0-9]{0,17}", number):
         raise InvalidRequest(f"TASKSTATE_ATTEMPT is an attempt's number, as `run` sets it, not {quoted(number)}.")

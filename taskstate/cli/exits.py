@@ -14,12 +14,14 @@ OUTCOME_UNKNOWN = 7
 TIMED_OUT = 8
 CANCELED = 9
 REPLACED = 10
+ALREADY_SUCCEEDED = 11
+FAILED_FOR_GOOD = 12
 READER_GONE = 141
 """What a shell shows for any program that SIGPIPE has ended."""
 
 SUMMARY = (
     "Exit codes: 1 failed, 2 bad input, 3 not found, 4 conflict, 5 not allowed, 6 try again, 7 outcome unknown, "
-    "8 timed out, 9 canceled, 10 superseded or lock lost."
+    "8 timed out, 9 canceled, 10 superseded or lock lost, 11 already succeeded, 12 failed for good."
 )
 
 _BY_KIND: dict[type[Exception], int] = {
@@ -29,6 +31,7 @@ _BY_KIND: dict[type[Exception], int] = {
     errors.RequestTimeout: TRY_AGAIN,
     errors.OutcomeUnknown: OUTCOME_UNKNOWN,
     errors.TaskCanceled: CANCELED,
+    errors.NoMoreAttempts: FAILED_FOR_GOOD,
     errors.Superseded: REPLACED,
     errors.LockLost: REPLACED,
     errors.BlobDamaged: FAILED,

@@ -26,12 +26,16 @@ _COMMANDS: dict[str, dict[str, str | Subcommands]] = {
     },
     "Tasks and workers": {
         "run": "running",
+        "step": "steps",
         "lock": "locks",
         "task": Subcommands(
             "See, wait for, complete, cancel and remove tasks.",
-            dict.fromkeys(("ls", "show", "wait", "progress", "complete", "cancel", "reopen"), "tasks")
+            dict.fromkeys(
+                ("ls", "show", "errors", "wait", "progress", "subtask", "complete", "cancel", "reopen"), "tasks"
+            )
             | {"rm": "removal"},
         ),
+        "steps": Subcommands("See and forget a task's steps.", {"ls": "steps", "forget": "steps"}),
         "locks": Subcommands("See and break locks.", {"ls": "locks", "break": "locks"}),
     },
     "Operating": {

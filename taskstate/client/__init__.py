@@ -3,13 +3,15 @@
 from taskstate.client.blocking.handles import HeldLock, StateClient, Store, Task, Transaction
 from taskstate.client.client import AsyncStateClient, AsyncStore
 from taskstate.client.entries.transaction import AsyncTransaction
-from taskstate.client.errors import ChecksumMismatch
+from taskstate.client.errors import ChecksumMismatch, TaskFailed
 from taskstate.client.files.async_streams import AsyncReader, AsyncTextReader, AsyncTextWriter, AsyncWriter
 from taskstate.client.files.streams import Reader, TextReader, TextWriter, Writer
 from taskstate.client.ids import Reference
 from taskstate.client.results import Entry, Result, TaskInfo
+from taskstate.client.steps.call import Step, StepChanged, StepRepeated
+from taskstate.client.steps.stored import StepInfo
+from taskstate.client.tasks.failures import AttemptError, SubtaskFailed
 from taskstate.client.tasks.locks import AsyncHeldLock, LockTimeout
-from taskstate.client.tasks.running import TaskFailed
 from taskstate.client.tasks.tasks import AsyncTask
 
 __all__ = [
@@ -22,6 +24,7 @@ __all__ = [
     "AsyncTextWriter",
     "AsyncTransaction",
     "AsyncWriter",
+    "AttemptError",
     "ChecksumMismatch",
     "Entry",
     "HeldLock",
@@ -30,7 +33,12 @@ __all__ = [
     "Reference",
     "Result",
     "StateClient",
+    "Step",
+    "StepChanged",
+    "StepInfo",
+    "StepRepeated",
     "Store",
+    "SubtaskFailed",
     "Task",
     "TaskFailed",
     "TaskInfo",

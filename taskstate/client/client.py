@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
 from datetime import datetime
-from typing import Self
-
-import msgspec
+from typing import Any, Literal, Self, Unpack, overload
 
 from taskstate.client.admin.removal import AsyncRemoving
 from taskstate.client.admin.restore import AsyncTaskRestoring
@@ -23,10 +21,12 @@ from taskstate.client.arguments import (
     moment,
     report_fields,
 )
-from taskstate.client.entries.handle import Place, TaskId, located_task, task_id_text, task_path
+from taskstate.client.entries.handle import Place, TaskId, located_task, parse_reference, task_id_text, task_path
 from taskstate.client.entries.namespace import AsyncNamespace
 from taskstate.client.entries.waiting import AsyncTaskWaiting
 from taskstate.client.files import downloading
+from taskstate.client.files.async_streams import AsyncReader, AsyncTextReader, Opening
+from taskstate.client.files.files import TextArguments
 from taskstate.client.files.uploading import Progress
 from taskstate.client.http.credentials import Bearer, Credential
 from taskstate.client.http.retrying import RETRIES
@@ -35,12 +35,13 @@ from taskstate.client.http.write_names import WriteName
 from taskstate.client.ids import FullKey, Id, Reference, id_text
 from taskstate.client.results import Entry, TaskInfo, TaskPage
 from taskstate.client.runtime.runtimes import AsyncRuntime
+from taskstate.client.tasks.attribution import guarded_by_ancestor
 from taskstate.client.tasks.locks import AsyncLocks
 from taskstate.client.tasks.tasks import AsyncTask
-from taskstate.protocol import views
+from taskstate.protocol import limits, views
 from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import InvalidRequest
-from taskstate.protocol.keys import DEFAULT_STORE, in_path, parse_key
+from taskstate.protocol.keys import DEFAULT_STORE
 
 TIMEOUT_SECONDS = 240.0
 """The default timeout is longer than the 230 s after which Azure answers for the app, so that answer arrives."""
@@ -82,15 +83,31 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
 
     async def get(self, reference: Reference | Entry | str) -> Entry:
         """The entry that a reference, an entry or an entry's `id` names. A reference may still be JSON text."""
-        session, path = self._resolve(reference)
-        return await session.fetch(Entry, "GET", path)
+        store, named = self._resolve(reference)
+        return await store.get(named)
 
     async def download(
         self, reference: Reference | Entry | str, target: downloading.Target, *, progress: Progress | None = None
     ) -> Entry:
         """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was."""
-        session, path = self._resolve(reference)
-        return await downloading.download(session, path, target, progress)
+        store, named = self._resolve(reference)
+        return await store.download(named, target, progress=progress)
+
+    async def download_bytes(self, reference: Reference | Entry | str) -> bytes:
+        """The blob's bytes, in memory."""
+        store, named = self._resolve(reference)
+        return await store.download_bytes(named)
+
+    @overload
+    def open(
+        self, reference: Reference | Entry | str, mode: Literal["r", "rt"] = "r", **options: Unpack[TextArguments]
+    ) -> Opening[AsyncTextReader]: ...
+    @overload
+    def open(self, reference: Reference | Entry | str, mode: Literal["rb"]) -> Opening[AsyncReader]: ...
+    def open(self, reference: Reference | Entry | str, mode: str = "r", **options: Any) -> Opening[Any]:
+        """Opens the blob for reading, like a file. Text is UTF-8 unless `encoding` is given."""
+        store, named = self._resolve(reference)
+        return store.open(named, mode, **options)
 
     async def report_task(
         self,
@@ -100,6 +117,7 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         cleanup_after: CleanupAfter | None = None,
         reopen: bool = False,
         failure: str | None = None,
+        retry: bool = True,
         fail_stale_after: Seconds | None = None,
         attempt: int | None = None,
         isolation_key: Id | None = None,
@@ -107,13 +125,16 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         """Sets a task's status, and makes the task if there is none.
 
         `cleanup_after` is the time from completion to cleanup: one, or one for each status. -1 is never. With
-        `attempt`, the report is that attempt's, and is refused once it has been superseded.
+        `attempt`, the report is that attempt's, and is refused once it has been superseded. With `retry=False`, a
+        failure is final.
         """
         body = given(status=status, failure=failure) | report_fields(cleanup_after, fail_stale_after, reopen)
+        body |= {} if retry else {"retry": False}
         session, name = located_task(task_id, self._session, isolation_key)
         if attempt is None and (reopen or str(status).lower() == "canceled"):  # those are an orchestrator's orders
             attempt = 0
         session = AsyncTask(session, DEFAULT_STORE, name, attempt)._session
+        session = guarded_by_ancestor(session, name) if attempt == 0 else session
         return await session.fetch(TaskInfo, "PUT", task_path(name), json=body, write_name=WriteName())
 
     async def complete_task(
@@ -123,6 +144,7 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         *,
         cleanup_after: CleanupAfter | None = None,
         failure: str | None = None,
+        retry: bool = True,
         attempt: int | None = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
@@ -130,13 +152,19 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         if str(status).lower() in ("created", "running"):
             raise InvalidRequest(f"A task completes as succeeded, failed or canceled, not as {status}.")
         return await self.report_task(
-            task_id, status, cleanup_after=cleanup_after, failure=failure, attempt=attempt, isolation_key=isolation_key
+            task_id,
+            status,
+            cleanup_after=cleanup_after,
+            failure=failure,
+            retry=retry,
+            attempt=attempt,
+            isolation_key=isolation_key,
         )
 
     async def cancel_task(
         self, task_id: TaskId, *, cleanup_after: CleanupAfter | None = None, isolation_key: Id | None = None
     ) -> TaskInfo:
-        """Cancels the task. Its running attempt can no longer write or succeed, and a new attempt needs `reopen`."""
+        """Cancels the task and all below it. Its attempt is stopped, and a new one needs `reopen`."""
         return await self.report_task(task_id, "canceled", cleanup_after=cleanup_after, isolation_key=isolation_key)
 
     async def reopen_task(self, task_id: TaskId, *, isolation_key: Id | None = None) -> TaskInfo:
@@ -158,11 +186,15 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         overdue: bool | None = None,
         idle: Seconds | None = None,
         prefix: str | None = None,
+        newest_first: bool = False,
+        completed_after: datetime | None = None,
+        limit: int | None = None,
         isolation_key: Id | None = None,
         all_tenants: bool = False,
     ) -> AsyncIterator[TaskInfo]:
-        """Every matching task. `idle` finds those with no activity for that long.
+        """Every matching task, or the first `limit`, by id. `idle` finds those with no activity for that long.
 
+        With `newest_first` or `completed_after`, it lists completed tasks by the time of their completion.
         `all_tenants` needs a token that reaches them all.
         """
         query = {
@@ -174,9 +206,11 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
             "idle": None if idle is None else exact_seconds(idle),
             "prefix": None if prefix is None else id_text(prefix, "prefix"),
             "allTenants": all_tenants or None,
-            "limit": 1000,
+            "newestFirst": newest_first or None,
+            "completedAfter": moment(completed_after),
+            "limit": min(limit or limits.PAGE_ENTRIES, limits.PAGE_ENTRIES),
         }
-        return self._session.under(isolation_key).pages(TaskPage, "/tasks", query)
+        return _at_most(limit, self._session.under(isolation_key).pages(TaskPage, "/tasks", query))
 
     async def create_token(
         self,
@@ -186,9 +220,15 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         isolation_key: Id | None = None,
         task_id: TaskId | None = None,
         attempt: int | None = None,
+        read: Iterable[str | Reference | Entry] | None = None,
         valid_minutes: float | None = None,
     ) -> views.Token:
-        """A token no wider and no longer-lived than this client's."""
+        """A token no wider and no longer-lived than this client's.
+
+        `read` lets a task's token also read these prefixes of generic state, by whole segments, and these references.
+        """
+        if isinstance(read, str | dict | Entry) or not isinstance(read, Iterable | None):
+            raise InvalidRequest('read is a list, such as ["config::"].')
         if isinstance(scopes, str) or not isinstance(scopes, Iterable | None):
             raise InvalidRequest('scopes is a list, such as ["state:read"].')
         listed = None if scopes is None else list(scopes)
@@ -200,6 +240,7 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
             isolationKey=isolation_key,
             taskId=task_id,
             attempt=attempt,
+            read=None if read is None else [one.reference if isinstance(one, Entry | FullKey) else one for one in read],
             validMinutes=valid_minutes,
         )
         return await self._session.fetch(views.Token, "POST", "/tokens", json=body, repeatable=True)
@@ -214,20 +255,12 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         body = {"token" if "." in text else "id": text}
         return (await self._session.fetch(views.Revoked, "POST", "/tokens/revoke", json=body, repeatable=True)).id
 
-    def _resolve(self, reference: Reference | Entry | str) -> tuple[Session, str]:
-        if isinstance(reference, Entry | FullKey):
-            reference = reference.reference
-        try:
-            fields = msgspec.json.decode(reference) if isinstance(reference, str) else reference
-            named = msgspec.convert(fields, views.StateReference)
-        except (msgspec.DecodeError, UnicodeError):
-            raise InvalidRequest(
-                'A reference is {"stateStoreName": ..., "id": ...}, as in `entry.reference`.'
-            ) from None
-        key = parse_key(named.id)
+    def _resolve(self, reference: Reference | Entry | str) -> tuple[AsyncStore, Reference]:
+        """A handle under the reference's tenant, and the reference as a dictionary."""
+        store, key = parse_reference(reference)
         own = self._session.isolation_key
         session = replace(self._session, isolation_key=key.namespace.isolation if own is None else own)
-        return session, f"{Place(named.state_store_name).path}/references/{in_path(key.full)}"
+        return AsyncStore(session, store), FullKey.of(key.full, store).reference
 
 
 class AsyncStateClient(Operations):
@@ -260,6 +293,13 @@ class AsyncStateClient(Operations):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+async def _at_most(limit: int | None, tasks: AsyncIterator[TaskInfo]) -> AsyncIterator[TaskInfo]:
+    count = 0
+    while count != limit and (task := await anext(tasks, None)) is not None:
+        count += 1
+        yield task
 
 
 def open_store(session: Session, name: str, isolation_key: Id | None) -> AsyncStore:

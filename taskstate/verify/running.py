@@ -12,10 +12,10 @@ from taskstate.client.http.credentials import Bearer
 from taskstate.client.http.session import Session, open_session
 from taskstate.client.runtime.runtimes import AsyncRuntime
 from taskstate.protocol.errors import StateError
-from taskstate.verify import coordination, entries, files, triggers
+from taskstate.verify import coordination, entries, files, jobs, triggers
 from taskstate.verify.probe import LEFTOVER_SECONDS, Check, CheckFailed, Probe, expect
 
-CHECKS = [*entries.checks, *files.checks, *coordination.checks, *triggers.checks]
+CHECKS = [*entries.checks, *files.checks, *coordination.checks, *jobs.checks, *triggers.checks]
 
 _RETRIES = 3
 _TIMEOUT_SECONDS = 60

@@ -245,7 +245,8 @@ def test_running_marks_the_task_failed_or_succeeded(client, store):
     task = client.get_task("t")
     assert (task.status, task.cleanup.deadline - task.completed_at) == ("succeeded", timedelta(hours=1))
     assert client.reopen_task("t").status == "running"
-    assert [(row.task_id, row.never_expiring.entries) for row in store.usage()] == [("t", 1)]
+    assert [(row.task_id, row.never_expiring.entries) for row in store.usage()] == [("t", 2)]
+    assert [entry.state_id for entry in store.task("t").list()] == ["checkpoint", "taskstate::error::1"]
 
 
 def test_tokens_stores_and_health(server, client):

@@ -5,6 +5,7 @@ import random
 from unittest import mock
 
 from state.model.writes import write_ids
+from tests.proofs import families
 from tests.proofs.callers import ACTOR, Callers, Step
 from tests.proofs.coordination import require_coordination
 from tests.proofs.linearizability import require_promises
@@ -19,14 +20,18 @@ KEYS = "abn"
 """Only numbers are saved under n, so that it can be incremented."""
 
 
-def simulate(seed, *, tenants=False):
-    """With `tenants`, the callers are two spellings of one isolation key, which purge it and take it over."""
+def simulate(seed, *, tenants=False, subtasks=False):
+    """With `tenants`, the callers are two spellings of one isolation key, which purge it and take it over.
+
+    With `subtasks`, they are the workers of a task and of the tasks below it.
+    """
+    kind = _TenantSimulation if tenants else _FamilySimulation if subtasks else _Simulation
     random.seed(seed)  # the service's own jitter
 
     async def run():
         # With less room for writers, the few writes of one run crowd a key.
         with mock.patch.object(write_ids, "WRITERS_IN_RECORD", (1, 2, write_ids.WRITERS_IN_RECORD)[seed % 3]):
-            return await (_TenantSimulation if tenants else _Simulation)(random.Random(seed)).run()
+            return await kind(random.Random(seed)).run()
 
     try:
         return run_in_virtual_time(run())
@@ -239,3 +244,45 @@ class _TenantSimulation(_Simulation):
         elif kind == "upload":
             options["arrives_after"] = chance.choice([0, 50, 200])
         await getattr(tenancy, kind)(self._instance(), spelling, namespace.key(chance.choice("ab")), **options)
+
+
+class _FamilySimulation(_Simulation):
+    async def run(self):
+        self.family = families.Family(self.world)
+        await self._begin()
+        await asyncio.gather(self._operator(), *(self._worker(task) for task in 2 * families.TASKS))
+        self.running = False
+        await self.family.require_promises()
+        return self.family
+
+    async def _worker(self, task):
+        """Three deliveries of the task's message. Another worker gets duplicates of them."""
+        chance, family = self.chance, self.family
+        children = [child for child in families.TASKS if child.parent == task]
+        for _ in range(3):
+            await asyncio.sleep(chance.uniform(0, 4 * self.pace) + chance.choice([0, 0, 8]))
+            limit = chance.choice([None, None, 3000])
+            if not (
+                attempt := await family.begin(self._instance(), task, reopen=chance.random() < 0.4, time_limit=limit)
+            ):
+                continue
+            for child in children:
+                await family.make(self._instance(), child, attempt)
+            for _ in range(3):
+                await asyncio.sleep(chance.uniform(0, self.pace) + 2 * (chance.random() < 0.2))
+                target = chance.choice([task, task, *children])
+                await family.save(self._instance(), target, attempt, as_parent=target != task)
+            if status := chance.choice(["succeeded", "failed", None]):
+                await family.report(
+                    self._instance(), task, status, attempt=attempt, delay=chance.choice([None] * 5 + [0, 3])
+                )
+
+    async def _operator(self):
+        chance, family = self.chance, self.family
+        for _ in range(chance.choice([0, 2, 4])):
+            await asyncio.sleep(chance.uniform(0, 6 * self.pace) + chance.choice([0, 4]))
+            task = chance.choice([families.ROOT, families.ROOT, families.A])
+            if (order := chance.choice(["canceled", "canceled", "failed", "running", "remove"])) == "remove":
+                await family.remove(self._instance(), task)
+            else:
+                await family.report(self._instance(), task, order, delay=chance.choice([None, 0]), reopen=True)

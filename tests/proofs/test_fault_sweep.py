@@ -18,6 +18,7 @@ from state.service.entries import bulk, writes
 from taskstate.protocol import limits
 from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import StateError, Superseded
+from tests.proofs import families
 from tests.proofs.callers import ACTOR, NAMESPACES, UNKNOWN, Call, Callers, Said, Step
 from tests.proofs.coordination import require_coordination
 from tests.proofs.linearizability import require_promises
@@ -280,6 +281,47 @@ def purging(writes_again):
     return path
 
 
+def in_a_family(work):
+    """`work` runs under faults, on a root with two levels of running sub-tasks that each have a file."""
+
+    async def path(callers, instance):
+        world, family, attempts = callers.world, families.Family(callers.world), {}
+        fate, world.fate = world.fate, lambda call: Fate()
+        for task in (families.ROOT, families.A, families.DEEP):
+            if task.parent is not None:
+                await family.make(world.instance(1), task, attempts[task.parent])
+            attempts[task] = await family.begin(world.instance(1), task, time_limit=60_000)
+            await family.save(world.instance(1), task, attempts[task])
+        world.fate = fate
+        with contextlib.suppress(StateError, Died):
+            await work(family, instance, attempts)
+        world.fate = lambda call: Fate()
+        await asyncio.sleep(1.1)
+        await family.save(world.instance(1), families.DEEP, attempts[families.DEEP])
+        await family.require_promises()
+
+    return path
+
+
+async def running_a_subtask(family, instance, attempts):
+    await family.make(instance, families.B, attempts[families.ROOT])
+    for status in ("failed", "succeeded"):
+        await family.report(instance, families.B, status, attempt=await family.begin(instance, families.B))
+
+
+def ending_a_root(status, delay):
+    async def work(family, instance, _):
+        await family.report(instance, families.ROOT, status, delay=delay)
+        await instance.services.triggers.tasks_changed([families.ROOT.task_key])
+
+    return work
+
+
+async def timing_out(_family, instance, _attempts):
+    await asyncio.sleep(60)
+    await instance.services.triggers.sweep()
+
+
 PATHS = {
     "save a new value": writing(save("new")),
     "save over a value": writing(save("n")),
@@ -331,6 +373,11 @@ PATHS = {
     "lock": locking,
     "a wait for a lock": giving_up_a_lock,
     "wait": waiting,
+    "a sub-task's attempts": in_a_family(running_a_subtask),
+    "cancel of a tree": in_a_family(ending_a_root("canceled", None)),
+    "cleanup of a tree": in_a_family(ending_a_root("succeeded", 0)),
+    "removal of a tree": in_a_family(lambda family, instance, _: family.remove(instance, families.ROOT)),
+    "time limit": in_a_family(timing_out),
     "tenant's claim": claiming,
     "purge and takeover": purging(writes_again=False),
     "purge and return": purging(writes_again=True),

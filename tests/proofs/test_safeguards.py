@@ -10,6 +10,7 @@ from state.model import records, times
 from state.model.coordination import Lock
 from state.model.records import Record
 from state.model.tasks import records as task_rules
+from state.model.tasks import reports
 from state.model.writes import lock_waiters, locks, receipts, rules, write_ids
 from state.service.blobs import staging
 from state.service.commit import record_table, watches
@@ -112,11 +113,11 @@ def the_wait_after_seeing_a_close(patch):
 
 
 def the_attempt_check_on_writes(patch):
-    patch(rules, "require_current", lambda *_: None)
+    patch(rules, "require_current", lambda *_, **__: None)
 
 
 def the_attempt_check_on_reports(patch):
-    patch(task_rules, "require_current", lambda *_: None)
+    patch(reports, "require_current", lambda *_, **__: None)
 
 
 def the_attempt_on_an_entrys_record(patch):

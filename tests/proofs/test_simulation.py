@@ -23,6 +23,14 @@ def test_two_spellings_never_share_state(first):
         assert min(met[kind] for kind in ("handovers", "cleanup_in_progress", "isolation_key_conflict")) >= 25, met
 
 
+@pytest.mark.parametrize("first", range(0, len(SEEDS), 250))
+def test_subtasks_follow_their_parents_and_are_counted(first):
+    met = sum((simulate(seed, subtasks=True).met for seed in SEEDS[first : first + 250]), Counter())
+    if len(SEEDS) > 1:
+        kinds = ("survivors", "closes", "task_canceled", "superseded", "no_more_attempts", "task_closed")
+        assert min(met[kind] for kind in kinds) >= 25, met
+
+
 def test_a_seed_gives_one_history():
     assert all(simulate(seed).callers.calls == simulate(seed).callers.calls for seed in range(10))
 

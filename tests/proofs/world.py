@@ -219,14 +219,14 @@ class World:
         return result
 
     def records(self):
-        return {key: self._decode(found, Record) for key, found in self.table.rows.items() if key != "store"}
+        return {key: self.decode(found, Record) for key, found in self.table.rows.items() if key != "store"}
 
     def blob_ids(self):
         return {name.rpartition(".")[2] for name in self.blobs.blobs}
 
     def task(self):
         found = self.storage.table("control").rows.get(TASK_KEY)
-        return found and self._decode(found, TaskRecord)
+        return found and self.decode(found, TaskRecord)
 
     def require_nothing_left_over(self):
         """Once settled, storage holds living entries and their blobs, and nothing else."""
@@ -239,7 +239,7 @@ class World:
         if task and task.closed:
             assert task.cleanup_status == "done" and any(event.subject == TASK_KEY for event in self.events)
 
-    def _decode(self, found, kind):
+    def decode(self, found, kind):
         if found.revision not in self._decoded:
             self._decoded[found.revision] = _CODECS[kind].decode(found.row)
         return self._decoded[found.revision]

@@ -17,14 +17,17 @@ from taskstate.cli.connection import find_server
 from taskstate.cli.options import DEFAULT_DATA
 from taskstate.cli.posix import require_posix
 from taskstate.cli.program import exit_code, require_runnable, run_program
+from taskstate.cli.references import as_reference
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
 from taskstate.protocol.deployment import SIGNING_KEYS
-from taskstate.protocol.enums import Permission, Status
+from taskstate.protocol.enums import AttemptState, Permission, Status
 from taskstate.protocol.errors import (
     OUTAGES,
     Forbidden,
+    NoMoreAttempts,
     StateError,
     StoreNotFound,
+    Superseded,
     TaskCanceled,
     TaskCompleted,
     Unauthorized,
@@ -34,6 +37,9 @@ from taskstate.protocol.keys import DEFAULT_STORE
 
 app = typer.Typer()
 
+_OWN_CODES = (exits.CANCELED, exits.REPLACED, exits.ALREADY_SUCCEEDED, exits.FAILED_FOR_GOOD)
+"""A queue's consumer acts on these, so a program's failure must not look like one of them."""
+_STOPPED = (AttemptState.CANCELED, AttemptState.SUPERSEDED)
 _LOOK_SECONDS = 10
 _REVOKE_OWN_TOKEN = (
     sys.executable,
@@ -49,11 +55,22 @@ def run(
     task: Annotated[str, typer.Option("--task", "-t", help="The task's id.")],
     lease: options.Lease = ATTEMPT_LEASE_SECONDS,
     take_over: Annotated[bool, typer.Option(help="Supersede an attempt whose lease is live, or exit 4.")] = True,
-    reopen: Annotated[bool, typer.Option("--reopen", help="Run it even if it succeeded or was canceled.")] = False,
+    reopen: Annotated[
+        bool, typer.Option("--reopen", help="Run it even if it succeeded, was canceled or failed for good.")
+    ] = False,
     worker: options.Worker = None,
     cleanup_after: options.CleanupAfter = None,
     fail_stale_after: Annotated[
         int | None, options.duration(help="Fail the task once it has been stale this long; or never.", never=True)
+    ] = None,
+    max_attempts: Annotated[int | None, typer.Option(min=1, help="Fail the task for good after this many.")] = None,
+    time_limit: Annotated[int | None, options.duration(help="Fail the attempt after this long.")] = None,
+    stall_after: Annotated[
+        int | None, options.duration(help="Fail the attempt after this long with no progress and no write.")
+    ] = None,
+    read: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PREFIX", help="Let the program also read this prefix, or this reference. It repeats."),
     ] = None,
     grace: options.Grace = options.GRACE_SECONDS,
     store: options.Store = DEFAULT_STORE,
@@ -62,17 +79,20 @@ def run(
 ) -> None:
     """Run a program as an attempt of a task.
 
-    It sends heartbeats, stops the program if the task is canceled or a newer attempt begins, and reports by the
-    program's exit code, with which it then exits. The program finds TASKSTATE_URL, TASKSTATE_TOKEN, TASKSTATE_STORE,
-    TASKSTATE_TASK and TASKSTATE_ATTEMPT in its environment.
+    It sends heartbeats, stops the program if its attempt ends early, and reports by the program's exit code, with which
+    it then exits. The program finds TASKSTATE_URL, TASKSTATE_TOKEN, TASKSTATE_STORE, TASKSTATE_TASK and
+    TASKSTATE_ATTEMPT in its environment. Acknowledge a queue's message after the exit codes 0, 9, 10 and 11.
     """
     require_posix("run")
     require_runnable(command)
     delays = options.cleanup_delays(cleanup_after)
+    readable = [as_reference(text) or text for text in read or ()]
     url, token = find_server(data, isolation, store)
     with signals.interrupting(), StateClient(url, token, isolation_key=isolation) as client:
         # Checked before the attempt begins, so that a run which cannot work supersedes nobody.
         scopes = _scopes_to_pass_on(client)
+        if readable:
+            client.create_token(isolation_key=isolation, task_id=task, read=readable, valid_minutes=0.001)
         if store != DEFAULT_STORE and store.lower() not in {usable.name.lower() for usable in client.stores()}:
             raise StoreNotFound(f"There is no store {quoted(store)} that this token may use.")
         attempt = (
@@ -85,12 +105,18 @@ def run(
                 cleanup_after=delays,
                 fail_stale_after=fail_stale_after,
                 reopen=reopen,
+                max_attempts=max_attempts,
+                time_limit=time_limit,
+                stall_after=stall_after,
+                keep_error=False,  # the exception would be this command's, and not the program's
             )
         )
         code = None
         try:
             with attempt as job:
-                minted = client.create_token(scopes=scopes, isolation_key=isolation, task_id=task, attempt=job.attempt)
+                minted = client.create_token(
+                    scopes=scopes, isolation_key=isolation, task_id=task, attempt=job.attempt, read=readable or None
+                )
                 environment = {name: value for name, value in os.environ.items() if name != SIGNING_KEYS} | {
                     "TASKSTATE_URL": url,
                     "TASKSTATE_TOKEN": minted.token,
@@ -111,8 +137,16 @@ def run(
                 if (reason := _reported_failure(client, job)) is not None:
                     output.say(f"taskstate: The program exited with 0, but its task had failed: {reason}")
                     raise TaskFailed(reason)
-        except (TaskCompleted, TaskCanceled) as refusal:
-            raise type(refusal)(refusal.detail.replace("send reopen: true", "add --reopen")) from None
+        except (TaskCompleted, TaskCanceled, NoMoreAttempts) as refusal:
+            output.say(f"taskstate: {refusal.detail.replace('send reopen: true', 'add --reopen')}")
+            succeeded = isinstance(refusal, TaskCompleted)
+            raise typer.Exit(exits.ALREADY_SUCCEEDED if succeeded else exits.for_error(refusal)) from None
+        except Superseded as refusal:
+            if refusal.newer_attempt is not None:
+                raise
+            # No other attempt has the task, so the queue has to deliver it again.
+            output.say(f"taskstate: {_reported_failure(client, job) or refusal.detail}")
+            raise typer.Exit(exits.FAILED) from None
         except OUTAGES as error:
             if code == 0:
                 raise type(error)(f"The program succeeded, but reporting that failed. {error.detail}") from None
@@ -120,7 +154,9 @@ def run(
         except TaskFailed as failed:
             for note in getattr(failed, "__notes__", ()):
                 output.say(f"taskstate: {note}")
-            raise typer.Exit(exit_code(code) if code else exits.FAILED) from None
+            if code in _OWN_CODES:
+                output.say(f"taskstate: The program exited with {code}, which `run` keeps for itself.")
+            raise typer.Exit(exit_code(code) if code and code not in _OWN_CODES else exits.FAILED) from None
 
 
 def _scopes_to_pass_on(client: StateClient) -> list[str]:
@@ -189,7 +225,7 @@ class _Lookout:
                 for task in client.watch_task(self._job.id):
                     if self._stopped.is_set():
                         return
-                    if task is None or task.attempt != self._job.attempt or task.status is Status.CANCELED:
+                    if task is None or task.attempt != self._job.attempt or task.attempt_state in _STOPPED:
                         self._hinted = True
             except Unauthorized as refusal:
                 self.refusal = refusal

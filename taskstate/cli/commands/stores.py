@@ -18,7 +18,7 @@ from taskstate.cli.connection import connect, restricted_stores
 from taskstate.cli.options import DEFAULT_DATA
 from taskstate.protocol import views
 from taskstate.protocol.errors import Forbidden
-from taskstate.protocol.keys import as_typed, normal_segment
+from taskstate.protocol.keys import as_typed, normal_task_id
 from taskstate.protocol.limits import NEVER
 
 app = typer.Typer()
@@ -51,7 +51,7 @@ def usage(
     When piped, a line is: store, tenant, task, status, then entries and bytes for each of the four columns.
     """
     names = [found.name for found in _visible_stores(data) if store is None or found.name.lower() == store.lower()]
-    task_id = None if task is None else normal_segment(task, "task id")
+    task_id = None if task is None else normal_task_id(task)
     rows = [
         (name, row)
         for name in names or filter(None, [store])

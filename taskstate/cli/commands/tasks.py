@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from itertools import islice
 from typing import Annotated, cast
 
 import typer
 
-from taskstate import StateClient, TaskInfo
+from taskstate import StateClient, SubtaskFailed, Task, TaskInfo
 from taskstate.cli import exits, options, output
-from taskstate.cli.connection import attempt_of, connect
+from taskstate.cli.connection import attempt_of, connect, open_namespace
 from taskstate.cli.options import DEFAULT_DATA, TaskId
+from taskstate.cli.task_output import cells_for_people, piped_cells, print_attempts, print_task
 from taskstate.client.arguments import CleanupName, CompletedStatus, StatusName
 from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import InvalidRequest, NotFound, quoted
-from taskstate.protocol.keys import as_typed
+from taskstate.protocol.keys import DEFAULT_STORE, as_typed
 
 app = typer.Typer()
 
@@ -30,6 +34,10 @@ def list_tasks(
     stale: Annotated[bool, typer.Option("--stale", help="Only those whose lease has run out.")] = False,
     overdue: Annotated[bool, typer.Option("--overdue", help="Only those whose cleanup is late.")] = False,
     idle: Annotated[int | None, options.duration(help="Only those with no activity for this long.")] = None,
+    newest: Annotated[bool, typer.Option("--newest", help="Completed tasks, the latest completion first.")] = False,
+    since: Annotated[int | None, options.duration(help="Only those that completed within this long.")] = None,
+    limit: Annotated[int | None, typer.Option(min=0, help="List at most this many.")] = None,
+    parent: Annotated[str | None, typer.Option(metavar="TASK", help="Only this task's sub-tasks.")] = None,
     all_tenants: Annotated[bool, typer.Option("--all-tenants", help="Every tenant's, with the tenant first.")] = False,
     as_json: options.Json = False,
     isolation: options.Isolation = None,
@@ -38,29 +46,38 @@ def list_tasks(
     """List tasks.
 
     When piped, a line is: id, status, modified, cleanup, deadline, trouble, last activity, attempt, worker, progress,
-    failure.
+    failure, time of the progress.
     """
     if all_tenants and isolation is not None:
         raise InvalidRequest("--all-tenants and --isolation do not go together.")
+    if parent is not None and any((prefix, cleanup, stale, overdue, idle, newest, since, all_tenants)):
+        raise InvalidRequest("--parent goes only with --status and --limit.")
+    wanted = cast("StatusName | None", status)  # the app checks this and `cleanup`, in any letter case
     with connect(data, isolation, all_tenants=all_tenants) as client:
-        tasks = client.tasks(
-            status=cast("StatusName | None", status),  # the app checks these two, in any letter case
-            cleanup=cast("CleanupName | None", cleanup),
-            stale=stale or None,
-            overdue=overdue or None,
-            idle=idle,
-            prefix=prefix,
-            all_tenants=all_tenants,
-        )
+        if parent is not None:
+            tasks: Iterator[TaskInfo] = islice(client.store().task(parent).subtasks(status=wanted), limit)
+        else:
+            tasks = client.tasks(
+                status=wanted,
+                cleanup=cast("CleanupName | None", cleanup),
+                stale=stale or None,
+                overdue=overdue or None,
+                idle=idle,
+                prefix=prefix,
+                newest_first=newest,
+                completed_after=None if since is None else datetime.now(UTC) - timedelta(seconds=since),
+                limit=limit,
+                all_tenants=all_tenants,
+            )
         if as_json:
             output.print_json_array(tasks)
             return
-        cells = _cells_for_people if output.for_people() else _cells
+        cells = cells_for_people if output.for_people() else piped_cells
         # As they were claimed, since --isolation refuses any other spelling.
         tenants = client.tenants() if all_tenants else ()
         typed: dict[str | None, str] = {t.isolation_key: as_typed(t.isolation_key, [t.spelling]) for t in tenants}
         rows = ([typed.get(task.isolation_key, task.isolation_key)] * all_tenants + cells(task) for task in tasks)
-        headings = ["TASK", "STATUS", "PROGRESS", "WORKER", "LAST ACTIVITY", "CLEANUP", "NOTES"]
+        headings = ["TASK", "STATUS", "PROGRESS", "PROGRESS AT", "WORKER", "LAST ACTIVITY", "CLEANUP", "NOTES"]
         hint = "" if all_tenants or isolation else " For tenants' tasks, add --isolation or --all-tenants."
         output.print_rows(["TENANT"] * all_tenants + headings, rows, f"No tasks.{hint}")
 
@@ -68,29 +85,68 @@ def list_tasks(
 @app.command()
 def show(
     task_id: TaskId,
+    attempts: Annotated[bool, typer.Option("--attempts", help="List its last 20 attempts instead.")] = False,
     as_json: options.Json = False,
     isolation: options.Isolation = None,
     data: options.Data = DEFAULT_DATA,
 ) -> None:
     """Show a task's status, attempt and cleanup."""
     with connect(data, isolation) as client:
-        _print(client.get_task(task_id), as_json)
+        task = client.get_task(task_id)
+    if attempts and as_json:
+        output.print_json_array(task.attempts)
+    elif attempts:
+        print_attempts(task)
+    else:
+        print_task(task, as_json)
+
+
+@app.command()
+def errors(
+    task_id: TaskId,
+    as_json: options.Json = False,
+    store: options.Store = DEFAULT_STORE,
+    isolation: options.Isolation = None,
+    data: options.Data = DEFAULT_DATA,
+) -> None:
+    """Print the tracebacks that ended a task's last attempts. It needs the scope sensitive:read."""
+    with connect(data, isolation, store) as client:
+        if not (found := client.store(store).task(task_id).errors()):
+            _require(client, task_id, create=False)
+    if as_json:
+        output.print_json_array(found)
+        return
+    for error in found:
+        print(f"Attempt {error.number}:", *map(output.printable, error.traceback.splitlines()), "", sep="\n")
+    if not found:
+        output.say(f"The task has no errors in the store {store}.")
 
 
 @app.command()
 def wait(
     task_id: TaskId,
+    subtasks: Annotated[bool, typer.Option("--subtasks", help="Wait for all its sub-tasks instead.")] = False,
     timeout: Annotated[int | None, options.duration(help="Exit 8 after this long. Left out, wait for ever.")] = None,
     as_json: options.Json = False,
     isolation: options.Isolation = None,
     data: options.Data = DEFAULT_DATA,
 ) -> None:
-    """Wait until a task completes. Exits 0 if it succeeded, 1 if it failed, and 9 if it was canceled."""
+    """Wait until a task completes. Exits 0 if it succeeded, 1 if it failed, and 9 if it was canceled.
+
+    With --subtasks it exits 0 once all have succeeded, and 1 once one has failed for good or was canceled.
+    """
     with connect(data, isolation) as client:
+        if subtasks:
+            try:
+                client.store().task(task_id, attempt=attempt_of(task_id)).wait_subtasks(timeout=timeout)
+            except SubtaskFailed as failed:
+                output.say(f"taskstate: {failed.reason}")
+                raise typer.Exit(exits.FAILED) from None
+            return
         if not _exists(client, task_id):
             output.say(f"There is no task {quoted(task_id)} yet. Waiting for it.")
         task = client.wait_task(task_id, timeout=timeout)
-    _print(task, as_json)
+    print_task(task, as_json)
     raise typer.Exit({Status.FAILED: exits.FAILED, Status.CANCELED: exits.CANCELED}.get(task.status, 0))
 
 
@@ -108,10 +164,26 @@ def progress(
 
 
 @app.command()
+def subtask(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The sub-task's name, which keeps its letter case.")],
+    task: options.Task = None,
+    isolation: options.Isolation = None,
+    data: options.Data = DEFAULT_DATA,
+) -> None:
+    """Make a sub-task, unless it exists, and print its id."""
+    if task is None:
+        raise InvalidRequest("Name the parent with --task, or run this under `taskstate run`.")
+    with open_namespace(data, isolation, DEFAULT_STORE, task) as parent:
+        assert isinstance(parent, Task)
+        print(parent.subtask(name).id)
+
+
+@app.command()
 def complete(
     task_id: TaskId,
     status: Annotated[str, typer.Option(help="succeeded, failed or canceled.")] = "succeeded",
     reason: Reason = None,
+    retry: Annotated[bool, typer.Option(help="Whether a failed task may run again without being reopened.")] = True,
     cleanup_after: options.CleanupAfter = None,
     create: Create = False,
     as_json: options.Json = False,
@@ -124,7 +196,10 @@ def complete(
         _require(client, task_id, create)
         ending = cast("CompletedStatus", status)  # the client and the app check it
         attempt = None if status.lower() == Status.CANCELED else attempt_of(task_id)
-        _print(client.complete_task(task_id, ending, cleanup_after=delays, failure=reason, attempt=attempt), as_json)
+        print_task(
+            client.complete_task(task_id, ending, cleanup_after=delays, failure=reason, retry=retry, attempt=attempt),
+            as_json,
+        )
 
 
 @app.command()
@@ -137,8 +212,8 @@ def cancel(
     isolation: options.Isolation = None,
     data: options.Data = DEFAULT_DATA,
 ) -> None:
-    """Cancel a task. Its attempt is stopped, and no other begins until it is reopened."""
-    complete(task_id, Status.CANCELED.value, reason, cleanup_after, create, as_json, isolation, data)
+    """Cancel a task and its sub-tasks. Its attempt is stopped, and no other begins until it is reopened."""
+    complete(task_id, Status.CANCELED.value, reason, True, cleanup_after, create, as_json, isolation, data)
 
 
 @app.command()
@@ -152,7 +227,7 @@ def reopen(
     """Mark a task running again. Before its deadline, it keeps its state."""
     with connect(data, isolation) as client:
         _require(client, task_id, create)
-        _print(client.reopen_task(task_id), as_json)
+        print_task(client.reopen_task(task_id), as_json)
 
 
 def _exists(client: StateClient, task_id: str) -> bool:
@@ -166,51 +241,3 @@ def _exists(client: StateClient, task_id: str) -> bool:
 def _require(client: StateClient, task_id: str, create: bool) -> None:
     if not (create or _exists(client, task_id)):
         raise NotFound(f"There is no task {quoted(task_id)}. Check the id and --isolation, or add --create.")
-
-
-def _cells(task: TaskInfo) -> list[object]:
-    cells: list[object] = [task.task_id, task.status, task.modified, task.cleanup.status, task.cleanup.deadline]
-    return [*cells, _trouble(task), task.last_activity, task.attempt, task.worker, _progress(task), task.failure]
-
-
-def _cells_for_people(task: TaskInfo) -> list[object]:
-    cleanup = task.cleanup.deadline if task.cleanup.status == "scheduled" else task.cleanup.status
-    cells: list[object] = [as_typed(task.task_id, [task.spelling]), task.status, _progress(task), task.worker]
-    return [*cells, task.last_activity, cleanup, _trouble(task) or task.failure]
-
-
-def _print(task: TaskInfo, as_json: bool) -> None:
-    if as_json:
-        output.print_json(task)
-        return
-    cleanup = task.cleanup
-    fields = {
-        "status": task.status,
-        "failure": task.failure,
-        "completed": task.completed_at,
-        "attempt": task.attempt,
-        "worker": task.worker,
-        "progress": _progress(task),
-        "last activity": task.last_activity,
-        "last heartbeat": task.last_heartbeat,
-        "lease ends": task.lease_expires_at,
-        "cleanup": cleanup.status,
-        "deadline": cleanup.deadline,
-        "trouble": _trouble(task),
-    }
-    rows: list[tuple[str, object]] = [(name, value) for name, value in fields.items() if value is not None]
-    rows += [
-        (name, f"removed entries: {part.entries:,}, blobs: {part.blobs:,}") for name, part in cleanup.stores.items()
-    ]
-    output.print_rows(["task", as_typed(task.task_id, [task.spelling])], rows, "")
-
-
-def _progress(task: TaskInfo) -> str | None:
-    if task.progress is None:
-        return None
-    fraction = task.progress.fraction
-    return " ".join(filter(None, (None if fraction is None else f"{fraction:.0%}", task.progress.message)))
-
-
-def _trouble(task: TaskInfo) -> str | None:
-    return task.last_error or ("overdue" if task.overdue else "stale" if task.stale else None)

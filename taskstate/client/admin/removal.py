@@ -9,6 +9,7 @@ from taskstate.client.entries.handle import TaskId, located_task, task_path
 from taskstate.client.http.session import Session
 from taskstate.client.http.write_names import WriteName
 from taskstate.client.ids import Id, id_text
+from taskstate.client.tasks.attribution import guarded_by_ancestor
 from taskstate.protocol import views
 
 RemovalProgress = Callable[[views.Removal], object]
@@ -26,9 +27,9 @@ class AsyncRemoving:
         dry_run: bool = False,
         progress: RemovalProgress | None = None,
     ) -> views.Removal:
-        """Removes a task and its state in every store, kept entries too. One that is absent is no error."""
+        """Removes a task, its sub-tasks and their state in every store, kept entries too. An absent one is no error."""
         session, name = located_task(task_id, self._session, isolation_key)
-        return await _remove(session, "DELETE", task_path(name), dry_run, progress)
+        return await _remove(guarded_by_ancestor(session, name), "DELETE", task_path(name), dry_run, progress)
 
     async def purge_tenant(
         self, isolation_key: Id, *, dry_run: bool = False, progress: RemovalProgress | None = None

@@ -25,9 +25,9 @@ from taskstate.client.arguments import (
 )
 from taskstate.client.blocking.adapters import iterated
 from taskstate.client.client import AsyncStore, Operations
-from taskstate.client.entries.handle import AsyncWrapper, EntryId, Handle, TaskId
+from taskstate.client.entries.handle import AsyncWrapper, EntryId, EntrySource, Handle, TaskId
 from taskstate.client.entries.listing import AsyncListing, ListOptions
-from taskstate.client.entries.namespace import AsyncNamespace, D, M
+from taskstate.client.entries.namespace import AsyncNamespace, D
 from taskstate.client.entries.updating import REQUIRED, UpdateOptions
 from taskstate.client.entries.waiting import AsyncTaskWaiting, AsyncWaiting, Timeout
 from taskstate.client.files import copying, downloading, sources, uploading
@@ -36,6 +36,10 @@ from taskstate.client.files.uploading import Progress
 from taskstate.client.ids import Id, Reference
 from taskstate.client.results import Entry, Result, TaskInfo
 from taskstate.client.runtime.runtimes import run_now
+from taskstate.client.steps.call import Step
+from taskstate.client.steps.steps import AsyncSteps, M
+from taskstate.client.steps.stored import StepInfo
+from taskstate.client.tasks.failures import AttemptError
 from taskstate.client.tasks.locks import AsyncHeldLock, AsyncLocks
 from taskstate.client.tasks.tasks import AsyncTask, H
 from taskstate.protocol import views
@@ -46,24 +50,24 @@ from taskstate.protocol.views.tenants import Tenant
 class NamespaceMethods(AsyncWrapper):
     _async: AsyncNamespace
 
-    def get(self, state_id: EntryId, *, consistency: ConsistencyName | None = None) -> Entry:
+    def get(self, state_id: EntrySource, *, consistency: ConsistencyName | None = None) -> Entry:
         """The entry with its value. Raises `NotFound`."""
         return run_now(self._async.get(state_id, consistency=consistency))
 
     @overload
-    def value(self, state_id: EntryId, *, model: type[M]) -> M: ...
+    def value(self, state_id: EntrySource, *, model: type[M]) -> M: ...
 
     @overload
-    def value(self, state_id: EntryId, default: D, *, model: type[M]) -> M | D: ...
+    def value(self, state_id: EntrySource, default: D, *, model: type[M]) -> M | D: ...
 
     @overload
-    def value(self, state_id: EntryId, default: Any = ..., *, model: Any = None) -> Any: ...
+    def value(self, state_id: EntrySource, default: Any = ..., *, model: Any = None) -> Any: ...
 
-    def value(self, state_id: EntryId, default: Any = REQUIRED, *, model: Any = None) -> Any:
+    def value(self, state_id: EntrySource, default: Any = REQUIRED, *, model: Any = None) -> Any:
         """The value alone, as `model` if one is given, or `default` if there is no entry."""
         return run_now(self._async.value(state_id, default, model=model))
 
-    def find(self, state_id: EntryId, *, consistency: ConsistencyName | None = None) -> Entry | None:
+    def find(self, state_id: EntrySource, *, consistency: ConsistencyName | None = None) -> Entry | None:
         """The entry with its value, or None if there is none."""
         return run_now(self._async.find(state_id, consistency=consistency))
 
@@ -278,11 +282,11 @@ class FilesMethods(AsyncWrapper):
             )
         )
 
-    def download(self, state_id: EntryId, target: downloading.Target, *, progress: Progress | None = None) -> Entry:
+    def download(self, state_id: EntrySource, target: downloading.Target, *, progress: Progress | None = None) -> Entry:
         """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was."""
         return run_now(self._async.download(state_id, target, progress=progress))
 
-    def download_bytes(self, state_id: EntryId) -> bytes:
+    def download_bytes(self, state_id: EntrySource) -> bytes:
         """The blob's bytes, in memory."""
         return run_now(self._async.download_bytes(state_id))
 
@@ -353,6 +357,35 @@ class FilesMethods(AsyncWrapper):
         return run_now(self._async.abort_upload(state_id, upload_id))
 
 
+class StepsMethods(AsyncWrapper):
+    _async: AsyncSteps
+
+    @overload
+    def step(self, name: Step[M], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> M: ...
+
+    @overload
+    def step(self, name: Id, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any: ...
+
+    def step(self, name: Id | Step[Any], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """The step's stored result, or else that of `function(*args, **kwargs)`, which is then stored.
+
+        A result is JSON or bytes, of any size. For a model or other options, pass a `Step` in place of the name.
+        """
+        return run_now(self._async.step(name, function, *args, **kwargs))
+
+    def step_key(self, name: Id) -> str:
+        """An idempotency key for other systems. Every attempt gets the same one, until the task starts afresh."""
+        return run_now(self._async.step_key(name))
+
+    def steps(self) -> Iterator[StepInfo]:
+        """The steps that have finished, by name."""
+        return iterated(self._async.steps())
+
+    def forget_step(self, name: Id) -> bool:
+        """Deletes the step's result, so that it runs again. Returns whether it had one."""
+        return run_now(self._async.forget_step(name))
+
+
 class HeldLockMethods(AsyncWrapper):
     _async: AsyncHeldLock
 
@@ -401,6 +434,18 @@ class TaskMethods(AsyncWrapper):
         """Says how far the attempt is, from 0 to 1. Call it as often as you like: the latest goes out each second."""
         return run_now(self._async.progress(fraction, message))
 
+    def subtasks(self, *, status: StatusName | None = None) -> Iterator[TaskInfo]:
+        """The sub-tasks directly under this task, by id."""
+        return iterated(self._async.subtasks(status=status))
+
+    def wait_subtasks(self, *, timeout: Timeout = None) -> None:
+        """Returns once all sub-tasks have succeeded. Raises `SubtaskFailed` once one is canceled or fails for good."""
+        return run_now(self._async.wait_subtasks(timeout=timeout))
+
+    def errors(self) -> list[AttemptError]:
+        """The exceptions that ended the last attempts, oldest first. It needs the scope sensitive:read."""
+        return run_now(self._async.errors())
+
     def guard(self, target: H) -> H:
         """A copy of another store's or task's handle, whose writes are refused once this attempt has ended."""
         return self._async.guard(target)
@@ -417,7 +462,7 @@ class RemovingMethods(AsyncWrapper):
         dry_run: bool = False,
         progress: RemovalProgress | None = None,
     ) -> views.Removal:
-        """Removes a task and its state in every store, kept entries too. One that is absent is no error."""
+        """Removes a task, its sub-tasks and their state in every store, kept entries too. An absent one is no error."""
         return run_now(
             self._async.remove_task(task_id, isolation_key=isolation_key, dry_run=dry_run, progress=progress)
         )
@@ -510,6 +555,10 @@ class OperationsMethods(AsyncWrapper):
         """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was."""
         return run_now(self._async.download(reference, target, progress=progress))
 
+    def download_bytes(self, reference: Reference | Entry | str) -> bytes:
+        """The blob's bytes, in memory."""
+        return run_now(self._async.download_bytes(reference))
+
     def report_task(
         self,
         task_id: TaskId,
@@ -518,6 +567,7 @@ class OperationsMethods(AsyncWrapper):
         cleanup_after: CleanupAfter | None = None,
         reopen: bool = False,
         failure: str | None = None,
+        retry: bool = True,
         fail_stale_after: Seconds | None = None,
         attempt: int | None = None,
         isolation_key: Id | None = None,
@@ -525,7 +575,8 @@ class OperationsMethods(AsyncWrapper):
         """Sets a task's status, and makes the task if there is none.
 
         `cleanup_after` is the time from completion to cleanup: one, or one for each status. -1 is never. With
-        `attempt`, the report is that attempt's, and is refused once it has been superseded.
+        `attempt`, the report is that attempt's, and is refused once it has been superseded. With `retry=False`, a
+        failure is final.
         """
         return run_now(
             self._async.report_task(
@@ -534,6 +585,7 @@ class OperationsMethods(AsyncWrapper):
                 cleanup_after=cleanup_after,
                 reopen=reopen,
                 failure=failure,
+                retry=retry,
                 fail_stale_after=fail_stale_after,
                 attempt=attempt,
                 isolation_key=isolation_key,
@@ -547,6 +599,7 @@ class OperationsMethods(AsyncWrapper):
         *,
         cleanup_after: CleanupAfter | None = None,
         failure: str | None = None,
+        retry: bool = True,
         attempt: int | None = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
@@ -557,6 +610,7 @@ class OperationsMethods(AsyncWrapper):
                 status,
                 cleanup_after=cleanup_after,
                 failure=failure,
+                retry=retry,
                 attempt=attempt,
                 isolation_key=isolation_key,
             )
@@ -565,7 +619,7 @@ class OperationsMethods(AsyncWrapper):
     def cancel_task(
         self, task_id: TaskId, *, cleanup_after: CleanupAfter | None = None, isolation_key: Id | None = None
     ) -> TaskInfo:
-        """Cancels the task. Its running attempt can no longer write or succeed, and a new attempt needs `reopen`."""
+        """Cancels the task and all below it. Its attempt is stopped, and a new one needs `reopen`."""
         return run_now(self._async.cancel_task(task_id, cleanup_after=cleanup_after, isolation_key=isolation_key))
 
     def reopen_task(self, task_id: TaskId, *, isolation_key: Id | None = None) -> TaskInfo:
@@ -586,11 +640,15 @@ class OperationsMethods(AsyncWrapper):
         overdue: bool | None = None,
         idle: Seconds | None = None,
         prefix: str | None = None,
+        newest_first: bool = False,
+        completed_after: datetime | None = None,
+        limit: int | None = None,
         isolation_key: Id | None = None,
         all_tenants: bool = False,
     ) -> Iterator[TaskInfo]:
-        """Every matching task. `idle` finds those with no activity for that long.
+        """Every matching task, or the first `limit`, by id. `idle` finds those with no activity for that long.
 
+        With `newest_first` or `completed_after`, it lists completed tasks by the time of their completion.
         `all_tenants` needs a token that reaches them all.
         """
         return iterated(
@@ -602,6 +660,9 @@ class OperationsMethods(AsyncWrapper):
                 overdue=overdue,
                 idle=idle,
                 prefix=prefix,
+                newest_first=newest_first,
+                completed_after=completed_after,
+                limit=limit,
                 isolation_key=isolation_key,
                 all_tenants=all_tenants,
             )
@@ -615,9 +676,13 @@ class OperationsMethods(AsyncWrapper):
         isolation_key: Id | None = None,
         task_id: TaskId | None = None,
         attempt: int | None = None,
+        read: Iterable[str | Reference | Entry] | None = None,
         valid_minutes: float | None = None,
     ) -> views.Token:
-        """A token no wider and no longer-lived than this client's."""
+        """A token no wider and no longer-lived than this client's.
+
+        `read` lets a task's token also read these prefixes of generic state, by whole segments, and these references.
+        """
         return run_now(
             self._async.create_token(
                 name=name,
@@ -625,6 +690,7 @@ class OperationsMethods(AsyncWrapper):
                 isolation_key=isolation_key,
                 task_id=task_id,
                 attempt=attempt,
+                read=read,
                 valid_minutes=valid_minutes,
             )
         )

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing
 from functools import partial
 from typing import Any, Literal, Self, Unpack, overload
 
-from taskstate.client.arguments import CleanupAfter, Seconds
+from taskstate.client.arguments import Seconds, refuse_unknown
 from taskstate.client.blocking import generated
 from taskstate.client.blocking.adapters import entered
 from taskstate.client.client import TIMEOUT_SECONDS, AsyncStore, Operations, open_store
-from taskstate.client.entries.handle import EntryId, TaskId
+from taskstate.client.entries.handle import EntryId, EntrySource, TaskId
 from taskstate.client.entries.namespace import AsyncNamespace
 from taskstate.client.entries.transaction import TransactionBuilder
-from taskstate.client.files.async_streams import AsyncReader, AsyncTextWriter
+from taskstate.client.files.async_streams import AsyncReader, AsyncTextWriter, AsyncWriter
 from taskstate.client.files.files import OpenArguments, TextArguments
 from taskstate.client.files.streams import Reader, TextReader, TextWriter, Writer
 from taskstate.client.http.credentials import Bearer, Credential
 from taskstate.client.http.retrying import RETRIES
 from taskstate.client.http.session import open_session
-from taskstate.client.ids import Id
-from taskstate.client.results import Result
+from taskstate.client.ids import Id, Reference
+from taskstate.client.results import Entry, Result
 from taskstate.client.runtime.runtimes import BlockingRuntime, run_now
+from taskstate.client.steps.call import Step
 from taskstate.client.tasks.locks import AsyncHeldLock
+from taskstate.client.tasks.running import RunningOptions
 from taskstate.client.tasks.tasks import AsyncTask
-from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS, LOCK_LEASE_SECONDS
+from taskstate.protocol.coordination import LOCK_LEASE_SECONDS
 from taskstate.protocol.keys import DEFAULT_STORE
 
 
@@ -60,10 +63,10 @@ class Namespace(
 
     @overload
     def open(
-        self, state_id: EntryId, mode: Literal["r", "rt"] = "r", **options: Unpack[TextArguments]
+        self, state_id: EntrySource, mode: Literal["r", "rt"] = "r", **options: Unpack[TextArguments]
     ) -> TextReader: ...
     @overload
-    def open(self, state_id: EntryId, mode: Literal["rb"], **options: Unpack[TextArguments]) -> Reader: ...
+    def open(self, state_id: EntrySource, mode: Literal["rb"], **options: Unpack[TextArguments]) -> Reader: ...
     @overload
     def open(
         self, state_id: EntryId, mode: Literal["w", "wt", "x", "xt"], **options: Unpack[OpenArguments]
@@ -71,8 +74,8 @@ class Namespace(
     @overload
     def open(self, state_id: EntryId, mode: Literal["wb", "xb"], **options: Unpack[OpenArguments]) -> Writer: ...
     @overload
-    def open(self, state_id: EntryId, mode: str, **options: Unpack[OpenArguments]) -> Any: ...
-    def open(self, state_id: EntryId, mode: str = "r", **options: Any) -> Any:
+    def open(self, state_id: EntrySource, mode: str, **options: Unpack[OpenArguments]) -> Any: ...
+    def open(self, state_id: EntrySource, mode: str = "r", **options: Any) -> Any:
         """Opens the entry's blob like a file. Text is UTF-8 unless `encoding` is given.
 
         Reading fetches only the ranges read, all of one version. Writing takes a save's options, streams to storage,
@@ -111,7 +114,7 @@ class Locks(generated.LocksMethods):
         return entered(partial(self._async.lock, name, lease=lease, timeout=timeout, worker=worker), HeldLock)
 
 
-class Task(generated.TaskMethods, Namespace, Locks):
+class Task(generated.TaskMethods, generated.StepsMethods, Namespace, Locks):
     """One task's state in one store."""
 
     _async: AsyncTask
@@ -120,31 +123,30 @@ class Task(generated.TaskMethods, Namespace, Locks):
         self._async = handle
         self.id = handle.id
 
-    def running(
-        self,
-        *,
-        lease: Seconds = ATTEMPT_LEASE_SECONDS,
-        take_over: bool = True,
-        worker: str | None = None,
-        cleanup_after: CleanupAfter | None = None,
-        fail_stale_after: Seconds | None = None,
-        reopen: bool = False,
-    ) -> AbstractContextManager[Task]:
+    def running(self, **options: Unpack[RunningOptions]) -> AbstractContextManager[Task]:
         """Runs a `with` block as a new attempt, with heartbeats, and reports success, or failure if the block raises.
 
         The handle that it gives is that attempt, always. The block ends in `Superseded` if a newer attempt has begun,
         and in `TaskCanceled` if the task was canceled.
         """
-        make_block = partial(
-            self._async.running,
-            lease=lease,
-            take_over=take_over,
-            worker=worker,
-            cleanup_after=cleanup_after,
-            fail_stale_after=fail_stale_after,
-            reopen=reopen,
-        )
-        return entered(make_block, Task)
+        refuse_unknown(options, RunningOptions)
+        return entered(partial(self._async.running, **options), Task)
+
+    def step_file(self, name: Id | Step[Any], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Entry:
+        """The entry of the step's file. If there is none, `function(file, *args, **kwargs)` writes it, in bytes."""
+
+        def write(file: AsyncWriter, /, *args: Any, **kwargs: Any) -> Any:
+            with closing(Writer(file)) as writer:  # this saves nothing, since the step has entered the file's block
+                return function(writer, *args, **kwargs)
+
+        return run_now(self._async.step_file(name, write if callable(function) else function, *args, **kwargs))
+
+    def subtask(self, name: Id) -> Task:
+        """The sub-task of this name, which is made if there is none. Put its `id` in a message for another worker.
+
+        The name is any text without control characters. Writes through the handle end with this handle's attempt.
+        """
+        return Task(run_now(self._async.subtask(name)))
 
 
 class Store(generated.StoreMethods, Namespace, Locks):
@@ -194,6 +196,17 @@ class StateClient(
     def store(self, name: str = DEFAULT_STORE, *, isolation_key: Id | None = None) -> Store:
         """A store's generic state, from which its tasks' state is reached too. It sends no request."""
         return Store(open_store(self._session, name, isolation_key))
+
+    @overload
+    def open(
+        self, reference: Reference | Entry | str, mode: Literal["r", "rt"] = "r", **options: Unpack[TextArguments]
+    ) -> TextReader: ...
+    @overload
+    def open(self, reference: Reference | Entry | str, mode: Literal["rb"]) -> Reader: ...
+    def open(self, reference: Reference | Entry | str, mode: str = "r", **options: Any) -> Any:
+        """Opens the blob for reading, like a file. Text is UTF-8 unless `encoding` is given."""
+        store, named = self._async._resolve(reference)
+        return Store(store).open(named, mode, **options)
 
     def __enter__(self) -> Self:
         return self

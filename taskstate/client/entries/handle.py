@@ -5,17 +5,29 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from taskstate.client.http.session import Session
-from taskstate.client.ids import FullKey, Id, TaskKey, id_path, id_text, segment_path
+from taskstate.client.ids import FullKey, Id, Reference, TaskKey, id_path, id_text, segment_path
 from taskstate.client.results import Entry, TaskInfo
+from taskstate.protocol import views
 from taskstate.protocol.coordination import ATTEMPT, GUARD
-from taskstate.protocol.errors import InvalidKey, quoted
-from taskstate.protocol.keys import ANY_ISOLATION, in_path, normal_segment, stored_key, stored_task_key
+from taskstate.protocol.errors import InvalidKey, InvalidRequest, quoted
+from taskstate.protocol.keys import (
+    ANY_ISOLATION,
+    Key,
+    in_path,
+    normal_task_id,
+    parse_key,
+    stored_key,
+    stored_task_key,
+)
 
 EntryId = Id | Entry
 """A state id, or an entry that was read or saved here, or that entry's `id`."""
+EntrySource = EntryId | Reference
+"""The same, or a reference to an entry anywhere under the same tenant."""
 TaskId = Id | TaskInfo
 """A task id, or a task that was read, or that task's `id`."""
 
@@ -25,6 +37,10 @@ class Place(Struct, frozen=True):
 
     store: str
     task_id: str | None = None
+
+    @property
+    def stored_task_id(self) -> str | None:
+        return None if self.task_id is None else normal_task_id(self.task_id)
 
     @property
     def path(self) -> str:
@@ -47,15 +63,19 @@ class Handle:
         """The entry's path."""
         return f"{self._path}/state/{id_path(self._id(state_id))}"
 
+    def _source(self, source: EntrySource) -> str:
+        """The path from which an entry is read."""
+        return reference_path(*parse_reference(source)) if isinstance(source, dict) else self._entry(source)
+
     def _id(self, state_id: EntryId, what: str = "state id") -> str:
         """The text of a state id. An entry, or its `id`, has to be one of this store, tenant and task."""
         name = state_id.id if isinstance(state_id, Entry) else state_id
         if not isinstance(name, FullKey):
             return id_text(name, what)
-        key, task_id = stored_key(str(name)), self._place.task_id
+        key = stored_key(str(name))
         if (
             name.store.lower() != self._place.store.lower()
-            or key.namespace.task_id != (task_id and normal_segment(task_id, "task id"))
+            or key.namespace.task_id != self._place.stored_task_id
             or not same_tenant(key.namespace.isolation, self._own_session.tenant)
         ):
             raise InvalidKey(
@@ -112,7 +132,24 @@ def located_task(task: TaskId, session: Session, isolation_key: Id | None) -> tu
 
 
 def task_path(task_id: str) -> str:
-    return f"/tasks/{segment_path(task_id, 'task id')}"
+    normal_task_id(task_id)
+    return f"/tasks/{in_path(task_id)}"
+
+
+def parse_reference(reference: Reference | Entry | str) -> tuple[str, Key]:
+    """The store's name and the key in a reference, an entry or an entry's `id`. A reference may still be JSON text."""
+    if isinstance(reference, Entry | FullKey):
+        reference = reference.reference
+    try:
+        fields = msgspec.json.decode(reference) if isinstance(reference, str) else reference
+        named = msgspec.convert(fields, views.StateReference)
+    except (msgspec.DecodeError, UnicodeError):
+        raise InvalidRequest('A reference is {"stateStoreName": ..., "id": ...}, as in `entry.reference`.') from None
+    return named.state_store_name, parse_key(named.id)
+
+
+def reference_path(store: str, key: Key) -> str:
+    return f"{Place(store).path}/references/{in_path(key.full)}"
 
 
 def same_tenant(one: str | None, other: str | None) -> bool:

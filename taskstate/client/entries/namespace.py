@@ -20,7 +20,7 @@ from taskstate.client.arguments import (
 )
 from taskstate.client.encoding import to_json
 from taskstate.client.entries import bulk
-from taskstate.client.entries.handle import EntryId
+from taskstate.client.entries.handle import EntryId, EntrySource
 from taskstate.client.entries.listing import AsyncListing
 from taskstate.client.entries.transaction import AsyncTransaction
 from taskstate.client.entries.updating import REQUIRED, UpdateOptions, update
@@ -43,25 +43,25 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
     repeat of the whole call, also from another process, for 24 hours.
     """
 
-    async def get(self, state_id: EntryId, *, consistency: ConsistencyName | None = None) -> Entry:
+    async def get(self, state_id: EntrySource, *, consistency: ConsistencyName | None = None) -> Entry:
         """The entry with its value. Raises `NotFound`."""
         query = None if consistency is None else {"consistency": consistency}
-        return await self._session.fetch(Entry, "GET", self._entry(state_id), query=query)
+        return await self._session.fetch(Entry, "GET", self._source(state_id), query=query)
 
     @overload
-    async def value(self, state_id: EntryId, *, model: type[M]) -> M: ...
+    async def value(self, state_id: EntrySource, *, model: type[M]) -> M: ...
     @overload
-    async def value(self, state_id: EntryId, default: D, *, model: type[M]) -> M | D: ...
+    async def value(self, state_id: EntrySource, default: D, *, model: type[M]) -> M | D: ...
     @overload
-    async def value(self, state_id: EntryId, default: Any = ..., *, model: Any = None) -> Any: ...
-    async def value(self, state_id: EntryId, default: Any = REQUIRED, *, model: Any = None) -> Any:
+    async def value(self, state_id: EntrySource, default: Any = ..., *, model: Any = None) -> Any: ...
+    async def value(self, state_id: EntrySource, default: Any = REQUIRED, *, model: Any = None) -> Any:
         """The value alone, as `model` if one is given, or `default` if there is no entry."""
         entry = await (self.get(state_id) if default is REQUIRED else self.find(state_id))
         if entry is None:
             return default
         return entry.value if model is None else entry.parse(model)
 
-    async def find(self, state_id: EntryId, *, consistency: ConsistencyName | None = None) -> Entry | None:
+    async def find(self, state_id: EntrySource, *, consistency: ConsistencyName | None = None) -> Entry | None:
         """The entry with its value, or None if there is none."""
         try:
             return await self.get(state_id, consistency=consistency)

@@ -57,6 +57,8 @@ class _Followed(Generic[T]):
         self, session: Session, deadline: _Deadline, shape: type[T], path: str, query: Mapping[str, Any] | None = None
     ) -> None:
         self.state: T | None = None
+        self.absent = False
+        """Whether the last answer was a 404. `state` is also None before the first answer."""
         self._session = session
         self._deadline = deadline
         self._shape = shape
@@ -113,8 +115,9 @@ class _Followed(Generic[T]):
                 "GET", self._path, query=query, headers=given(**{"if-none-match": held}), accept=(304,), waits=wait
             )
         except NotFound:
-            self.state = self._etag = None
+            self.state, self._etag, self.absent = None, None, True
         else:
+            self.absent = False
             if response.status != 304:
                 self.state = msgspec.json.decode(response.content, type=self._shape)
                 self._etag = response.headers["etag"]

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 from msgspec.structs import replace
 
 from taskstate.client.arguments import SaveOptions, given, save_fields
-from taskstate.client.entries.handle import AsyncWrapper, EntryId, Handle
+from taskstate.client.entries.handle import AsyncWrapper, EntryId, EntrySource, Handle
 from taskstate.client.files import copying, downloading, sources
 from taskstate.client.files.async_streams import (
     AsyncReader,
@@ -60,12 +60,12 @@ class AsyncFiles(Handle):
         )
 
     async def download(
-        self, state_id: EntryId, target: downloading.Target, *, progress: Progress | None = None
+        self, state_id: EntrySource, target: downloading.Target, *, progress: Progress | None = None
     ) -> Entry:
         """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was."""
-        return await downloading.download(self._session, self._entry(state_id), target, progress)
+        return await downloading.download(self._session, self._source(state_id), target, progress)
 
-    async def download_bytes(self, state_id: EntryId) -> bytes:
+    async def download_bytes(self, state_id: EntrySource) -> bytes:
         """The blob's bytes, in memory."""
         buffer = io.BytesIO()
         await self.download(state_id, buffer)
@@ -73,11 +73,11 @@ class AsyncFiles(Handle):
 
     @overload
     def open(
-        self, state_id: EntryId, mode: Literal["r", "rt"] = "r", **options: Unpack[TextArguments]
+        self, state_id: EntrySource, mode: Literal["r", "rt"] = "r", **options: Unpack[TextArguments]
     ) -> Opening[AsyncTextReader]: ...
     @overload
     def open(
-        self, state_id: EntryId, mode: Literal["rb"], **options: Unpack[TextArguments]
+        self, state_id: EntrySource, mode: Literal["rb"], **options: Unpack[TextArguments]
     ) -> Opening[AsyncReader]: ...
     @overload
     def open(
@@ -88,8 +88,8 @@ class AsyncFiles(Handle):
         self, state_id: EntryId, mode: Literal["wb", "xb"], **options: Unpack[OpenArguments]
     ) -> Opening[AsyncWriter]: ...
     @overload
-    def open(self, state_id: EntryId, mode: str, **options: Unpack[OpenArguments]) -> Opening[Any]: ...
-    def open(self, state_id: EntryId, mode: str = "r", **options: Any) -> Opening[Any]:
+    def open(self, state_id: EntrySource, mode: str, **options: Unpack[OpenArguments]) -> Opening[Any]: ...
+    def open(self, state_id: EntrySource, mode: str = "r", **options: Any) -> Opening[Any]:
         """Opens the entry's blob like a file, for `async with` or `await`. Text is UTF-8 unless `encoding` is given.
 
         Reading fetches only the ranges read, all of one version. Writing takes a save's options, streams to storage,
@@ -173,7 +173,7 @@ class AsyncFiles(Handle):
 
     async def _open_binary(
         self,
-        state_id: EntryId,
+        state_id: EntrySource,
         mode: str,
         *,
         encoding: str | None = None,
@@ -189,7 +189,11 @@ class AsyncFiles(Handle):
         if action == "r":
             if fields or idempotency_key:
                 raise InvalidRequest("A file that is opened for reading takes none of a save's options.")
-            return AsyncReader(await FileVersion.current(self._session, self._entry(state_id), _READ_WHOLE_BYTES)), text
+            return AsyncReader(
+                await FileVersion.current(self._session, self._source(state_id), _READ_WHOLE_BYTES)
+            ), text
+        if isinstance(state_id, dict):
+            raise InvalidRequest("A reference can only be read. To write, use a state id on its store or task.")
         if text is not None:
             fields.setdefault("contentType", f"text/plain; charset={text.charset}")
         return AsyncWriter(Uploader(self._session, self._entry(state_id), fields, idempotency_key)), text

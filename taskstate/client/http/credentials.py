@@ -31,6 +31,7 @@ class Bindings(msgspec.Struct, frozen=True):
 
     iss: str
     isolation: str | None = None
+    task: str | None = None
     attempt: int = 0
 
 

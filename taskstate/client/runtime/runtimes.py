@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Generic, Protocol, TypeVar
 
 from taskstate.client.http.transport import Request, Response
@@ -44,6 +45,9 @@ class Runtime(Protocol):
     def start(self, work: Coroutine[Any, Any, T]) -> Job[T]: ...
 
     def repeater(self, step: Step) -> Repeater: ...
+
+    def lock(self) -> AbstractAsyncContextManager[None]:
+        """A lock that may be held across an `await`."""
 
     async def clean_up(self, work: Coroutine[Any, Any, T]) -> T:
         """Runs `work` to its end, even if the caller is cancelled meanwhile."""
@@ -117,6 +121,9 @@ class BlockingRuntime:
     def repeater(self, step: Step) -> Repeater:
         return ThreadRepeater(lambda: run_now(step()))
 
+    def lock(self) -> AbstractAsyncContextManager[None]:
+        return _ThreadLock()
+
     async def clean_up(self, work: Coroutine[Any, Any, T]) -> T:
         return await work
 
@@ -150,6 +157,9 @@ class AsyncRuntime:
             return ThreadRepeater(lambda: asyncio.run(step()))
         return TaskRepeater(step)
 
+    def lock(self) -> AbstractAsyncContextManager[None]:
+        return asyncio.Lock()
+
     async def clean_up(self, work: Coroutine[Any, Any, T]) -> T:
         task = asyncio.create_task(work)
         _cleanups.add(task)
@@ -172,6 +182,17 @@ def _forget(cleanup: asyncio.Task[Any]) -> None:
     _cleanups.discard(cleanup)
     if not cleanup.cancelled():
         cleanup.exception()  # or asyncio would log it where the caller has left
+
+
+class _ThreadLock:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+
+    async def __aenter__(self) -> None:
+        self._lock.acquire()
+
+    async def __aexit__(self, *_: object) -> None:
+        self._lock.release()
 
 
 class _Thread(Generic[T]):

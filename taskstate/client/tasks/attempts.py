@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
+from copy import copy
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -13,6 +14,7 @@ from taskstate.client.arguments import given
 from taskstate.client.http.session import Session
 from taskstate.client.runtime.background import Repeater
 from taskstate.client.runtime.stopwatch import Stopwatch
+from taskstate.client.steps.known import KnownSteps
 from taskstate.client.tasks.leases import RENEWALS_PER_LEASE, RETRY_SECONDS, impatient, logger, with_headers
 from taskstate.protocol.coordination import ATTEMPT, ATTEMPT_LEASE_SECONDS, MESSAGE_LENGTH
 from taskstate.protocol.errors import (
@@ -35,13 +37,25 @@ def as_message(text: str) -> str:
 
 
 class Attempt:
-    def __init__(self, session: Session, task_path: str, number: int | None, lease: float | None = None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        task_path: str,
+        number: int | None,
+        lease: float | None = None,
+        incarnation: int | None = None,
+    ) -> None:
         """Only the process that began the attempt knows its `lease`, and keeps it.
 
         With no `number`, or with 0, it is the attempt that the token is bound to, if any.
         """
         self.number = number
+        self.incarnation = incarnation
         self.stopped_by: Superseded | TaskCanceled | None = None
+        self.began_in = os.getpid() if lease else None
+        """The process that began the attempt."""
+        self.steps: dict[str, KnownSteps] = {}
+        """What that process knows of the task's steps, by store."""
         self._unbound = session
         self._path = task_path
         self._lease = lease
@@ -54,7 +68,7 @@ class Attempt:
         self._burst_from = -math.inf
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Attempt, (self._unbound, self._path, self.number)
+        return Attempt, (self._unbound, self._path, self.number, None, self.incarnation)
 
     @property
     def session(self) -> Session:
@@ -67,7 +81,11 @@ class Attempt:
 
     def notice(self, error: StateError) -> None:
         if isinstance(error, Superseded | TaskCanceled):
-            self.stopped_by = type(error)(error.detail)
+            self.stopped_by = copy(error)
+
+    def raise_if_stopped(self) -> None:
+        if self.stopped_by is not None:
+            raise copy(self.stopped_by)
 
     def keep_alive(self) -> None:
         self._repeater = os.getpid(), self._unbound.runtime.repeater(self._step)
@@ -87,8 +105,7 @@ class Attempt:
             raise InvalidRequest(f"Progress is a fraction from 0 to 1, not {fraction!r}.")
         if message is not None and not isinstance(message, str):
             raise InvalidRequest(f"A progress message is text, not {type(message).__name__}.")
-        if self.stopped_by is not None:
-            raise type(self.stopped_by)(self.stopped_by.detail)
+        self.raise_if_stopped()
         earlier = self._progress.get("progress")
         self._progress = given(
             progress=earlier if fraction is None else float(fraction),

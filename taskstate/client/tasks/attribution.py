@@ -11,8 +11,9 @@ from taskstate.client.http.session import Session
 from taskstate.client.tasks import blocks
 from taskstate.client.tasks.attempts import Attempt
 from taskstate.client.tasks.blocks import Block, TaskAddress
-from taskstate.protocol.coordination import ATTEMPT
+from taskstate.protocol.coordination import ATTEMPT, GUARD
 from taskstate.protocol.errors import InvalidRequest, StateError, Superseded, TaskCanceled, quoted
+from taskstate.protocol.keys import SEPARATOR, in_path
 
 _WAYS_OUT = (
     "Write through the block's `job`, or give a URL `storage_options=job.storage_options`. To write as no attempt, "
@@ -34,7 +35,7 @@ class Attribution:
     def __call__(self, session: Session) -> Session:
         try:
             if (block := self.block(session)) is None:
-                return session
+                return guarded_by_ancestor(session, self._task_id)
         except InvalidRequest as unclear:  # reads go on
             return replace(session, write_refusal=unclear.detail, attribution=None)
         header, is_own = {ATTEMPT: str(block.number)}, self.last_run is not None and block is self.last_run[0]
@@ -54,6 +55,16 @@ class Attribution:
                 f"has another `running()` block of it that is open, or that failed and may have left work. {_WAYS_OUT}"
             )
         return found[0] if found else None
+
+
+def guarded_by_ancestor(session: Session, task_id: str) -> Session:
+    """Inside a parent's block, a copy of the session whose writes to a sub-task end with the parent's attempt."""
+    if SEPARATOR not in task_id or GUARD in session.write_headers:
+        return session
+    if (block := blocks.nearest_ancestor(TaskAddress(session, task_id))) is None:
+        return session
+    guard = f"{block.number}@{in_path(block.address.task_id)}"
+    return replace(session, write_headers={**session.write_headers, GUARD: guard})
 
 
 def _notice(earlier: Callable[[StateError], None] | None, attempt: Attempt | None, error: StateError) -> None:

@@ -13,7 +13,7 @@ from taskstate.client.entries.handle import same_tenant
 from taskstate.client.http.session import Session
 from taskstate.client.runtime.background import THREAD_NAME, in_event_loop
 from taskstate.client.tasks.attempts import Attempt
-from taskstate.protocol.keys import normal_segment
+from taskstate.protocol.keys import is_below, normal_task_id
 
 _MOST_TASKS = 10_000
 """Past this many tasks, the one whose blocks ended longest ago is forgotten."""
@@ -27,8 +27,16 @@ class TaskAddress:
     def __init__(self, session: Session, task_id: str) -> None:
         address = urlsplit(session.root.lower().replace("//localhost", "//127.0.0.1", 1))
         port = address.port or (443 if address.scheme == "https" else 80)
-        self.key = (address.hostname, port, address.path, normal_segment(task_id, "task id"))
+        self.key = (address.hostname, port, address.path, normal_task_id(task_id))
         self.tenant = session.tenant
+
+    @property
+    def task_id(self) -> str:
+        return self.key[-1]
+
+    def is_below(self, other: TaskAddress) -> bool:
+        same_place = self.key[:-1] == other.key[:-1] and same_tenant(self.tenant, other.tenant)
+        return same_place and is_below(self.task_id, other.task_id)
 
 
 class Block:
@@ -111,6 +119,11 @@ def candidates(address: TaskAddress, own: Block | None) -> list[Block]:
         return [block for block in failed if block.left_a_thread and thread not in block.earlier_threads][-1:]
     # A block cannot leave work on the main thread, unless an event loop runs there.
     return found if thread is threading.main_thread() and not in_event_loop() else found + failed
+
+
+def nearest_ancestor(address: TaskAddress) -> Block | None:
+    """The innermost block that the running code is inside, of a task above this one."""
+    return next((block for block in reversed(_entered.get()) if address.is_below(block.address)), None)
 
 
 def _renew_lock() -> None:

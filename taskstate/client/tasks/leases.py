@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Generic, TypeVar
 
+from taskstate.client.errors import TaskFailed
 from taskstate.client.http.session import Session
 from taskstate.protocol.coordination import WORKER_LENGTH
 from taskstate.protocol.errors import InvalidRequest, StateError
@@ -75,7 +76,7 @@ class LeasedBlock(ABC, Generic[T]):
                 await session.runtime.clean_up(self._end(session, failure))
             finally:
                 self._leave()
-        except StateError:
+        except (StateError, TaskFailed):
             self._process = None
             raise
         self._process = None
@@ -83,5 +84,5 @@ class LeasedBlock(ABC, Generic[T]):
     async def abandon(self, failure: BaseException) -> None:
         """Ends a block whose entry or exit was interrupted. It gives up quickly, and raises no error of its own."""
         self._hurried = True
-        with suppress(StateError):
+        with suppress(StateError, TaskFailed):
             await self.__aexit__(None, failure, None)

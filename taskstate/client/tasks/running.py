@@ -3,44 +3,79 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
-from taskstate.client.entries.handle import task_path
+from taskstate.client.arguments import CleanupAfter, Seconds, exact_seconds, given, refuse_unknown, report_fields
+from taskstate.client.entries.handle import Place, task_path
+from taskstate.client.entries.namespace import AsyncNamespace
+from taskstate.client.errors import TaskFailed
 from taskstate.client.http.session import Session
 from taskstate.client.http.write_names import NamedWrite, WriteName
 from taskstate.client.results import TaskInfo
-from taskstate.client.tasks import blocks
-from taskstate.client.tasks.attempts import Attempt, as_message
+from taskstate.client.tasks import blocks, failures
+from taskstate.client.tasks.attempts import Attempt
+from taskstate.client.tasks.attribution import guarded_by_ancestor
 from taskstate.client.tasks.blocks import Block, TaskAddress
-from taskstate.client.tasks.leases import LeasedBlock
-from taskstate.protocol.errors import StateError, Superseded, TaskCanceled
+from taskstate.client.tasks.leases import LeasedBlock, this_worker
+from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
+from taskstate.protocol.errors import StateError, Superseded, TaskCanceled, TaskCompleted
 
 T = TypeVar("T")
 
 
-class TaskFailed(Exception):
-    """Raise it in a `running` block to say why the task failed. Of any other exception, only the type is reported."""
+class RunningOptions(TypedDict, total=False):
+    lease: Seconds
+    """How long the attempt counts as alive after a heartbeat. By default a minute."""
+    take_over: bool
+    """With False, `AttemptRunning` is raised while another attempt's lease is live."""
+    worker: str | None
+    cleanup_after: CleanupAfter | None
+    fail_stale_after: Seconds | None
+    reopen: bool
+    """Run the task even if it has succeeded, was canceled or has failed for good."""
+    max_attempts: int | None
+    """The task fails for good once this many attempts have ended without success."""
+    time_limit: Seconds | None
+    """The attempt fails after this long."""
+    stall_after: Seconds | None
+    """The attempt fails once it has made no progress and no write for this long."""
+    keep_error: bool
+    """With False, an exception's message and traceback are not stored."""
 
-    def __init__(self, reason: object) -> None:
-        super().__init__(reason)
-        self.reason = f"{type(reason).__name__}: {reason}" if isinstance(reason, BaseException) else str(reason)
+
+def attempt_fields(options: RunningOptions) -> dict[str, Any]:
+    """The options as the API names them."""
+    refuse_unknown(options, RunningOptions)
+    time_limit, stall_after = options.get("time_limit"), options.get("stall_after")
+    return given(
+        lease=exact_seconds(options.get("lease", ATTEMPT_LEASE_SECONDS)),
+        takeOver=options.get("take_over", True),
+        worker=options.get("worker") or this_worker(),
+        maxAttempts=options.get("max_attempts"),
+        timeLimit=None if time_limit is None else exact_seconds(time_limit),
+        stallAfter=None if stall_after is None else exact_seconds(stall_after),
+    ) | report_fields(options.get("cleanup_after"), options.get("fail_stale_after"), options.get("reopen", False))
 
 
 class RunningBlock(LeasedBlock[T]):
     def __init__(
-        self, session: Session, task_id: str, body: dict[str, Any], job: Callable[[Attempt, Block], T]
+        self, session: Session, place: Place, options: RunningOptions, job: Callable[[Attempt, Block], T]
     ) -> None:
-        """`body` begins the attempt, and `job` makes the handle that the block is given."""
+        """`job` makes the handle that the block is given."""
         super().__init__(session)
-        self._task_id = task_id
-        self._path = task_path(task_id)
-        self._body = body
+        assert place.task_id is not None
+        self._place = place
+        self._task_id = place.task_id
+        self._path = task_path(place.task_id)
+        self._keep_error = options.get("keep_error", True)
+        self._body = attempt_fields(options)
         self._job = job
         self._reset()
 
     def _reset(self) -> None:
         self._beginning, self._ending = NamedWrite(WriteName()), NamedWrite(WriteName())
         self._attempt: Attempt | None = None
+        self._ordinal = 0
         self._block: Block | None = None
         self._report: dict[str, Any] | None = None
         self._succeeded = False
@@ -54,9 +89,10 @@ class RunningBlock(LeasedBlock[T]):
         return self._job(attempt, self._block)
 
     async def _request_attempt(self, session: Session) -> Attempt:
-        path = f"{self._path}/attempts"
+        path, session = f"{self._path}/attempts", guarded_by_ancestor(session, self._task_id)
         task = await session.fetch(TaskInfo, "POST", path, json=self._body, write_name=self._beginning)
-        self._attempt = Attempt(self._session, self._path, task.attempt, self._body["lease"])
+        self._attempt = Attempt(self._session, self._path, task.attempt, self._body["lease"], task.incarnation)
+        self._ordinal = task.attempts[-1].number
         return self._attempt
 
     async def _end(self, session: Session, failure: BaseException | None) -> None:
@@ -66,29 +102,30 @@ class RunningBlock(LeasedBlock[T]):
             # The request was interrupted, and may have begun an attempt. Its repeat gives that attempt's number.
             attempt = await self._request_attempt(session)
         # An interrupted report is sent again as it was, so that it is recognised.
-        self._report = self._report or _report_of(failure)
+        is_first_try, self._report = self._report is None, self._report or failures.report_of(failure)
         await attempt.finish()
+        # The details go first, since the report may begin the cleanup.
+        if is_first_try and self._keep_error and isinstance(failure, Exception) and attempt.stopped_by is None:
+            state = AsyncNamespace(attempt.bound(session.within(0)), self._place)
+            await failures.keep_error(state, self._ordinal, failure)
         try:
             await attempt.bound(session).call("PUT", self._path, json=self._report, write_name=self._ending)
         except (Superseded, TaskCanceled) as stopped:
             # An interrupt or a cancellation must go on as it is.
             if failure is None or (isinstance(failure, Exception) and not isinstance(failure, type(stopped))):
                 raise stopped from failure
+            if isinstance(failure, Superseded) and isinstance(stopped, Superseded):
+                failure.newer_attempt = stopped.newer_attempt
         except StateError as error:
             if failure is None:
                 raise
             failure.add_note(f"The task could not be marked as failed: {error.detail}")
         else:
             self._succeeded = self._report["status"] == "succeeded"
+            # These tell a caller to acknowledge its message. Here one was about another task, and this one has failed.
+            if isinstance(failure, Superseded | TaskCanceled | TaskCompleted):
+                raise TaskFailed(failure) from failure
 
     def _leave(self) -> None:
         if self._block is not None:
             blocks.leave(self._block, succeeded=self._succeeded)
-
-
-def _report_of(failure: BaseException | None) -> dict[str, Any]:
-    if failure is None:
-        return {"status": "succeeded"}
-    # An exception's message could hold a secret, and a task's failure is for anyone with tasks:read.
-    reason = getattr(failure, "reason", None) if isinstance(failure, TaskFailed) else None
-    return {"status": "failed", "failure": as_message(str(reason or type(failure).__name__))}

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import AsyncIterator
 from copy import copy
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, Unpack
 
-from taskstate.client.arguments import CleanupAfter, Seconds, exact_seconds, given, report_fields
+from taskstate.client.arguments import StatusName, given
 from taskstate.client.entries.handle import AsyncWrapper, Handle, Place, task_path
-from taskstate.client.entries.namespace import AsyncNamespace
+from taskstate.client.entries.waiting import Timeout
 from taskstate.client.http.session import Session
+from taskstate.client.ids import Id, id_text, segment_path
+from taskstate.client.results import TaskInfo
+from taskstate.client.steps.steps import AsyncSteps
+from taskstate.client.tasks import subtasks
 from taskstate.client.tasks.attempts import Attempt
 from taskstate.client.tasks.attribution import Attribution
 from taskstate.client.tasks.blocks import Block
-from taskstate.client.tasks.leases import this_worker
+from taskstate.client.tasks.failures import AttemptError, kept_errors
 from taskstate.client.tasks.locks import AsyncLocks
-from taskstate.client.tasks.running import RunningBlock
-from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
+from taskstate.client.tasks.running import RunningBlock, RunningOptions
 from taskstate.protocol.errors import InvalidRequest, StateError, Superseded, TaskCanceled
+from taskstate.protocol.keys import exact
 
 H = TypeVar("H", bound=Handle | AsyncWrapper)
 
+_NAME = "sub-task's name"
 
-class AsyncTask(AsyncNamespace, AsyncLocks):
+
+class AsyncTask(AsyncSteps, AsyncLocks):
     """One task's state in one store."""
 
     def __init__(self, session: Session, store: str, task_id: str, attempt: int | None = None) -> None:
@@ -35,7 +42,11 @@ class AsyncTask(AsyncNamespace, AsyncLocks):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The other process knows nothing of this one's blocks, so it gets the attempt that a write here would have."""
-        return AsyncTask, (self._own_session, self._place.store, self.id, self._writing_attempt().number)
+        attempt = self._writing_attempt()
+        return AsyncTask, (self._own_session, self._place.store, self.id, attempt.number), attempt.incarnation
+
+    def __setstate__(self, incarnation: int) -> None:
+        self._own_attempt.incarnation = incarnation
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -73,16 +84,7 @@ class AsyncTask(AsyncNamespace, AsyncLocks):
         """Says how far the attempt is, from 0 to 1. Call it as often as you like: the latest goes out each second."""
         await self._writing_attempt().report_progress(fraction, message)
 
-    def running(
-        self,
-        *,
-        lease: Seconds = ATTEMPT_LEASE_SECONDS,
-        take_over: bool = True,
-        worker: str | None = None,
-        cleanup_after: CleanupAfter | None = None,
-        fail_stale_after: Seconds | None = None,
-        reopen: bool = False,
-    ) -> RunningBlock[AsyncTask]:
+    def running(self, **options: Unpack[RunningOptions]) -> RunningBlock[AsyncTask]:
         """Runs a `with` block as a new attempt, with heartbeats, and reports success, or failure if the block raises.
 
         The handle that it gives is that attempt, always. The block ends in `Superseded` if a newer attempt has begun,
@@ -95,10 +97,28 @@ class AsyncTask(AsyncNamespace, AsyncLocks):
             self._attribution.last_run = block, attempt
             return handle
 
-        body = given(lease=exact_seconds(lease), takeOver=take_over, worker=worker or this_worker())
-        return RunningBlock(
-            self._own_session, self.id, body | report_fields(cleanup_after, fail_stale_after, reopen), job
-        )
+        return RunningBlock(self._own_session, self._place, options, job)
+
+    async def subtask(self, name: Id) -> AsyncTask:
+        """The sub-task of this name, which is made if there is none. Put its `id` in a message for another worker.
+
+        The name is any text without control characters. Writes through the handle end with this handle's attempt.
+        """
+        path = f"{task_path(self.id)}/subtasks/{segment_path(exact(id_text(name, _NAME)), _NAME)}"
+        info = await self._session.fetch(TaskInfo, "PUT", path, repeatable=True)
+        return self.guard(AsyncTask(self._own_session, self._place.store, info.task_id))
+
+    def subtasks(self, *, status: StatusName | None = None) -> AsyncIterator[TaskInfo]:
+        """The sub-tasks directly under this task, by id."""
+        return subtasks.listed(self._session, self.id, status)
+
+    async def wait_subtasks(self, *, timeout: Timeout = None) -> None:  # noqa: ASYNC109 - as in `waiting`
+        """Returns once all sub-tasks have succeeded. Raises `SubtaskFailed` once one is canceled or fails for good."""
+        await subtasks.wait(self._session, self.id, timeout)
+
+    async def errors(self) -> list[AttemptError]:
+        """The exceptions that ended the last attempts, oldest first. It needs the scope sensitive:read."""
+        return await kept_errors(self)
 
     def guard(self, target: H) -> H:
         """A copy of another store's or task's handle, whose writes are refused once this attempt has ended."""
@@ -120,7 +140,8 @@ class AsyncTask(AsyncNamespace, AsyncLocks):
 
     def _bind(self, attempt: Attempt) -> None:
         self._own_attempt, bindings = attempt, self._own_session.bearer.bindings
-        if attempt.number is not None or (bindings is not None and bindings.attempt):
+        token_has_attempt = bindings is not None and bindings.attempt and bindings.task == self._place.stored_task_id
+        if attempt.number is not None or token_has_attempt:
             self._bound_session = attempt.bound(self._own_session)
         else:
             self._bound_session = replace(self._own_session, attribution=self._attribution)

@@ -25,7 +25,7 @@ from taskstate import Entry, InvalidKey, InvalidRequest, NotFound, PreconditionF
 from taskstate.client.arguments import given
 from taskstate.integrations.common import environment, environment_client
 from taskstate.integrations.fsspec.paths import Location
-from taskstate.protocol.keys import normal_segment
+from taskstate.protocol.keys import normal_segment, normal_task_id
 
 Info = dict[str, Any]
 N = TypeVar("N", Store, Task)
@@ -224,7 +224,7 @@ class TaskStateFileSystem(AbstractFileSystem):
         raise InvalidKey(f"{path!r} is neither taskstate://STORE/tasks/TASK/PATH nor taskstate://STORE/state/PATH.")
 
     def _task(self, store: str, task_id: str) -> Task:
-        if self._task_id is not None and normal_segment(task_id, "task id") == normal_segment(self._task_id, "task id"):
+        if self._task_id is not None and normal_task_id(task_id) == normal_task_id(self._task_id):
             return self.client.store(store).task(task_id, attempt=self._attempt)
         return self._guarded(self.client.store(store).task(task_id))
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from taskstate import Entry, Store, Task
 from taskstate.integrations.common import DIGEST_LENGTH, digest, is_valid_text
-from taskstate.protocol.keys import SEPARATOR, exact, normal_segment, segments_of
+from taskstate.protocol.keys import SEPARATOR, exact, normal_task_id, segments_of
 from taskstate.protocol.limits import KEY_BYTES
 
 _OVERFLOW = "/"
@@ -43,7 +43,7 @@ class Location:
     @property
     def identity(self) -> tuple[str, ...]:
         """The same for every spelling of the store and the task."""
-        return (*(normal_segment(part, "name") for part in self.root.split("/")), "/".join(self.names))
+        return (*map(normal_task_id, self.root.split("/")), "/".join(self.names))
 
     @property
     def tags(self) -> dict[str, str]:
@@ -95,7 +95,7 @@ class Location:
         """The names that fit in the key, and the rest."""
         room = KEY_BYTES - _RESERVED_BYTES
         if isinstance(self.namespace, Task):  # measured as stored, so that every spelling of the id agrees
-            room -= len(segments_of(normal_segment(self.namespace.id, "task id"))[0].encode())
+            room -= len(SEPARATOR.join(segments_of(normal_task_id(self.namespace.id))).encode())
         for count, name in enumerate(self.names):
             if not is_valid_text(name) or (room := room - len(name.encode()) - len(SEPARATOR)) < 0:
                 return self.names[:count], self.names[count:]

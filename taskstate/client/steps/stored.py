@@ -1,0 +1,74 @@
+"""How a step is stored: its state id and its tags. docs/steps.md describes the same for other languages."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from contextlib import suppress
+from datetime import datetime
+
+from taskstate.client.results import Entry
+from taskstate.protocol import views
+from taskstate.protocol.keys import exact, normal_id
+
+PREFIX = "step::"
+
+ARGUMENTS, ATTEMPT, INCARNATION, NAME, RESULT, STARTED = (
+    "arguments",
+    "attempt",
+    "incarnation",
+    "name",
+    "result",
+    "started",
+)
+JSON, BYTES, FILE = "json", "bytes", "file"
+"""The values of the tag `RESULT`."""
+
+_HASHED = f"{PREFIX}sha256::"
+_LONGEST_NAME_BYTES = 128
+_SHOWN_CHARACTERS = 250
+_NOT_IN_AN_ID = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class StepInfo(views.View, gc=True):
+    """A step that has finished."""
+
+    name: str
+    started: datetime | None
+    finished: datetime
+    size: int | None
+    """The result's size in bytes, or None if the token may not read it."""
+    keep_after_task: bool
+    entry: Entry
+
+    @classmethod
+    def of(cls, entry: Entry) -> StepInfo:
+        started = None
+        with suppress(KeyError, ValueError):  # another client may have left the tag out
+            started = datetime.fromisoformat(entry.tags[STARTED])
+        name = entry.tags.get(NAME, entry.segments[-1])
+        return cls(name, started, entry.modified, entry.size, entry.keep_after_task, entry)
+
+
+def state_id(name: str) -> str:
+    """The id of the step's entry. A name that would not fit in an id stands there as its hash."""
+    text = name.encode(errors="surrogatepass")
+    if 0 < len(text) <= _LONGEST_NAME_BYTES and not _NOT_IN_AN_ID.search(name):
+        return normal_id(PREFIX + exact(name))
+    return _HASHED + hashlib.sha256(text).hexdigest()
+
+
+def is_step(entry: Entry) -> bool:
+    """A program may keep other state under `PREFIX`, in ids of more segments."""
+    return len(entry.segments) == 2 or entry.state_id.startswith(_HASHED)
+
+
+def name_tag(name: str) -> dict[str, str]:
+    """The start of the name for people to read, if the id does not show it."""
+    if not state_id(name).startswith(_HASHED):
+        return {}
+    return {NAME: _NOT_IN_AN_ID.sub(" ", name[:_SHOWN_CHARACTERS])}
+
+
+def result_kind(entry: Entry) -> str:
+    return entry.tags.get(RESULT, BYTES if entry.has_blob else JSON)
