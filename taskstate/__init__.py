@@ -38,6 +38,7 @@ from taskstate.protocol.errors import (
     Unauthorized,
     Unavailable,
     UploadIncomplete,
+    ValueTooLarge,
 )
 from taskstate.protocol.keys import NO_ISOLATION, as_typed, exact
 
@@ -120,6 +121,7 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "UploadIncomplete",
+    "ValueTooLarge",
     "Writer",
     "as_typed",
     "exact",

@@ -11,22 +11,22 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any, Generic, TypeVar
 
-import msgspec
-
 from taskstate.client.arguments import Seconds, exact_seconds, given
+from taskstate.client.entries import value_urls
 from taskstate.client.entries.handle import EntryId, Handle, TaskId, located_task, task_path
 from taskstate.client.http.retrying import jitter
 from taskstate.client.http.session import Session
 from taskstate.client.ids import Id
 from taskstate.client.results import Entry, EntryPage, TaskInfo
 from taskstate.protocol import limits
+from taskstate.protocol.coordination import HOSTED_WAIT_SECONDS
 from taskstate.protocol.errors import OUTAGES, InvalidRequest, NotFound, quoted
 
 T = TypeVar("T")
 Timeout = Seconds | None
 
-_LONG_POLL_SECONDS = 25
-"""How long one request waits. This is shorter than the idle timeout of common proxies."""
+_LONG_POLL_SECONDS = HOSTED_WAIT_SECONDS
+"""How long one request waits. This is also shorter than the idle timeout of common proxies."""
 _SHORT_POLL_SECONDS = 1
 _ENTRIES_PER_SECOND = 2000
 """A prefix that keeps changing is listed no faster than this."""
@@ -110,17 +110,21 @@ class _Followed(Generic[T]):
 
     async def _get(self, session: Session, wait: float) -> bool:
         held, query = self._etag, {**self._query, "wait": wait or None}
+        headers = given(**{"if-none-match": held})
+
+        async def look() -> None:
+            response = await session.call("GET", self._path, query=query, headers=headers, accept=(304,), waits=wait)
+            if response.status != 304:
+                # A download may take longer than the wait has left.
+                self.state = await value_urls.with_values(self._session, self._shape, response)
+                self._etag = response.headers["etag"]
+
         try:
-            response = await session.call(
-                "GET", self._path, query=query, headers=given(**{"if-none-match": held}), accept=(304,), waits=wait
-            )
+            await value_urls.until_whole(look)
         except NotFound:
             self.state, self._etag, self.absent = None, None, True
         else:
             self.absent = False
-            if response.status != 304:
-                self.state = msgspec.json.decode(response.content, type=self._shape)
-                self._etag = response.headers["etag"]
         return self._etag != held
 
 
