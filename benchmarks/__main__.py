@@ -16,6 +16,7 @@ NAMES = (
     "waiters",
     "transfers",
     "job",
+    "steps",
     "growth",
     "cold-start",
     "bill",

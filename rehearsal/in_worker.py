@@ -66,7 +66,7 @@ class Channel:
         if "http" in head:
             data = Message(http=Message(**head["http"], body=Message(bytes=body)))
         else:
-            data = Message(json=body.decode())
+            data = Message(**{head.get("type", "json"): body.decode()})
         response = await send(
             "invocation_request",
             invocation_id="1",

@@ -123,6 +123,8 @@ def _checked(function: Function) -> tuple[inspect.Signature, str]:
     messages = [parameter for parameter, hint in hints.items() if _MESSAGE.search(hint)]
     if any(map(_OUTPUT.search, hints.values())) or signature.return_annotation not in (signature.empty, None, "None"):
         raise TypeError(f"{name} has an output binding. {_WHY_NO_OUTPUT}")
+    if bare := [one.name for one in parameters if one.annotation is one.empty and one.name != "context"]:
+        raise TypeError(f"Annotate {name}'s parameter {bare[0]}, so that as_task can tell what it is bound to.")
     if len(messages) != 1:
         raise TypeError(f"{name} needs one parameter that is annotated as a QueueMessage or a ServiceBusMessage.")
     if not _ONE_MESSAGE.fullmatch(hints[messages[0]]):

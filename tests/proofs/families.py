@@ -1,4 +1,4 @@
-"""A root task with two levels of sub-tasks: their workers, and an orchestrator that cancels, closes and removes them."""
+"""A root task with two levels of sub-tasks: their workers, and an operator who cancels, closes and removes them."""
 
 import asyncio
 import contextlib

@@ -7,6 +7,7 @@ import httpx
 
 from rehearsal.emulators import ACCOUNT, KEY, Storage, azurite, blob_string, cosmos, cosmos_string
 from state.config.containers import DATABASE
+from tests.support.processes import ROOT, environment, listening
 
 __all__ = ["ACCOUNT", "KEY", "Emulators", "azurite", "blob_string", "cosmos", "cosmos_string", "running"]
 
@@ -40,3 +41,15 @@ class Emulators(Storage):
 def running(folder):
     with cosmos(folder) as database, azurite(folder) as storage:
         yield Emulators(database.url, storage.url)
+
+
+@contextmanager
+def azurite_queue(folder):
+    """Gives the connection string."""
+    program = ROOT / "rehearsal/emulators/node_modules/azurite/dist/src/queue/main.js"
+    options = "--queueHost 127.0.0.1 --queuePort 0 --disableTelemetry --silent --skipApiVersionCheck".split()
+    env = environment(AZURITE_ACCOUNTS=f"{ACCOUNT}:{KEY}")
+    with listening(
+        ["node", program, *options, "--inMemoryPersistence"], folder / "queue.log", env=env, cwd=folder
+    ) as queue:
+        yield blob_string(queue.url).replace("BlobEndpoint", "QueueEndpoint")

@@ -25,11 +25,7 @@ def requesting(actor: Actor, key: Key, request: object) -> Actor:
     """
     if not isinstance(name := actor.write_name, IdempotencyKey):
         return actor
-
-    def described(name: IdempotencyKey) -> IdempotencyKey:
-        return replace(name, fingerprint=_hash(name.key, key.full, request), target=_hash(key.full))
-
-    return replace(actor, write_name=replace(described(name), formers=tuple(map(described, name.formers))))
+    return replace(actor, write_name=_described(name, key.full, request, target=_hash(key.full)))
 
 
 def by_content(actor: Actor, operations: Sequence[Operation | StateError]) -> Actor:
@@ -40,11 +36,7 @@ def by_content(actor: Actor, operations: Sequence[Operation | StateError]) -> Ac
     if not isinstance(name := actor.write_name, IdempotencyKey) or not any(map(_names_upload, operations)):
         return actor
     request = [(type(operation).__name__, _lasting(operation)) for operation in operations]
-
-    def described(name: IdempotencyKey) -> IdempotencyKey:
-        return replace(name, fingerprint=_hash(name.key, request))
-
-    return replace(actor, write_name=replace(described(name), former=name.former and described(name.former)))
+    return replace(actor, write_name=_described(name, request))
 
 
 def _names_upload(operation: Operation | StateError) -> bool:
@@ -96,6 +88,11 @@ async def earlier_outcome(store: Store, actor: Actor, key: Key, *, any_request: 
     # The entry itself is preferred while it is unchanged, because a receipt of format 2 holds no tags.
     unchanged = target.entry if target.entry and target.entry.etag == answer.entry.etag else None
     return Outcome(answer.existed, Found(key, unchanged or answer.entry, context.task.deadline))
+
+
+def _described(name: IdempotencyKey, *request: object, target: str = "") -> IdempotencyKey:
+    formers = tuple(_described(former, *request, target=target) for former in name.formers)
+    return replace(name, fingerprint=_hash(name.key, *request), target=target, formers=formers)
 
 
 def _hash(*parts: object) -> str:
