@@ -121,12 +121,17 @@ async def _once_different(call: Call, seconds: float, subjects: Sequence[Subject
                 await clock.sleep(pause)
             idle_since = clock.monotonic()
             if not await waiting.look_again(next_instant):
-                if waiting.turned_away or waiting.shortened:
-                    response.headers["retry-after"] = "1" if waiting.turned_away else "0"
-                return response
+                return unchanged(response, waiting)
             # The pause grows while writes keep waking the waiter without changing its answer, to limit the reads.
             busy = clock.monotonic() - idle_since <= pause
             pause = min(2 * pause + _SHORTEST_PAUSE, POLL) if busy else _SHORTEST_PAUSE
+
+
+def unchanged(response: Response, waiting: Waiter) -> Response:
+    """Returns the answer to a wait that saw no change, with a Retry-After if it ended before the caller's time."""
+    if waiting.turned_away or waiting.shortened:
+        response.headers["retry-after"] = "1" if waiting.turned_away else "0"
+    return response
 
 
 def _unless_held(call: Call, view: views.View, identity: object) -> Response:

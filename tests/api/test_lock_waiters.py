@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from state.service.runtime.waiters import Waiters
+from taskstate.protocol.coordination import HOSTED_WAIT_SECONDS
 from tests.support.app import STORE, App, ok, problem
 from tests.support.clock import StoppedClock
 from tests.support.waiting import until_asleep
@@ -129,3 +131,18 @@ async def test_a_single_try_takes_no_place(app, api):
     app.clock.advance(2)
     await release(api, "first")
     ok(await ask(api, "newcomer"))
+
+
+@pytest.mark.parametrize("asks_again", [True, False])
+async def test_a_host_that_cannot_see_a_caller_leave_offers_the_lock_for_seconds(app, api, asks_again):
+    app.services.waiters = Waiters(9, app.clock, HOSTED_WAIT_SECONDS)
+    ok(await ask(api, "first"))
+    request = await waiting(api, "plain")
+    await release(api, "first")
+    assert problem(await request) == problem(await ask(api, "newcomer")) == HELD
+    assert problem(await api.get(LOCK)) == FREE
+    if asks_again:
+        app.clock.advance(1)
+        ok(await ask(api, "plain", wait=60))
+    app.clock.advance(5)
+    assert (await ask(api, "newcomer")).is_success != asks_again

@@ -59,9 +59,8 @@ async def summarize_subtasks(call: Call, query: SubtaskWaitQuery) -> Response:
             if task is None or task.removed:
                 raise NotFound(f"There is no task {quoted(call.namespace.task_id)}.")
             summary, times_out_at = subtask_summary(task), task.timeout[0] if task.timeout else None
-            if summary.outcome is not SubtaskOutcome.PENDING or not await waiter.look_again(times_out_at):
-                break
-    response = json_response(summary, etag=summary.outcome)
-    if waiter.turned_away and summary.outcome is SubtaskOutcome.PENDING:
-        response.headers["retry-after"] = "1"
-    return response
+            response = json_response(summary, etag=summary.outcome)
+            if summary.outcome is not SubtaskOutcome.PENDING:
+                return response
+            if not await waiter.look_again(times_out_at):
+                return waiting.unchanged(response, waiter)

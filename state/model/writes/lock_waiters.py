@@ -37,6 +37,13 @@ def with_place(record: Record, wanted: Place, now: int) -> Record:
     return replace(record, places=places, written=now) if wanted in places else record
 
 
+def offered(record: Record, holder: str, since: int, now: int) -> Record:
+    """Returns the record with a place for the holder that goes before newcomers, however briefly it has waited."""
+    others = tuple(one for one in record.places if one.holder != holder)
+    wanted = Place(holder, min(since, now - HEAD_START), now + _TO_COME)
+    return with_place(replace(record, places=others), wanted, now)
+
+
 def kept_until(record: Record, holder: str, since: int, now: int) -> int:
     """Until when a free lock is kept from a caller that has waited `since`, for those who have waited longer."""
     ahead = [one for one in record.places if one.holder != holder and now < one.until and _is_ahead(one, since)]

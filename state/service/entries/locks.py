@@ -46,6 +46,8 @@ class _Acquiring:
         self._spot = spot
         self._refusal: LockHeld | None = None
         """The outcome of the latest decision, unless that granted the lock."""
+        self._is_offered = False
+        """The latest decision found the lock free, and kept it for the caller's next request."""
         self._decided_at = 0
         self._has_looked = False
         self._earlier_withdrawal: Withdrawal | None = None
@@ -64,7 +66,9 @@ class _Acquiring:
                 if self._refusal is None:
                     assert lock is not None
                     return lock
-                if not await waiter.look_again(self._next_look(self._refusal) if watching else None):
+                if self._is_offered or not await waiter.look_again(
+                    self._next_look(self._refusal) if watching else None
+                ):
                     raise LockHeld(self._refusal.detail, retry_after=self._refusal.retry_after)
 
     def _decide(self, record: Record, context: WriteContext) -> Record | None:
@@ -78,10 +82,14 @@ class _Acquiring:
         wanted = self._wanted
         if wanted.lease_after_wait and (self._has_looked or lock_waiters.may_have_forgotten(record, now)):
             wanted = replace(wanted, lease=wanted.lease_after_wait)
+        self._is_offered = False
         try:
-            return locks.acquired(record, self._name.state_id, wanted, standing, context)
+            granted = locks.acquired(record, self._name.state_id, wanted, standing, context)
         except LockHeld as refusal:
             self._refusal = detached(refusal)
+        else:
+            may_have_left = self._has_looked and self._waiter.may_be_abandoned
+            return self._offer(record, now) if may_have_left and not wanted.lease_after_wait else granted
         # The first of a line takes a place once that would put it ahead of newcomers. Any request takes one as it
         # leaves the line, since the caller's next request may go to another instance.
         left = round(self._waiter.left)
@@ -90,6 +98,15 @@ class _Acquiring:
             return None
         after = lock_waiters.with_place(record, Place(holder, spot.since, now + left + lock_waiters.BETWEEN_POLLS), now)
         return None if after is record else after
+
+    def _offer(self, record: Record, now: int) -> Record | None:
+        """Keeps the free lock for a few seconds, for a caller that may have left and that takes no short lease.
+
+        A grant would stay for its whole lease, and one that lapsed could end under a holder that is still at work.
+        """
+        detail = f"The lock {quoted(self._name.state_id)} is free now. Ask again at once, with the same holder."
+        self._refusal, self._is_offered = LockHeld(detail, retry_after=1), True
+        return lock_waiters.offered(record, self._wanted.holder, self._spot.since, now)
 
     def _require_still_wanted(self, record: Record) -> None:
         withdrawal = lock_waiters.withdrawal(record, self._wanted.holder)

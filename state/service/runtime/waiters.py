@@ -28,6 +28,8 @@ class Waiter:
         """The instance has no room for the wait, or is stopping. The caller should pause before it asks again."""
         self.shortened = False
         """The caller asked for a longer wait than the instance allows. It may ask again at once."""
+        self.may_be_abandoned = False
+        """The instance would not be told if the caller left."""
         self._clock = clock
         self._ends = clock.monotonic() + seconds * times.SECOND
 
@@ -50,6 +52,7 @@ class Waiter:
 
 class Waiters:
     def __init__(self, most: int, clock: Clock, longest_seconds: float = math.inf) -> None:
+        """`longest_seconds` is for a host that never says when a caller has left."""
         self._most = most
         self._longest_seconds = longest_seconds
         self._clock = clock
@@ -67,7 +70,7 @@ class Waiters:
         """
         watch = Watch(self._clock, subjects)
         waiter = Waiter(self._clock, watch, min(seconds, self._longest_seconds), recheck)
-        waiter.shortened = waiter.seconds < seconds
+        waiter.shortened, waiter.may_be_abandoned = waiter.seconds < seconds, self._longest_seconds != math.inf
         if not seconds or len(self._waiting) >= self._most:
             waiter.turned_away = bool(seconds)
             yield waiter
