@@ -17,10 +17,12 @@ NAMES = (
     "transfers",
     "values",
     "job",
+    "steps",
     "growth",
     "cold-start",
     "bill",
     "calls",
+    "instance",
 )
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)

@@ -233,7 +233,8 @@ def test_running_marks_the_task_failed_or_succeeded(client, store):
     task = client.get_task("t")
     assert (task.status, task.cleanup.deadline - task.completed_at) == ("succeeded", timedelta(hours=1))
     assert client.reopen_task("t").status == "running"
-    assert [(row.task_id, row.never_expiring.entries) for row in store.usage()] == [("t", 1)]
+    assert [(row.task_id, row.never_expiring.entries) for row in store.usage()] == [("t", 2)]
+    assert [entry.state_id for entry in store.task("t").list()] == ["checkpoint", "taskstate::error::1"]
 
 
 def test_tokens_stores_and_health(server, client):
@@ -244,6 +245,7 @@ def test_tokens_stores_and_health(server, client):
         with pytest.raises(Unauthorized):
             worker.stores()
     assert client.health().status == "ok"
+    assert len(client.version().code) == 16
 
 
 async def test_the_async_client_does_the_same(server, token):

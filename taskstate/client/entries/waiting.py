@@ -19,13 +19,14 @@ from taskstate.client.http.session import Session
 from taskstate.client.ids import Id
 from taskstate.client.results import Entry, EntryPage, TaskInfo
 from taskstate.protocol import limits
+from taskstate.protocol.coordination import HOSTED_WAIT_SECONDS
 from taskstate.protocol.errors import OUTAGES, InvalidRequest, NotFound, quoted
 
 T = TypeVar("T")
 Timeout = Seconds | None
 
-_LONG_POLL_SECONDS = 25
-"""How long one request waits. This is shorter than the idle timeout of common proxies."""
+_LONG_POLL_SECONDS = HOSTED_WAIT_SECONDS
+"""How long one request waits. This is also shorter than the idle timeout of common proxies."""
 _SHORT_POLL_SECONDS = 1
 _ENTRIES_PER_SECOND = 2000
 """A prefix that keeps changing is listed no faster than this."""
@@ -56,6 +57,8 @@ class _Followed(Generic[T]):
         self, session: Session, deadline: _Deadline, shape: type[T], path: str, query: Mapping[str, Any] | None = None
     ) -> None:
         self.state: T | None = None
+        self.absent = False
+        """Whether the last answer was a 404. `state` is also None before the first answer."""
         self._session = session
         self._deadline = deadline
         self._shape = shape
@@ -119,7 +122,9 @@ class _Followed(Generic[T]):
         try:
             await value_urls.until_whole(look)
         except NotFound:
-            self.state = self._etag = None
+            self.state, self._etag, self.absent = None, None, True
+        else:
+            self.absent = False
         return self._etag != held
 
 
