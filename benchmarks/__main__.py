@@ -17,6 +17,7 @@ NAMES = (
     "transfers",
     "values",
     "job",
+    "steps",
     "growth",
     "cold-start",
     "bill",

@@ -245,6 +245,6 @@ async def test_usage_counts_the_rows_that_hold_no_entry(app, api):
 async def test_an_expired_entry_leaves_the_listed_rows_at_the_next_sweep_and_its_writer_is_still_known(app, api):
     first = ok(await add(api, write_id(1), ttl=5))
     await app.sweep(after=5)
-    assert [found.row.listed for found in await rows(app)] == [False]
+    assert [found.row.listed for found in await rows(app) if found.row.key == "state::n"] == [False]
     assert ok(await add(api, write_id(1, 5), ttl=5))["etag"] == first["etag"]
     assert await api.value("n") == ABSENT

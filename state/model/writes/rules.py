@@ -17,7 +17,7 @@ from state.model.blobs.blob_rules import (
 )
 from state.model.blobs.stages import UploadOutcome
 from state.model.records import Record, StoredEntry, without_entry, without_pending
-from state.model.tasks.records import NO_TASK, TaskView, require_current, require_running
+from state.model.tasks.records import NO_TASK, TaskView, require_current
 from state.model.values import arithmetic
 from state.model.writes.callers import AttemptGuard, IdempotencyKey, LockGuard, WriteId
 from state.model.writes.operations import (
@@ -201,12 +201,12 @@ def apply(
 def require_may_write(context: WriteContext) -> None:
     """Refuses a caller whose attempt, or whose guard's attempt, may no longer write."""
     actor = context.actor
-    (require_running if actor.bound else require_current)(actor.attempt, context.task)
+    require_current(actor.attempt, context.task, bound=actor.bound)
     # A generation is the time of the task's last close. While the task is still closed, `require_open` decides.
     if actor.began is not None and context.task.has_ended(actor.began, kept=context.task.closed):
         raise TaskClosed("The task was cleaned up or removed while this request was arriving, and nothing was written.")
     if actor.guard is not None:
-        require_current(actor.guard.attempt, context.guard_task)
+        require_current(actor.guard.attempt, context.guard_task, bound=actor.guard.bound)
 
 
 def touched(record: Record, context: WriteContext) -> Record:
@@ -426,10 +426,10 @@ def _written(record: Record, context: WriteContext) -> Record:
 
 def require_open(key: Key, task: TaskView, keep_after_task: bool) -> None:
     if task.closed and not keep_after_task:
-        raise TaskClosed(
-            f"The task {quoted(key.namespace.task_id)} is past its cleanup deadline. "
-            "Reopen it, or save with keepAfterTask."
-        )
+        name = quoted(key.namespace.task_id)
+        if key.namespace.parent is not None:
+            raise TaskClosed(f"The sub-task {name} has been cleaned up or removed, or its parent has not made it.")
+        raise TaskClosed(f"The task {name} is past its cleanup deadline. Reopen it, or save with keepAfterTask.")
 
 
 def _expiry(ttl: int, now: int) -> int | None:

@@ -57,6 +57,8 @@ class _Followed(Generic[T]):
         self, session: Session, deadline: _Deadline, shape: type[T], path: str, query: Mapping[str, Any] | None = None
     ) -> None:
         self.state: T | None = None
+        self.absent = False
+        """Whether the last answer was a 404. `state` is also None before the first answer."""
         self._session = session
         self._deadline = deadline
         self._shape = shape
@@ -120,7 +122,9 @@ class _Followed(Generic[T]):
         try:
             await value_urls.until_whole(look)
         except NotFound:
-            self.state = self._etag = None
+            self.state, self._etag, self.absent = None, None, True
+        else:
+            self.absent = False
         return self._etag != held
 
 
