@@ -3,7 +3,8 @@
 import azure.functions as func
 import pytest
 
-from state import functions
+from state.functions import Host
+from taskstate.protocol.errors import Misconfigured
 from tests.support.app import ORIGIN, STATE, problem
 
 
@@ -43,7 +44,7 @@ async def test_a_signed_url_echoes_blob_storages_request_id(app, api):
 @pytest.mark.parametrize(
     ("error", "status", "code"),
     [
-        (functions.Misconfigured("No settings."), 503, "misconfigured"),
+        (Misconfigured("No settings."), 503, "misconfigured"),
         (TimeoutError(), 503, "outcome_unknown"),
         (KeyError("secret"), 500, "internal_error"),
     ],
@@ -52,9 +53,9 @@ async def test_the_functions_bridge_echoes_the_id_when_the_app_cannot_answer(mon
     def failing(host):
         raise error
 
-    monkeypatch.setattr(functions.Host, "_app", property(failing))
-    monkeypatch.setattr(functions.Host, "__init__", lambda host: setattr(host, "_bytes_moved", 0))
+    monkeypatch.setattr(Host, "_app", property(failing))
+    monkeypatch.setattr(Host, "__init__", lambda host: setattr(host, "_bytes_moved", 0))
     request = func.HttpRequest("GET", f"{ORIGIN}/api/v1/health", headers={"X-Client-Request-Id": "id-1"}, body=b"")
-    reply = await functions.Host().http(request)
+    reply = await Host().http(request)
     assert (reply.status_code, reply.headers["x-client-request-id"]) == (status, "id-1")
     assert code.encode() in reply.get_body() and b"secret" not in reply.get_body()

@@ -6,10 +6,11 @@ import json
 import random
 import weakref
 
+import azure.functions as func
 import pytest
 
-from state import functions
 from state.adapters.azure import errors
+from state.functions import host as functions
 from state.lifecycle import triggers
 from taskstate.protocol.errors import StateError
 from tests.support.app import STATE, TASK, ok, problem
@@ -110,9 +111,7 @@ async def test_a_request_that_outlasts_its_limit_is_answered_before_the_platform
     host = functions.Host()
     host._app = app.asgi
     cosmos.fault = lambda request: "hang"
-    request = functions.func.HttpRequest(
-        "DELETE", f"https://app.test/api/v1{STATE}/a", headers=dict(app.api.headers), body=b""
-    )
+    request = func.HttpRequest("DELETE", f"https://app.test/api/v1{STATE}/a", headers=dict(app.api.headers), body=b"")
     assert json.loads((await host.http(request)).get_body())["code"] == "outcome_unknown"
 
 
@@ -125,9 +124,7 @@ async def test_what_the_sdks_leave_in_cycles_is_collected_by_the_bytes_moved(app
     host = functions.Host()
     host._app = app.asgi
     headers = dict(app.api.headers) | {"content-length": "10000"}
-    request = functions.func.HttpRequest(
-        "PUT", f"https://app.test/api/v1{STATE}/a/blob", headers=headers, body=b"x" * 10_000
-    )
+    request = func.HttpRequest("PUT", f"https://app.test/api/v1{STATE}/a/blob", headers=headers, body=b"x" * 10_000)
     gc.disable()
     try:
         left = weakref.ref(Cycle())

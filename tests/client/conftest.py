@@ -7,7 +7,7 @@ from tests.support import emulators as emulation
 from tests.support.rehearsal import rehearsing
 from tests.support.server import serve
 
-REHEARSED = {"test_client", "test_coordination", "test_examples", "test_listing", "test_transfers", "test_waiting"}
+REHEARSED = "client coordination examples listing steps subtasks transfers waiting".split()
 """The main tests, which also run through `scripts/rehearse`."""
 
 
@@ -15,7 +15,7 @@ def pytest_generate_tests(metafunc):
     """A test runs on each kind of server, unless it chooses its own."""
     chosen = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
     if "server" in metafunc.fixturenames and "server" not in chosen and not hasattr(metafunc.module, "server"):
-        more = ["rehearsal"] if metafunc.definition.path.stem in REHEARSED else []
+        more = ["rehearsal"] if metafunc.definition.path.stem.removeprefix("test_") in REHEARSED else []
         metafunc.parametrize("server", ["embedded", "azure", *more], indirect=True, scope="session")
 
 
