@@ -34,7 +34,7 @@ MEDIUM = "é" * LIMIT
 LARGE = {"n": 1, "text": "x" * 1_200_000}
 
 
-@pytest.fixture(scope="module", params=["embedded", "azure"])
+@pytest.fixture(scope="session")
 def server(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     if request.param == "embedded":
@@ -203,6 +203,19 @@ def test_attempts_and_locks_hold_and_a_repeat_outlasts_its_attempt(store):
         store.break_lock("p::1")
         held.patch("p::1::a", merge={"n": 2})
     assert store.value("p::1::a") == LARGE
+
+
+def test_a_steps_large_result_is_replayed(store):
+    runs = []
+
+    def work():
+        runs.append(1)
+        return LARGE
+
+    for _ in range(2):
+        with store.task("job").running(reopen=True) as job:
+            assert job.step("work", work) == LARGE
+    assert runs == [1]
 
 
 def test_a_kept_value_can_be_updated_after_its_task_has_closed(client, store):

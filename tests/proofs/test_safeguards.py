@@ -11,7 +11,7 @@ from state.model.coordination import Lock
 from state.model.records import Record
 from state.model.tasks import records as task_rules
 from state.model.tasks import reports
-from state.model.writes import lock_waiters, locks, receipts, rules, write_ids
+from state.model.writes import batches, lock_waiters, locks, receipts, rules, write_ids
 from state.service.blobs import staging
 from state.service.commit import record_table, watches
 from state.service.tasks import recent
@@ -157,7 +157,9 @@ def counting_on_from_the_last_fence(patch):
     patch(
         locks,
         "acquired",
-        lambda record, *more: acquired(record if record.lock and record.lock.holder else records.EMPTY, *more),
+        lambda record, *more: acquired(
+            record if record.lock and record.lock.holder else replace(record, lock=None), *more
+        ),
     )
 
 
@@ -175,6 +177,17 @@ def remembering_writers(patch):
 
 def the_rows_of_a_crowded_keys_writers(patch):
     patch(write_ids, "crowded", lambda record, writer, context: (record, records.Record(written=context.now)))
+
+
+def the_etag_of_a_prepared_merge(patch):
+    checked = batches.Decision._fetched
+
+    def unchecked(decision, index):
+        fetched = checked(decision, index)
+        fetched.prepared = getattr(decision._batch.operations[index], "prepared", None)
+        return fetched
+
+    patch(batches.Decision, "_fetched", unchecked)
 
 
 def reading_twice_for_a_snapshot(patch):
@@ -201,6 +214,7 @@ def polling_for_other_instances_writes(patch):
         (counting_on_from_the_last_fence, "a fence fell"),
         (remembering_withdrawals, "a withdrawn request got the lock"),
         (looking_for_a_receipt, "no order explains|an etag changed"),
+        (the_etag_of_a_prepared_merge, "no order explains"),
         (remembering_writers, "no order explains|an etag changed"),
         (the_rows_of_a_crowded_keys_writers, "no order explains|an etag changed"),
     ],
