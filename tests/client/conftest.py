@@ -14,7 +14,7 @@ REHEARSED = "client coordination examples listing steps subtasks transfers waiti
 def pytest_generate_tests(metafunc):
     """A test runs on each kind of server, unless it chooses its own."""
     chosen = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
-    if "server" in metafunc.fixturenames and "server" not in chosen and not hasattr(metafunc.module, "server"):
+    if "server" in metafunc.fixturenames and "server" not in chosen:
         more = ["rehearsal"] if metafunc.definition.path.stem.removeprefix("test_") in REHEARSED else []
         metafunc.parametrize("server", ["embedded", "azure", *more], indirect=True, scope="session")
 
