@@ -1,4 +1,4 @@
-"""X-Guard on the routes that are outside any store."""
+"""X-Guard, checked before a request's handler runs."""
 
 from __future__ import annotations
 
@@ -7,13 +7,10 @@ from state.model.tasks.records import require_current
 
 
 async def require_guard(call: Call) -> None:
-    """Refuses the request if the attempt that its guard names is no longer the current one.
-
-    A write to a store is not checked here. Its rules check the guard after they have looked for its receipt.
-    """
+    """Refuses the request if the attempt that its guard names is no longer the current one."""
     caller, stores = call.caller, call.services.stores
-    if (guard := caller.actor.guard) is None or "store" in call.path:
-        return
+    guard = caller.actor.guard
+    assert guard is not None
     isolation = caller.isolation(call.isolation_header)
     # The spelling is checked first, because a refusal names the task's worker, who may be another tenant's.
     if isolation is not None and (spelling := caller.spelling(call.isolation_header)) is not None:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from state.api.call import Call
 from state.api.endpoints import Endpoint
+from state.api.guard import require_guard
 from state.model import times
 from state.model.writes.callers import AttemptGuard, IdempotencyKey, LockGuard, WriteId
 from state.model.writes.rules import Actor
@@ -63,6 +64,8 @@ async def actor_of(call: Call, endpoint: Endpoint, query_string: bytes, body: by
         # A guard that only repeats the write's own attempt is dropped, so that the attempt can repeat its last report.
         own = (call.namespace.task_id, actor.attempt) if ATTEMPT in endpoint.headers else None
         if (guard.task_id, guard.attempt) != own:
+            if actor.guard not in (None, guard):  # a request has room for one guard, and the token's must hold too
+                await require_guard(call)
             actor = replace(actor, guard=guard)
     if LOCK in given or FENCE in given:
         if LOCK not in given:
@@ -107,8 +110,8 @@ def _guard(call: Call, text: str) -> AttemptGuard:
         raise InvalidRequest(f"{GUARD} is <attempt>@<task id>, such as 1798705456459@export-7, not {quoted(text)}.")
     task_id = task_namespace(call.caller.isolation(call.isolation_header), from_path(unquote(typed))).task_id
     assert task_id is not None
-    call.caller.require_task(task_id)
-    grant = call.caller.grant
+    if not (grant := call.caller.grant).reads_task(task_id):
+        raise call.caller.out_of_reach()
     bound = task_id == grant.task and bool(grant.attempt)
     if bound and int(number) != grant.attempt:
         raise Forbidden(f"The token is bound to the attempt {grant.attempt}.")

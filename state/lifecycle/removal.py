@@ -25,6 +25,7 @@ from state.model.tasks.removal import (
     is_newer,
     removed,
 )
+from state.model.tasks.subtasks import require_removable
 from state.model.writes.operations import Found
 from state.model.writes.rules import Actor
 from state.ports import Versioned
@@ -130,6 +131,8 @@ class Removal:
         """Removes a page of tasks. Returns the key to go on after, or None after the last page."""
         if self._scope.task_id is not None and not after:
             found = await self._stores.find_task(self._scope)
+            if self._dry_run:
+                require_removable(found)
             namespaces = [self._scope] if found else []
             # The task goes first, which ends all below it at once. Its own key sorts before theirs.
             last = self._scope.task_key if found and found.subtasks else None
@@ -216,6 +219,8 @@ class Removal:
                 return None, None
             if task is not None and task.removed and not task.gone:
                 return None, task
+            if namespace == self._scope:
+                require_removable(task)
             # `is_newer` needs the close to be no earlier than `began`, which may be from another instance's clock.
             after = removed(task, max(self._stores.clock.now(), self._began))
             return after, after

@@ -83,6 +83,7 @@ def as_task(
         wrapper: Any = run_async if is_async else run
         wrapper.__signature__ = signature
         wrapper.__annotations__ = {name: hint for name, hint in function.__annotations__.items() if name != JOB}
+        wrapper.__annotations__["return"] = None  # by which the worker refuses a `$return` binding, unseen from here
         return wrapper  # type: ignore[no-any-return]
 
     return decorate

@@ -100,6 +100,12 @@ class TaskCanceled(StateError):
     status, code = 409, "task_canceled"
 
 
+class SubtaskUnfinished(StateError):
+    """The sub-task cannot be removed while its parent may be waiting for it."""
+
+    status, code = 409, "subtask_unfinished"
+
+
 class NoMoreAttempts(StateError):
     """The task has failed for good, and a new attempt needs `reopen`."""
 

@@ -44,7 +44,7 @@ async def test_a_failure_from_outside_ends_the_attempt_and_a_retry_may_begin(app
     ok(await api.report("failed", failure="It hung."))
     refusal = await worker.put(f"{TASK}/state/a", json={"value": 1})
     assert problem(refusal) == problem(await worker.report("succeeded")) == SUPERSEDED
-    assert "newerAttempt" not in refusal.json()
+    assert "newerAttempt" not in refusal.json() and refusal.json()["detail"].endswith("It hung.")
     retry = await begin(app)
     assert (await worker.report("succeeded")).json()["newerAttempt"] == retry.number
     assert await history(api, "outcome", "failure") == [("failed", "It hung."), ("running", None)]
@@ -79,6 +79,15 @@ async def test_attempts_that_die_count_and_a_duplicate_does_not_end_the_last_one
         assert problem(await api.post("/tasks/job/attempts", headers={"idempotency-key": "k"})) == FINAL
     assert await history(api, "outcome") == [("superseded",), ("failed",)]
     assert problem(await last.report("succeeded")) == SUPERSEDED
+
+
+@pytest.mark.parametrize(("max_attempts", "status"), [(1, "failed"), (2, "running")])
+async def test_a_last_attempt_that_dies_fails_its_task_with_no_further_delivery(app, api, max_attempts, status):
+    await begin(app, maxAttempts=max_attempts, lease=60)
+    app.clock.advance(60 + 590)
+    assert (await task(api))["status"] == "running"
+    app.clock.advance(20)
+    assert [(await task(api))[field] for field in ("status", "final")] == [status, status == "failed"]
 
 
 @pytest.mark.parametrize("noticed_by", ["the sweep", "a write"])

@@ -227,6 +227,8 @@ async def test_removing_one_subtask_lets_its_parent_make_it_again(app, api):
     ok(await api.report("failed", task=A, retry=False))
     assert (await counts(api), await outcome(api)) == ({"created": 1, "failed": 1, "final": 1}, "failed")
     ok(await api.delete(f"/tasks/{A}"))
+    for dry_run in (True, False):
+        assert problem(await api.delete(f"/tasks/{B}", params={"dryRun": dry_run})) == (409, "subtask_unfinished")
     assert await counts(api) == {"created": 1}
     app.clock.advance(10)
     await make(api, A)

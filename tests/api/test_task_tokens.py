@@ -60,6 +60,7 @@ async def test_a_token_that_is_bound_to_an_attempt_touches_a_subtask_only_while_
 
     await begin(app)
     for request in (
+        bound.put(f"{scope(A)}/state/x", json={"value": 2}, headers={"x-guard": f"{attempt}@{A}"}),
         bound.put(f"{scope(A)}/state/x", json={"value": 2}),
         bound.post(f"/tasks/{A}/attempts"),
         bound.report("canceled", task=A),

@@ -1,9 +1,11 @@
 """Steps, through both clients."""
 
 import asyncio
+import gc
 import hashlib
 import io
 import multiprocessing
+import pickle
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date
@@ -83,8 +85,10 @@ def test_a_name_is_any_text_and_keeps_its_case(store):
         replayed = attempt(store, lambda job: list(threads.map(lambda name: job.step(name, never), reversed(names))))
     assert replayed == list(range(len(names)))[::-1]
     listed = {step.name: step for step in store.task("job").steps()}
-    assert {"a", "A", "a::b", "", "x y", "~exact~"} <= listed.keys() and "state" not in listed
+    assert {"a", "A", "a::b", "~exact~"} <= listed.keys() and "state" not in listed
+    assert len([name for name in listed if name.startswith("x y [sha256:")]) == 1
     assert listed["A"].size == 1 and listed["A"].started is not None
+    assert [store.task("job").forget_step(name) for name in listed] == [True] * len(names)
 
 
 def test_an_error_is_never_stored_and_a_name_finishes_once_in_an_attempt(store):
@@ -196,10 +200,30 @@ def test_a_new_step_is_one_request_and_replays_share_two(server, token):
 
 
 def test_a_stores_defaults_do_not_change_a_step(tmp_path):
-    (tmp_path / "state-stores.yaml").write_text("stateStores: {DefaultStateStore: {defaultTaskStateTtl: 60}}")
+    (tmp_path / "state-stores.yaml").write_text("stateStores: {DefaultStateStore: {defaultTtl: 60}}")
     with serve(tmp_path) as server, server.client() as client:
         attempt(client.store(), lambda job: job.step("a", int))
-        assert client.store().task("job").get("step::a").ttl == -1
+        for step in (Step("b", keep_after_task=True), Step("c", keep_after_task=True, ttl=3600)):
+            attempt(client.store(), lambda job, step=step: job.step(step, int))
+        assert [step.entry.ttl for step in client.store().task("job").steps()] == [-1, -1, 3600]
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+async def test_a_file_whose_writes_were_not_awaited_is_not_saved(server, token, store):
+    async def write(file):
+        await file.write(b"text")
+
+    async with AsyncStateClient(server.url, token) as client:
+        job = client.store().task("job")
+        with pytest.raises(InvalidRequest, match="never awaited"):
+            await job.step_file("file", lambda file: pickle.dump([1], file))
+        with pytest.raises(InvalidRequest, match="never awaited"):
+            async with job.open("text", "w") as file:
+                print("a line", file=file)
+    with pytest.raises(TypeError, match="Use AsyncStateClient"):
+        store.task("job").step_file("file", write)
+    assert list(store.task("job").list()) == []
+    gc.collect()
 
 
 async def test_the_async_client_awaits_the_function(server, token):

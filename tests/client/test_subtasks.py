@@ -70,7 +70,8 @@ def test_a_superseded_parent_cannot_touch_a_subtask_by_any_handle(client, store,
         for touch in (
             lambda: part.save("x", 1),
             lambda: store.task(part.id).save("x", 1),
-            lambda: store.task(part.id).running().__enter__(),
+            begin_by_id := lambda: store.task(part.id).running().__enter__(),
+            lambda: part.running().__enter__(),
             lambda: client.cancel_task(part.id),
             lambda: client.complete_task(part.id),
             lambda: client.remove_task(part.id),
@@ -79,9 +80,63 @@ def test_a_superseded_parent_cannot_touch_a_subtask_by_any_handle(client, store,
         ):
             with pytest.raises(Superseded):
                 touch()
+            if touch is not begin_by_id:
+                with ThreadPoolExecutor(1) as thread, pytest.raises(Superseded):
+                    thread.submit(touch).result()
         store.task(part.id, attempt=0).save("x", "an orchestrator's")
     assert raised.value.newer_attempt == client.get_task("job").attempt
     assert (client.get_task(part.id).status, store.task(part.id).value("x")) == ("created", "an orchestrator's")
+
+
+def test_a_subtasks_attempt_goes_on_in_the_process_of_a_superseded_parent(client, store, server, token):
+    def serve_its_message(task_id):
+        with store.task(task_id).running() as worker:
+            worker.save("x", 1)
+
+    with pytest.raises(Superseded), store.task("Jo b").running() as job:
+        begun, delivered = job.subtask("begun"), job.subtask("delivered")
+        with begun.running() as part:
+            httpx.post(f"{server.url}/api/v1/tasks/Jo b/attempts", headers={"authorization": f"Bearer {token}"})
+            part.save("x", 1)
+            store.task(part.id).save("y", 1)
+            part.progress(1)
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(serve_its_message, delivered.id).result()
+    assert [client.get_task(one.id).status for one in (begun, delivered)] == ["succeeded"] * 2
+
+
+def test_a_subtasks_own_token_works_inside_its_parents_block(client, store, server):
+    with store.task("job").running() as job:
+        part = job.subtask("a")
+        token = client.create_token(task_id=part.id, scopes=["state:write", "tasks:write"]).token
+        with StateClient(server.url, token) as worker:
+            worker.store().task(part.id).save("x", 1)
+            with worker.store().task(part.id).running():
+                pass
+        job.wait_subtasks(timeout=0)
+
+
+def test_a_final_failure_counts_inside_an_exception_group(client, store):
+    group = ExceptionGroup("all", [OSError(), ExceptionGroup("some", [TaskFailed("a"), TaskFailed("b", retry=False)])])
+    with pytest.raises(ExceptionGroup), store.task("job").running():
+        raise group
+    assert (client.get_task("job").final, client.get_task("job").failure) == (True, "b")
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("token_eyJhb.c-d.e_f!", "***!"),
+        ("https://app/api/f?code=K3y==&name=a b", "https://app/api/f?code=***&name=*** b"),
+        ("amqp://me:pa/ss@word@host/queue", "amqp://***@host/queue"),
+        ("Server=db;Pwd=p!a$s;User=me", "Server=db;Pwd=***;User=me"),
+        ("https://host/@scope/a.b.c and Bearer abc", "https://host/@scope/a.b.c and Bearer ***"),
+    ],
+)
+def test_secrets_are_masked_however_they_are_spelt(store, text, kept):
+    with pytest.raises(ValueError), store.task("job").running():
+        raise ValueError(text)
+    assert store.task("job").errors()[0].message == kept
 
 
 def test_another_tasks_refusal_does_not_pass_for_the_blocks_own(client, store):

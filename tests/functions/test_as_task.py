@@ -99,6 +99,18 @@ def test_a_stopped_delivery_is_acknowledged_unless_its_task_needs_another(app, f
     assert client.get_task(task_id).status == status
 
 
+def test_the_worker_does_not_load_a_function_whose_return_is_bound(worker_python, tmp_path):
+    output = '@app.queue_output(arg_name="$return", queue_name="done", connection="QUEUES")\n@as_task'
+    source = example("Azure Functions").replace("@as_task", output).replace(" -> None", "")
+    (tmp_path / "function_app.py").write_text(source)
+    shutil.copytree(ROOT / "taskstate", tmp_path / "taskstate", ignore=shutil.ignore_patterns("__pycache__"))
+    with (
+        pytest.raises(Exception, match="does not match binding type"),
+        running_worker(worker_python, tmp_path, tmp_path / "worker.log", {}),
+    ):
+        pass
+
+
 def batch(messages: list[func.ServiceBusMessage], job): ...
 def with_output(message: func.QueueMessage, job, out: func.Out[str]): ...
 def with_bare_output(message: func.QueueMessage, job, out): ...

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from state.model import times
 from state.model.tasks.attempt_record import Attempt, AttemptSummary
 from state.model.tasks.records import Report, TaskRecord, require_current, with_work
-from state.model.tasks.reports import reported
+from state.model.tasks.reports import LAST_WORKER_STOPPED, reported
 from taskstate.protocol import limits
 from taskstate.protocol.enums import AttemptOutcome, Status
 from taskstate.protocol.errors import AttemptRunning, TaskCanceled, quoted
@@ -59,7 +59,7 @@ def begun(
         wait = (last.lease_end - now) / times.SECOND
         raise AttemptRunning(f"The attempt {last.number}{by} holds the task's lease.", retry_after=wait)
     if running.attempts_left == 0:
-        failure = None if task.status is Status.FAILED else "The worker of its last attempt stopped without a report."
+        failure = None if task.status is Status.FAILED else LAST_WORKER_STOPPED
         return reported(task, Report(Status.FAILED, failure=failure), now, cleanup_after)
     attempt = Attempt(
         number=max(now, last.number + 1) if last else now,

@@ -25,6 +25,8 @@ from taskstate.protocol.limits import NEVER
 from taskstate.protocol.views import CleanupAfter
 
 DEFAULT_FAIL_STALE_SECONDS = 30 * 24 * 3600
+LAST_ATTEMPT_LEASES = 10
+"""For how many leases the last allowed attempt may be stale before its task fails for good."""
 
 _FAR_FUTURE = 2**52
 
@@ -259,7 +261,11 @@ class TaskRecord(Stored, frozen=True):
             return max(self.stale_from, self.modified, unnoted_until) + delay
         if self.attempt is None or self.lease_end is None or self.attempt.fail_stale_after == NEVER:
             return None
-        return max(self.lease_end, unnoted_until) + self.attempt.fail_stale_after * times.SECOND
+        delay = self.attempt.fail_stale_after * times.SECOND
+        # No further delivery may come to find the last attempt dead, and a parent would wait for it.
+        if self.attempts_left == 0:
+            delay = min(delay, LAST_ATTEMPT_LEASES * self.attempt.lease)
+        return max(self.lease_end, unnoted_until) + delay
 
     @property
     def cleanup_status(self) -> CleanupStatus:
@@ -354,7 +360,8 @@ def require_current(attempt: int, task: TaskView, *, bound: bool = False) -> Non
     if task.attempt.canceled:
         raise TaskCanceled("The task was canceled.")
     if task.attempt.superseded:
-        raise Superseded(f"The task was failed, cleaned up or reopened after the attempt {attempt} began.")
+        reason = f" {task.attempt.failure}" if task.attempt.failure else ""
+        raise Superseded(f"The task was failed, cleaned up or reopened after the attempt {attempt} began.{reason}")
     if bound and task.completed:
         raise Superseded(f"The attempt {attempt} has ended, and the token that is bound to it can no longer write.")
 

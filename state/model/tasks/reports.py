@@ -29,6 +29,7 @@ from taskstate.protocol.limits import NEVER
 from taskstate.protocol.views import CleanupAfter
 
 DEFAULT_CLEANUP_SECONDS = 30 * 24 * 3600
+LAST_WORKER_STOPPED = "The worker of its last attempt stopped without a report."
 
 
 def reported(
@@ -188,6 +189,8 @@ def settled(task: TaskRecord, now: int, configured: CleanupAfter | None) -> Task
 def _failed_as_stale(task: TaskRecord, now: int, configured: CleanupAfter | None) -> TaskRecord:
     cause = "Its worker stopped sending heartbeats" if task.attempt else "No attempt began"
     failure = f"{cause}, and nothing was written for failStaleAfterSeconds."
+    if task.attempts_left == 0:
+        failure = LAST_WORKER_STOPPED
     after = reported(task, Report(Status.FAILED, failure=failure), now, configured)
     if task.attempt is None or after.attempt is None or after.final:
         return after

@@ -17,7 +17,7 @@ from state.model.tasks.reports import closed, no_more_attempts, reported, with_s
 from state.model.tasks.subtask_record import ParentLink, Subtasks
 from taskstate.protocol import limits
 from taskstate.protocol.enums import Status
-from taskstate.protocol.errors import NotFound, TaskCanceled, TaskClosed, TaskCompleted, TooLarge
+from taskstate.protocol.errors import NotFound, SubtaskUnfinished, TaskCanceled, TaskClosed, TaskCompleted, TooLarge
 
 _NONE = Subtasks()
 
@@ -48,6 +48,12 @@ def adopted(task: TaskRecord, parent: TaskRecord | None, now: int, *, detached: 
     if parent is None or parent.closed or detached:
         return replace(_ended(task, now), parent=_link(parent, detached=True))
     return replace(_stopped(task, now) if parent.status is Status.CANCELED else task, parent=_link(parent))
+
+
+def require_removable(task: TaskRecord | None) -> None:
+    """Refuses to remove a sub-task that may yet succeed. Its parent would stop waiting, as if it had."""
+    if task is not None and task.attached and not task.over:
+        raise SubtaskUnfinished("The sub-task has not finished. Cancel it first, or remove its parent.")
 
 
 def no_subtask() -> NotFound:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from functools import partial
@@ -22,7 +23,7 @@ from taskstate.client.http.retrying import RETRIES
 from taskstate.client.http.session import open_session
 from taskstate.client.ids import Id, Reference
 from taskstate.client.results import Entry, Result
-from taskstate.client.runtime.runtimes import BlockingRuntime, run_now
+from taskstate.client.runtime.runtimes import NOT_BLOCKING, BlockingRuntime, run_now
 from taskstate.client.steps.call import Step
 from taskstate.client.tasks.locks import AsyncHeldLock
 from taskstate.client.tasks.running import RunningOptions
@@ -135,9 +136,10 @@ class Task(generated.TaskMethods, generated.StepsMethods, Namespace, Locks):
     def step_file(self, name: Id | Step[Any], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Entry:
         """The entry of the step's file. If there is none, `function(file, *args, **kwargs)` writes it, in bytes."""
 
-        def write(file: AsyncWriter, /, *args: Any, **kwargs: Any) -> Any:
+        def write(file: AsyncWriter, /, *args: Any, **kwargs: Any) -> None:
             with closing(Writer(file)) as writer:  # this saves nothing, since the step has entered the file's block
-                return function(writer, *args, **kwargs)
+                if inspect.isawaitable(function(writer, *args, **kwargs)):
+                    raise TypeError(NOT_BLOCKING)
 
         return run_now(self._async.step_file(name, write if callable(function) else function, *args, **kwargs))
 

@@ -25,14 +25,14 @@ from taskstate.protocol.errors import OUTAGES, InvalidRequest, NotFound, quoted
 T = TypeVar("T")
 Timeout = Seconds | None
 
-_LONG_POLL_SECONDS = HOSTED_WAIT_SECONDS
+LONG_POLL_SECONDS = HOSTED_WAIT_SECONDS
 """How long one request waits. This is also shorter than the idle timeout of common proxies."""
 _SHORT_POLL_SECONDS = 1
 _ENTRIES_PER_SECOND = 2000
 """A prefix that keeps changing is listed no faster than this."""
 
 
-class _Deadline:
+class Deadline:
     def __init__(self, timeout: Timeout, what: str) -> None:
         seconds = math.inf if timeout is None else exact_seconds(timeout)
         self._ends = time.monotonic() + seconds
@@ -50,11 +50,11 @@ class _Deadline:
         self._over = not self.left
 
 
-class _Followed(Generic[T]):
+class Followed(Generic[T]):
     """The latest state of one URL, which is None while it answers 404."""
 
     def __init__(
-        self, session: Session, deadline: _Deadline, shape: type[T], path: str, query: Mapping[str, Any] | None = None
+        self, session: Session, deadline: Deadline, shape: type[T], path: str, query: Mapping[str, Any] | None = None
     ) -> None:
         self.state: T | None = None
         self.absent = False
@@ -70,7 +70,7 @@ class _Followed(Generic[T]):
         await self.read()
         while True:
             yield self.state
-            while not await self.wait(_LONG_POLL_SECONDS):
+            while not await self.wait(LONG_POLL_SECONDS):
                 pass
 
     async def read(self, *, outlast_outage: bool = False) -> None:
@@ -136,8 +136,8 @@ class AsyncWaiting(Handle):
 
     def watch(self, state_id: EntryId, *, timeout: Timeout = None) -> AsyncIterator[Entry | None]:
         """The entry as it is now, and again after each change. None stands for no entry."""
-        deadline = _Deadline(timeout, f"the entry {quoted(self._id(state_id))}")
-        return _Followed(self._session, deadline, Entry, self._entry(state_id)).states()
+        deadline = Deadline(timeout, f"the entry {quoted(self._id(state_id))}")
+        return Followed(self._session, deadline, Entry, self._entry(state_id)).states()
 
     async def wait_for(
         self, state_id: EntryId, *, until: Callable[[Entry], object] | None = None, timeout: Timeout = None
@@ -151,23 +151,23 @@ class AsyncWaiting(Handle):
     ) -> AsyncIterator[list[Entry]]:
         """All the entries whose ids start with `prefix` as they are now, and again after each change."""
         prefix = self._id(prefix, "prefix")
-        return self._listings(prefix, values, _Deadline(timeout, f"the entries under {quoted(prefix)}"))
+        return self._listings(prefix, values, Deadline(timeout, f"the entries under {quoted(prefix)}"))
 
     async def wait_for_count(self, prefix: EntryId, n: int, *, timeout: Timeout = None) -> list[Entry]:
         """The entries under `prefix`, without their values, as soon as there are at least `n`."""
         if not isinstance(n, Integral) or n < 0:
             raise InvalidRequest(f"The count is a whole number, not {quoted(n)}.")
         prefix = self._id(prefix, "prefix")
-        deadline = _Deadline(timeout, f"{n:,} entries under {quoted(prefix)}")
+        deadline = Deadline(timeout, f"{n:,} entries under {quoted(prefix)}")
         return await _first(self._listings(prefix, False, deadline), lambda entries: len(entries) >= n)
 
-    async def _listings(self, prefix: str, values: bool, deadline: _Deadline) -> AsyncIterator[list[Entry]]:
-        def follow(cursor: str | None) -> _Followed[EntryPage]:
+    async def _listings(self, prefix: str, values: bool, deadline: Deadline) -> AsyncIterator[list[Entry]]:
+        def follow(cursor: str | None) -> Followed[EntryPage]:
             query = {"prefix": prefix, "values": values, "limit": limits.PAGE_ENTRIES, "cursor": cursor}
-            return _Followed(self._session, deadline, EntryPage, f"{self._path}/state", query)
+            return Followed(self._session, deadline, EntryPage, f"{self._path}/state", query)
 
-        pages: dict[str | None, _Followed[EntryPage]] = {}
-        page: _Followed[EntryPage] | None = None
+        pages: dict[str | None, Followed[EntryPage]] = {}
+        page: Followed[EntryPage] | None = None
         versions = None
         while True:
             earlier, waited_on = pages, page
@@ -184,7 +184,7 @@ class AsyncWaiting(Handle):
                 yield entries
             await self._session.runtime.sleep(min(len(entries) / _ENTRIES_PER_SECOND, deadline.left / 2))
             # A request waits on one page. New keys tend to come last, and the other pages are read again in turn.
-            await page.wait(_LONG_POLL_SECONDS if len(pages) == 1 else _SHORT_POLL_SECONDS)
+            await page.wait(LONG_POLL_SECONDS if len(pages) == 1 else _SHORT_POLL_SECONDS)
 
 
 class AsyncTaskWaiting:
@@ -195,7 +195,7 @@ class AsyncTaskWaiting:
     ) -> AsyncIterator[TaskInfo | None]:
         """The task as it is now, and again after each change. None stands for no task."""
         session, name = located_task(task_id, self._session, isolation_key)
-        return _Followed(session, _Deadline(timeout, f"the task {quoted(name)}"), TaskInfo, task_path(name)).states()
+        return Followed(session, Deadline(timeout, f"the task {quoted(name)}"), TaskInfo, task_path(name)).states()
 
     async def wait_task(
         self,

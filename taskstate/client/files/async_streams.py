@@ -9,7 +9,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from typing import Any, Generic, Self, TypeVar
 
 from msgspec import Struct
@@ -185,6 +185,8 @@ class AsyncWriter(_AsyncFile):
         self._failure: BaseException | None = None
         self._writing = asyncio.Lock()
         """Held during a write, which pauses at the end of each block. Another write must not get between its parts."""
+        self._unawaited = 0
+        """Writes that were called and have not begun. A library such as pickle never awaits its own."""
 
     @property
     def inherited(self) -> bool:
@@ -194,7 +196,12 @@ class AsyncWriter(_AsyncFile):
     def tell(self) -> int:
         return self._uploader.size
 
-    async def write(self, data: Bytes) -> int:
+    def write(self, data: Bytes) -> Coroutine[Any, Any, int]:
+        self._unawaited += 1
+        return self._write(data)
+
+    async def _write(self, data: Bytes) -> int:
+        self._unawaited -= 1
         self._require_no_failure()
         self._require_open()
         if self.inherited:
@@ -215,7 +222,7 @@ class AsyncWriter(_AsyncFile):
         async with self._writing:
             self._require_no_failure()
             if not self._ended:
-                self.entry = await self._or_abort(self._uploader.finish())
+                self.entry = await self._or_abort(self._finish())
                 self._ended = True
 
     async def abort(self) -> None:
@@ -231,6 +238,14 @@ class AsyncWriter(_AsyncFile):
     async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self._in_block = False
         await (self.close() if failure is None else self.abort())
+
+    async def _finish(self) -> Entry:
+        if self._unawaited:
+            raise InvalidRequest(
+                "A write to this file was never awaited, so the file was not saved. "
+                "A library that takes an ordinary file needs one from StateClient, or an io.BytesIO."
+            )
+        return await self._uploader.finish()
 
     async def _or_abort(self, step: Awaitable[Any]) -> Any:
         try:
@@ -307,11 +322,16 @@ class AsyncTextWriter(_AsyncFile):
     def inherited(self) -> bool:
         return self._binary.inherited
 
-    async def write(self, text: str) -> int:
+    def write(self, text: str) -> Coroutine[Any, Any, int]:
         if not isinstance(text, str):
             raise InvalidRequest(f"A file in a text mode takes str, not {type(text).__name__}.")
-        await self._binary.write(self._encoder.encode(text.replace("\n", self._newline)))
-        return len(text)
+        writing = self._binary.write(self._encoder.encode(text.replace("\n", self._newline)))
+
+        async def characters() -> int:
+            await writing
+            return len(text)
+
+        return characters()
 
     async def close(self) -> None:
         self.closed = True

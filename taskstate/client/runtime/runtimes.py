@@ -88,13 +88,16 @@ class Window(Generic[T]):
             await self.abandon()
 
 
+NOT_BLOCKING = "StateClient was given something asynchronous. Use AsyncStateClient."
+
+
 def run_now(work: Awaitable[T]) -> T:
     try:
         work.__await__().send(None)
     except StopIteration as finished:
         result: T = finished.value
         return result
-    raise TypeError("StateClient was given something asynchronous. Use AsyncStateClient.")
+    raise TypeError(NOT_BLOCKING)
 
 
 class BlockingRuntime:

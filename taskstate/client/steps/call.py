@@ -13,7 +13,7 @@ from msgspec import Raw
 from typing_extensions import TypeVar
 
 from taskstate.client import encoding
-from taskstate.client.arguments import SaveOptions
+from taskstate.client.arguments import SaveOptions, Seconds
 from taskstate.client.entries.namespace import AsyncNamespace
 from taskstate.client.files.async_streams import AsyncWriter
 from taskstate.client.results import Entry
@@ -33,6 +33,8 @@ class Step(Generic[M]):
     model: type[M] | None = None
     """The type as which the result is returned: a pydantic model, or any other type that pydantic can validate."""
     keep_after_task: bool = False
+    ttl: Seconds = limits.NEVER
+    """How long the result lasts. A store's default does not apply, since a step that has expired runs again."""
     sensitive: bool = False
     content_type: str | None = None
     """Of a file, or of a result that is bytes."""
@@ -131,8 +133,7 @@ class StepCall:
     def _options(self, kind: str, replacing: Entry | None) -> SaveOptions:
         step = self._step
         return SaveOptions(
-            # A store's default TTL must not make a finished step run again.
-            ttl=None if step.keep_after_task else limits.NEVER,
+            ttl=step.ttl,
             tags=self._tags | {stored.RESULT: kind},
             sensitive=step.sensitive,
             keep_after_task=step.keep_after_task,

@@ -75,7 +75,7 @@ class AsyncSteps(AsyncNamespace):
 
     async def forget_step(self, name: Id) -> bool:
         """Deletes the step's result, so that it runs again. Returns whether it had one."""
-        state_id = stored.state_id(_text(name))
+        state_id = stored.state_id_as_listed(_text(name))
         existed = await self.delete(state_id)
         if (known := self._known_steps(self._writing_attempt())) is not None:
             known.drop(state_id)

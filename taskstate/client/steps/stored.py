@@ -27,6 +27,7 @@ JSON, BYTES, FILE = "json", "bytes", "file"
 _HASHED = f"{PREFIX}sha256::"
 _LONGEST_NAME_BYTES = 128
 _SHOWN_CHARACTERS = 250
+_LISTED_HASH = re.compile(r"\[sha256:([0-9a-f]{64})\]\Z")
 _NOT_IN_AN_ID = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -34,6 +35,7 @@ class StepInfo(views.View, gc=True):
     """A step that has finished."""
 
     name: str
+    """A name that is too long or odd for an id is given as its start and its hash, which `forget_step` takes too."""
     started: datetime | None
     finished: datetime
     size: int | None
@@ -46,7 +48,9 @@ class StepInfo(views.View, gc=True):
         started = None
         with suppress(KeyError, ValueError):  # another client may have left the tag out
             started = datetime.fromisoformat(entry.tags[STARTED])
-        name = entry.tags.get(NAME, entry.segments[-1])
+        name = entry.segments[-1]
+        if entry.state_id.startswith(_HASHED):
+            name = f"{entry.tags.get(NAME, '')} [sha256:{name}]"
         return cls(name, started, entry.modified, entry.size, entry.keep_after_task, entry)
 
 
@@ -56,6 +60,12 @@ def state_id(name: str) -> str:
     if 0 < len(text) <= _LONGEST_NAME_BYTES and not _NOT_IN_AN_ID.search(name):
         return normal_id(PREFIX + exact(name))
     return _HASHED + hashlib.sha256(text).hexdigest()
+
+
+def state_id_as_listed(name: str) -> str:
+    """As `state_id`, but it also takes the `name` of a `StepInfo`."""
+    listed = _LISTED_HASH.search(name)
+    return _HASHED + listed[1] if listed else state_id(name)
 
 
 def is_step(entry: Entry) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from urllib.parse import unquote
 
 from taskstate.client.http.session import Session
 from taskstate.client.tasks import blocks
@@ -13,7 +14,7 @@ from taskstate.client.tasks.attempts import Attempt
 from taskstate.client.tasks.blocks import Block, TaskAddress
 from taskstate.protocol.coordination import ATTEMPT, GUARD
 from taskstate.protocol.errors import InvalidRequest, StateError, Superseded, TaskCanceled, quoted
-from taskstate.protocol.keys import SEPARATOR, in_path
+from taskstate.protocol.keys import SEPARATOR, from_path, in_path, is_below, normal_task_id
 
 _WAYS_OUT = (
     "Write through the block's `job`, or give a URL `storage_options=job.storage_options`. To write as no attempt, "
@@ -49,22 +50,35 @@ class Attribution:
         if self.last_run is None and not blocks.any_known():
             return None
         found = blocks.candidates(TaskAddress(session, self._task_id), self.last_run and self.last_run[0])
-        if len(found) > 1:
-            raise InvalidRequest(
-                f"It is unclear which attempt of the task {quoted(self._task_id)} this write belongs to: this process "
-                f"has another `running()` block of it that is open, or that failed and may have left work. {_WAYS_OUT}"
-            )
-        return found[0] if found else None
+        return _only(found)
 
 
-def guarded_by_ancestor(session: Session, task_id: str) -> Session:
+def guarded_by_ancestor(session: Session, task_id: str, *, on_any_thread: bool = True) -> Session:
     """Inside a parent's block, a copy of the session whose writes to a sub-task end with the parent's attempt."""
     if SEPARATOR not in task_id or GUARD in session.write_headers:
         return session
-    if (block := blocks.nearest_ancestor(TaskAddress(session, task_id))) is None:
+    if (block := _only(blocks.of_ancestor(TaskAddress(session, task_id), on_any_thread=on_any_thread))) is None:
         return session
     guard = f"{block.number}@{in_path(block.address.task_id)}"
     return replace(session, write_headers={**session.write_headers, GUARD: guard})
+
+
+def without_ancestors_guard(session: Session, task_id: str) -> Session:
+    """The session for a sub-task's attempt once it has begun, which goes on whatever becomes of its parent's."""
+    _, _, guard_task = session.write_headers.get(GUARD, "").partition("@")
+    if guard_task and is_below(normal_task_id(task_id), normal_task_id(from_path(unquote(guard_task)))):
+        return session.unguarded()
+    return session
+
+
+def _only(found: list[Block]) -> Block | None:
+    if len(found) > 1:
+        raise InvalidRequest(
+            f"It is unclear which attempt of the task {quoted(found[0].address.task_id)} this write belongs to: this "
+            "process has another `running()` block of it that is open, or that failed and may have left work. "
+            + _WAYS_OUT
+        )
+    return found[0] if found else None
 
 
 def _notice(earlier: Callable[[StateError], None] | None, attempt: Attempt | None, error: StateError) -> None:

@@ -7,13 +7,14 @@ import os
 import threading
 import weakref
 from contextvars import ContextVar
+from copy import copy
 from urllib.parse import urlsplit
 
 from taskstate.client.entries.handle import same_tenant
 from taskstate.client.http.session import Session
 from taskstate.client.runtime.background import THREAD_NAME, in_event_loop
 from taskstate.client.tasks.attempts import Attempt
-from taskstate.protocol.keys import is_below, normal_task_id
+from taskstate.protocol.keys import SUBTASK, is_below, normal_task_id
 
 _MOST_TASKS = 10_000
 """Past this many tasks, the one whose blocks ended longest ago is forgotten."""
@@ -33,6 +34,14 @@ class TaskAddress:
     @property
     def task_id(self) -> str:
         return self.key[-1]
+
+    @property
+    def parent(self) -> TaskAddress | None:
+        if not (parent_id := self.task_id.rpartition(SUBTASK)[0]):
+            return None
+        parent = copy(self)
+        parent.key = (*self.key[:-1], parent_id)
+        return parent
 
     def is_below(self, other: TaskAddress) -> bool:
         same_place = self.key[:-1] == other.key[:-1] and same_tenant(self.tenant, other.tenant)
@@ -121,9 +130,14 @@ def candidates(address: TaskAddress, own: Block | None) -> list[Block]:
     return found if thread is threading.main_thread() and not in_event_loop() else found + failed
 
 
-def nearest_ancestor(address: TaskAddress) -> Block | None:
-    """The innermost block that the running code is inside, of a task above this one."""
-    return next((block for block in reversed(_entered.get()) if address.is_below(block.address)), None)
+def of_ancestor(address: TaskAddress, *, on_any_thread: bool) -> list[Block]:
+    """The blocks of a task above this one that a write could belong to. One that the code is inside comes first."""
+    if inside := [block for block in _entered.get() if address.is_below(block.address)]:
+        return inside[-1:]
+    while on_any_thread and (parent := address.parent) is not None:
+        if found := candidates(address := parent, None):
+            return found
+    return []
 
 
 def _renew_lock() -> None:

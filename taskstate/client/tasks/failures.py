@@ -21,11 +21,10 @@ _MESSAGE_CHARACTERS = 2000
 _TRACEBACK_CHARACTERS = 8000
 _SECRET = re.compile(
     r"""
-      (?<![\w-]) eyJ [\w-]+ \. [\w-]* \. [\w-]*                                  # a JWT
-    | (?<=\bBearer\ ) [\w.~+/=-]+
-    | (?<=://) [^\s/@]{1,256} (?=@)                                             # a URL's user and password
-    | (?: (?<=sig=) | (?<=signature=) | (?<=token=) | (?<=key=) | (?<=secret=) | (?<=password=) | (?<=sig%3D) )
-      [\w.~+/=%-]+
+      (?<![\w-]) (?= [\w-]*? (?-i:eyJ) ) [\w-]++ \. [\w-]*+ \. [\w-]*+       # a JWT, with whatever is joined to it
+    | (?<=://) (?: [^\s/:]{0,256} : \S{1,256} | [^\s/]{1,256} ) (?=@)       # a URL's user and password
+    | (?P<name> \bBearer\  | [?&] [\w.-]{1,40} =                            # any value in a URL's query
+        | (?: sig | signature | token | key | secret | password | pwd ) (?: = | %3D ) ) [^\s&;'"<>]+
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -57,12 +56,22 @@ class AttemptError(views.View):
 def report_of(failure: BaseException | None) -> dict[str, Any]:
     if failure is None:
         return {"status": "succeeded"}
+    # Of a task group's exceptions, a final failure counts before any other.
+    failure = max(_leaves(failure), key=lambda one: (_is_final(one), isinstance(one, TaskFailed)))
     # An exception's message could hold a secret, and a task's failure is for anyone with tasks:read.
     reason = getattr(failure, "reason", None) if isinstance(failure, TaskFailed) else None
     report = {"status": "failed", "failure": as_message(_masked(str(reason or type(failure).__name__)))}
-    return report | (
-        {"retry": False} if isinstance(failure, TaskFailed) and not getattr(failure, "retry", True) else {}
-    )
+    return report | ({"retry": False} if _is_final(failure) else {})
+
+
+def _leaves(failure: BaseException) -> list[BaseException]:
+    if isinstance(failure, BaseExceptionGroup):
+        return [leaf for member in failure.exceptions for leaf in _leaves(member)]
+    return [failure]
+
+
+def _is_final(failure: BaseException) -> bool:
+    return isinstance(failure, TaskFailed) and not getattr(failure, "retry", True)
 
 
 async def keep_error(state: AsyncNamespace, number: int, failure: BaseException) -> None:
@@ -83,4 +92,4 @@ async def kept_errors(state: AsyncNamespace) -> list[AttemptError]:
 
 
 def _masked(text: str) -> str:
-    return _SECRET.sub("***", text.encode(errors="replace").decode())
+    return _SECRET.sub(r"\g<name>***", text.encode(errors="replace").decode())

@@ -14,7 +14,7 @@ from taskstate.client.http.write_names import NamedWrite, WriteName
 from taskstate.client.results import TaskInfo
 from taskstate.client.tasks import blocks, failures
 from taskstate.client.tasks.attempts import Attempt
-from taskstate.client.tasks.attribution import guarded_by_ancestor
+from taskstate.client.tasks.attribution import guarded_by_ancestor, without_ancestors_guard
 from taskstate.client.tasks.blocks import Block, TaskAddress
 from taskstate.client.tasks.leases import LeasedBlock, this_worker
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
@@ -89,9 +89,11 @@ class RunningBlock(LeasedBlock[T]):
         return self._job(attempt, self._block)
 
     async def _request_attempt(self, session: Session) -> Attempt:
-        path, session = f"{self._path}/attempts", guarded_by_ancestor(session, self._task_id)
+        # Another thread may be serving the sub-task's own message, which its parent's end must not refuse.
+        path, session = f"{self._path}/attempts", guarded_by_ancestor(session, self._task_id, on_any_thread=False)
         task = await session.fetch(TaskInfo, "POST", path, json=self._body, write_name=self._beginning)
-        self._attempt = Attempt(self._session, self._path, task.attempt, self._body["lease"], task.incarnation)
+        own = without_ancestors_guard(self._session, self._task_id)
+        self._attempt = Attempt(own, self._path, task.attempt, self._body["lease"], task.incarnation)
         self._ordinal = task.attempts[-1].number
         return self._attempt
 
@@ -103,6 +105,7 @@ class RunningBlock(LeasedBlock[T]):
             attempt = await self._request_attempt(session)
         # An interrupted report is sent again as it was, so that it is recognised.
         is_first_try, self._report = self._report is None, self._report or failures.report_of(failure)
+        session = without_ancestors_guard(session, self._task_id)
         await attempt.finish()
         # The details go first, since the report may begin the cleanup.
         if is_first_try and self._keep_error and isinstance(failure, Exception) and attempt.stopped_by is None:

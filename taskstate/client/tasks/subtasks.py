@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from taskstate.client.arguments import StatusName
 from taskstate.client.entries.handle import task_path
-from taskstate.client.entries.waiting import _LONG_POLL_SECONDS, Timeout, _Deadline, _Followed
+from taskstate.client.entries.waiting import LONG_POLL_SECONDS, Deadline, Followed, Timeout
 from taskstate.client.http.session import Session
 from taskstate.client.results import TaskInfo, TaskPage
 from taskstate.client.tasks.failures import SubtaskFailed
@@ -20,10 +20,10 @@ def listed(session: Session, task_id: str, status: StatusName | None) -> AsyncIt
 
 
 async def wait(session: Session, task_id: str, timeout: Timeout) -> None:  # noqa: ASYNC109 - as in `waiting`
-    deadline = _Deadline(timeout, f"the sub-tasks of {quoted(task_id)}")
-    summary = _Followed(session, deadline, views.SubtaskSummary, f"{task_path(task_id)}/subtask-summary")
+    deadline = Deadline(timeout, f"the sub-tasks of {quoted(task_id)}")
+    summary = Followed(session, deadline, views.SubtaskSummary, f"{task_path(task_id)}/subtask-summary")
     while True:
-        await summary.wait(_LONG_POLL_SECONDS)
+        await summary.wait(LONG_POLL_SECONDS)
         if summary.absent:
             raise NotFound(f"There is no task {quoted(task_id)}.")
         if summary.state is None or summary.state.outcome is SubtaskOutcome.PENDING:

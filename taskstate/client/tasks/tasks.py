@@ -16,7 +16,7 @@ from taskstate.client.results import TaskInfo
 from taskstate.client.steps.steps import AsyncSteps
 from taskstate.client.tasks import subtasks
 from taskstate.client.tasks.attempts import Attempt
-from taskstate.client.tasks.attribution import Attribution
+from taskstate.client.tasks.attribution import Attribution, without_ancestors_guard
 from taskstate.client.tasks.blocks import Block
 from taskstate.client.tasks.failures import AttemptError, kept_errors
 from taskstate.client.tasks.locks import AsyncLocks
@@ -93,6 +93,7 @@ class AsyncTask(AsyncSteps, AsyncLocks):
 
         def job(attempt: Attempt, block: Block) -> AsyncTask:
             handle = copy(self)
+            handle._own_session = without_ancestors_guard(self._own_session, self.id)
             handle._bind(attempt)
             self._attribution.last_run = block, attempt
             return handle
