@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections.abc import Callable
 
@@ -75,6 +76,12 @@ class Reader:
         """Returns a function that gives the text from here to wherever the reader then is."""
         text, start = memoryview(self._text)[self._position :], self._offset
         return lambda: text[: self._offset - start]
+
+    def to_value(self) -> Steps[None]:
+        """Moves past a BOM and white space at the start of the text."""
+        if self._text.startswith(codecs.BOM_UTF8):
+            self._position = len(codecs.BOM_UTF8)
+        yield from self._pass_separator()
 
     def enter_object(self) -> bool:
         """Moves into the value at the position if it is an object, and returns whether it is."""

@@ -11,8 +11,7 @@ from taskstate.protocol import jsontext, limits
 from taskstate.protocol.errors import InvalidRequest
 from taskstate.protocol.jsontext import Steps
 
-_SPACE = b" \t\r\n"
-_SPACES = re.compile(rb"[%s]+" % _SPACE)
+_SPACES = re.compile(rb"[%s]+" % jsontext.SPACE)
 _UNFINISHED_ESCAPE = re.compile(rb"(?:\\u[dD][89abAB]\w\w)?(?:\\(?:u\w{0,3})?)?\Z")
 """Matches the end of a chunk that the next one must complete: a part of an escape, or half of a surrogate pair."""
 _LONGEST_ESCAPE = len(rb"\ud83d\ude00")
@@ -34,25 +33,22 @@ class StreamCheck:
         self._utf8 = codecs.getincrementaldecoder("utf-8")()
         self._structure = jsontext.Structure()
         self._size = 0
-        self._last = b""
         self._escape = b""
         self._in_string = 0
         self._outline = b""
 
     def add(self, part: bytes) -> Steps[None]:
-        if not self._size and part.startswith((codecs.BOM_UTF8, *(bytes([space]) for space in _SPACE))):
-            raise _padded()
+        if not self._size:
+            part = part.removeprefix(codecs.BOM_UTF8)
         for start in range(0, len(part), jsontext.CHUNK_BYTES):
             self._add_chunk(part[start : start + jsontext.CHUNK_BYTES])
             yield
 
     def end(self) -> None:
         self._decode(self._outline + self._escape)
-        if self._last in _SPACE:
-            raise _padded()
 
     def _add_chunk(self, chunk: bytes) -> None:
-        self._size, self._last = self._size + len(chunk), chunk[-1:]
+        self._size += len(chunk)
         try:
             self._utf8.decode(chunk)
         except UnicodeDecodeError:
@@ -99,9 +95,3 @@ def _still_open(outline: bytes) -> bytes:
     while len(fewer := brackets.replace(b"[]", b"").replace(b"{}", b"")) < len(brackets):
         brackets = fewer
     return brackets
-
-
-def _padded() -> InvalidRequest:
-    return InvalidRequest(
-        "An uploaded value is stored as it is, so it cannot begin or end with white space, a line break or a BOM."
-    )

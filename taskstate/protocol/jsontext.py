@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from array import array
 from collections.abc import Generator
@@ -19,6 +20,7 @@ Steps = Generator[None, None, T]
 
 CHUNK_BYTES = 32 * limits.KIB
 """How much text a check takes between two pauses."""
+SPACE = b" \t\r\n"
 
 _SHAPES = bytes.maketrans(b"123456789E-{}", b"000000000e+[]")
 _STEPS = bytes.maketrans(b"[]", b"\x01\xff")
@@ -137,3 +139,8 @@ def _checking_structure(value: bytes) -> Steps[bytes]:
         in_string = (in_string + len(pieces) - 1) % 2
         yield
     return value
+
+
+def trimmed(text: bytes) -> bytes:
+    """A value without the BOM and the white space around it, which the blob of an uploaded one may have."""
+    return text.removeprefix(codecs.BOM_UTF8).strip(SPACE)

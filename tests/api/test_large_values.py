@@ -71,18 +71,33 @@ async def test_a_small_upload_is_stored_in_its_row(app, api):
     ("text", "declared", "refusal"),
     [
         (TEXT[:-1], {}, (400, "invalid_request")),
-        (TEXT + b"\n", {}, (400, "invalid_request")),
+        (TEXT + b",", {}, (400, "invalid_request")),
         (b"[" * 129 + b"]" * 129, {}, (400, "invalid_request")),
         (TEXT, {"size": 1}, INCOMPLETE),
         (TEXT, {"sha256": "0" * 64}, INCOMPLETE),
     ],
-    ids=["cut", "line break", "deep", "size", "hash"],
+    ids=["cut", "comma", "deep", "size", "hash"],
 )
 async def test_a_bad_upload_saves_nothing_and_is_deleted(app, api, text, declared, refusal):
     body, key = {"valueUpload": await upload(app, "a", text) | declared}, {"idempotency-key": "k"}
     assert problem(await api.put(f"{STATE}/a", json=body, headers=key)) == refusal
     assert (await api.value("a"), await app.blob_names()) == (ABSENT, [])
     ok(await save(app, "a", headers=key))
+
+
+@pytest.mark.parametrize("size", [1, MIB // 2, 2 * MIB])
+@pytest.mark.parametrize("before", [b"\xef\xbb\xbf", b"\r\n" * 200_000], ids=["BOM", "empty lines"])
+async def test_a_file_as_an_editor_saves_it_is_the_same_value(app, api, size, before):
+    value = {"text": "x" * size, "n": 1}
+    ok(await save(app, "a", before + json.dumps(value).encode() + b"\r\n"))
+    for n, found in ((1, ["a"]), (2, [])):
+        assert await api.ids(where=json.dumps({"n": n})) == found
+    entry = ok(await api.get(f"{STATE}/a", headers=URLS))
+    if "valueUrl" in entry:
+        assert json.loads(await text_of(app, entry)) == value
+    else:
+        assert entry["value"] == value
+        assert ok(await api.patch(f"{STATE}/a", json={"merge": {"n": 2}}))["value"] == value | {"n": 2}
 
 
 async def test_an_upload_serves_one_write_of_its_own_entry_as_a_value(app, api):

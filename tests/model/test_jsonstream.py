@@ -36,7 +36,8 @@ def check(text, part_bytes=limits.MIB):
 
 def require_the_same_verdict(text, chunk):
     try:
-        inline = jsontext.within_limits(bytes(decode_body(b'{"value":%b}' % text, SaveBody).value)) == text
+        value = jsontext.trimmed(text)
+        inline = jsontext.within_limits(bytes(decode_body(b'{"value":%b}' % value, SaveBody).value)) == value
     except InvalidRequest:
         inline = False
     with mock.patch.object(jsontext, "CHUNK_BYTES", chunk):
@@ -85,8 +86,8 @@ def test_the_limits_are_those_of_a_body(over, chunk):
         (b"", "it is empty"),
         (b"[1, NaN]", "no NaN or Infinity, so use null or a string, within its first 8 bytes"),
         (b'"\xff"', "not UTF-8"),
-        (b"{}\n", "white space"),
-        (b"\xef\xbb\xbf{}", "BOM"),
+        (b" \n", "it is empty"),
+        (b" \xef\xbb\xbf{}", "not JSON"),
         (b"[" + b"1 " * 20_000, "a comma is missing"),
     ],
     ids=range(6),

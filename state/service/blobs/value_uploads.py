@@ -16,6 +16,7 @@ from state.service.stores.store import Store
 from taskstate.protocol import limits
 from taskstate.protocol.errors import InvalidRequest, UploadIncomplete
 from taskstate.protocol.jsonstream import StreamCheck
+from taskstate.protocol.jsontext import trimmed
 from taskstate.protocol.keys import Key
 
 PART_BYTES = limits.MIB
@@ -63,7 +64,9 @@ async def _read_through(store: Store, info: BlobInfo, uploaded: Uploaded) -> Con
     if uploaded.sha256 not in (None, digest.hexdigest()):
         raise _differs(info)
     check.end()
-    return Content(small) if small else Staged(Blob(uploaded.upload_id, info.etag, digest.hexdigest()), info.size, None)
+    if small:
+        return Content(trimmed(small))
+    return Staged(Blob(uploaded.upload_id, info.etag, digest.hexdigest()), info.size, None)
 
 
 def _differs(info: BlobInfo) -> UploadIncomplete:

@@ -30,6 +30,7 @@ async def matches_in_parts(store: Store, found: Found, where: Where) -> bool:
                 reader.add(part)
 
         try:
+            await in_time_slices(reader.to_value(), feed)
             matches = await in_time_slices(where.matching(reader), feed)
         except (msgspec.DecodeError, UnicodeError, IndexError):  # the blob is damaged, as its hash is about to show
             matches = False

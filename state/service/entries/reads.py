@@ -22,6 +22,7 @@ from state.service.runtime.concurrency import each
 from state.service.runtime.memory import make_room
 from state.service.stores.store import Store
 from taskstate.protocol.errors import BlobDamaged, BlobMissing, NotFound, StateError, Throttled, quoted
+from taskstate.protocol.jsontext import trimmed
 from taskstate.protocol.keys import Key, Namespace
 
 T = TypeVar("T")
@@ -41,7 +42,7 @@ async def with_value(store: Store, actor: Actor, found: Found) -> Found:
     if found.entry.size > store.response_limit:
         signed, _ = await download_url(store, found, _VALUE_DISPOSITION)
         return replace(found, value_url=signed.url)
-    return replace(found, value=await fetch(store, found.key, found.entry, 0, found.entry.size))
+    return replace(found, value=trimmed(await fetch(store, found.key, found.entry, 0, found.entry.size)))
 
 
 async def with_url_if_left_out(store: Store, actor: Actor, found: Found) -> Found:

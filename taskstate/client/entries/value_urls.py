@@ -17,6 +17,7 @@ from taskstate.client.results import Entry, EntryPage, Results
 from taskstate.client.runtime.runtimes import Window
 from taskstate.protocol import views
 from taskstate.protocol.errors import Forbidden, NotFound, StateError, Unavailable, quoted
+from taskstate.protocol.jsontext import trimmed
 from taskstate.protocol.keys import in_path
 
 T = TypeVar("T")
@@ -109,7 +110,7 @@ def _linked(answer: object, response: Response) -> Iterator[tuple[Entry, str, st
 async def _download(session: Session, entry: Entry, url: str, sha256: str | None) -> Raw:
     text = (await session.storage("GET", url, {})).content
     if len(text) == entry.size and sha256 in (None, await sha256_of(session, text)):
-        return Raw(text)
+        return Raw(trimmed(text))
     with suppress(StateError):  # so that the server looks for itself, and the next read names the damage
         path = f"/stores/{in_path(entry.state_store_name)}/references/{in_path(str(entry.id))}/blob/verify"
         await session.call("POST", path, reads=True)

@@ -32,7 +32,7 @@ async function downloadValue(entry, url, signal) {
       "The value in storage is not what was written. Run `taskstate check --hashes`.",
     );
   }
-  return content.text();
+  return (await content.text()).trim();
 }
 
 /** @param {Place} place @param {Filter} query @param {number} wanted @param {AbortSignal} [signal] @returns {Promise<Page<Entry>>} */
