@@ -5,6 +5,7 @@ import json
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from taskstate import (
@@ -393,3 +394,13 @@ def test_a_bulk_call_that_is_repeated_under_a_higher_limit_is_not_applied_again(
         with pytest.raises(IdempotencyKeyReused):
             after.store().save_many(values, idempotency_key="key")
         assert [result.entry.etag for result in after.store().get_many(values)] == etags
+
+
+def test_a_value_that_was_uploaded_with_a_bom_and_a_line_break_is_read_and_merged(server, token, store):
+    path, text = f"{server.url}/api/v1/stores/DefaultStateStore/state/a", f"\ufeff{json.dumps(LARGE)}\r\n".encode()
+    with httpx.Client(headers={"authorization": f"Bearer {token}"}) as http:
+        ticket = http.post(f"{path}/value-uploads").json()
+        httpx.put(ticket["url"], headers=ticket["headers"], content=text).raise_for_status()
+        http.put(path, json={"valueUpload": {"uploadId": ticket["uploadId"], "size": len(text)}}).raise_for_status()
+    assert store.value("a") == store.value(store.copy("a", "b")) == LARGE
+    assert store.patch("a", merge={"n": 2}).value == LARGE | {"n": 2}

@@ -42,7 +42,7 @@ async def with_value(store: Store, actor: Actor, found: Found) -> Found:
     if found.entry.size > store.response_limit:
         signed, _ = await download_url(store, found, _VALUE_DISPOSITION)
         return replace(found, value_url=signed.url)
-    return replace(found, value=trimmed(await fetch(store, found.key, found.entry, 0, found.entry.size)))
+    return replace(found, value=await fetch(store, found.key, found.entry, 0, found.entry.size))
 
 
 async def with_url_if_left_out(store: Store, actor: Actor, found: Found) -> Found:
@@ -123,7 +123,7 @@ async def fetch(store: Store, key: Key, entry: StoredEntry, start: int, length: 
     if length == entry.size and blob.sha256 is not None and (sha256 := await hash_of_bytes(data)) != blob.sha256:
         await follow_blob(store, key, blob.id, hashes={blob.etag: sha256})
         raise BlobChanged
-    return data
+    return data if entry.is_file else trimmed(data)
 
 
 async def require_unchanged(store: Store, key: Key, blob: Blob) -> None:
