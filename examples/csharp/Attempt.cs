@@ -27,7 +27,8 @@ sealed class Attempt
     {
         var path = $"/tasks/{Ids.InPath(taskId)}";
         var options = new { lease = leaseSeconds, worker = $"{Environment.MachineName}:{Environment.ProcessId}" };
-        var attempt = new Attempt(http, await http.Send(new(HttpMethod.Post, $"{path}/attempts", options) { Named = true }));
+        var task = await http.Send(new(HttpMethod.Post, $"{path}/attempts", options) { Named = true });
+        var attempt = new Attempt(http, task);
         var heartbeats = Task.Run(() => attempt.SendHeartbeats(path, TimeSpan.FromSeconds(leaseSeconds / 3.0)));
 
         Exception? failure = null;
@@ -51,14 +52,15 @@ sealed class Attempt
         if (failure is not null) throw new Exception($"The attempt failed. {failure.Message}", failure);
     }
 
-    public string PathOf(string stateId) => $"/stores/DefaultStateStore/tasks/{Ids.InPath(TaskId)}/state/{Ids.InPath(stateId)}";
+    public string PathOf(string stateId) =>
+        $"/stores/DefaultStateStore/tasks/{Ids.InPath(TaskId)}/state/{Ids.InPath(stateId)}";
 
     /// <summary>The entry, or null if there is none.</summary>
     public async Task<JsonObject?> Get(string stateId)
     {
         try
         {
-            return await http.Send(new(HttpMethod.Get, PathOf(stateId)), Over);
+            return await http.Send(new(HttpMethod.Get, $"{PathOf(stateId)}?consistency=strong"), Over);
         }
         catch (Refusal refusal) when (refusal.Code == "not_found")
         {
@@ -87,7 +89,12 @@ sealed class Attempt
 
     async Task SendHeartbeats(string taskPath, TimeSpan interval)
     {
-        var heartbeat = new Request(HttpMethod.Post, $"{taskPath}/heartbeat", new { }) { Resend = false };
+        var heartbeat = new Request(HttpMethod.Post, $"{taskPath}/heartbeat", new { })
+        {
+            // The time limit is short, because a heartbeat that hangs must leave time for the next.
+            TimeLimit = TimeSpan.FromSeconds(Math.Max(2, interval.TotalSeconds)),
+            Resend = false,
+        };
         var pause = interval;
         while (!Over.IsCancellationRequested)
         {

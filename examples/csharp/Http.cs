@@ -28,7 +28,7 @@ sealed record Request(HttpMethod Method, string Path, object? Body = null)
     public TimeSpan TimeLimit { get; init; } = TimeSpan.FromSeconds(10);
 }
 
-/// <summary>Requests to the app and to storage, with safe resends. No message here holds the token or a signed URL.</summary>
+/// <summary>Requests to the app and to storage, with safe resends. No error holds the token or a signed URL.</summary>
 sealed class Http(string appUrl, string token)
 {
     static readonly TimeSpan Patience = TimeSpan.FromSeconds(30), BlockTimeLimit = TimeSpan.FromMinutes(2);
@@ -98,7 +98,8 @@ sealed class Http(string appUrl, string token)
         HttpMethod method, string url, Headers headers, byte[]? body, TimeSpan timeLimit, CancellationToken stop)
     {
         // The body is an array, because that gets a Content-Length where JsonContent would be chunked.
-        using var message = new HttpRequestMessage(method, url) { Content = body is null ? null : new ByteArrayContent(body) };
+        using var message = new HttpRequestMessage(method, url);
+        if (body is not null) message.Content = new ByteArrayContent(body);
         foreach (var (name, value) in headers)
         {
             // Headers skip validation, because its error would quote the token.

@@ -1,5 +1,6 @@
 using System.Security.Cryptography;
 using System.Text;
+using System.Text.RegularExpressions;
 
 /// <summary>Ids and hashes, which every language must spell alike.</summary>
 static class Ids
@@ -10,10 +11,11 @@ static class Ids
     public static string InPath(string id) =>
         "::b64:" + Convert.ToBase64String(Encoding.UTF8.GetBytes(id)).Replace('+', '-').Replace('/', '_').TrimEnd('=');
 
+    /// <summary>Only plain names are taken, because a step's key needs its id as the app spells it.</summary>
     public static string OfStep(string name) =>
-        name == "" || name.Any(char.IsControl) || Encoding.UTF8.GetByteCount(name) > 128
-            ? "step::sha256::" + Sha256(name)
-            : "step::" + Exact(name);
+        Regex.IsMatch(name, @"\A[a-z0-9_.-]{1,128}\z")
+            ? $"step::{name}"
+            : throw new ArgumentException("A step's name is 1 to 128 of a-z, 0-9, '_', '.' and '-'.");
 
     public static string HashOfArguments(object[] arguments) => Sha256($"[{Json(arguments)},{{}}]");
 

@@ -1,5 +1,5 @@
-// A worker for one message of a queue, written from docs/protocol.md. It counts the lines of some files, and keeps a zip
-// of them as the task's result. Kill it and run it again: it goes on after its last finished step.
+// A worker for one message of a queue, written from docs/protocol.md. It counts the lines of some files, and keeps a
+// zip of them as the task's result. Kill it and run it again: it goes on after its last finished step.
 //
 //   export TASKSTATE_URL=http://127.0.0.1:7071 TASKSTATE_TOKEN=...
 //   dotnet run -- "Order 17" Program.cs Http.cs

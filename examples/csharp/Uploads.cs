@@ -17,7 +17,8 @@ static class Uploads
         try
         {
             var sha256 = await SendBlocks(attempt, upload, grant, file);
-            await attempt.Write(new(HttpMethod.Post, $"{upload}/complete", new { size = file.Length, sha256 }) { Named = true });
+            var sent = new { size = file.Length, sha256 };
+            await attempt.Write(new(HttpMethod.Post, $"{upload}/complete", sent) { Named = true });
             return sha256;
         }
         catch
@@ -40,15 +41,17 @@ static class Uploads
 
         for (file.Position = 0; file.Position < file.Length;)
         {
-            var id = Convert.ToBase64String(BitConverter.GetBytes(file.Position));
-            var block = new byte[Math.Min(blockSize, file.Length - file.Position)];
+            var offset = file.Position;
+            var id = Convert.ToBase64String(BitConverter.GetBytes(offset));
+            var block = new byte[Math.Min(blockSize, file.Length - offset)];
             await file.ReadExactlyAsync(block, attempt.Over);
             hash.AppendData(block);
             list.Append($"<Latest>{id}</Latest>");
-            var status = await Put($"comp=block&blockid={Uri.EscapeDataString(id)}", [], block);
+            var place = new Dictionary<string, string> { ["X-Block-Offset"] = $"{offset}" };
+            var status = await Put($"comp=block&blockid={Uri.EscapeDataString(id)}", place, block);
             if (status >= 300) throw new IOException($"Storage refused a block with {status}.");
         }
-        // The list's status is left unread, because a resend is refused if the first send arrived. The completion can tell.
+        // The list's status is left to the completion, because a resend is refused if the first send arrived.
         await Put("comp=blocklist", headers, Encoding.UTF8.GetBytes($"<BlockList>{list}</BlockList>"));
         return Ids.Hex(hash.GetHashAndReset());
 
