@@ -58,7 +58,7 @@ def deploy(
         Option(
             metavar="SIZE",
             help="The largest request, as 256KiB or a number of MiB. A lower one lets an instance take more at once.",
-            show_default="128KiB on 512 MB",
+            show_default="64KiB on 512 MB",
             rich_help_panel=_KEPT,
         ),
     ] = None,

@@ -16,15 +16,19 @@ from taskstate.protocol.errors import Misconfigured, quoted
 from taskstate.protocol.limits import KIB, MIB
 
 DEFAULT_MEMORY_MB = 512
-DEFAULT_BODY_LIMITS = {512: 128 * KIB, 2048: 512 * KIB, 4096: MIB}
+DEFAULT_BODY_LIMITS = {512: 64 * KIB, 2048: 128 * KIB, 4096: 256 * KIB}
 """The body limit for each size of instance that Flex Consumption offers."""
 
-_WORKER_AT_REST = 200 * MIB
-"""Python, the SDKs, the exporter and the remembered records. The platform adds 272 MB for the host at rest."""
-_ONE_LARGE_VALUE = 2 * limits.VALUE_BYTES
-"""The worker may load one value that is past the body limit, and copy it once."""
-_COPIES_IN_THE_HOST = 57
-"""The host parses a JSON body into a tree. An array of digits makes the largest, and one long string takes 11."""
+# docs/rehearsal.md has the measurements behind these.
+_WORKER_AT_REST = 180 * MIB
+"""Python, the SDKs, the exporter, gRPC and the remembered records. The platform adds 272 MB for the host at rest."""
+_COPIES_IN_THE_HOST = 270
+"""The host parses a JSON body into a tree, and nested objects make the largest.
+
+About half of this is the trees of earlier requests, which .NET has yet to collect.
+"""
+_COPIES_OF_A_RESPONSE = 2
+"""One in the worker, and one in the host."""
 _COPIES_IN_THE_WORKER = 3
 """The host's message has the body and then its top-level members again, and the worker copies the body out of it."""
 _COPIES_AT_WORK = 8
@@ -104,11 +108,12 @@ class Sizing:
 
     @property
     def _shared_bytes(self) -> int:
-        return _WORKER_AT_REST + _ONE_LARGE_VALUE + _COPIES_AT_WORK * self.body_limit
+        return _WORKER_AT_REST + _COPIES_AT_WORK * self.body_limit
 
     @property
     def _request_bytes(self) -> int:
-        return (_COPIES_IN_THE_HOST + _COPIES_IN_THE_WORKER) * self.host_body_limit
+        body = (_COPIES_IN_THE_HOST + _COPIES_IN_THE_WORKER) * self.host_body_limit
+        return body + _COPIES_OF_A_RESPONSE * limits.response_limit(self.body_limit)
 
 
 def parse_body_limit(text: str) -> int:

@@ -6,7 +6,7 @@ MIB = 1024 * KIB
 KEY_BYTES = 512
 BODY_BYTES = 32 * MIB
 """A request or response body, and so a blob that passes through the API."""
-LOWEST_BODY_LIMIT = 128 * KIB
+LOWEST_BODY_LIMIT = 64 * KIB
 """A deployment may lower its limit on a request's body to this."""
 LOWEST_RESPONSE_LIMIT = MIB
 """The limit on a response follows the body limit down to this. The Functions host parses only requests."""

@@ -213,8 +213,8 @@ async def test_a_bulk_get_and_a_page_hold_a_responses_worth_and_say_how_to_go_on
 
 async def test_a_page_of_the_longest_entries_fits_its_response(app):
     api, task = app.caller(isolation="i" * 60, name="n" * 60), f"{STORE}/tasks/{'t' * 60}"
-    for start in range(0, 300, 20):
-        items = [{"id": f"{n:03}" + '"' * 300, "value": 1, "tags": {"k": "v" * 4000}} for n in range(start, start + 20)]
+    for start in range(0, 300, 10):
+        items = [{"id": f"{n:03}" + '"' * 300, "value": 1, "tags": {"k": "v" * 4000}} for n in range(start, start + 10)]
         assert {
             result["status"] for result in ok(await api.post(f"{task}/bulk/save", json={"items": items}))["results"]
         } == {201}

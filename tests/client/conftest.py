@@ -7,7 +7,7 @@ from tests.support import emulators as emulation
 from tests.support.rehearsal import rehearsing
 from tests.support.server import serve
 
-REHEARSED = "client coordination examples listing steps subtasks transfers waiting".split()
+REHEARSED = "client coordination examples large_values listing steps subtasks transfers waiting".split()
 """The main tests, which also run through `scripts/rehearse`."""
 
 

@@ -25,6 +25,7 @@ from taskstate.client.http.transport import NoAnswer, Response
 from taskstate.protocol import limits
 from tests.client.tap import Tap
 from tests.support import emulators as emulation
+from tests.support.rehearsal import rehearsing
 from tests.support.server import serve
 
 LIMIT = limits.LOWEST_BODY_LIMIT
@@ -39,6 +40,9 @@ def server(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     if request.param == "embedded":
         with serve(folder, settings=SMALL) as server:
+            yield server
+    elif request.param == "rehearsal":
+        with rehearsing(folder) as server:
             yield server
     else:
         with emulation.running(folder) as emulators, serve(folder, settings=emulators.settings | SMALL) as server:
@@ -101,7 +105,7 @@ def test_a_save_has_its_options_and_conditions_and_no_entry_shows_a_url(client, 
 
 
 def test_small_bodies_never_ask_for_the_limit(store, tap):
-    store.save_many({"a": "x" * 50_000, "b": "x" * 50_000})
+    store.save_many({"a": "x" * (LIMIT * 2 // 5), "b": "x" * (LIMIT * 2 // 5)})
     store.upload("c", b"{}")
     assert store.value("a") and len(tap.requests) == 3
 

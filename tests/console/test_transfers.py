@@ -8,13 +8,12 @@ import threading
 from contextlib import ExitStack, contextmanager
 
 import pytest
-from azure.storage.blob import CorsRule
 from playwright.sync_api import expect
 
+from rehearsal.emulators import deployed_cors_rule
 from tests.client.proxy import proxy_to, self_signed
 from tests.console.browser import Api, address, answer, downloaded, press
 from tests.support import emulators
-from tests.support.processes import ROOT
 from tests.support.server import serve
 
 THREE_BLOCKS = random.Random(1).randbytes(17 * 2**20)
@@ -50,15 +49,6 @@ def tls_proxy(upstream, folder):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
-
-
-def deployed_cors_rule(origin):
-    template = (ROOT / "state/deploy/bicep/storage.bicep").read_text()
-    methods, headers = (
-        re.findall(r"'(.+?)'", re.search(rf"{name}: \[(.+?)\]", template)[1])
-        for name in ("allowedMethods", "allowedHeaders")
-    )
-    return CorsRule([origin], methods, allowed_headers=headers)
 
 
 def test_an_upload_outlasts_a_dropped_block_and_its_url_and_takes_any_file(page, api, visit, tmp_path):
@@ -120,7 +110,7 @@ def test_a_value_past_the_body_limit_is_saved_shown_and_edited(page, tmp_path, b
     page.on("request", lambda request: "/api/v1/" in request.url and bodies.append(request.post_data_buffer))
     with ExitStack() as stack:
         azure = stack.enter_context(emulators.running(tmp_path)) if backend == "azure" else None
-        settings = {"TASKSTATE_BODY_LIMIT_BYTES": "131072"} | (azure.settings if azure else {})
+        settings = {"TASKSTATE_BODY_LIMIT_BYTES": "65536"} | (azure.settings if azure else {})
         server = stack.enter_context(serve(tmp_path, settings=settings))
         if azure:
             with azure.blob_service() as storage:

@@ -49,11 +49,11 @@ def test_size_and_telemetry_stay_until_an_option_changes_them(terminal):
         body_limit = Settings.read(cloud.app_settings).body_limit_bytes / 2**20
         return scale["instanceMemoryMB"], body_limit, workspace["workspaceCapping"]["dailyQuotaGb"]
 
-    assert deployed("--instance-memory", 4096, "--body-limit", 8, "--telemetry-cap", 5) == (4096, 8, 5)
+    assert deployed("--instance-memory", 4096, "--body-limit", 2, "--telemetry-cap", 5) == (4096, 2, 5)
     with terminal.changing() as cloud:
         cloud.app_settings["OTEL_TRACES_SAMPLER_ARG"] = "3"
-    assert deployed() == (4096, 8, 5)
-    assert deployed("--instance-memory", 512) == (512, 0.125, 5)
+    assert deployed() == (4096, 2, 5)
+    assert deployed("--instance-memory", 512) == (512, 0.0625, 5)
     assert terminal.cloud.app_settings["OTEL_TRACES_SAMPLER_ARG"] == "3"
 
 
@@ -80,18 +80,18 @@ def test_an_unsafe_size_is_kept_and_told_and_the_advice_mends_it(terminal, optio
     assert size(terminal.deploy(*options)) == (2048, 32 * 1024, 7, 3)
     told = capfd.readouterr().err
     assert "up to 100 on demand" in told
-    advice = re.search(r"this size is unsafe.* 2,048 MB need 14,\d{3} MB.* pass (--body-limit \w+)", told)
-    assert size(terminal.deploy(*advice[1].split()))[:2] == (2048, 512)
+    advice = re.search(r"this size is unsafe.* 2,048 MB need 65,\d{3} MB.* pass (--body-limit \w+)", told)
+    assert size(terminal.deploy(*advice[1].split()))[:2] == (2048, 128)
     assert "unsafe" not in capfd.readouterr().err
 
 
 def test_naming_the_same_body_limit_again_gives_it_the_slots_that_fit(terminal):
-    deploy_as_released(terminal, 4, 64)
-    assert size(terminal.deploy()) == (2048, 4096, 64, 32)
-    assert size(terminal.deploy("--body-limit", 4)) == (2048, 4096, 6, 3)
+    deploy_as_released(terminal, 1, 64)
+    assert size(terminal.deploy()) == (2048, 1024, 64, 32)
+    assert size(terminal.deploy("--body-limit", 1)) == (2048, 1024, 6, 3)
 
 
-@pytest.mark.parametrize(("limit", "expected"), [("256KiB", (512, 256)), ("1", (2048, 1024)), ("4", (2048, 4096))])
+@pytest.mark.parametrize(("limit", "expected"), [("256KiB", (512, 256)), ("1", (2048, 1024)), ("1.5", (2048, 1536))])
 def test_a_first_deployment_gets_an_instance_that_suits_its_body_limit(terminal, limit, expected):
     assert size(terminal.deploy("--body-limit", limit))[:2] == expected
 

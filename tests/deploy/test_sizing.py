@@ -12,9 +12,9 @@ from tests.deploy.rig import ROOT
 def test_the_defaults():
     sizings = [Sizing.default(), Sizing.default(2048), Sizing.default(4096)]
     assert [(s.memory_mb, s.body_limit // KIB, s.concurrency, s.waiters) for s in sizings] == [
-        (512, 128, 24, 12),
-        (2048, 512, 55, 27),
-        (4096, 1024, 60, 30),
+        (512, 64, 16, 8),
+        (2048, 128, 48, 24),
+        (4096, 256, 52, 26),
     ]
 
 
@@ -27,16 +27,16 @@ def test_the_manual_has_the_defaults():
 def test_every_sizing_that_is_accepted_holds_a_full_load_of_the_densest_bodies_that_the_host_lets_in():
     largest = {}
     for memory in DEFAULT_BODY_LIMITS:
-        for limit in range(128 * KIB, 32 * MIB + 1, 128 * KIB):
+        for limit in range(64 * KIB, 32 * MIB + 1, 64 * KIB):
             with suppress(Misconfigured):
                 sizing, largest[memory] = Sizing(memory, limit), limit // MIB
                 body = int(sizing.settings["FUNCTIONS_REQUEST_BODY_SIZE_LIMIT"])
-                in_the_host = sizing.concurrency * body * 57
-                in_the_worker = (200 + 2 * 31) * MIB + sizing.concurrency * body * 3 + limit * 8
+                in_the_host = sizing.concurrency * body * 270
+                in_the_worker = 180 * MIB + sizing.concurrency * (body * 3 + 2 * max(limit, MIB)) + limit * 8
                 assert in_the_host + in_the_worker <= memory * MIB and sizing.is_safe
-                assert body >= limit + 8 * KIB
+                assert body >= limit + limit // 16
                 assert 2 <= sizing.waiters <= sizing.concurrency - 2
-    assert largest == {512: 0, 2048: 6, 4096: 14}
+    assert largest == {512: 0, 2048: 1, 4096: 3}
 
 
 def test_one_operation_a_second_costs_at_most_36_dollars_a_month_by_default():

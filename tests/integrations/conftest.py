@@ -23,7 +23,7 @@ def data_folder(tmp_path_factory):
     stores = "stateStores: {Strict: {defaultTtl: 1, concurrency: firstWrite}}"
     (folder / "state-stores.yaml").write_text(stores)
     # The lowest body limit shows that nothing relies on a higher one.
-    options = {"cwd": folder, "env": environment(TASKSTATE_SWEEP_SECONDS="0.5", TASKSTATE_BODY_LIMIT_BYTES="131072")}
+    options = {"cwd": folder, "env": environment(TASKSTATE_SWEEP_SECONDS="0.5", TASKSTATE_BODY_LIMIT_BYTES="65536")}
     with (
         listening([TASKSTATE, "serve", "--port", "0", "--verbose"], folder / "serve.log", **options) as server,
         pytest.MonkeyPatch.context() as patch,

@@ -10,7 +10,7 @@ import { hash, STORAGE_UNREACHABLE, uploadValue } from "./uploads.js";
 /** @typedef {Settings & { concurrency: Schemas["Concurrency"] }} SaveOptions */
 /** @typedef {{ prefix?: string, tag?: string[], where?: string, cursor?: string | null }} Filter */
 
-const LOWEST_BODY_LIMIT = 128 * 1024;
+const LOWEST_BODY_LIMIT = 64 * 1024;
 
 /** @param {Place} place @param {string} id @param {AbortSignal} [signal] @returns {Promise<Loaded>} */
 export async function getEntry(place, id, signal) {
