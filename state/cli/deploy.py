@@ -132,7 +132,7 @@ def deploy(
     build = Build.IN_AZURE if remote_build else Build.IN_THE_CHECKOUT if no_build else Build.HERE
     code = Source(source.absolute(), build)
     file = StoreFile.read(config or find_config(Path.cwd()))
-    if not what_if and not export:
+    if not what_if and not export:  # those publish nothing, so they need no checkout
         code.check()
 
     login = survey.current_login()

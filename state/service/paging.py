@@ -13,6 +13,9 @@ from taskstate.protocol.keys import STORED_KEY_BYTES, packed, unpacked
 BATCH = 250
 """How many rows one scan reads. With their values, that is at most 16 MiB."""
 
+RESPONSES_PER_SCAN = 4
+"""A listing's scan reads no more than would fill this many responses, were each row as large as it can be."""
+
 _HIGHEST = "\U0010ffff"
 
 
@@ -52,24 +55,16 @@ async def batches(
     after: str,
     *,
     first: int = BATCH,
+    most: int | None = None,
     partition: str | None = None,
     listed_only: bool = False,
-    values: bool = False,
-    eventual: bool = False,
 ) -> AsyncIterator[list[Versioned]]:
     """The rows under each prefix in turn. `first` sizes the first batch, which is often the only one needed."""
-    limit = min(first, BATCH) if values else first
+    limit = first
     for prefix in prefixes:
         while True:
-            rows = await table.scan(
-                prefix,
-                after=after,
-                limit=limit,
-                partition=partition,
-                listed_only=listed_only,
-                values=values,
-                eventual=eventual,
-            )
+            limit = min(limit, most or limit)
+            rows = await table.scan(prefix, after=after, limit=limit, partition=partition, listed_only=listed_only)
             if rows:
                 yield rows
             if len(rows) < limit:

@@ -258,3 +258,21 @@ async def test_a_prefixed_body_is_the_same_request(api):
     assert ok(await api.put(f"{STATE}/f/blob?ttl=60&prefixed=true", content=b"\x1e" + data, headers=key)) == plain
     assert (await api.get(f"{STATE}/f/blob")).content == data
     assert problem(await api.put(f"{STATE}/f/blob?prefixed=true", content=b"{}")) == (400, "invalid_request")
+
+
+@pytest.mark.parametrize(
+    "path", ["/tasks?prefix=job::", "/tasks?newestFirst=true", "/tasks/job/subtasks?status=failed"]
+)
+async def test_a_page_of_tasks_with_long_histories_fits_a_response(app, api, path, monkeypatch):
+    monkeypatch.setattr(app.services.memory, "response_limit", room := 64 * limits.KIB)
+    wanted = [ok(await api.put(f"/tasks/job/subtasks/{number}"))["taskId"] for number in range(10)]
+    for task_id in wanted:
+        for _ in range(3):
+            ok(await api.post(f"/tasks/{task_id}/attempts", json={"worker": "\U0001f600" * 200}))
+            ok(await api.report("failed", task=task_id, failure="\U0001f600" * 1000))
+    listed, cursor = [], ""
+    while cursor is not None:
+        response = await api.get(f"{path}&limit=1000&cursor={cursor}")
+        assert len(response.content) < room
+        listed, cursor = listed + [task["taskId"] for task in ok(response)["items"]], response.json()["cursor"]
+    assert sorted(listed) == wanted

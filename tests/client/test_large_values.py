@@ -408,3 +408,10 @@ def test_a_value_that_was_uploaded_with_a_bom_and_a_line_break_is_read_and_merge
         http.put(path, json={"valueUpload": {"uploadId": ticket["uploadId"], "size": len(text)}}).raise_for_status()
     assert store.value("a") == store.value(store.copy("a", "b")) == LARGE
     assert store.patch("a", merge={"n": 2}).value == LARGE | {"n": 2}
+
+
+def test_more_large_values_for_one_entry_than_it_has_uploads_are_refused_before_any_is_sent(store):
+    with pytest.raises(TooLarge, match="one entry"), store.transaction() as transaction:
+        for _ in range(limits.OPEN_UPLOADS + 1):
+            transaction.save("a", MEDIUM)
+    assert store.find("a") is None

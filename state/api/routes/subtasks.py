@@ -9,10 +9,9 @@ from state.api.call import Call
 from state.api.endpoints import Endpoints
 from state.api.rendering import json_response
 from state.api.requests.tasks import SubtaskListQuery, SubtaskWaitQuery
-from state.api.routes.tasks import page_response
+from state.api.routes.tasks import page_response, paging_of
 from state.api.task_views import subtask_summary, task_view
 from state.model.tasks.records import NO_TASK, require_current
-from state.service.paging import from_cursor
 from state.service.tasks import listing
 from taskstate.protocol import views
 from taskstate.protocol.coordination import ATTEMPT
@@ -41,11 +40,9 @@ async def make_subtask(call: Call) -> Response:
 async def list_subtasks(call: Call, query: SubtaskListQuery) -> Response:
     """List the sub-tasks directly under a task. Go on until the cursor is null: a page may be short or empty."""
     call.caller.require_task(call.namespace.task_id)  # a token reads its ancestors, but not their other sub-tasks
-    stores, after = call.services.stores, from_cursor(query.cursor)
+    stores, paging = call.services.stores, paging_of(call, query.cursor, query.limit)
     wanted = listing.TaskFilter(status=query.status)
-    page = await listing.list_subtasks(
-        stores.tasks, call.namespace, wanted, now=stores.clock.now(), after=after, limit=query.limit
-    )
+    page = await listing.list_subtasks(stores.tasks, call.namespace, wanted, paging, stores.clock.now())
     return page_response(call, page)
 
 

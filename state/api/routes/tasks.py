@@ -151,7 +151,10 @@ async def list_tasks(call: Call, query: TaskListQuery) -> Response:
         idle=None if query.idle is None else round(query.idle * times.SECOND),
         prefixes=normal_prefixes(query.prefix),
     )
-    after, completed_after = from_cursor(query.cursor), inputs.moment(query.completed_after, "completedAfter")
+    paging, completed_after = (
+        paging_of(call, query.cursor, query.limit),
+        inputs.moment(query.completed_after, "completedAfter"),
+    )
     list_page = listing.list_tasks
     if query.newest_first or completed_after is not None:
         if query.status is not None and not query.status.completed:
@@ -159,8 +162,11 @@ async def list_tasks(call: Call, query: TaskListQuery) -> Response:
         list_page = partial(listing.list_completions, newest_first=query.newest_first, completed_after=completed_after)
     stores = call.services.stores
     await stores.migrations.require_complete()
-    page = await list_page(stores.tasks, tenant, wanted, now=stores.clock.now(), after=after, limit=query.limit)
-    return page_response(call, page)
+    return page_response(call, await list_page(stores.tasks, tenant, wanted, paging, stores.clock.now()))
+
+
+def paging_of(call: Call, cursor: str | None, limit: int) -> listing.Paging:
+    return listing.Paging(from_cursor(cursor), limit, call.services.memory.response_limit)
 
 
 def page_response(call: Call, page: listing.Page) -> Response:

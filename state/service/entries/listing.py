@@ -19,7 +19,7 @@ from state.ports import Versioned
 from state.service.entries import reads
 from state.service.entries.filtering import matches_in_parts
 from state.service.entries.responses import ResponseBudget, loaded
-from state.service.paging import BATCH, just_before, past_prefix
+from state.service.paging import BATCH, RESPONSES_PER_SCAN, just_before, past_prefix
 from state.service.runtime.concurrency import each
 from state.service.runtime.memory import RoomToRead
 from state.service.stores.store import Store
@@ -34,9 +34,6 @@ _ROWS_PER_CALL = 20
 """Each storage call counts as at least this many of the rows that a page may examine."""
 _ROWS_PER_CHILD = 8
 """How many rows a scan reads for each expected child, when one level is listed."""
-
-_RESPONSES_PER_SCAN = 4
-"""One scan reads no more values than would fill this many responses, were each as large as a row can hold."""
 
 Item = Found | str
 """An entry, or a sub-prefix as the start of a full key."""
@@ -128,7 +125,7 @@ class Listing:
         size = self.limit + 1  # the extra row shows whether another page follows
         if self.parent is not None:
             size = min(size, _ROWS_PER_CHILD)
-        most_with_values = min(BATCH, _RESPONSES_PER_SCAN * self.store.response_limit // limits.INLINE_VALUE_BYTES)
+        most_with_values = min(BATCH, RESPONSES_PER_SCAN * self.store.response_limit // limits.INLINE_VALUE_BYTES)
         for prefix in sorted(self.wanted.ranges(self.namespace), reverse=self.reverse):
             while True:
                 size = min(size, most_with_values) if values else size

@@ -6,6 +6,8 @@ client reads and merges those that the app does not load. All sends have one nam
 
 from __future__ import annotations
 
+import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -100,13 +102,14 @@ class Write:
     async def _send_in_rounds(self, refusal: StateError, shape: type[T]) -> tuple[Response, _Known]:
         """Sends the write until no value is in its way. Each round has uploads of its own, which its send ends."""
         retries, first_unloaded, lost, stale = Retries(1, self.session.timeout), len(self.operations), 0, False
+        gives_up_at = time.monotonic() + self.session.timeout
         while True:
             if isinstance(refusal, ValueTooLarge):
                 index = refusal.operation_index or 0
                 stale, first_unloaded = index >= first_unloaded, min(first_unloaded, index)
             if stale:  # another writer came between the read and the send
-                busy = Throttled("Other writers kept replacing the same large value, and nothing was written.")
-                if (pause := retries.pause_after(busy)) is None:
+                busy = Throttled("Other writers kept changing the entry of a large value, and nothing was written.")
+                if (pause := retries.pause_after(busy)) is None or time.monotonic() + pause > gives_up_at:
                     raise busy
                 await self.session.runtime.sleep(pause)
             this_round, stale = _Round(self), False
@@ -224,6 +227,9 @@ class _Round:
                 f"This deployment takes a request of up to {limit:,} bytes, and this one has {size:,} even without its "
                 "values. Nothing was written."
             )
+        uploads = Counter(_stored_id(operations[index]) for index, _ in moved)
+        if max(uploads.values(), default=0) > limits.OPEN_UPLOADS:
+            raise TooLarge(f"A transaction may write one entry with at most {limits.OPEN_UPLOADS} large values.")
         if moved_bytes > limits.UPLOADED_VALUES_BYTES:
             raise TooLarge(f"One request's values may take {limits.UPLOADED_VALUES_BYTES:,} bytes, not {whole:,}.")
         return moved
