@@ -1,10 +1,12 @@
 """One `taskstate serve` from the main environment. The tests reach it through the pytest plugin, as users' would."""
 
 import os
+import re
 import subprocess
 
 import pytest
 
+from taskstate import StateClient
 from tests.support.guards import (  # noqa: F401 - fixtures and hooks
     collected_garbage,
     frozen_imports,
@@ -32,6 +34,25 @@ def data_folder(tmp_path_factory):
         patch.setenv("TASKSTATE_URL", server.url)
         patch.setenv("TASKSTATE_TOKEN", subprocess.check_output(create, text=True, **options).strip())
         yield folder / ".taskstate"
+
+
+@pytest.fixture
+def rehearsal(tmp_path_factory, monkeypatch):
+    """A client of a new rehearsal, with a first deployment's settings. TASKSTATE_URL and TASKSTATE_TOKEN lead to it.
+
+    Use it in place of `taskstate_client`, which sets the same variables.
+    """
+    folder, python = tmp_path_factory.mktemp("rehearsal"), TASKSTATE.with_name("python")
+    options = {"cwd": ROOT, "env": environment(TMPDIR=str(folder))}
+    # The first installation may take longer than a server has to start.
+    install = "from rehearsal.installing import front_command, worker_python; worker_python(); front_command()"
+    subprocess.run([python, "-c", install], check=True, **options)
+    with listening([python, "-m", "rehearsal", "--port", "0"], folder / "rehearse.log", **options) as process:
+        printed = eventually(lambda: re.search(r"TASKSTATE_TOKEN=(\S+)\n", process.log.read_text()), "the token")
+        monkeypatch.setenv("TASKSTATE_URL", process.url)
+        monkeypatch.setenv("TASKSTATE_TOKEN", printed[1])
+        with StateClient() as client:
+            yield client
 
 
 class Blobs:
