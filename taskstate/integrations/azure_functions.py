@@ -13,9 +13,17 @@ from contextlib import contextmanager
 from functools import cache, wraps
 from typing import Any, Unpack
 
-from taskstate import AsyncStateClient, StateClient, Superseded, TaskCanceled, TaskCompleted, exact
-from taskstate.client.ids import Id
-from taskstate.client.tasks.running import RunningOptions, attempt_fields
+from taskstate import (
+    AsyncStateClient,
+    Id,
+    RunningOptions,
+    StateClient,
+    Superseded,
+    TaskCanceled,
+    TaskCompleted,
+    check_running_options,
+    exact,
+)
 from taskstate.protocol.keys import DEFAULT_STORE
 
 JOB = "job"
@@ -43,7 +51,7 @@ def as_task(
     `task_id` and `isolation_key` take the message. By default the task is named after the function and the message's
     id, and the client is made from TASKSTATE_URL and TASKSTATE_TOKEN.
     """
-    attempt_fields(options)
+    check_running_options(options)
     if options.get("reopen"):
         raise TypeError("as_task takes no reopen=True, since every duplicate delivery would run the task again.")
     if task_id is not None and not callable(task_id):

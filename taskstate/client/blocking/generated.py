@@ -41,6 +41,7 @@ from taskstate.client.steps.steps import AsyncSteps, M
 from taskstate.client.steps.stored import StepInfo
 from taskstate.client.tasks.failures import AttemptError
 from taskstate.client.tasks.locks import AsyncHeldLock, AsyncLocks
+from taskstate.client.tasks.running import RunningOptions
 from taskstate.client.tasks.tasks import AsyncTask, H
 from taskstate.protocol import views
 from taskstate.protocol.enums import Status
@@ -595,6 +596,12 @@ class OperationsMethods(AsyncWrapper):
                 isolation_key=isolation_key,
             )
         )
+
+    def begin_attempt(
+        self, task_id: TaskId, *, isolation_key: Id | None = None, **options: Unpack[RunningOptions]
+    ) -> TaskInfo:
+        """Begins an attempt as `running` does, but sends no heartbeats and reports no end. Its number is `attempt`."""
+        return run_now(self._async.begin_attempt(task_id, isolation_key=isolation_key, **options))
 
     def complete_task(
         self,

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, Unpack, overload
 from taskstate.client.arguments import Seconds, refuse_unknown
 from taskstate.client.blocking import generated
 from taskstate.client.blocking.adapters import entered
-from taskstate.client.client import TIMEOUT_SECONDS, AsyncStore, Operations, open_store
+from taskstate.client.client import TIMEOUT_SECONDS, AsyncStateClient, AsyncStore, Operations, open_store
 from taskstate.client.entries.handle import EntryId, EntrySource, TaskId
 from taskstate.client.entries.namespace import AsyncNamespace
 from taskstate.client.entries.transaction import TransactionBuilder
@@ -198,6 +198,15 @@ class StateClient(
     def store(self, name: str = DEFAULT_STORE, *, isolation_key: Id | None = None) -> Store:
         """A store's generic state, from which its tasks' state is reached too. It sends no request."""
         return Store(open_store(self._session, name, isolation_key))
+
+    def as_coroutines(self) -> AsyncStateClient:
+        """This client with the async client's methods, for logic that is written once for both.
+
+        The methods still block, so run them with `run_now` and keep them off an event loop.
+        """
+        client = object.__new__(AsyncStateClient)
+        Operations.__init__(client, self._session)
+        return client
 
     @overload
     def open(

@@ -92,6 +92,7 @@ NOT_BLOCKING = "StateClient was given something asynchronous. Use AsyncStateClie
 
 
 def run_now(work: Awaitable[T]) -> T:
+    """Runs a coroutine that never suspends, such as one that awaits only a client from `as_coroutines`."""
     try:
         work.__await__().send(None)
     except StopIteration as finished:

@@ -43,6 +43,11 @@ class RunningOptions(TypedDict, total=False):
     """With False, an exception's message and traceback are not stored."""
 
 
+def check_running_options(options: RunningOptions) -> None:
+    """Raises what `running` would raise for an unknown option or a malformed duration. It sends no request."""
+    attempt_fields(options)
+
+
 def attempt_fields(options: RunningOptions) -> dict[str, Any]:
     """The options as the API names them."""
     refuse_unknown(options, RunningOptions)
