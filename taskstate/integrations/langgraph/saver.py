@@ -1,4 +1,4 @@
-"""The checkpointer's interface, and when a thread's task is open. Each operation is written once, as a coroutine."""
+"""The checkpointer's interface. Each operation is written once, as a coroutine."""
 
 from __future__ import annotations
 
@@ -19,22 +19,20 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from taskstate import AsyncStateClient, InvalidRequest, NotFound, StateClient, TaskClosed
-from taskstate.client.arguments import Seconds, report_fields, seconds
-from taskstate.client.client import Operations, open_store
-from taskstate.client.entries.handle import task_path
-from taskstate.client.http.write_names import WriteName
-from taskstate.client.runtime.runtimes import run_now
+from taskstate import AsyncStateClient, InvalidRequest, NotFound, Seconds, StateClient, TaskClosed, run_now
 from taskstate.integrations.common import TASK_ID_BYTES, digest, segment, task_prefix
-from taskstate.integrations.langgraph.thread import CHECKPOINTS, RUN_TAG, Record, Thread, starts_node
-from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
+from taskstate.integrations.langgraph.expiry import Expiry
+from taskstate.integrations.langgraph.thread import CHECKPOINTS, RUN_TAG, DeletedMeanwhile, Record, Thread, starts_node
 from taskstate.protocol.keys import DEFAULT_STORE
-from taskstate.protocol.limits import NEVER
 
 T = TypeVar("T")
 
 _NO_NODE = "00000000-0000-0000-0000-000000000000"
 """The task id under which LangGraph saves a caller's `Command`."""
+_RUNTIME = "__pregel_runtime"
+"""A key that a run's config has and that of `get_state` lacks. Nothing else tells a checkpointer that a run begins."""
+_DURABILITY = "__pregel_durability"
+"""The key of a run's `durability` in its config, unless that is the default."""
 
 
 class TaskStateSaver(BaseCheckpointSaver[int]):
@@ -55,16 +53,10 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     ) -> None:
         super().__init__(serde=serde)
         self._blocking = isinstance(client, StateClient)
-        self._session = client._session
-        self._tasks = Operations(self._session)
-        self._store = open_store(self._session, store, None)
+        self._client = client.as_coroutines() if isinstance(client, StateClient) else client
+        self._store = self._client.store(store)
         self._task_prefix = task_prefix("langgraph", store)
-        self._expire_after = seconds(expire_after)
-        self._expire_paused_after = seconds(expire_paused_after)
-        limits = [limit for limit in (self._expire_after, self._expire_paused_after) if limit is not None]
-        if any(limit <= 0 for limit in limits):
-            raise InvalidRequest("expire_after and expire_paused_after are above 0, or None for never.")
-        self._expiring = bool(limits)
+        self._expiry = Expiry(self._client, expire_after, expire_paused_after)
 
     def task_id(self, thread_id: str) -> str:
         return segment(f"{self._task_prefix}{thread_id}", TASK_ID_BYTES)
@@ -128,10 +120,10 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         await self._soon(lambda: self._put_writes(config, writes, task_id, task_path))
 
     def delete_thread(self, thread_id: str) -> None:
-        self._now(lambda: self._tasks.remove_task(self.task_id(thread_id)))
+        self._now(lambda: self._client.remove_task(self.task_id(thread_id)))
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await self._soon(lambda: self._tasks.remove_task(self.task_id(thread_id)))
+        await self._soon(lambda: self._client.remove_task(self.task_id(thread_id)))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         self._now(lambda: self._delete_for_runs(run_ids))
@@ -168,8 +160,12 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
 
     async def _get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread, namespace, checkpoint_id = self._locate(config)
-        record = await thread.find(namespace, checkpoint_id)
-        return None if record is None else await thread.load(record)
+        while record := await thread.find(namespace, checkpoint_id):
+            if _RUNTIME in config["configurable"] and not namespace:
+                await self._expiry.begin_run(thread, record, saves_at_exit=_saves_at_exit(config))
+            with suppress(DeletedMeanwhile):
+                return await thread.load(record)
+        return None
 
     async def _list(
         self, config: RunnableConfig | None, wanted: dict[str, Any], before: RunnableConfig | None, limit: int | None
@@ -182,11 +178,12 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
             if before_id and record.id >= before_id:
                 continue
             thread = self._thread(record.thread_id)
-            metadata = await thread.metadata(record) if wanted else {}
-            if all(metadata.get(name) == value for name, value in wanted.items()):
-                yield await thread.load(record)
-                if (count := count + 1) == limit:
-                    return
+            with suppress(DeletedMeanwhile):
+                metadata = await thread.metadata(record) if wanted else {}
+                if all(metadata.get(name) == value for name, value in wanted.items()):
+                    yield await thread.load(record)
+                    if (count := count + 1) == limit:
+                        return
 
     async def _records(
         self, config: RunnableConfig | None, before: str | None, page_size: int
@@ -223,13 +220,13 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     ) -> RunnableConfig:
         thread, namespace, parent_id = self._locate(config)
         metadata = get_serializable_checkpoint_metadata(config, metadata)
-        await self._hold(thread)
+        await self._expiry.hold(thread)
         record, entry = await self._writing(
             thread, lambda: thread.put(namespace, parent_id, checkpoint, metadata, new_versions)
         )
-        if entry.expires_at and not self._expiring:  # a saver with other settings left a deadline
-            await self._open(thread)
-        await self._release(thread, record)
+        if entry.expires_at and not self._expiry.is_on:  # a saver with other settings left a deadline
+            await self._expiry.restart(thread)
+        await self._expiry.release(thread, record)
         return thread.config(namespace, record.id)
 
     async def _put_writes(
@@ -238,12 +235,17 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         thread, namespace, _ = self._locate(config)
         checkpoint_id = config["configurable"]["checkpoint_id"]
         # `Command(goto=...)` begins a run with no checkpoint, and its node may pause before there is one.
-        begins_run = self._expiring and task_id == _NO_NODE and any(starts_node(*write) for write in writes)
+        is_command = self._expiry.is_on and task_id == _NO_NODE
+        begins_run = is_command and any(starts_node(*write) for write in writes)
         if begins_run:
-            await self._hold(thread)
+            await self._expiry.hold(thread)
         await self._writing(thread, lambda: thread.put_writes(namespace, checkpoint_id, writes, task_id, task_path))
-        if begins_run and (latest := await thread.find("", None)) and latest.id != checkpoint_id:
-            await self._release(thread, latest)  # writes are saved in the background, and the run may be over
+        if (begins_run or (is_command and _saves_at_exit(config))) and (latest := await thread.find("", None)):
+            # Writes are saved in the background, so a run that began with them may be over. A command that starts no
+            # node may leave no new checkpoint, and then its writes are the run's end.
+            is_over = latest.id != checkpoint_id if begins_run else latest.id == checkpoint_id
+            if is_over:
+                await self._expiry.release(thread, latest)
 
     async def _delete_for_runs(self, run_ids: Sequence[str]) -> None:
         runs = {digest(str(run_id)) for run_id in run_ids}
@@ -254,43 +256,25 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     async def _copy_thread(self, source_id: str, target_id: str) -> None:
         source, target = self._thread(source_id), self._thread(target_id)
         if records := await source.records():
-            await self._hold(target)
-            await self._writing(target, lambda: source.copy_to(target, records))
+            await self._expiry.hold(target)
+            await self._writing(target, lambda: target.copy_from(source, records))
             if latest := await target.find("", None):
-                await self._release(target, latest)
+                await self._expiry.release(target, latest)
 
     async def _prune(self, thread_ids: Sequence[str], strategy: str) -> None:
         if strategy not in ("keep_latest", "delete"):
             raise InvalidRequest(f"The strategy is keep_latest or delete, not {strategy!r}.")
         for thread in map(self._thread, thread_ids):
-            await (self._tasks.remove_task(thread.task.id) if strategy == "delete" else thread.prune())
-
-    async def _hold(self, thread: Thread) -> None:
-        """Cancels the deadline of a finished thread, before a checkpoint comes to rest on what it holds."""
-        if self._expiring:
-            with suppress(NotFound):
-                task = await self._tasks.get_task(thread.task.id)
-                if task.status == "running" and bool(task.lease_expires_at) == bool(self._expire_paused_after):
-                    return
-            await self._open(thread)
-
-    async def _release(self, thread: Thread, latest: Record) -> None:
-        if self._expiring and latest.finished and not latest.namespace:
-            await self._tasks.complete_task(thread.task.id, cleanup_after=self._expire_after or NEVER)
+            await (self._client.remove_task(thread.task.id) if strategy == "delete" else thread.prune())
 
     async def _writing(self, thread: Thread, write: Callable[[], Awaitable[T]]) -> T:
-        """A thread that has expired starts afresh."""
-        try:
-            return await write()
-        except TaskClosed:
-            await self._open(thread)
-            return await write()
+        """Makes a write, and makes it again from its start if the thread has expired or was deleted under it."""
+        while True:
+            try:
+                return await write()
+            except (TaskClosed, DeletedMeanwhile):
+                await self._expiry.restart(thread)
 
-    async def _open(self, thread: Thread) -> None:
-        if self._expire_paused_after is None:
-            await self._tasks.reopen_task(thread.task.id)
-            return
-        # An attempt with no heartbeats: the app fails its task once the writes have stopped for long enough.
-        body = report_fields({"failed": 0}, self._expire_paused_after, reopen=True)
-        body |= {"lease": min(self._expire_paused_after, ATTEMPT_LEASE_SECONDS), "worker": "langgraph"}
-        await self._session.call("POST", f"{task_path(thread.task.id)}/attempts", json=body, write_name=WriteName())
+
+def _saves_at_exit(config: RunnableConfig) -> bool:
+    return config["configurable"].get(_DURABILITY) == "exit"

@@ -4,13 +4,15 @@
     writes::<namespace>::<checkpoint id>::<task id>::<index>      a `Write`
     values::<random>                                              a large value, which records and writes name
 
-A record is saved after its large values, so a reader never meets half a checkpoint.
+A record or a write is saved after its large values, and only if the oldest entry that it rests on is still there. So a
+reader never meets half a checkpoint, even if the thread was deleted while one was being saved.
 """
 
 from __future__ import annotations
 
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -72,6 +74,10 @@ class Write(Struct):
     value: Value
 
 
+class DeletedMeanwhile(Exception):
+    """What a read or a save rests on was deleted or expired after that call had begun."""
+
+
 class Thread:
     def __init__(self, thread_id: str, task: AsyncTask, serde: SerializerProtocol) -> None:
         self.id = thread_id
@@ -112,7 +118,10 @@ class Thread:
             run=digest(str(metadata["run_id"])) if metadata.get("run_id") else None,
             finished=_has_finished(checkpoint),
         )
-        return record, await self._save(record)
+        # Values are uploaded in turn, and a thread is deleted whole, so the oldest entry stands for all the later ones.
+        blobs = [value.blob for value in (*channels.values(), record.checkpoint, record.metadata) if value.blob]
+        rests_on = _record_id(parent) if parent and (blobs or replayed) else next(iter(blobs), None)
+        return record, await self._save_record(record, rests_on)
 
     async def put_writes(
         self, namespace: str, checkpoint_id: str, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
@@ -124,7 +133,11 @@ class Thread:
             index = WRITES_IDX_MAP.get(channel, position)
             state_id = f"writes::{_path(namespace, checkpoint_id)}::{segment(task_id, 64)}::{index}"
             write = Write(task_id, task_path, index, channel, await self._dump(value))
-            (special if index < 0 else ordinary)[state_id] = write
+            if write.value.blob is None:
+                (special if index < 0 else ordinary)[state_id] = write
+            else:
+                with suppress(PreconditionFailed):
+                    await self._save(state_id, write, write.value.blob, create_only=index >= 0)
         await self.task.save_many(to_builtins(special), ttl=NEVER, create_only=False)
         for result in await self.task.save_many(
             to_builtins(ordinary), ttl=NEVER, create_only=True, raise_on_error=False
@@ -154,14 +167,14 @@ class Thread:
         return sorted([convert(entry.value, Record) async for entry in entries], key=lambda one: one.id, reverse=True)
 
     async def metadata(self, record: Record) -> CheckpointMetadata:
-        metadata: CheckpointMetadata = await self._load(record.metadata)
+        metadata: CheckpointMetadata = await self._load(record, record.metadata)
         return metadata
 
     async def load(self, record: Record) -> CheckpointTuple:
-        checkpoint = await self._load(record.checkpoint)
-        checkpoint["channel_values"] = {name: await self._load(value) for name, value in record.channels.items()}
+        checkpoint = await self._load(record, record.checkpoint)
+        checkpoint["channel_values"] = {name: await self._load(record, one) for name, one in record.channels.items()}
         writes = sorted(
-            (await self._writes(record)).values(),
+            (await self.writes(record)).values(),
             key=lambda one: writes_sort_key(one.task_path, one.task_id, one.index),
         )
         return CheckpointTuple(
@@ -169,21 +182,28 @@ class Thread:
             checkpoint,
             await self.metadata(record),
             self.config(record.namespace, record.parent_id) if record.parent_id else None,
-            [(write.task_id, write.channel, await self._load(write.value)) for write in writes],
+            [(write.task_id, write.channel, await self._load(record, write.value)) for write in writes],
         )
+
+    async def writes(self, record: Record) -> dict[str, Write]:
+        entries = self.task.list(f"writes::{_path(record.namespace, record.id)}::", values=True, consistency="strong")
+        return {entry.state_id: convert(entry.value, Write) async for entry in entries}
 
     def config(self, namespace: str, checkpoint_id: str) -> RunnableConfig:
         return {"configurable": {"thread_id": self.id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}}
 
-    async def copy_to(self, target: Thread, records: list[Record]) -> None:
+    async def copy_from(self, source: Thread, records: list[Record]) -> None:
         copied: set[str] = set()
+        oldest: str | None = None
         for record in reversed(records):
-            writes = await self._writes(record)
+            writes = await source.writes(record)
             for blob in _blobs([*record.values, *(write.value for write in writes.values())]) - copied:
-                await self.task.copy(blob, blob, to=target.task, ttl=NEVER, create_only=False)
+                await source.task.copy(blob, blob, to=self.task, ttl=NEVER, create_only=False)
                 copied.add(blob)
-            await target.task.save_many(to_builtins(writes), ttl=NEVER, create_only=False)
-            await target._save(replace(record, thread_id=target.id))
+                oldest = oldest or blob
+            await self.task.save_many(to_builtins(writes), ttl=NEVER, create_only=False)
+            await self._save_record(replace(record, thread_id=self.id), oldest or next(iter(writes), None))
+            oldest = oldest or _record_id(record)
 
     async def prune(self) -> None:
         """Keeps the latest checkpoint of each namespace, and the ancestors that its delta channels are rebuilt from."""
@@ -203,22 +223,42 @@ class Thread:
     async def _delete(self, records: list[Record], kept: list[Record]) -> None:
         """Goes from the newest record to the oldest, and then to what they name, so that none is left incomplete."""
         kept_paths = {_path(record.namespace, record.id) for record in kept}
-        in_use = _blobs(value for record in kept for value in record.values)
         named: set[str] = set()
         for record in records:
             if (path := _path(record.namespace, record.id)) not in kept_paths:
-                writes = await self._writes(record)
+                writes = await self.writes(record)
                 await self.task.delete(CHECKPOINTS + path)
                 named |= {*writes, *_blobs([*record.values, *(write.value for write in writes.values())])}
+        # The records are read again, since a run may have saved one that shares a deleted record's values.
+        in_use = _blobs(value for record in await self.records() for value in record.values)
         await self.task.delete_many(named - in_use)
 
-    async def _save(self, record: Record) -> Entry:
-        state_id, tags = CHECKPOINTS + _path(record.namespace, record.id), {RUN_TAG: record.run} if record.run else None
-        return await self.task.save(state_id, to_builtins(record), ttl=NEVER, tags=tags, create_only=False)
+    async def _save_record(self, record: Record, rests_on: str | None) -> Entry:
+        tags = {RUN_TAG: record.run} if record.run else None
+        return await self._save(_record_id(record), record, rests_on, create_only=False, tags=tags)
 
-    async def _writes(self, record: Record) -> dict[str, Write]:
-        entries = self.task.list(f"writes::{_path(record.namespace, record.id)}::", values=True, consistency="strong")
-        return {entry.state_id: convert(entry.value, Write) async for entry in entries}
+    async def _save(
+        self,
+        state_id: str,
+        item: Struct,
+        rests_on: str | None,
+        *,
+        create_only: bool,
+        tags: dict[str, str] | None = None,
+    ) -> Entry:
+        """Saves a record or a write, provided that the entry `rests_on` still exists."""
+        value = to_builtins(item)
+        if rests_on is None:
+            return await self.task.save(state_id, value, ttl=NEVER, tags=tags, create_only=create_only)
+        transaction = self.task.transaction().check(rests_on)
+        try:
+            _, saved = await transaction.save(state_id, value, ttl=NEVER, tags=tags, create_only=create_only).commit()
+        except PreconditionFailed as refusal:
+            if refusal.operation_index == 0:
+                raise DeletedMeanwhile from refusal
+            raise
+        assert saved.entry is not None
+        return saved.entry
 
     async def _dump(self, value: Any) -> Value:
         kind, data = self._serde.dumps_typed(value)
@@ -227,14 +267,23 @@ class Thread:
         entry = await self.task.upload(f"values::{uuid.uuid4().hex}", bytes(data), ttl=NEVER)
         return Value(kind, blob=entry.state_id)
 
-    async def _load(self, value: Value) -> Any:
-        data = value.data if value.blob is None else await self.task.download_bytes(value.blob)
+    async def _load(self, record: Record, value: Value) -> Any:
+        try:
+            data = value.data if value.blob is None else await self.task.download_bytes(value.blob)
+        except NotFound as absent:
+            if await self.find(record.namespace, record.id) != record:
+                raise DeletedMeanwhile from absent
+            raise
         return self._serde.loads_typed((value.type, data))
 
 
 def _path(namespace: str, *checkpoint_id: str) -> str:
     """The root's namespace is empty, which a segment cannot be."""
     return "::".join([segment(f"/{namespace}", 80), *(segment(each, 64) for each in checkpoint_id)])
+
+
+def _record_id(record: Record) -> str:
+    return CHECKPOINTS + _path(record.namespace, record.id)
 
 
 def _blobs(values: Iterable[Value]) -> set[str]:

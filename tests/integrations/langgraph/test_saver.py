@@ -5,12 +5,14 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.channels.delta import DeltaChannel
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.conformance import checkpointer_test, validate
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.func import entrypoint
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
-from taskstate import AsyncStateClient, InvalidRequest, NotFound
+from taskstate import AsyncStateClient, AsyncTask, InvalidRequest, NotFound
 from taskstate.integrations.langgraph import TaskStateSaver
 from tests.support.manual import example
 from tests.support.processes import eventually
@@ -251,3 +253,110 @@ def test_pruning_copying_and_deleting_runs_keep_delta_channels(taskstate_client,
     assert graph.invoke({"log": ["i"]}, thread("copy")) == {"log": [*words, "i"]}
     saver.prune(["copy"], strategy="delete")
     blobs.assert_gone()
+
+
+class Meddling(JsonPlusSerializer):
+    """Calls `meddle` once, at the first value that is `wanted`. That fixes the timing of a race."""
+
+    def __init__(self, wanted, meddle):
+        super().__init__()
+        self.wanted, self.pending = wanted, [meddle]
+
+    def dumps_typed(self, value):
+        return super().dumps_typed(self.seen(value))
+
+    def loads_typed(self, data):
+        return self.seen(super().loads_typed(data))
+
+    def seen(self, value):
+        if self.pending and self.wanted(value):
+            self.pending.pop()()
+        return value
+
+
+def at_step(step):
+    return lambda value: isinstance(value, dict) and value.get("step") == step
+
+
+@pytest.mark.parametrize(
+    ("step", "state"), [(-1, State), (2, State), (2, DeltaState)], ids=["own value", "parent's value", "delta"]
+)
+def test_a_thread_that_is_deleted_during_a_save_stays_readable(taskstate_client, step, state):
+    serde = Meddling(at_step(step), lambda: TaskStateSaver(taskstate_client).delete_thread("t"))
+    graph = chain(say("a"), say("b"), state=state).compile(TaskStateSaver(taskstate_client, serde=serde))
+    if state is State:
+        result = graph.invoke({"document": os.urandom(40_000)}, thread(), durability="sync")
+        assert result in [snapshot.values for snapshot in graph.get_state_history(thread())]
+    else:
+        with pytest.raises(NotFound, match="deleted during this run"):
+            graph.invoke({"log": []}, thread(), durability="sync")
+        assert graph.get_state(thread()).values == {}
+    assert not serde.pending
+
+
+def test_a_write_never_names_a_value_that_was_deleted(taskstate_client, monkeypatch):
+    async def upload_then_delete(task, *arguments, **options):
+        monkeypatch.setattr(AsyncTask, "upload", upload)
+        entry = await upload(task, *arguments, **options)
+        await task.delete(entry)
+        return entry
+
+    saver, upload, document = TaskStateSaver(taskstate_client), AsyncTask.upload, os.urandom(40_000)
+    config = saver.put(thread(), empty_checkpoint(), {}, {})
+    monkeypatch.setattr(AsyncTask, "upload", upload_then_delete)
+    for value in (document, os.urandom(40_000)):
+        saver.put_writes(config, [("document", value)], "node")
+    assert saver.get_tuple(config).pending_writes == [("node", "document", document)]
+
+
+@pytest.mark.parametrize("read", [TaskStateSaver.get_tuple, lambda saver, config: list(saver.list(config))])
+def test_a_thread_that_is_deleted_during_a_read_is_absent(taskstate_client, read):
+    saver = TaskStateSaver(taskstate_client)
+    chain(say("a")).compile(saver).invoke({"document": os.urandom(40_000)}, thread())
+    serde = Meddling(lambda value: True, lambda: saver.delete_thread("t"))
+    assert not read(TaskStateSaver(taskstate_client, serde=serde), thread())
+
+
+@pytest.mark.parametrize("later_saver", [{"expire_after": 999}, {}], ids=str)
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_a_run_ends_the_old_deadline_before_its_first_node_and_a_read_does_not(
+    taskstate_client, durability, later_saver
+):
+    def deadline():
+        return taskstate_client.get_task("langgraph:t").cleanup.deadline
+
+    chain(say("a")).compile(TaskStateSaver(taskstate_client, expire_after=999)).invoke({"log": []}, thread())
+    graph = chain(say("b"), lambda state: {"log": [deadline()]}).compile(
+        TaskStateSaver(taskstate_client, **later_saver)
+    )
+    old = deadline()
+    graph.get_state(thread())
+    assert deadline() == old is not None
+    assert graph.invoke({"log": []}, thread(), durability=durability)["log"] == ["a", "b", None]
+    assert (deadline() is not None) == bool(later_saver)
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_going_on_from_a_pause_starts_its_time_again_before_the_first_node(taskstate_client, durability):
+    def counted_from():
+        return taskstate_client.get_task("langgraph:t").lease_expires_at
+
+    saver = TaskStateSaver(taskstate_client, expire_paused_after=999)
+    graph = chain(say("a"), lambda state: {"log": [counted_from()]}).compile(saver, interrupt_after=["Step 0"])
+    graph.invoke({"log": []}, thread())
+    paused = counted_from()
+    assert graph.invoke(None, thread(), durability=durability)["log"][-1] > paused
+
+
+def test_the_manual_in_the_rehearsal(rehearsal):
+    names = {"builder": chain(say("a" * 16_000), ask, say("b"))}
+    exec(example("LangGraph"), names)
+    graph, saver, document = names["graph"], names["saver"], os.urandom(3_000_000)
+    assert graph.invoke({"document": document}, thread())["__interrupt__"]
+    saver.copy_thread("t", "copy")
+    for config in (thread(), thread("copy")):
+        result = asyncio.run(graph.ainvoke(Command(resume="yes"), config))
+        assert result == graph.get_state(config).values == {"document": document, "log": ["a" * 16_000, "yes", "b"]}
+    assert rehearsal.get_task(saver.task_id("t")).cleanup.deadline
+    saver.delete_thread("t")
+    assert graph.get_state(thread()).values == {}
