@@ -4,28 +4,32 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
 import celery
 from celery import states
+from celery.backends.base import DisabledBackend
 from celery.exceptions import Ignore, Reject, Retry
 
-from taskstate import Store, Superseded, Task, TaskCompleted
-from taskstate.client.arguments import CompletedStatus, report_fields
-from taskstate.client.entries.handle import task_path
-from taskstate.client.http.write_names import WriteName
-from taskstate.client.runtime.runtimes import run_now
-from taskstate.client.tasks.leases import logger
-from taskstate.integrations.celery.backend import TaskStateBackend, result_ttl
+from taskstate import (
+    CompletedStatus,
+    NoMoreAttempts,
+    RunningOptions,
+    StateClient,
+    StateError,
+    Store,
+    Superseded,
+    Task,
+    TaskCompleted,
+)
+from taskstate.integrations.celery.backend import TaskStateBackend
+from taskstate.integrations.celery.deliveries import RUN, Delivery, continues, logger, new_mark, worker_label
+from taskstate.integrations.celery.lifetimes import QUEUED_SECONDS, longest, result_ttl
 from taskstate.integrations.common import TASK_ID_BYTES, environment_client, segment, task_prefix
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
 from taskstate.protocol.errors import OUTAGES
-from taskstate.protocol.limits import NEVER
-
-_REDELIVERY_SECONDS = 30 * 24 * 3600
-"""How long state waits for a retry, which may sit in a queue for far longer than results are kept."""
 
 _NO_RESULT: Any = object()
 
@@ -33,9 +37,15 @@ _job: ContextVar[Task] = ContextVar("job")
 
 
 class TaskStateTask(celery.Task):
-    """`self.job` holds the state that the deliveries of one task id share. It lasts as long as the result."""
+    """`self.job` holds the state that the deliveries of one run share. It lasts as long as the result."""
 
     lease: float = ATTEMPT_LEASE_SECONDS
+
+    Request = Delivery
+
+    @property
+    def state_client(self) -> StateClient:
+        return self.backend.client if isinstance(self.backend, TaskStateBackend) else environment_client()
 
     def state_task_id(self, celery_id: str) -> str:
         return segment(f"{task_prefix('celery', self._store().name)}{celery_id}", TASK_ID_BYTES)
@@ -45,6 +55,9 @@ class TaskStateTask(celery.Task):
         if (job := _job.get(None)) is None:
             raise AttributeError("`job` is there only while the task runs, on the thread that runs it.")
         return job
+
+    def apply_async(self, *args: Any, **options: Any) -> Any:
+        return super().apply_async(*args, **options | {"headers": {RUN: new_mark(), **(options.get("headers") or {})}})
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         task_id = self.state_task_id(self.request.id or str(uuid.uuid4()))  # a direct call has no id
@@ -67,10 +80,14 @@ class TaskStateTask(celery.Task):
                 raise
             # The newer delivery gives the result. A retry or a replacement may be that delivery, already under way.
             raise (signal if isinstance(signal, Retry | Ignore) else Ignore()) from None
-        except OUTAGES as outage:
+        except Exception as error:
             if result is _NO_RESULT and signal is None:
+                if job is not None:
+                    self._fail_for_good(job)
                 raise
-            logger.warning("A task's end was not reported, so its state stays until it is stale: %s", outage)
+            if not isinstance(error, OUTAGES):
+                raise
+            logger.warning("A task's end was not reported, so its state stays until it is stale: %s", error)
         if signal is not None:
             raise signal
         return result
@@ -84,18 +101,41 @@ class TaskStateTask(celery.Task):
     @contextmanager
     def _attempt(self, task_id: str) -> Iterator[Task]:
         task = self._store().task(task_id)
+        options = RunningOptions(
+            lease=self.lease, cleanup_after=self._cleanup_after(), worker=worker_label(self.request)
+        )
         with ExitStack() as stack:
             try:
-                job = stack.enter_context(task.running(lease=self.lease, cleanup_after=self._cleanup_after()))
-            except TaskCompleted:  # the worker died after this attempt's end, and before Celery had the result
-                job = stack.enter_context(
-                    task.running(lease=self.lease, cleanup_after=self._cleanup_after(), reopen=True)
-                )
+                job = stack.enter_context(task.running(**options))
+            except (TaskCompleted, NoMoreAttempts):
+                self._clear_unless_needed(task_id)
+                options["reopen"] = True
+                job = stack.enter_context(task.running(**options))
             stack.callback(_job.reset, _job.set(job))
             yield job
 
+    def _clear_unless_needed(self, task_id: str) -> None:
+        """Deletes the state of a run that has ended, if this is a new run and Celery has no result of the old one.
+
+        A cleanup does it, and not a delete of the entries, so that the new run also gets step keys of its own.
+        """
+        ended = self.state_client.get_task(task_id)
+        if ended.status.completed and not continues(self.request, ended) and not self._has_result():
+            self.state_client.report_task(task_id, ended.status, cleanup_after=0, attempt=0)
+
+    def _has_result(self) -> bool:
+        backend = self.backend
+        if self.request.is_eager or isinstance(backend, DisabledBackend) or not backend.persistent:
+            return False
+        return backend.get_task_meta(self.request.id, cache=False)["status"] in states.READY_STATES
+
+    def _fail_for_good(self, job: Task) -> None:
+        """Marks the failure as the run's end, so that the next attempt is refused until it has looked at the task."""
+        with suppress(StateError):  # the task was canceled or is out of reach, and the run's own error matters more
+            self.state_client.complete_task(job.id, "failed", retry=False, attempt=job.attempt)
+
     def _store(self) -> Store:
-        return self.backend.store if isinstance(self.backend, TaskStateBackend) else environment_client().store()
+        return self.backend.store if isinstance(self.backend, TaskStateBackend) else self.state_client.store()
 
     def _cleanup_after(self) -> dict[CompletedStatus, int]:
         failed = result_ttl(self.app, states.FAILURE)
@@ -103,8 +143,6 @@ class TaskStateTask(celery.Task):
 
     def _keep_for_redelivery(self, job: Task) -> None:
         delays = self._cleanup_after()
-        if delays["failed"] != NEVER:
-            delays["failed"] = max(delays["failed"], _REDELIVERY_SECONDS)
-            # Sent as this attempt, so that it cannot touch the next one.
-            body = {"status": "running", **report_fields(delays, None, reopen=False)}
-            run_now(job._async._session.call("PUT", task_path(job.id), json=body, write_name=WriteName()))
+        delays["failed"] = longest(delays["failed"], QUEUED_SECONDS)
+        # Sent as this attempt, so that it cannot touch the next one.
+        self.state_client.report_task(job.id, "running", cleanup_after=delays, attempt=job.attempt)

@@ -3,7 +3,7 @@ import pickle
 import pytest
 from celery import Celery
 
-from taskstate import Unavailable
+from taskstate import Store, Unavailable
 from taskstate.client.http.session import Session
 from taskstate.integrations.celery import TaskStateTask
 
@@ -44,3 +44,16 @@ def test_work_that_is_done_keeps_its_result_if_its_end_cannot_be_reported(taskst
     assert work.apply([None]).get() == "done"
     with pytest.raises(Unavailable, match="Its own"):
         work.apply([Unavailable("Its own.")]).get()
+
+
+def test_a_failure_does_not_replace_a_success_that_lands_after_its_look(taskstate_client, monkeypatch):
+    def find_then_succeed(store, *arguments, **options):
+        monkeypatch.setattr(Store, "find", find)
+        entry = find(store, *arguments, **options)
+        backend.mark_as_done("id", "newer")
+        return entry
+
+    backend, find = Celery(broker="memory://", backend="taskstate://").backend, Store.find
+    monkeypatch.setattr(Store, "find", find_then_succeed)
+    backend.mark_as_failure("id", KeyError("older"))
+    assert backend.get_result("id") == "newer"
