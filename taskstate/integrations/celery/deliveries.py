@@ -15,6 +15,7 @@ from celery.worker.request import Request
 
 from taskstate import NotFound, StateError, TaskInfo
 from taskstate.protocol.coordination import WORKER_LENGTH
+from taskstate.protocol.views import AttemptInfo
 
 RUN = "taskstate_run"
 """The header that tells one sending of a task id from another. Redeliveries and retries keep it."""
@@ -64,27 +65,41 @@ class Delivery(Request):
         if return_ok or was_stopped or not self._end_if_superseded(error):
             super().on_failure(exc_info, send_failed_event, return_ok)
 
+    def _announce_revoked(self, reason: str, *args: Any, **kwargs: Any) -> None:
+        """A revocation ends the run, whether it stops this delivery's attempt or a retry that was waiting."""
+        task = self._state_task()
+        if task is not None and (task.status == "failed" or (task.attempts and self._is_own(task.attempts[-1]))):
+            self._fail_for_good(task, "TaskRevokedError")
+        super()._announce_revoked(reason, *args, **kwargs)
+
     def _end_if_superseded(self, cause: BaseException) -> bool:
         """Drops the lost delivery if a newer one has begun. Otherwise it fails the task, unless it is to come again."""
-        client, task_id = self.task.state_client, self.task.state_task_id(self.id)
+        if (task := self._state_task()) is None or not any(map(self._is_own, task.attempts)):
+            return False
+        if self._is_own(task.attempts[-1]):
+            if not self._may_come_again(cause):
+                self._fail_for_good(task, type(cause).__name__)
+            return False
+        logger.info("A delivery of %s[%s] was lost and ignored, since a newer one has begun.", self.name, self.id)
+        state.task_ready(self)
+        self.acknowledge()
+        return True
+
+    def _state_task(self) -> TaskInfo | None:
         try:
-            attempts = client.get_task(task_id).attempts
+            task: TaskInfo = self.task.state_client.get_task(self.task.state_task_id(self.id))
         except StateError as error:
             if not isinstance(error, NotFound):
-                logger.warning("It is not known whether a newer delivery has the task %s: %s", self.id, error)
-            return False
-        mark = f"delivery={self.request_dict[_DELIVERY]}"
-        own = next((attempt for attempt in attempts if mark in (attempt.worker or "").split()), None)
-        if own is not None and own is not attempts[-1]:
-            logger.info("A delivery of %s[%s] was lost and ignored, since a newer one has begun.", self.name, self.id)
-            state.task_ready(self)
-            self.acknowledge()
-            return True
-        if own is not None and not self._may_come_again(cause):
-            failure = type(cause).__name__
-            with suppress(StateError):  # the task has ended in another way, or it fails as stale
-                client.complete_task(task_id, "failed", failure=failure, retry=False, attempt=own.attempt)
-        return False
+                logger.warning("The attempts of the task %s could not be read: %s", self.id, error)
+            return None
+        return task
+
+    def _is_own(self, attempt: AttemptInfo) -> bool:
+        return f"delivery={self.request_dict[_DELIVERY]}" in (attempt.worker or "").split()
+
+    def _fail_for_good(self, task: TaskInfo, failure: str) -> None:
+        with suppress(StateError):  # the task has ended in another way, or it fails as stale
+            self.task.state_client.complete_task(task, "failed", failure=failure, retry=False, attempt=task.attempt)
 
     def _may_come_again(self, cause: BaseException) -> bool:
         task = self.task
@@ -92,4 +107,6 @@ class Delivery(Request):
             return True
         if isinstance(cause, TimeLimitExceeded):
             return bool(task.acks_late and not task.acks_on_timeout)
-        return bool(task.retry_on_worker_lost or (task.acks_late and task.reject_on_worker_lost))
+        if task.retry_on_worker_lost:
+            return bool(task.max_retries is None or self.request_dict.get("retries", 0) < task.max_retries)
+        return bool(task.acks_late and task.reject_on_worker_lost)

@@ -341,6 +341,15 @@ def test_the_only_deliverys_time_limit_fails_the_task(exports, taskstate_client,
     assert (task.failure, (task.cleanup.deadline - task.completed_at).total_seconds()) == ("TimeLimitExceeded", 999)
 
 
+def test_revoking_ends_the_run(exports, taskstate_client, tmp_path):
+    (tmp_path / "limit").touch()
+    result = exports.hanging.delay()
+    job = job_of(taskstate_client, exports.hanging, result)
+    job.wait_for("process", timeout=SLOW)
+    result.revoke(terminate=True, signal="KILL")
+    assert taskstate_client.wait_task(job.id, until=lambda task: task.final, timeout=SLOW).failure == "TaskRevokedError"
+
+
 @pytest.mark.parametrize("server", ["rehearsal"], indirect=True)
 def test_the_manual_in_the_rehearsal(exports, server, tmp_path):
     result = exports.export.delay(5)
