@@ -140,6 +140,7 @@ def test_a_join_is_due_only_once_all_its_nodes_have_run(taskstate_client, runs, 
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
 def test_a_command_that_sends_a_finished_thread_to_a_pause_cancels_its_deadline(taskstate_client, durability):
     builder = StateGraph(State).add_node("first", say("a")).add_node("ask", ask).add_edge(START, "first")
+    builder.add_node("ask twice", lambda state: ask(state) and ask(state))
     graph = builder.compile(TaskStateSaver(taskstate_client, expire_after=999))
     for step, paused in [
         ({"log": []}, False),
@@ -148,6 +149,9 @@ def test_a_command_that_sends_a_finished_thread_to_a_pause_cancels_its_deadline(
         (Command(goto="ask"), True),
         (Command(resume="yes"), False),
         (Command(resume="no one asked"), False),
+        (Command(goto="ask twice"), True),
+        (Command(resume="yes"), True),
+        (Command(resume="yes"), False),
     ]:
         assert ("__interrupt__" in graph.invoke(step, thread(), durability=durability)) == paused
         assert (taskstate_client.get_task("langgraph:t").cleanup.deadline is None) == paused
