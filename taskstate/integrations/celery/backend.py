@@ -17,7 +17,7 @@ from celery import exceptions, states
 from celery.backends.base import KeyValueStoreBackend
 from celery.result import ResultSet
 
-from taskstate import NotFound, PreconditionFailed, StateClient, Store
+from taskstate import Entry, NotFound, PreconditionFailed, StateClient, Store
 from taskstate.integrations.celery import entries
 from taskstate.integrations.celery.lifetimes import QUEUED_SECONDS, longest, part_ttl, result_ttl
 from taskstate.integrations.celery.messages import Messages
@@ -91,7 +91,8 @@ class TaskStateBackend(KeyValueStoreBackend):
         self, task_id: str, result: Any, state: str, traceback: str | None = None, request: Any = None, **kwargs: Any
     ) -> Any:
         meta = self._get_result_meta(result, state, traceback, request) | {"task_id": task_id}
-        self._save_unless_succeeded(self._result_id(task_id), meta, result_ttl(self.app, state))
+        state_id = self._result_id(task_id)
+        self._save_unless_succeeded(state_id, meta, result_ttl(self.app, state), self.store.find(state_id))
         return result
 
     def delete(self, key: str) -> None:
@@ -264,16 +265,21 @@ class TaskStateBackend(KeyValueStoreBackend):
             ttl = longest(part_ttl(self.app, state), QUEUED_SECONDS)
             self._ensure_retryable(self._save_unless_succeeded, state_id, meta, ttl)
 
-    def _save_unless_succeeded(self, state_id: str, meta: Meta, ttl: int) -> None:
-        """Celery never replaces a success. The save is conditional, since another delivery may be storing one now."""
+    def _save_unless_succeeded(self, state_id: str, meta: Meta, ttl: int, entry: Entry | None = None) -> None:
+        """Saves over `entry`, or where there is none, and looks again if the stored one is another.
+
+        Celery never replaces a success. The save is conditional, since another delivery may be storing one now.
+        """
         value = self.encode(meta)
-        while True:
-            entry = self.store.find(state_id, consistency="strong")
-            if (content := entries.content(self.store, entry)) and self.decode(content)["status"] == states.SUCCESS:
-                return
+        while not self._is_success(entry):
             with suppress(PreconditionFailed):
                 entries.save(self.store, state_id, value, ttl=ttl, etag=entry and entry.etag, create_only=entry is None)
                 return
+            entry = self.store.find(state_id, consistency="strong")
+
+    def _is_success(self, entry: Entry | None) -> bool:
+        content = entries.content(self.store, entry)
+        return bool(content) and self.decode(content)["status"] == states.SUCCESS
 
 
 def _state_id(key: str, most_bytes: int = _KEY_BYTES) -> str:
