@@ -147,6 +147,13 @@ class NamespaceMethods(AsyncWrapper):
         """Returns whether there was an entry."""
         return run_now(self._async.delete(state_id, etag=etag, idempotency_key=idempotency_key))
 
+    def url(self, state_id: EntryId | None = None) -> str:
+        """The entry's `taskstate://` URL, or with no id that of the directory of all entries here. It sends no request.
+
+        The URL names neither the app nor the tenant, which are the file system's options.
+        """
+        return self._async.url(state_id)
+
     def get_many(self, state_ids: Iterable[EntryId], *, consistency: ConsistencyName | None = None) -> list[Result]:
         """A result for each id, in order. A missing entry is a result with the status 404."""
         return run_now(self._async.get_many(state_ids, consistency=consistency))

@@ -30,7 +30,7 @@ from taskstate.client.files.files import AsyncFiles
 from taskstate.client.http.write_names import WriteName
 from taskstate.client.ids import Id
 from taskstate.client.results import Entry, Result
-from taskstate.protocol import jsontext, views
+from taskstate.protocol import jsontext, urls, views
 from taskstate.protocol.errors import InvalidRequest, NotFound
 
 M = TypeVar("M")
@@ -157,6 +157,13 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         headers, write_name = given(**{"if-match": etag}), WriteName(idempotency_key, by_entry=True)
         response = await self._session.call("DELETE", self._entry(state_id), headers=headers, write_name=write_name)
         return response.headers.get("x-deleted") == "true"
+
+    def url(self, state_id: EntryId | None = None) -> str:
+        """The entry's `taskstate://` URL, or with no id that of the directory of all entries here. It sends no request.
+
+        The URL names neither the app nor the tenant, which are the file system's options.
+        """
+        return urls.url(self._place.store, self._place.task_id, None if state_id is None else self._id(state_id))
 
     def transaction(self, *, idempotency_key: Id | None = None) -> AsyncTransaction:
         """Gathers operations on one partition, and applies them all together or not at all."""

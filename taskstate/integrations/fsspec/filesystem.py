@@ -25,6 +25,7 @@ from taskstate import Entry, InvalidKey, InvalidRequest, NotFound, PreconditionF
 from taskstate.client.arguments import given
 from taskstate.integrations.common import environment, environment_client
 from taskstate.integrations.fsspec.paths import Location
+from taskstate.protocol import urls
 from taskstate.protocol.keys import normal_segment, normal_task_id
 
 Info = dict[str, Any]
@@ -84,7 +85,7 @@ class TaskStateFileSystem(AbstractFileSystem):
         path = self._strip_protocol(path)
         if (location := self._locate(path)) is None or path.count("/") == 1:
             stores = {normal_segment(store.name, "store name") for store in self.client.stores()}
-            if not path or normal_segment(path.split("/")[0], "store name") in stores:
+            if not path or normal_segment(urls.text_of(path.split("/")[0]), "store name") in stores:
                 return _info(path, None)
         elif (entry := location.entry()) or any(location.descendants(page_size=1)):
             return _info(path, entry)
@@ -218,9 +219,13 @@ class TaskStateFileSystem(AbstractFileSystem):
             case [_] | [_, "tasks"]:
                 return None
             case [store, "state", *names]:
-                return Location(self._guarded(self.client.store(store)), "/".join(parts[:2]), tuple(names))
+                return Location(
+                    self._guarded(self.client.store(urls.text_of(store))), "/".join(parts[:2]), tuple(names)
+                )
             case [store, "tasks", task_id, *names]:
-                return Location(self._task(store, task_id), "/".join(parts[:3]), tuple(names))
+                return Location(
+                    self._task(urls.text_of(store), urls.text_of(task_id)), "/".join(parts[:3]), tuple(names)
+                )
         raise InvalidKey(f"{path!r} is neither taskstate://STORE/tasks/TASK/PATH nor taskstate://STORE/state/PATH.")
 
     def _task(self, store: str, task_id: str) -> Task:
@@ -235,10 +240,10 @@ class TaskStateFileSystem(AbstractFileSystem):
 
     def _top_directories(self, path: str) -> list[str]:
         if not path:
-            return [store.name for store in self.client.stores()]
+            return [urls.name_for(store.name) for store in self.client.stores()]
         if "/" not in path:
             return ["state", "tasks"]
-        return [task.task_id for task in self.client.tasks() if "/" not in task.task_id]
+        return [urls.task_name(task.task_id) for task in self.client.tasks()]
 
     @contextmanager
     def _file(self, path: str) -> Iterator[Location]:
@@ -328,7 +333,7 @@ def _info(path: str, entry: Entry | None) -> Info:
     if entry is None:
         return {"name": path, "type": "directory", "size": 0}
     details = {"etag": entry.etag, "created": entry.created, "mtime": entry.modified, "expires_at": entry.expires_at}
-    return {"name": path, "type": "file", "size": entry.size, **details}
+    return {"name": path, "type": "file", "size": entry.size, "id": entry.id, "state_id": entry.state_id, **details}
 
 
 def _not_found(path: str) -> OSError:

@@ -1,7 +1,7 @@
 """Paths as state ids. Each name of a path is one exact segment: `out/Part-1` is `out::Part-1~exact~`.
 
-What does not fit in a key goes into a tag, and its digest into the id: `<the names that fit>::/::<digest>`. No name has
-a slash, so that segment is never a directory of a user's.
+What does not fit in a key goes into a tag, and its digest into the id: `<the names that fit>::/::<digest>`. An entry
+that no plain path leads to has escaped names, which `taskstate.protocol.urls` defines.
 """
 
 from __future__ import annotations
@@ -10,14 +10,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from taskstate import Entry, Store, Task
-from taskstate.integrations.common import DIGEST_LENGTH, digest, is_valid_text
+from taskstate.integrations.common import digest, is_valid_text
+from taskstate.protocol import urls
 from taskstate.protocol.keys import SEPARATOR, exact, normal_task_id, segments_of
-from taskstate.protocol.limits import KEY_BYTES
 
 _OVERFLOW = "/"
 _REST_TAG = "fsspec-path"
-_RESERVED_BYTES = len("isolation::::task::::state::/::") + 64 + DIGEST_LENGTH
-"""The rest of a full key, with an isolation key of up to 64 bytes."""
 
 Names = tuple[str, ...]
 
@@ -41,9 +39,10 @@ class Location:
         return _prefix(fit) + f"{_OVERFLOW}{SEPARATOR}{digest('/'.join(rest))}" if rest else _prefix(fit)[:-2]
 
     @property
-    def identity(self) -> tuple[str, ...]:
-        """The same for every spelling of the store and the task."""
-        return (*map(normal_task_id, self.root.split("/")), "/".join(self.names))
+    def identity(self) -> Names:
+        """A tuple that is the same for every spelling of the path, and begins with that of each directory above."""
+        root = (normal_task_id(urls.text_of(name)) for name in self.root.split("/"))
+        return (*root, *map(urls.text_of, self.names))
 
     @property
     def tags(self) -> dict[str, str]:
@@ -68,43 +67,46 @@ class Location:
             if isinstance(child, Entry):
                 if names := self._names_of(child):
                     yield names, child
-            elif (name := segments_of(child.removesuffix(SEPARATOR))[-1]) == _OVERFLOW:
+            elif (segments := segments_of(child.removesuffix(SEPARATOR)))[-1] == _OVERFLOW:
                 overflows = True
-            elif _is_name(name):
-                yield (*fit, name), None
+            else:
+                yield (*self.names, urls.names_for(segments, self._task_id)[-1]), None
         if overflows:
             depth = len(self.names) + 1
             for names, entry in self._files(_prefix((*fit, _OVERFLOW))):
                 yield names[:depth], entry if len(names) == depth else None
 
+    @property
+    def _task_id(self) -> str | None:
+        return self.namespace.id if isinstance(self.namespace, Task) else None
+
     def _files(self, prefix: str, page_size: int = 1000) -> Iterator[tuple[Names, Entry]]:
-        depth = len(self.names)
         for entry in self.namespace.list(prefix, page_size=page_size):
-            if len(names := self._names_of(entry)) > depth and names[:depth] == self.names:
+            if names := self._names_of(entry):
                 yield names, entry
 
     def _names_of(self, entry: Entry) -> Names:
-        """Empty for an entry that no path leads to, such as one with a slash in a segment."""
-        stored = names = segments_of(entry.state_id)
-        if stored[-2:-1] == [_OVERFLOW]:
-            names = [*stored[:-2], *entry.tags.get(_REST_TAG, "").split("/")]
-        reachable = all(map(_is_name, names)) and segments_of(self.at(names).state_id) == stored
-        return tuple(names) if reachable else ()
+        """The entry's path through this directory, or nothing if the entry is not below it."""
+        stored = segments_of(entry.state_id)
+        paths = [urls.names_for(stored, self._task_id)]
+        if stored[-2:-1] == [_OVERFLOW] and _REST_TAG in entry.tags:
+            paths.insert(0, [*paths[0][:-2], *entry.tags[_REST_TAG].split("/")])
+        for path in paths:
+            below = path[len(self.names) :]
+            names = (*self.names, *below)
+            if below and {"", ".", ".."}.isdisjoint(below) and segments_of(self.at(names).state_id) == stored:
+                return names
+        return ()
 
     def _split(self) -> tuple[Names, Names]:
-        """The names that fit in the key, and the rest."""
-        room = KEY_BYTES - _RESERVED_BYTES
-        if isinstance(self.namespace, Task):  # measured as stored, so that every spelling of the id agrees
-            room -= len(SEPARATOR.join(segments_of(normal_task_id(self.namespace.id))).encode())
-        for count, name in enumerate(self.names):
-            if not is_valid_text(name) or (room := room - len(name.encode()) - len(SEPARATOR)) < 0:
-                return self.names[:count], self.names[count:]
-        return self.names, ()
+        """The segments for the names that fit in the key, and the rest of the names."""
+        segments, room = tuple(map(urls.text_of, self.names)), urls.path_bytes(self._task_id)
+        for count, (name, segment) in enumerate(zip(self.names, segments, strict=True)):
+            room -= len(segment.encode(errors="surrogatepass")) + len(SEPARATOR)
+            if not is_valid_text(segment) or (room < 0 and not urls.is_escaped(name)):
+                return segments[:count], self.names[count:]
+        return segments, ()
 
 
-def _is_name(text: str) -> bool:
-    return text not in ("", ".", "..") and "/" not in text
-
-
-def _prefix(names: Names) -> str:
-    return "".join(exact(name) + SEPARATOR for name in names)
+def _prefix(segments: Names) -> str:
+    return "".join(exact(segment) + SEPARATOR for segment in segments)

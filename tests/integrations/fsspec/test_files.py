@@ -96,7 +96,6 @@ def test_paths_and_ids_name_the_same_entries(fs, taskstate_client):
     assert task.download_bytes(f"out::{exact('Part-1')}") == b"upper"
     assert task.download_bytes("OUT::PART-1") == b"lower"
     task.save("Progress", {"page": 4})
-    task.save_many({"no/path": 1, "..::..::up": 1})
     assert [(info["name"], info["size"]) for info in fs.ls(TASK)] == [(f"{TASK}/out", 0), (f"{TASK}/progress", 10)]
     assert pickle.loads(pickle.dumps(fs)).read_text(f"taskstate:///{TASK}//progress") == '{"page":4}'
     assert fs.glob("DefaultStateStore/tasks/*/progress") == [f"{TASK}/progress"]
