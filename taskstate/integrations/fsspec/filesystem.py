@@ -1,67 +1,76 @@
-"""`taskstate://STORE/tasks/TASK/PATH` and `taskstate://STORE/state/PATH`. As in any object store, a directory is there
-for as long as a file is in it.
-
-Only a missing or existing file becomes an `OSError`. fsspec takes any `OSError` for "nothing there", so that an outage
-or a refused token would look like an empty dataset.
-"""
+"""The file system of `taskstate://STORE/tasks/TASK/PATH` and `taskstate://STORE/state/PATH`."""
 
 from __future__ import annotations
 
-import errno
-import io
+import asyncio
+import codecs
+import glob
 import os
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from fsspec import AbstractFileSystem
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
+from fsspec.core import get_compression
+from fsspec.implementations.local import LocalFileSystem, make_path_posix
+from fsspec.utils import check_contained
 
 from taskstate import Entry, InvalidKey, InvalidRequest, NotFound, PreconditionFailed, StateClient, Store, Task
-from taskstate.client.arguments import given
 from taskstate.integrations.common import environment, environment_client
-from taskstate.integrations.fsspec.paths import Location
+from taskstate.integrations.fsspec import copying, errors, patterns
+from taskstate.integrations.fsspec.appending import Appender
+from taskstate.integrations.fsspec.concurrency import ThreadedFileSystem
+from taskstate.integrations.fsspec.directories import EmptyDirectories
+from taskstate.integrations.fsspec.paths import Info, Location, Names, info_of
+from taskstate.integrations.fsspec.reading import ReadFile, open_entry
+from taskstate.integrations.fsspec.writing import TextWriteFile, WriteFile
 from taskstate.protocol import urls
 from taskstate.protocol.keys import normal_segment, normal_task_id
 
-Info = dict[str, Any]
 N = TypeVar("N", Store, Task)
 
 _WRITE_OPTIONS = ("ttl", "keep_after_task", "sensitive", "tags")
-_WRITTEN_WHOLE = "taskstate files are written whole: with mode w or x, and in no transaction."
+_UNSUPPORTED = "A taskstate file is opened with mode r, w, x or a, and is written in no transaction."
 
 
-class TaskStateFileSystem(AbstractFileSystem):
+class TaskStateFileSystem(ThreadedFileSystem):
     """`ttl`, `keep_after_task`, `sensitive` and `tags` apply to every file written, and a call may give its own.
 
     Files of the task `task_id` are written as its `attempt`, which `job.storage_options` gives. Any other option is
-    `StateClient`'s.
+    `StateClient`'s. `endpoint_url` is `url` under a name that fsspec's `url_to_fs` does not take for its own argument.
     """
 
-    protocol = "taskstate"
+    protocol = urls.SCHEME
 
     def __init__(
         self,
         url: str | None = None,
         token: str | None = None,
         *,
+        endpoint_url: str | None = None,
         client: StateClient | None = None,
         task_id: str | None = None,
         attempt: int | None = None,
+        asynchronous: bool = False,
+        loop: asyncio.AbstractEventLoop | None = None,
+        batch_size: int | None = None,
         **options: Any,
     ) -> None:
-        super().__init__()
+        super().__init__(asynchronous, loop, batch_size)
         for name in ("use_listings_cache", "listings_expiry_time", "max_paths"):  # nothing is cached
             options.pop(name, None)
-        self._defaults = given(**{name: options.pop(name, None) for name in _WRITE_OPTIONS})
+        self._defaults = _given({name: options.pop(name, None) for name in _WRITE_OPTIONS})
         if attempt is not None and task_id is None:
             raise InvalidRequest("`attempt` needs the `task_id` that it belongs to. `job.storage_options` has both.")
         self._task_id, self._attempt = task_id, attempt
+        url = url or endpoint_url
         self._client = client
+        self._empty_by_client: WeakKeyDictionary[StateClient, EmptyDirectories] = WeakKeyDictionary()
         self._client_for = lru_cache(1)(lambda *_environment: StateClient(url, token, **options))
         self._takes_options = bool(url or token or options)
         if self._takes_options and client is None:
@@ -73,6 +82,10 @@ class TaskStateFileSystem(AbstractFileSystem):
         if self._client is not None:
             return self._client
         return self._client_for(*environment()) if self._takes_options else environment_client()
+
+    @property
+    def _empty(self) -> EmptyDirectories:
+        return self._empty_by_client.setdefault(self.client, EmptyDirectories())
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -86,10 +99,10 @@ class TaskStateFileSystem(AbstractFileSystem):
         if (location := self._locate(path)) is None or path.count("/") == 1:
             stores = {normal_segment(store.name, "store name") for store in self.client.stores()}
             if not path or normal_segment(urls.text_of(path.split("/")[0]), "store name") in stores:
-                return _info(path, None)
-        elif (entry := location.entry()) or any(location.descendants(page_size=1)):
-            return _info(path, entry)
-        raise _not_found(path)
+                return info_of(path, None)
+        elif (entry := location.entry()) or any(self._empty.under(location)) or any(location.descendants(page_size=1)):
+            return info_of(path, entry)
+        raise errors.not_found(path)
 
     def exists(self, path: str, **_: Any) -> bool:
         return self._type(path) is not None
@@ -112,10 +125,12 @@ class TaskStateFileSystem(AbstractFileSystem):
         path = self._strip_protocol(path)
         if (location := self._locate(path)) is None:
             self.info(path)
-            found = [_info(f"{path}/{name}".lstrip("/"), None) for name in self._top_directories(path)]
+            found = [info_of(f"{path}/{name}".lstrip("/"), None) for name in self._top_directories(path)]
         else:
             children = {(names, entry is None): entry for names, entry in location.children()}
-            found = [_info(location.at(names).path, entry) for (names, _), entry in children.items()]
+            depth = len(location.names) + 1
+            children |= {(names[:depth], True): None for names in self._empty.under(location) if len(names) >= depth}
+            found = [info_of(location.at(names).path, entry) for (names, _), entry in children.items()]
             if not found and (info := self.info(path))["type"] == "file":
                 found = [info]
         found.sort(key=lambda info: info["name"])
@@ -128,44 +143,138 @@ class TaskStateFileSystem(AbstractFileSystem):
         if maxdepth is not None or (location := self._locate(path)) is None:
             return super().find(path, maxdepth, withdirs, detail, **kwargs)
         files = dict(location.descendants())
-        depths = range(len(location.names), max(map(len, files), default=0)) if withdirs else ()
-        entries: dict[tuple[str, ...], Entry | None] = {names[:depth]: None for depth in depths for names in files}
+        parents = {*(names[:-1] for names in files), *self._empty.under(location)} if withdirs else ()
+        entries: dict[Names, Entry | None] = {
+            names[:depth]: None for names in parents for depth in range(len(location.names), len(names) + 1)
+        }
         entries |= files
         if not files and (entry := location.entry()):
             entries[location.names] = entry
-        found = dict(sorted((name := location.at(names).path, _info(name, entry)) for names, entry in entries.items()))
+        found = dict(
+            sorted((name := location.at(names).path, info_of(name, entry)) for names, entry in entries.items())
+        )
         return found if detail else list(found)
 
-    def open(self, path: str, mode: str = "rb", *args: Any, **kwargs: Any) -> Any:
-        if "b" in mode or "r" in mode or args or kwargs.get("compression"):
-            return super().open(path, mode, *args, **kwargs)
-        # fsspec's own text wrapper would save the file even when its block raises.
-        return self._open(path, mode, **{"autocommit": not self._intrans, **kwargs})
+    def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
+        stripped = self._strip_protocol(path)
+        if (literal := patterns.literal_part(self, stripped)) == stripped and literal:
+            return {literal: self.info(literal)} if kwargs.get("detail") else [literal]
+        if literal:
+            path = glob.escape(literal) + stripped.removeprefix(literal) + ("/" if path.endswith("/") else "")
+        return super().glob(path, maxdepth, **kwargs)
 
-    def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **kwargs: Any) -> IO[Any]:
+    def mkdir(self, path: str, create_parents: bool = True, **_: Any) -> None:
+        self.makedirs(path)
+
+    def makedirs(self, path: str, exist_ok: bool = False) -> None:
+        if location := self._locate(path):
+            self._empty.add(location)
+
+    def rmdir(self, path: str) -> None:
+        if location := self._locate(path):
+            self._empty.remove(location)
+
+    def open(
+        self,
+        path: str,
+        mode: str = "rb",
+        block_size: int | None = None,
+        cache_options: dict[str, Any] | None = None,
+        compression: str | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        if "r" in mode:
+            return super().open(path, mode, block_size, cache_options, compression, **kwargs)
+        # fsspec's wrappers for text and compression would not tell the file how its block ended.
+        compression = get_compression(self._strip_protocol(path), compression)
+        kwargs = {"autocommit": not self._intrans, "compression": compression, **kwargs}
+        if "b" in mode:
+            return self._open(path, mode, block_size, **kwargs)
+        encoding = kwargs.get("encoding") or "utf-8"
+        charset = codecs.lookup(encoding).name.removesuffix("-sig")
+        kwargs.setdefault("content_type", None if compression else f"text/plain; charset={charset}")
+        file = self._open(path, mode.replace("t", "") + "b", block_size, **kwargs)
+        return TextWriteFile(file, encoding, kwargs.get("errors"), kwargs.get("newline"))
+
+    def _open(
+        self, path: str, mode: str = "rb", block_size: int | None = None, autocommit: bool = True, **kwargs: Any
+    ) -> Any:
         with self._file(path) as file:
             if mode == "rb":
-                return _reader(file)
-            if not autocommit or mode.rstrip("bt") not in ("w", "x"):
-                raise NotImplementedError(_WRITTEN_WHOLE)
-            if "x" in mode and file.entry():
-                raise _exists(path)
-            text = given(**{name: kwargs.get(name) for name in ("encoding", "errors", "newline")})
-            options = self._write_options(file, kwargs, create_only="x" in mode)
-            writer: IO[Any] = file.namespace.open(file.state_id, "wb" if "b" in mode else "w", **text, **options)
-            return writer
+                return ReadFile(self, file, block_size, **kwargs)
+            if not autocommit or mode not in ("wb", "xb", "ab"):
+                raise NotImplementedError(_UNSUPPORTED)
+            entry = None if mode == "wb" else file.entry()
+            if mode == "xb" and entry:
+                raise errors.already_exists(path)
+            content_type = _given({"content_type": kwargs.get("content_type")})
+            options = self._write_options(file, kwargs) | content_type
+            options["create_only"] = mode == "xb"
+
+            def append_options(old: Entry | None) -> dict[str, Any]:
+                if old is None:
+                    return options
+                kept = {"content_type": old.content_type, "create_only": False}
+                return self._write_options(file, kwargs, _lifetime(old) | {"tags": old.tags}) | kept
+
+            writer = (
+                Appender(file, append_options) if mode == "ab" else file.namespace.open(file.state_id, "wb", **options)
+            )
+            position, on_saved = (entry and entry.size) or 0, partial(self._empty.filled_by, file)
+            return WriteFile(self, file.path, mode, writer, block_size, kwargs.get("compression"), position, on_saved)
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
-        with self._open(path) as reader:
+        with self._file(path) as file, open_entry(file)[0] as reader:
             start, end, _step = slice(start, end).indices(reader.seek(0, os.SEEK_END))
             reader.seek(start)
-            content: bytes = reader.read(max(0, end - start))
-            return content
+            return reader.read(max(0, end - start))
 
-    def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **kwargs: Any) -> None:
+    def get_file(
+        self, rpath: str, lpath: Any = None, callback: Callback = DEFAULT_CALLBACK, outfile: Any = None, **kwargs: Any
+    ) -> None:
+        """A local file gets the whole download or stays as it was, so that no cache keeps half of one."""
+
+        def progress(done: int, total: int | None) -> None:
+            callback.set_size(total)
+            callback.absolute_update(done)
+
+        if outfile is None and isinstance(lpath, str | os.PathLike) and (file := self._locate(rpath)) and file.names:
+            os.makedirs(os.path.dirname(os.path.abspath(lpath)), exist_ok=True)
+            # fsspec's own method serves a value or a directory, or finds nothing.
+            with suppress(NotFound, IsADirectoryError):
+                file.namespace.download(file.state_id, lpath, progress=progress)
+                return
+        super().get_file(rpath, lpath, callback, outfile, **kwargs)
+
+    async def _get(self, rpath: Any, lpath: Any, recursive: bool = False, *args: Any, **kwargs: Any) -> Any:
+        pairs = (self, rpath, LocalFileSystem(), lpath, recursive, kwargs.get("maxdepth"))
+        sources, targets = await asyncio.to_thread(patterns.literal_pairs, *pairs)
+        if targets is not lpath:
+            check_contained(make_path_posix(lpath), targets)
+        return await super()._get(sources, targets, recursive, *args, **kwargs)
+
+    def pipe(self, path: Any, value: bytes | None = None, **kwargs: Any) -> None:
+        if isinstance(path, dict):
+            super().pipe(path, namespaces=self._as_this_thread(path), **kwargs)
+        elif isinstance(path, str):
+            self.pipe_file(path, value, **kwargs)
+        else:
+            raise ValueError("The path is a str, or a dictionary of contents by path.")
+
+    def pipe_file(self, path: str, value: Any, mode: str = "overwrite", **kwargs: Any) -> None:
         if isinstance(value, str | os.PathLike):  # which `upload` would take for a local file's name
             raise TypeError(f"A file is made of bytes, not of {type(value).__name__}.")
         self._upload(path, value, mode, DEFAULT_CALLBACK, kwargs)
+
+    def put(self, lpath: Any, rpath: Any, *args: Any, **kwargs: Any) -> None:
+        namespaces = self._as_this_thread(rpath if isinstance(rpath, list) else [rpath])
+        super().put(lpath, rpath, *args, namespaces=namespaces, **kwargs)
+
+    async def _put(self, lpath: Any, rpath: Any, recursive: bool = False, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(lpath, list) and not isinstance(rpath, list):
+            lpath = [glob.escape(path) if os.path.exists(path) else path for path in map(os.fspath, lpath)]  # noqa: ASYNC240
+        pairs = (LocalFileSystem(), lpath, self, rpath, recursive, kwargs.get("maxdepth"))
+        return await super()._put(*await asyncio.to_thread(patterns.literal_pairs, *pairs), recursive, *args, **kwargs)
 
     def put_file(
         self, lpath: str, rpath: str, callback: Callback = DEFAULT_CALLBACK, mode: str = "overwrite", **kwargs: Any
@@ -177,7 +286,7 @@ class TaskStateFileSystem(AbstractFileSystem):
     def cp_file(self, path1: str, path2: str, *, planned: list[tuple[str, str]] | None = None, **kwargs: Any) -> None:
         """With `planned`, it only notes the pair there."""
         if planned is None:
-            self._copy([(path1, path2)], kwargs)
+            self._copy_files([(path1, path2)], kwargs)
         else:
             planned.append((path1, path2))
 
@@ -191,25 +300,32 @@ class TaskStateFileSystem(AbstractFileSystem):
         **kwargs: Any,
     ) -> None:
         skip_missing = recursive if on_error is None else on_error != "raise"
-        self._copy(self._pairs(path1, path2, recursive, maxdepth), kwargs, skip_missing=skip_missing)
+        self._copy_files(self._pairs(path1, path2, recursive, maxdepth), kwargs, skip_missing=skip_missing)
 
     def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
-        """A file keeps its `ttl` and `keep_after_task`. Only what was copied is deleted."""
+        """A file keeps its `ttl` and `keep_after_task`. Only the version that was copied is deleted."""
         if path1 == path2:
             return
-        moved = self._copy(self._pairs(path1, path2, recursive, maxdepth), kwargs, moving=True)
+        pairs = self._pairs(path1, path2, recursive, maxdepth)
+        moved = self._copy_files(pairs, kwargs, moving=True)
         if not (moved or recursive) and isinstance(path1, str) and self.isdir(path1):
-            raise _is_directory(path1)
-        self._delete(moved)
+            raise errors.is_directory(path1)
+        copying.delete_sources(moved)
+        for source, target in pairs:
+            if (directory := self._locate(source)) and directory.names in self._empty.under(directory):
+                self.rmdir(source)
+                self.makedirs(target)
 
-    def rm_file(self, path: str) -> None:
+    def rm_file(self, path: str, **_: Any) -> None:
         if not self._delete([path]):
-            raise _is_directory(path) if self.isdir(path) else _not_found(path)
+            raise errors.is_directory(path) if self.isdir(path) else errors.not_found(path)
 
-    def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
+    def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None, **_: Any) -> None:
         paths = self.expand_path(path, recursive=recursive, maxdepth=maxdepth)
         if not self._delete(paths) and not recursive:
             self.rm_file(paths[0])  # for its error
+        for directory in paths if recursive else ():
+            self.rmdir(directory)
 
     def _locate(self, path: str) -> Location | None:
         """None for the directories above the namespaces: the root, a store, and its `tasks`."""
@@ -238,6 +354,15 @@ class TaskStateFileSystem(AbstractFileSystem):
             return namespace
         return self.client.store().task(self._task_id, attempt=self._attempt).guard(namespace)
 
+    def _as_this_thread(self, paths: Iterable[str]) -> dict[str, Task]:
+        """By their roots, handles of the paths' tasks that write from any thread as they would from this one."""
+        tasks = {file.root: file.namespace for file in map(self._locate, paths) if file}
+        return {root: self._bound(root, task) for root, task in tasks.items() if isinstance(task, Task)}
+
+    def _bound(self, root: str, task: Task) -> Task:
+        store = self.client.store(urls.text_of(root.split("/")[0]))
+        return self._guarded(task.guard(store.task(task.id, attempt=task.attempt or 0)))
+
     def _top_directories(self, path: str) -> list[str]:
         if not path:
             return [urls.name_for(store.name) for store in self.client.stores()]
@@ -248,11 +373,11 @@ class TaskStateFileSystem(AbstractFileSystem):
     @contextmanager
     def _file(self, path: str) -> Iterator[Location]:
         if (location := self._locate(path)) is None or not location.names:
-            raise _is_directory(path)
+            raise errors.is_directory(path)
         try:
             yield location
         except NotFound:
-            raise _not_found(path) from None
+            raise errors.not_found(path) from None
 
     def _entry(self, path: str) -> Entry:
         with self._file(path) as file:
@@ -264,53 +389,59 @@ class TaskStateFileSystem(AbstractFileSystem):
         except FileNotFoundError:
             return None
 
-    def _write_options(self, file: Location, call: dict[str, Any], *, create_only: bool) -> dict[str, Any]:
-        options = self._defaults | given(**{name: call.get(name) for name in _WRITE_OPTIONS})
+    def _write_options(
+        self, file: Location, call: dict[str, Any], kept: dict[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """The call's own options come first, then the file system's, then those that are `kept` from an old entry."""
+        options = (kept or {}) | self._defaults | _given({name: call.get(name) for name in _WRITE_OPTIONS})
         if not isinstance(file.namespace, Task):
             options.pop("keep_after_task", None)
         if file.tags:
             options["tags"] = {**options.get("tags", {}), **file.tags}
-        return options | {"create_only": create_only}
+        return options
 
     def _pairs(self, path1: Any, path2: Any, recursive: bool, maxdepth: int | None) -> list[tuple[str, str]]:
         """Each source with its target, by fsspec's rules."""
         pairs: list[tuple[str, str]] = []
-        super().copy(path1, path2, recursive, maxdepth, planned=pairs)
+        path1, path2 = patterns.literal_pairs(self, path1, self, path2, recursive, maxdepth)
+        AbstractFileSystem.copy(self, path1, path2, recursive, maxdepth, planned=pairs)
         return pairs
 
-    def _copy(
+    def _copy_files(
         self, pairs: list[tuple[str, str]], call: dict[str, Any], *, skip_missing: bool = False, moving: bool = False
-    ) -> list[str]:
-        """Returns the files copied. Nothing is copied if that would overwrite one of them, or two would meet."""
-        files = []
+    ) -> list[copying.Copy]:
+        """Nothing is copied if that would overwrite one of the sources, or two would meet."""
+
+        def options_for(target: Location, entry: Entry) -> dict[str, Any]:
+            kept = {"tags": entry.tags} | (_lifetime(entry) if moving else {})
+            return self._write_options(target, call, kept) | {"create_only": False}
+
+        copies = []
         for path, target in pairs:
             if (source := self._locate(path)) and (entry := source.entry()):
                 with self._file(target) as file:
-                    files.append((source, entry, file))
+                    copies.append(copying.Copy(source, entry, file))
             elif not skip_missing:
                 self.info(path)  # a directory needs no copy, and anything else is missing
-        taken = {source.identity for source, _, _ in files}
-        for _, _, file in files:
-            if file.identity in taken:
-                raise shutil.SameFileError(f"{file.path} would be overwritten, and is also a source or another target.")
-            taken.add(file.identity)
-        for _, entry, file in files:
-            kept = {"ttl": entry.ttl, "keep_after_task": entry.keep_after_task} if moving else {}
-            options = self._write_options(file, kept | self._defaults | call, create_only=False)
-            file.namespace.copy(entry, file.state_id, **options)
-        return [source.path for source, _, _ in files]
+        copying.refuse_overlap(copies)
+        for copy in copies:
+            copy.run(options_for)
+            self._empty.filled_by(copy.target)
+        return copies
 
     def _upload(self, path: str, source: str | bytes, mode: str, callback: Callback, call: dict[str, Any]) -> None:
         if self._intrans:
-            raise NotImplementedError(_WRITTEN_WHOLE)
+            raise NotImplementedError(_UNSUPPORTED)
         with self._file(path) as file:
-            options = self._write_options(file, call, create_only=mode == "create")
+            namespace = call.get("namespaces", {}).get(file.root, file.namespace)
+            options = self._write_options(file, call) | {"create_only": mode == "create"}
             try:
-                file.namespace.upload(
+                namespace.upload(
                     file.state_id, source, progress=lambda done, _: callback.absolute_update(done), **options
                 )
             except PreconditionFailed:
-                raise _exists(path) from None
+                raise errors.already_exists(path) from None
+            self._empty.filled_by(file)
 
     def _delete(self, paths: list[str]) -> int:
         located = (location for location in map(self._locate, paths) if location and location.names)
@@ -319,30 +450,9 @@ class TaskStateFileSystem(AbstractFileSystem):
         return sum(result.deleted for result in results)
 
 
-def _reader(file: Location) -> IO[bytes]:
-    """An entry that holds a value reads as its JSON."""
-    try:
-        return file.namespace.open(file.state_id, "rb")
-    except NotFound:
-        if not (text := file.namespace.get(file.state_id).json):
-            raise
-        return io.BytesIO(bytes(text))
+def _lifetime(entry: Entry) -> dict[str, Any]:
+    return {"ttl": entry.ttl, "keep_after_task": entry.keep_after_task}
 
 
-def _info(path: str, entry: Entry | None) -> Info:
-    if entry is None:
-        return {"name": path, "type": "directory", "size": 0}
-    details = {"etag": entry.etag, "created": entry.created, "mtime": entry.modified, "expires_at": entry.expires_at}
-    return {"name": path, "type": "file", "size": entry.size, "id": entry.id, "state_id": entry.state_id, **details}
-
-
-def _not_found(path: str) -> OSError:
-    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-
-
-def _is_directory(path: str) -> OSError:
-    return IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
-
-
-def _exists(path: str) -> OSError:
-    return FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from taskstate import Entry, Store, Task
 from taskstate.integrations.common import digest, is_valid_text
@@ -18,6 +19,7 @@ _OVERFLOW = "/"
 _REST_TAG = "fsspec-path"
 
 Names = tuple[str, ...]
+Info = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,15 @@ class Location:
             if not is_valid_text(segment) or (room < 0 and not urls.is_escaped(name)):
                 return segments[:count], self.names[count:]
         return segments, ()
+
+
+def info_of(path: str, entry: Entry | None) -> Info:
+    """What fsspec is told of a file, or without an entry of a directory."""
+    if entry is None:
+        return {"name": path, "type": "directory", "size": 0}
+    ids = {"id": entry.id, "state_id": entry.state_id, "etag": entry.etag}
+    times = {"created": entry.created, "mtime": entry.modified, "expires_at": entry.expires_at}
+    return {"name": path, "type": "file", "size": entry.size, **ids, **times}
 
 
 def _prefix(segments: Names) -> str:

@@ -23,17 +23,38 @@ def fs(taskstate_client):
     return fsspec.filesystem("taskstate")
 
 
-def test_the_manual(fs, taskstate_client, blobs):
+def run_manual():
     names = {}
-    exec(example("fsspec", 0) + example("fsspec", 1), names)
+    exec("".join(example("fsspec", index) for index in range(3)), names)
+    return names
+
+
+def test_the_manual(fs, taskstate_client, blobs):
+    names = run_manual()
     assert names["totals"].to_dict("list") == {"total": [3, 4]}
     assert names["total"] == [(7,)]
+    assert names["cities"]["city"].to_list() == ["Oslo", "Lima"]
+    assert names["report"].to_dict("list") == {"city": ["Oslo"]}
     assert taskstate_client.store().get("cache::totals.csv").ttl == 3600
 
     taskstate_client.complete_task("EXPORT-7", cleanup_after=0)
     assert fs.find(TASK) == [f"{TASK}/totals.csv"]
     fs.rm([f"{TASK}/totals.csv", "DefaultStateStore/state/cache/totals.csv"])
     blobs.assert_gone()
+
+
+def test_the_manual_on_a_default_deployment(rehearsal):
+    duckdb.sql("SET autoinstall_known_extensions = false")
+    names = run_manual()
+    assert names["total"] == [(7,)]
+
+    fs, url = fsspec.filesystem("taskstate"), rehearsal.store().task("a/b").url("In/100%2F.bin")
+    content = os.urandom(9 << 20)  # past the body limit
+    fs.pipe(url, content)
+    with fs.open(url, "ab") as file:
+        file.write(b"end")
+    fs.mv(url, f"{TASK}/moved")
+    assert fs.cat(f"{TASK}/moved") == content + b"end"
 
 
 def test_a_hive_dataset_for_pyarrow_and_duckdb(fs, taskstate_client, blobs):
@@ -56,12 +77,16 @@ def test_a_hive_dataset_for_pyarrow_and_duckdb(fs, taskstate_client, blobs):
         assert db.sql(f"SELECT sum(total) FROM {source} WHERE city <> 'oslo'").fetchall() == [(13,)]
         db.sql(f"COPY (SELECT total FROM {source}) TO 'taskstate://{TASK}/all.parquet'")
         assert db.sql(f"SELECT count(*) FROM 'taskstate://{TASK}/all.parquet'").fetchall() == [(4,)]
-        for name, how in (("parts", "PARTITION_BY (a)"), ("threads", "PER_THREAD_OUTPUT")):
+        for name, how in (
+            ("parts", "PARTITION_BY (a)"),
+            ("threads", "PER_THREAD_OUTPUT"),
+            ("old", "PARTITION_BY (a), OVERWRITE_OR_IGNORE"),
+        ):
             url = f"taskstate://{TASK}/{name}"
-            db.sql(f"COPY (SELECT 1 a, 2 b) TO '{url}' (FORMAT parquet, {how}, OVERWRITE_OR_IGNORE)")
+            db.sql(f"COPY (SELECT 1 a, 2 b) TO '{url}' (FORMAT parquet, {how})")
             assert db.sql(f"SELECT b FROM '{url}/**/*.parquet'").fetchall() == [(2,)]
 
-    assert len(blobs.files()) == 7
+    assert len(blobs.files()) == 8
     taskstate_client.complete_task("export-7", cleanup_after=0)
     blobs.assert_gone()
 
@@ -130,15 +155,6 @@ def test_a_mistyped_store_or_task_is_not_an_empty_directory(fs):
     with pytest.raises(FileNotFoundError):
         pd.read_parquet("taskstate://DefaultStateStore/tasks/typo/")
     assert fs.ls("defaultstatestore/state") == []
-
-
-@pytest.mark.parametrize(("mode", "content"), [("wb", b"half"), ("w", "half")])
-def test_a_block_that_raises_leaves_the_old_file(fs, mode, content):
-    fs.write_text(f"{TASK}/a", "whole")
-    with pytest.raises(ZeroDivisionError), fs.open(f"{TASK}/a", mode) as file:
-        file.write(content)
-        raise ZeroDivisionError
-    assert fs.cat(f"{TASK}/a") == b"whole"
 
 
 def test_a_failure_is_not_taken_for_an_absence(fs):

@@ -1,0 +1,106 @@
+"""The file system as libraries use it. pandas, pyarrow, DuckDB and polars are also in the manual's test."""
+
+import os
+import zipfile
+
+import dask.dataframe as dd
+import fsspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import xarray as xr
+import zarr
+
+from taskstate import Superseded
+
+TABLE = pd.DataFrame({"city": ["Oslo", "Lima", "Oslo", "Pune"], "total": [1, 2, 4, 8]})
+
+
+@pytest.fixture
+def folder(taskstate_client, job):
+    """A sub-task's directory, since its name is the oddest that a library has to pass on."""
+    taskstate_client.report_task(job.id, "running")
+    return job.subtask("In/A").url()
+
+
+def test_pandas_and_pyarrow(fs, folder):
+    TABLE.to_parquet(f"{folder}/sales", partition_cols=["city"])
+    assert pd.read_parquet(f"{folder}/sales", filters=[("city", "==", "Oslo")])["total"].sum() == 5
+    TABLE.to_json(f"{folder}/a.json.gz")
+    assert pd.read_json(f"{folder}/a.json.gz").equals(TABLE)
+
+    path, table = fs._strip_protocol(f"{folder}/a.parquet"), pa.table({"a": [1]})
+    pq.write_table(table, path, filesystem=fs)
+    with pytest.raises(ValueError, match="schema"), pq.ParquetWriter(path, table.schema, filesystem=fs) as writer:
+        writer.write_table(pa.table({"a": [2]}))
+        writer.write_table(pa.table({"b": [3]}))
+    assert pq.read_table(path, filesystem=fs).equals(table)
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "processes"])
+def test_dask(folder, scheduler):
+    frame, run = dd.from_pandas(TABLE, npartitions=2), {"scheduler": scheduler, "num_workers": 1}
+    frame.to_parquet(f"{folder}/parts", compute_kwargs=run)
+    assert dd.read_parquet(f"{folder}/parts")["total"].sum().compute(scheduler="sync") == 15
+
+
+def test_dask_appends_to_one_file_and_reads_it_in_blocks(folder):
+    dd.from_pandas(TABLE, npartitions=2).to_csv(f"{folder}/r[1].csv", single_file=True, index=False)
+    assert dd.read_csv(f"{folder}/r[1].csv", blocksize=20)["total"].sum().compute() == 15
+
+
+def test_zarr(folder):
+    numbers = np.arange(64).reshape(8, 8)
+    for _ in range(2):
+        array = zarr.create_array(f"{folder}/a", shape=(8, 8), chunks=(2, 2), shards=(4, 8), dtype="i8", overwrite=True)
+        assert not array[:].any()
+        array[:] = numbers
+    assert (zarr.open_array(f"{folder}/a", mode="r")[1:3, 5] == numbers[1:3, 5]).all()
+
+
+def test_zarr_writes_as_the_attempt(job):
+    with pytest.raises(ZeroDivisionError), job.running() as first:
+        options = {"endpoint_url": os.environ["TASKSTATE_URL"], "task_id": job.id, "attempt": first.attempt}
+        array = zarr.create_array(job.url("a"), shape=(2,), dtype="i8", storage_options=options)
+        raise ZeroDivisionError
+    with job.running(), pytest.raises(Superseded):
+        array[:] = 1
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_xarray(fs, folder):
+    data = xr.Dataset({"heat": (("day", "place"), np.arange(8.0).reshape(4, 2))}, coords={"day": range(4)})
+    data.isel(day=slice(2)).chunk(day=1).to_zarr(f"{folder}/heat.zarr")
+    data.isel(day=slice(2, 4)).to_zarr(f"{folder}/heat.zarr", append_dim="day")
+    xr.testing.assert_identical(xr.open_zarr(f"{folder}/heat.zarr").load(), data)
+    xr.testing.assert_identical(xr.open_zarr(fs.get_mapper(f"{folder}/heat.zarr"), consolidated=False).load(), data)
+
+
+# fsspec's block cache never closes the local file that it maps.
+@pytest.mark.filterwarnings("ignore:unclosed file:ResourceWarning:fsspec.caching")
+@pytest.mark.parametrize("cache", ["simplecache", "filecache", "blockcache"])
+def test_fsspecs_caches(fs, folder, cache, tmp_path):
+    url, options = f"{cache}::{folder}/a", {cache: {"cache_storage": str(tmp_path)}}
+    content = os.urandom(300_000)
+    with fsspec.open(url, "wb", **options) as file:
+        file.write(content)
+    assert fs.cat(f"{folder}/a") == content
+    for _ in range(2):
+        with fsspec.open(url, **options) as file:
+            file.seek(200_000)
+            assert file.read(9) == content[200_000:200_009]
+    cached, path = fsspec.url_to_fs(url, **options)
+    assert cached.cat(path) == content
+    assert cached.ls(path.removesuffix("/a"), detail=False) == [path]
+
+
+def test_fsspecs_archives_and_directory_views(fs, folder):
+    with fs.open(f"{folder}/a.zip", "wb") as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("in/a.txt", "one")
+    with fsspec.open(f"zip://in/a.txt::{folder}/a.zip") as file:
+        assert file.read() == b"one"
+    view = fsspec.filesystem("dir", path=folder, fs=fs)
+    view.pipe({"b": b"two"})
+    assert view.cat(["b"]) == {"b": b"two"}

@@ -1,0 +1,138 @@
+"""What `open` gives: a write is saved whole or not at all, and an append loses nothing."""
+
+import gc
+import gzip
+import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import fsspec
+import pandas as pd
+import pytest
+from fsspec.spec import AbstractBufferedFile
+
+from taskstate import PreconditionFailed
+
+
+class Unprintable:
+    def __str__(self):
+        raise ZeroDivisionError
+
+
+@pytest.mark.parametrize(("name", "mode"), [("a.csv", "w"), ("a.csv", "a"), ("a.csv.gz", "w"), ("a.csv.zip", "w")])
+def test_a_to_csv_that_raises_leaves_the_old_file(fs, job, name, mode):
+    job.upload(name, b"whole")
+    with pytest.raises(ZeroDivisionError):
+        pd.DataFrame({"a": [1, 2, Unprintable()]}).to_csv(job.url(name), mode=mode, chunksize=1)
+    assert job.download_bytes(name) == b"whole"
+
+
+@pytest.mark.parametrize("compression", [None, "gzip", "bz2", "zip"])
+@pytest.mark.parametrize(("mode", "content"), [("wb", "né".encode()), ("w", "né")])
+@pytest.mark.parametrize("through", ["fs.open", "fsspec.open"])
+def test_a_block_saves_its_file_only_if_it_does_not_raise(fs, job, through, mode, content, compression):
+    open_file = fs.open if through == "fs.open" else fsspec.open
+    with open_file(job.url("a"), mode, compression=compression) as file:
+        file.write(content)
+    with pytest.raises(ZeroDivisionError), open_file(job.url("a"), mode, compression=compression) as file:
+        file.write(content * 2)
+        raise ZeroDivisionError
+    with fs.open(job.url("a"), compression=compression) as file:
+        assert file.read() == "né".encode()
+
+
+def test_a_handler_cannot_take_a_discarded_file_for_saved(fs, job):
+    file = fs.open(job.url("a"), "wb")
+    with pytest.raises(KeyError, match="was not saved"):
+        try:
+            raise KeyError
+        except KeyError:
+            file.close()
+    assert job.find("a") is None
+
+
+def test_a_handler_can_write_a_file_of_its_own(fs, job):
+    try:
+        raise KeyError
+    except KeyError:
+        pd.DataFrame({"a": [1]}).to_csv(job.url("report.csv"), index=False)
+    assert job.download_bytes("report.csv") == b"a\n1\n"
+
+
+@pytest.mark.parametrize(("mode", "content"), [("wb", b"half"), ("w", "half"), ("ab", b"half")])
+def test_a_dropped_file_is_not_saved(fs, job, mode, content):
+    with pytest.warns(RuntimeWarning, match="never closed"):
+        fs.open(job.url("a"), mode).write(content)
+        gc.collect()
+    assert job.find("a") is None
+
+
+def test_of_two_exclusive_writers_the_second_is_refused(fs, job):
+    with pytest.raises(FileExistsError), fs.open(job.url("a"), "xb") as file:
+        file.write(b"second")
+        job.upload("a", b"first")
+    assert job.download_bytes("a") == b"first"
+
+
+@pytest.mark.parametrize("cache_type", ["none", "readahead"])
+def test_a_reader_is_one_of_fsspecs_and_is_pickled_with_its_place_and_version(fs, job, cache_type):
+    job.upload("a", b"one\ntwo\nthree")
+    with fs.open(job.url("a"), cache_type=cache_type) as file:
+        assert isinstance(file, AbstractBufferedFile)
+        assert (file.size, file.full_name, file.info()) == (13, job.url("a"), fs.info(job.url("a")))
+        assert file.readline(2) + file.readline() == b"one\n"
+        pickled = pickle.dumps(file)
+    with pickle.loads(pickled) as file:
+        assert list(file) == [b"two\n", b"three"]
+    job.upload("a", b"other")
+    with pytest.raises(PreconditionFailed):
+        pickle.loads(pickled)
+
+
+def test_a_reader_stays_on_its_version(fs, job):
+    content = os.urandom(1 << 20)
+    job.upload("a", content)
+    with fs.open(job.url("a")) as file:
+        start = file.read(10)
+        job.upload("a", os.urandom(1 << 20))
+        assert start + file.read() == content
+
+
+def test_appending_makes_the_file_and_then_keeps_its_options(fs, job):
+    with fs.open(job.url("log"), "a", ttl=500, keep_after_task=True, sensitive=True, tags={"a": "b"}) as file:
+        file.write("one\n")
+    with fs.open(job.url("log"), "ab") as file:
+        assert file.tell() == 4
+        file.write(b"two\n")
+    entry = job.get("log")
+    assert job.download_bytes(entry) == b"one\ntwo\n"
+    assert (entry.ttl, entry.keep_after_task, entry.sensitive, entry.tags) == (500, True, True, {"a": "b"})
+    assert entry.content_type == "text/plain; charset=utf-8"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
+def test_text_has_one_byte_order_mark(fs, job, encoding):
+    for mode in ("w", "a"):
+        with fs.open(job.url("a"), mode, encoding=encoding, newline="\r\n") as file:
+            file.write("é\n")
+    assert job.download_bytes("a") == "é\r\né\r\n".encode(encoding)
+
+
+def test_appending_compressed_rows(fs, job):
+    for row in (1, 2):
+        pd.DataFrame({"a": [row]}).to_csv(job.url("a.csv.gz"), mode="a", header=False, index=False)
+    assert gzip.decompress(job.download_bytes("a.csv.gz")) == b"1\n2\n"
+
+
+@pytest.mark.parametrize("start", [None, b"-" * 300_000 + b"\n"], ids=["new", "past the body limit"])
+@pytest.mark.parametrize("store", ["DefaultStateStore", "Strict"])
+def test_writers_that_append_at_once_lose_nothing(fs, taskstate_client, store, start):
+    path = taskstate_client.store(store).url("log")
+    if start:
+        fs.pipe(path, start, ttl=-1)
+    files = [fs.open(path, "ab", ttl=-1) for _ in range(6)]
+    for number, file in enumerate(files):
+        file.write(b"%d\n" % number)
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda file: file.close(), files))
+    assert sorted(fs.cat(path).removeprefix(start or b"").split()) == [b"%d" % number for number in range(6)]
