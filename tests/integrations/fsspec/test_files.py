@@ -17,13 +17,8 @@ from tests.support.manual import example
 TASK = "DefaultStateStore/tasks/export-7"
 
 
-@pytest.fixture
-def fs(taskstate_client):
-    duckdb.sql("SET autoinstall_known_extensions = false")
-    return fsspec.filesystem("taskstate")
-
-
 def run_manual():
+    duckdb.sql("SET autoinstall_known_extensions = false")
     names = {}
     exec("".join(example("fsspec", index) for index in range(3)), names)
     return names
@@ -44,7 +39,6 @@ def test_the_manual(fs, taskstate_client, blobs):
 
 
 def test_the_manual_on_a_default_deployment(rehearsal):
-    duckdb.sql("SET autoinstall_known_extensions = false")
     names = run_manual()
     assert names["total"] == [(7,)]
 

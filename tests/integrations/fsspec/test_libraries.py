@@ -1,9 +1,11 @@
 """The file system as libraries use it. pandas, pyarrow, DuckDB and polars are also in the manual's test."""
 
+import gc
 import os
 import zipfile
 
 import dask.dataframe as dd
+import duckdb
 import fsspec
 import numpy as np
 import pandas as pd
@@ -37,6 +39,18 @@ def test_pandas_and_pyarrow(fs, folder):
         writer.write_table(pa.table({"a": [2]}))
         writer.write_table(pa.table({"b": [3]}))
     assert pq.read_table(path, filesystem=fs).equals(table)
+
+
+@pytest.mark.filterwarnings("ignore:A taskstate file was never closed")
+def test_a_duckdb_copy_that_fails_leaves_the_old_file(fs, job):
+    job.upload("a.csv", b"whole")
+    rows = "SELECT CASE WHEN i < 300000 THEN i ELSE error('late') END FROM range(400000) t(i)"
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
+        db.register_filesystem(fs)
+        with pytest.raises(duckdb.Error, match="late"):
+            db.sql(f"COPY ({rows}) TO '{job.url('a.csv')}'")
+    gc.collect()  # DuckDB drops its file, and the warning about that belongs to this test
+    assert job.download_bytes("a.csv") == b"whole"
 
 
 @pytest.mark.parametrize("scheduler", ["threads", "processes"])
