@@ -39,7 +39,6 @@ class ThreadedFileSystem(AsyncFileSystem):
         """An event loop for the libraries that run this file system's coroutines from blocking code."""
         return self._loop or get_loop()
 
-    # `_makedirs` is left to do nothing, since `_put` calls it even for a directory that `maxdepth` leaves out.
     _cat_file = _on_thread("cat_file")
     _copy = _on_thread("copy")
     _cp_file = _on_thread("cp_file")
@@ -51,6 +50,7 @@ class ThreadedFileSystem(AsyncFileSystem):
     _info = _on_thread("info")
     _isfile = _on_thread("isfile")
     _ls = _on_thread("ls")
+    _makedirs = _on_thread("makedirs")
     _mkdir = _on_thread("mkdir")
     _mv_file = _on_thread("mv")
     _pipe_file = _on_thread("pipe_file")

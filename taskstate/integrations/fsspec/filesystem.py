@@ -150,9 +150,8 @@ class TaskStateFileSystem(ThreadedFileSystem):
         entries |= files
         if not files and (entry := location.entry()):
             entries[location.names] = entry
-        found = dict(
-            sorted((name := location.at(names).path, info_of(name, entry)) for names, entry in entries.items())
-        )
+        by_path = {location.at(names).path: entry for names, entry in entries.items()}
+        found = {name: info_of(name, by_path[name]) for name in sorted(by_path)}
         return found if detail else list(found)
 
     def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
@@ -249,7 +248,8 @@ class TaskStateFileSystem(ThreadedFileSystem):
     async def _get(self, rpath: Any, lpath: Any, recursive: bool = False, *args: Any, **kwargs: Any) -> Any:
         pairs = (self, rpath, LocalFileSystem(), lpath, recursive, kwargs.get("maxdepth"))
         sources, targets = await asyncio.to_thread(patterns.literal_pairs, *pairs)
-        if targets is not lpath:
+        if targets is not lpath and not isinstance(lpath, list):
+            targets = [make_path_posix(target) for target in targets]
             check_contained(make_path_posix(lpath), targets)
         return await super()._get(sources, targets, recursive, *args, **kwargs)
 
@@ -335,13 +335,11 @@ class TaskStateFileSystem(ThreadedFileSystem):
             case [_] | [_, "tasks"]:
                 return None
             case [store, "state", *names]:
-                return Location(
-                    self._guarded(self.client.store(urls.text_of(store))), "/".join(parts[:2]), tuple(names)
-                )
+                generic = self._guarded(self.client.store(urls.text_of(store)))
+                return Location(generic, "/".join(parts[:2]), tuple(names))
             case [store, "tasks", task_id, *names]:
-                return Location(
-                    self._task(urls.text_of(store), urls.text_of(task_id)), "/".join(parts[:3]), tuple(names)
-                )
+                task = self._task(urls.text_of(store), urls.text_of(task_id))
+                return Location(task, "/".join(parts[:3]), tuple(names))
         raise InvalidKey(f"{path!r} is neither taskstate://STORE/tasks/TASK/PATH nor taskstate://STORE/state/PATH.")
 
     def _task(self, store: str, task_id: str) -> Task:
@@ -361,6 +359,7 @@ class TaskStateFileSystem(ThreadedFileSystem):
 
     def _bound(self, root: str, task: Task) -> Task:
         store = self.client.store(urls.text_of(root.split("/")[0]))
+        # The attempt 0 alone would drop the guard of a parent's block, and the task's guard that of `task_id`.
         return self._guarded(task.guard(store.task(task.id, attempt=task.attempt or 0)))
 
     def _top_directories(self, path: str) -> list[str]:
@@ -433,7 +432,7 @@ class TaskStateFileSystem(ThreadedFileSystem):
         if self._intrans:
             raise NotImplementedError(_UNSUPPORTED)
         with self._file(path) as file:
-            namespace = call.get("namespaces", {}).get(file.root, file.namespace)
+            namespace = call.get("namespaces", {}).get(file.root, file.namespace)  # from `_as_this_thread`
             options = self._write_options(file, call) | {"create_only": mode == "create"}
             try:
                 namespace.upload(

@@ -46,7 +46,7 @@ def literal_pairs(
     if not sources:
         return [], []
     into_directory = (trailing_sep(str(target)) or target_fs.isdir(target)) and not trailing_sep(source)
-    return sources, other_paths(sources, target_fs._strip_protocol(target), exists=into_directory)
+    return sources, other_paths(sources, str(target), exists=into_directory)
 
 
 def _exists(fs: AbstractFileSystem, path: str) -> bool:

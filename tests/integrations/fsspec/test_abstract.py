@@ -25,5 +25,6 @@ class TestTaskState(
         return request.param
 
     @pytest.fixture
-    def supports_empty_directories(self):
-        return False
+    def supports_empty_directories(self, request):
+        """A new directory is empty, which these tests look at. The others ask if it outlasts its last file."""
+        return request.node.originalname.endswith("_directory_to_new_directory")

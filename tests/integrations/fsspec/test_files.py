@@ -21,6 +21,7 @@ def run_manual():
     duckdb.sql("SET autoinstall_known_extensions = false")
     names = {}
     exec("".join(example("fsspec", index) for index in range(3)), names)
+    duckdb.unregister_filesystem("taskstate")
     return names
 
 
