@@ -50,7 +50,7 @@ class ThreadedFileSystem(AsyncFileSystem):
     _info = _on_thread("info")
     _isfile = _on_thread("isfile")
     _ls = _on_thread("ls")
-    _makedirs = _on_thread("makedirs")
+    _makedirs = _on_thread("mkdir")
     _mkdir = _on_thread("mkdir")
     _mv_file = _on_thread("mv")
     _pipe_file = _on_thread("pipe_file")

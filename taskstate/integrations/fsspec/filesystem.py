@@ -163,11 +163,13 @@ class TaskStateFileSystem(ThreadedFileSystem):
         return super().glob(path, maxdepth, **kwargs)
 
     def mkdir(self, path: str, create_parents: bool = True, **_: Any) -> None:
-        self.makedirs(path)
+        if location := self._locate(path):
+            self._empty.add(location, lasting=True)
 
     def makedirs(self, path: str, exist_ok: bool = False) -> None:
+        """The directory ends with its last file, because `fsspec.open` calls this for every file that it writes."""
         if location := self._locate(path):
-            self._empty.add(location)
+            self._empty.add(location, lasting=False)
 
     def rmdir(self, path: str) -> None:
         if location := self._locate(path):
@@ -219,7 +221,7 @@ class TaskStateFileSystem(ThreadedFileSystem):
             writer = (
                 Appender(file, append_options) if mode == "ab" else file.namespace.open(file.state_id, "wb", **options)
             )
-            position, on_saved = (entry and entry.size) or 0, partial(self._empty.filled_by, file)
+            position, on_saved = (entry and entry.size) or 0, partial(self._empty.file_saved, file)
             return WriteFile(self, file.path, mode, writer, block_size, kwargs.get("compression"), position, on_saved)
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
@@ -311,10 +313,10 @@ class TaskStateFileSystem(ThreadedFileSystem):
         if not (moved or recursive) and isinstance(path1, str) and self.isdir(path1):
             raise errors.is_directory(path1)
         copying.delete_sources(moved)
-        for source, target in pairs:
-            if (directory := self._locate(source)) and directory.names in self._empty.under(directory):
-                self.rmdir(source)
-                self.makedirs(target)
+        for source, _ in pairs:
+            self.rmdir(source)
+        for copy in moved:
+            self._empty.file_deleted(copy.source)
 
     def rm_file(self, path: str, **_: Any) -> None:
         if not self._delete([path]):
@@ -415,17 +417,21 @@ class TaskStateFileSystem(ThreadedFileSystem):
             kept = {"tags": entry.tags} | (_lifetime(entry) if moving else {})
             return self._write_options(target, call, kept) | {"create_only": False}
 
-        copies = []
+        copies, directories = [], []
         for path, target in pairs:
             if (source := self._locate(path)) and (entry := source.entry()):
                 with self._file(target) as file:
                     copies.append(copying.Copy(source, entry, file))
+            elif self.isdir(path):
+                directories.append(target)
             elif not skip_missing:
-                self.info(path)  # a directory needs no copy, and anything else is missing
+                raise errors.not_found(path)
         copying.refuse_overlap(copies)
+        for directory in directories:
+            self.mkdir(directory)
         for copy in copies:
             copy.run(options_for)
-            self._empty.filled_by(copy.target)
+            self._empty.file_saved(copy.target)
         return copies
 
     def _upload(self, path: str, source: str | bytes, mode: str, callback: Callback, call: dict[str, Any]) -> None:
@@ -440,10 +446,12 @@ class TaskStateFileSystem(ThreadedFileSystem):
                 )
             except PreconditionFailed:
                 raise errors.already_exists(path) from None
-            self._empty.filled_by(file)
+            self._empty.file_saved(file)
 
     def _delete(self, paths: list[str]) -> int:
-        located = (location for location in map(self._locate, paths) if location and location.names)
+        located = [location for location in map(self._locate, paths) if location and location.names]
+        for file in located:
+            self._empty.file_deleted(file)
         groups = ([*files] for _, files in groupby(located, lambda location: location.root))
         results = (result for files in groups for result in files[0].namespace.delete_many(f.state_id for f in files))
         return sum(result.deleted for result in results)

@@ -25,6 +25,5 @@ class TestTaskState(
         return request.param
 
     @pytest.fixture
-    def supports_empty_directories(self, request):
-        """A new directory is empty, which these tests look at. The others ask if it outlasts its last file."""
-        return request.node.originalname.endswith("_directory_to_new_directory")
+    def supports_empty_directories(self):
+        return True

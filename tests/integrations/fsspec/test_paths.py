@@ -1,5 +1,6 @@
 """Names that look like patterns, empty directories, and moves that meet another writer."""
 
+import fsspec
 import pytest
 from upath import UPath
 
@@ -58,10 +59,19 @@ def test_a_new_directory_is_empty_and_stores_nothing(fs, job):
     assert not fs.exists(TASK)
 
 
-def test_a_directory_ends_with_its_last_file(fs):
+def test_only_a_directory_from_mkdir_outlasts_the_deletion_of_its_last_file(fs):
+    fs.mkdir(f"{TASK}/made")
+    for name in ("made", "implied"):
+        with fsspec.open(f"taskstate://{TASK}/{name}/a", "wb"):
+            pass
+        fs.rm(f"{TASK}/{name}/a")
+    assert fs.find(TASK, withdirs=True) == [TASK, f"{TASK}/made"]
+
+
+def test_a_directory_goes_with_its_tasks_files(fs, taskstate_client):
     fs.mkdir(f"{TASK}/d")
     fs.pipe(f"{TASK}/d/a", b"1")
-    fs.rm(f"{TASK}/d/a")
+    taskstate_client.complete_task("export-7", cleanup_after=0)
     assert not fs.exists(f"{TASK}/d")
 
 
