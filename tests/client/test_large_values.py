@@ -5,6 +5,7 @@ import json
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from taskstate import (
@@ -25,6 +26,7 @@ from taskstate.client.http.transport import NoAnswer, Response
 from taskstate.protocol import limits
 from tests.client.tap import Tap
 from tests.support import emulators as emulation
+from tests.support.rehearsal import rehearsing
 from tests.support.server import serve
 
 LIMIT = limits.LOWEST_BODY_LIMIT
@@ -39,6 +41,9 @@ def server(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     if request.param == "embedded":
         with serve(folder, settings=SMALL) as server:
+            yield server
+    elif request.param == "rehearsal":
+        with rehearsing(folder) as server:
             yield server
     else:
         with emulation.running(folder) as emulators, serve(folder, settings=emulators.settings | SMALL) as server:
@@ -101,7 +106,7 @@ def test_a_save_has_its_options_and_conditions_and_no_entry_shows_a_url(client, 
 
 
 def test_small_bodies_never_ask_for_the_limit(store, tap):
-    store.save_many({"a": "x" * 50_000, "b": "x" * 50_000})
+    store.save_many({"a": "x" * (LIMIT * 2 // 5), "b": "x" * (LIMIT * 2 // 5)})
     store.upload("c", b"{}")
     assert store.value("a") and len(tap.requests) == 3
 
@@ -393,3 +398,20 @@ def test_a_bulk_call_that_is_repeated_under_a_higher_limit_is_not_applied_again(
         with pytest.raises(IdempotencyKeyReused):
             after.store().save_many(values, idempotency_key="key")
         assert [result.entry.etag for result in after.store().get_many(values)] == etags
+
+
+def test_a_value_that_was_uploaded_with_a_bom_and_a_line_break_is_read_and_merged(server, token, store):
+    path, text = f"{server.url}/api/v1/stores/DefaultStateStore/state/a", f"\ufeff{json.dumps(LARGE)}\r\n".encode()
+    with httpx.Client(headers={"authorization": f"Bearer {token}"}) as http:
+        ticket = http.post(f"{path}/value-uploads").json()
+        httpx.put(ticket["url"], headers=ticket["headers"], content=text).raise_for_status()
+        http.put(path, json={"valueUpload": {"uploadId": ticket["uploadId"], "size": len(text)}}).raise_for_status()
+    assert store.value("a") == store.value(store.copy("a", "b")) == LARGE
+    assert store.patch("a", merge={"n": 2}).value == LARGE | {"n": 2}
+
+
+def test_more_large_values_for_one_entry_than_it_has_uploads_are_refused_before_any_is_sent(store):
+    with pytest.raises(TooLarge, match="one entry"), store.transaction() as transaction:
+        for _ in range(limits.OPEN_UPLOADS + 1):
+            transaction.save("a", MEDIUM)
+    assert store.find("a") is None

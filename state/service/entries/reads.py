@@ -22,6 +22,7 @@ from state.service.runtime.concurrency import each
 from state.service.runtime.memory import make_room
 from state.service.stores.store import Store
 from taskstate.protocol.errors import BlobDamaged, BlobMissing, NotFound, StateError, Throttled, quoted
+from taskstate.protocol.jsontext import trimmed
 from taskstate.protocol.keys import Key, Namespace
 
 T = TypeVar("T")
@@ -122,7 +123,7 @@ async def fetch(store: Store, key: Key, entry: StoredEntry, start: int, length: 
     if length == entry.size and blob.sha256 is not None and (sha256 := await hash_of_bytes(data)) != blob.sha256:
         await follow_blob(store, key, blob.id, hashes={blob.etag: sha256})
         raise BlobChanged
-    return data
+    return data if entry.is_file else trimmed(data)
 
 
 async def require_unchanged(store: Store, key: Key, blob: Blob) -> None:
