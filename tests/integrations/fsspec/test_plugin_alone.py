@@ -15,9 +15,10 @@ def run_manual(folder, **settings):
 
 
 def test_it_uses_the_server_in_the_environment_and_leaves_nothing_there(tmp_path):
-    assert "1 passed" in run_manual(tmp_path)
     with StateClient() as owner:
-        assert list(owner.tasks(all_tenants=True)) == []
+        earlier = {task.id for task in owner.tasks(all_tenants=True)}
+        assert "1 passed" in run_manual(tmp_path)
+        assert {task.id for task in owner.tasks(all_tenants=True)} - earlier == set()
 
 
 def test_it_says_what_is_missing(tmp_path, taskstate_client):
