@@ -74,7 +74,7 @@ class AsyncTask(AsyncSteps, AsyncLocks):
         session = self._own_session
         tenant = session.isolation_key
         return given(
-            url=session.url,
+            endpoint_url=session.url,  # zarr and dask call fsspec's `url_to_fs(url, **options)`
             isolation_key=tenant and str(tenant),
             task_id=self.id,
             attempt=self._writing_attempt().number,

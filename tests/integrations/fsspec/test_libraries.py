@@ -74,9 +74,11 @@ def test_zarr(folder):
     assert (zarr.open_array(f"{folder}/a", mode="r")[1:3, 5] == numbers[1:3, 5]).all()
 
 
-def test_zarr_writes_as_the_attempt(job):
+def test_libraries_take_a_jobs_storage_options_and_write_as_its_attempt(job):
     with pytest.raises(ZeroDivisionError), job.running() as first:
-        options = {"endpoint_url": os.environ["TASKSTATE_URL"], "task_id": job.id, "attempt": first.attempt}
+        options = first.storage_options
+        TABLE.to_parquet(job.url("b"), storage_options=options)
+        assert len(dd.read_parquet(job.url("b"), storage_options=options)) == len(TABLE)
         array = zarr.create_array(job.url("a"), shape=(2,), dtype="i8", storage_options=options)
         raise ZeroDivisionError
     with job.running(), pytest.raises(Superseded):
