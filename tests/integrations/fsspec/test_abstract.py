@@ -26,4 +26,4 @@ class TestTaskState(
 
     @pytest.fixture
     def supports_empty_directories(self):
-        return False
+        return True
