@@ -10,6 +10,8 @@ from contextlib import suppress
 from urllib.parse import quote
 
 from temporalio.api.common.v1 import Payload
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, DescribeNamespaceResponse
+from temporalio.client import Client
 from temporalio.converter import (
     StorageDriver,
     StorageDriverClaim,
@@ -26,6 +28,15 @@ from taskstate.protocol.limits import NEVER
 PAYLOADS = "payloads::"
 WORKFLOW_TAG = "workflow"
 """Holds the workflow id, which the task id may only have the start of."""
+OWNER_TAG = "namespace-id"
+"""Holds the id that Temporal gave the namespace. Unlike the name, no other cluster's namespace has it."""
+LOCAL_TAG = "local"
+"""Marks a payload that cannot be a result, and so cannot reach a Nexus caller in another namespace."""
+
+
+async def describe_namespace(temporal: Client) -> DescribeNamespaceResponse:
+    request = DescribeNamespaceRequest(namespace=temporal.namespace)
+    return await temporal.workflow_service.describe_namespace(request, retry=True)
 
 
 class TaskStateDriver(StorageDriver):
@@ -37,6 +48,17 @@ class TaskStateDriver(StorageDriver):
         self.client = client
         self.store_name = store
         self._name = name
+        self._namespace_ids: dict[str, str] = {}
+
+    async def identify(self, temporal: Client) -> None:
+        """Marks the payloads that are stored from now on as those of this client's cluster and namespace.
+
+        Temporal tells a driver only the namespace's name. Without this call, the reaper deletes only the payloads that
+        it has seen in a history or a schedule.
+        """
+        found = (await describe_namespace(temporal)).namespace_info.id
+        if self._namespace_ids.setdefault(temporal.namespace, found) != found:
+            raise ValueError(f"This driver serves another cluster's {temporal.namespace}. Make one for each cluster.")
 
     def name(self) -> str:
         return self._name
@@ -58,10 +80,15 @@ class TaskStateDriver(StorageDriver):
         workflow_id = (target.id or "") if isinstance(target, StorageDriverWorkflowInfo) else ""
         task_id = self.task_id(namespace, workflow_id)
         task = self.client.store(self.store_name).task(task_id)
+        tags = {WORKFLOW_TAG: workflow_id}
+        if namespace in self._namespace_ids:
+            tags[OWNER_TAG] = self._namespace_ids[namespace]
+        # The SDK gives a type and no run id only for what starts a run, and for a workflow's activity's heartbeat.
+        if target and target.type and not target.run_id:
+            tags[LOCAL_TAG] = "true"
 
         async def upload(payload: Payload) -> Entry:
-            state_id, tags = PAYLOADS + uuid.uuid4().hex, {WORKFLOW_TAG: workflow_id}
-            return await task.upload(state_id, payload.SerializeToString(), ttl=NEVER, tags=tags)
+            return await task.upload(PAYLOADS + uuid.uuid4().hex, payload.SerializeToString(), ttl=NEVER, tags=tags)
 
         while True:
             with suppress(TaskClosed):

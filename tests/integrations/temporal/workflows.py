@@ -60,3 +60,19 @@ class Failing:
             await workflow.sleep(3)
             raise ApplicationError("again")
         return text
+
+
+@workflow.defn
+class Filling:
+    @workflow.run
+    async def run(self, size: int) -> str:
+        return "x" * size
+
+
+@workflow.defn
+class Outsourcing:
+    """No worker has its activity, so a test can complete that by task token."""
+
+    @workflow.run
+    async def run(self) -> int:
+        return len(await workflow.execute_activity("outside", task_queue="outside", start_to_close_timeout=SLOW))
