@@ -1,4 +1,4 @@
-"""Completes a DAG run's task when the run ends, and reopens it when the run is cleared and starts again."""
+"""Reports a DAG run's starts and ends to its task, and now and then cleans up after the runs that have ended."""
 
 from __future__ import annotations
 
@@ -7,49 +7,68 @@ import math
 import os
 import time
 from contextlib import suppress
-from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from airflow.listeners import hookimpl
 from airflow.sdk.plugins_manager import AirflowPlugin
 
-from taskstate import NotFound, StateClient, StateError
-from taskstate.client.arguments import StatusName
-from taskstate.integrations.airflow.runs import run_task_id, runs_prefix, setting
+from taskstate import NotFound, StateClient, StateError, exact
+from taskstate.integrations.airflow.cleanup import (
+    cleanup_seconds,
+    delete_ended_runs,
+    keep_cleared_runs,
+    keep_shared_state,
+)
+from taskstate.integrations.airflow.installation import publish_installation, published_installation
+from taskstate.integrations.airflow.runs import FILES, run_task_id, store_name
 from taskstate.protocol.errors import OUTAGES
-from taskstate.protocol.keys import normal_segment
+from taskstate.protocol.limits import NEVER
 
 if TYPE_CHECKING:
     from airflow.models.dagrun import DagRun
+    from sqlalchemy.orm import Session
 
 log = logging.getLogger("taskstate.airflow")
 
-_CLEANUP_SECONDS = 30 * 24 * 3600
-_CATCH_UP_SECONDS = 3600
+_Status = Literal["running", "succeeded", "failed"]
+
+_CLEAN_UP_EVERY_SECONDS = 3600
+_CLEAN_UP_FOR_SECONDS = 2
+"""Cleaning up holds up the scheduler, so what is left after this long waits for the next run's end."""
 _QUIET_SECONDS = 120
-"""After an outage has held up the scheduler, events are left to the catch-up for this long."""
+"""After an outage has held up the scheduler, events are not reported for this long."""
 
 
 class Listener:
     def __init__(self) -> None:
-        self._caught_up = self._quiet_until = -math.inf
+        self._cleaned_up = self._quiet_until = -math.inf
 
     @hookimpl
     def on_dag_run_running(self, dag_run: DagRun, msg: str) -> None:
-        self._report(dag_run, "running")
+        self._handle(dag_run, "running")
 
     @hookimpl
     def on_dag_run_success(self, dag_run: DagRun, msg: str) -> None:
-        self._report(dag_run, "succeeded")
+        self._handle(dag_run, "succeeded")
 
     @hookimpl
     def on_dag_run_failed(self, dag_run: DagRun, msg: str) -> None:
-        self._report(dag_run, "failed")
+        self._handle(dag_run, "failed")
 
-    def _report(self, run: DagRun, status: StatusName) -> None:
-        if not os.environ.get("TASKSTATE_URL"):  # Airflow loads a provider that is merely installed
-            return
-        task_id = run_task_id(run.dag_id, run.run_id)
+    @hookimpl
+    def on_task_instance_running(self) -> None:
+        """Looks up the installation early, because Airflow refuses a blocking call while an async one is under way."""
+        if _is_configured():
+            with suppress(Exception):  # a task that needs the installation asks again, and gets the error
+                published_installation()
+
+    def _handle(self, run: DagRun, status: _Status) -> None:
+        if _is_configured():
+            self._report(run, status, _session_of(run))
+
+    def _report(self, run: DagRun, status: _Status, session: Session) -> None:
+        installation = publish_installation(session)
+        task_id = run_task_id(installation, run.dag_id, run.run_id)
         if time.monotonic() < self._quiet_until:
             log.warning("taskstate was out of reach a moment ago, so %s is not marked as %s.", task_id, status)
             return
@@ -58,54 +77,39 @@ class Listener:
             with StateClient(retries=1, timeout=10) as client:
                 with suppress(NotFound):  # a run that stored nothing needs no task
                     client.get_task(task_id)
-                    client.report_task(task_id, status, cleanup_after=_cleanup_after(), reopen=True)
-                if status != "running" and self._caught_up + _CATCH_UP_SECONDS < time.monotonic():
-                    self._caught_up = time.monotonic()
-                    reopen_cleared_runs(client)
-                    complete_ended_runs(client)
+                    if status == "running" and _is_new(run):  # the files are those of a deleted run with this id
+                        client.store(store_name()).task(task_id).delete_prefix(f"{exact(FILES)}::")
+                    client.report_task(task_id, status, cleanup_after=NEVER if cleanup_seconds() else 0, reopen=True)
+                if status == "running":
+                    if run.run_after < installation.since:
+                        keep_shared_state(client, run.dag_id, run.run_id)
+                elif self._cleaned_up + _CLEAN_UP_EVERY_SECONDS < time.monotonic():
+                    before, self._cleaned_up = self._cleaned_up, time.monotonic()
+                    keep_cleared_runs(client, session)
+                    if not delete_ended_runs(client, session, installation, _CLEAN_UP_FOR_SECONDS):
+                        self._cleaned_up = before
         except StateError as error:  # raised, it would keep the event from other providers' listeners
             if isinstance(error, OUTAGES):
                 self._quiet_until = time.monotonic() + _QUIET_SECONDS
             log.exception("The state of the DAG run %s could not be marked as %s.", task_id, status)
 
 
-def reopen_cleared_runs(client: StateClient) -> None:
-    """Airflow has no event for a run that was cleared and is waiting, as on a paused DAG."""
-    for task_id in _unfinished_runs(only_cleared=True):
-        with suppress(NotFound):
-            if client.get_task(task_id).cleanup.status == "scheduled":
-                client.reopen_task(task_id)
+def _is_configured() -> bool:
+    """Airflow loads a provider that is merely installed."""
+    return bool(os.environ.get("TASKSTATE_URL"))
 
 
-def complete_ended_runs(client: StateClient, idle: timedelta = timedelta(days=1)) -> None:
-    """Catches up on the ends that the listener missed, as when taskstate was out of reach or a run was deleted."""
-    tasks = [
-        task for task in client.tasks(prefix=runs_prefix(), cleanup="none", idle=idle) if not task.status.completed
-    ]
-    if not tasks:
-        return
-    unfinished = {normal_segment(task_id, "task id") for task_id in _unfinished_runs()}
-    for task in tasks:
-        if task.task_id not in unfinished:
-            client.complete_task(task.task_id, "canceled", cleanup_after=_cleanup_after())
+def _session_of(run: DagRun) -> Session:
+    """The caller's session. It commits the installation's name before any task starts, and may hold locks."""
+    from airflow import settings  # workers load this module too, and have no database
+    from sqlalchemy.orm import object_session
+
+    # `airflow dags test` passes a run that has left its session.
+    return object_session(run) or settings.get_session()()  # type: ignore[no-untyped-call]
 
 
-def _unfinished_runs(*, only_cleared: bool = False) -> list[str]:
-    """Their task ids."""
-    # Workers load this module too, and have no database.
-    from airflow.models.dagrun import DagRun
-    from airflow.utils.session import create_session
-    from airflow.utils.state import State
-    from sqlalchemy import select
-
-    runs = select(DagRun.dag_id, DagRun.run_id).where(DagRun.state.in_(State.unfinished_dr_states))
-    with create_session(scoped=False) as session:
-        rows = session.execute(runs.where(DagRun.clear_number > 0) if only_cleared else runs)
-        return [run_task_id(dag_id, run_id) for dag_id, run_id in rows]
-
-
-def _cleanup_after() -> int:
-    return setting("cleanup_after_seconds", _CLEANUP_SECONDS)
+def _is_new(run: DagRun) -> bool:
+    return not run.clear_number and not any(instance.try_number for instance in run.task_instances)
 
 
 class TaskStatePlugin(AirflowPlugin):

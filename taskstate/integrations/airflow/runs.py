@@ -6,17 +6,22 @@ from urllib.parse import quote
 
 from airflow.sdk.configuration import conf
 
+from taskstate.integrations.airflow.installation import Installation
 from taskstate.integrations.common import TASK_ID_BYTES, segment, task_prefix
 from taskstate.protocol.keys import DEFAULT_STORE
 
+FILES = "files"
+"""The folder of a run's task that holds `run_folder()`."""
 
-def runs_prefix() -> str:
-    return task_prefix("airflow", store_name())
+
+def runs_prefix(installation: Installation | None) -> str:
+    """With no installation, the prefix is one that all of them share. None of them deletes the state under it."""
+    return task_prefix(f"airflow-{installation.name}" if installation else "airflow", store_name())
 
 
-def run_task_id(dag_id: str, run_id: str) -> str:
+def run_task_id(installation: Installation | None, dag_id: str, run_id: str) -> str:
     """Quoted, so that it can be one name of a path."""
-    return segment(f"{runs_prefix()}{dag_id}:{quote(run_id, safe=':+')}", TASK_ID_BYTES)
+    return segment(f"{runs_prefix(installation)}{dag_id}:{quote(run_id, safe=':+')}", TASK_ID_BYTES)
 
 
 def store_name() -> str:

@@ -11,7 +11,8 @@ from airflow.sdk.bases.xcom import BaseXCom
 from airflow.sdk.serde import deserialize
 
 from taskstate import InvalidRequest, NotFound, Task, TaskClosed
-from taskstate.integrations.airflow.runs import run_task_id, setting, store_name
+from taskstate.integrations.airflow.installation import published_installation
+from taskstate.integrations.airflow.runs import run_task_id, runs_prefix, setting, store_name
 from taskstate.integrations.common import environment_client, segment
 from taskstate.protocol.limits import NEVER
 
@@ -40,7 +41,7 @@ class TaskStateXCom(BaseXCom):
         if (small and not _is_reference(plain)) or key == _READ_BY_THE_SCHEDULER or not (dag_id and run_id):
             return plain
         client = environment_client()
-        task = client.store(store_name()).task(run_task_id(dag_id, run_id))
+        task = client.store(store_name()).task(run_task_id(published_installation(), dag_id, run_id))
         # A new id each time: if Airflow refuses this push, the earlier value must still be there.
         state_id = f"{_XCOMS}{segment(task_id or '', 80)}::{segment(key or '', 80)}::{uuid.uuid4().hex}"
         upload = partial(task.upload, state_id, content, content_type="application/json", ttl=NEVER, create_only=False)
@@ -70,7 +71,9 @@ class TaskStateXCom(BaseXCom):
     def purge(cls, xcom: Any, *_: Any) -> None:
         if _is_reference(xcom.value):
             task, state_id = _locate(xcom.value)
-            task.delete(state_id)
+            # A copy of another installation's database has that installation's references.
+            if task.id.startswith(runs_prefix(published_installation())):
+                task.delete(state_id)
 
 
 def _is_reference(value: Any) -> bool:
@@ -80,6 +83,6 @@ def _is_reference(value: Any) -> bool:
 def _locate(value: dict[str, Any]) -> tuple[Task, str]:
     """Anyone who may edit XComs can write a reference, so it reaches nothing but XComs."""
     named = value[_REFERENCE]
-    if not (named["task"].startswith(("airflow:", "airflow@")) and named["id"].startswith(_XCOMS)):
+    if not (named["task"].startswith(("airflow-", "airflow:", "airflow@")) and named["id"].startswith(_XCOMS)):
         raise InvalidRequest(f"The XCom refers to {named}, which is not an XCom.")
     return environment_client().store(named["store"]).task(named["task"]), named["id"]

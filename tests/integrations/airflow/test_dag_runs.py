@@ -2,16 +2,16 @@
 
 import json
 import os
+import re
 import secrets
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import httpx
 import pytest
 
-from taskstate import StateClient, Unavailable, exact
+from taskstate import exact
 from tests.integrations.services import accepts, free_port, running
 from tests.support.manual import example
 from tests.support.processes import eventually
@@ -47,26 +47,50 @@ fragile()
 """
 FRAGILE_ID = "Fragile" + "x" * 240
 
-CATCH_UP = """
-from datetime import timedelta
+FOLDERS = """
+from airflow.sdk import dag, task
+
+from taskstate.integrations.airflow.storage import run_folder
+
+
+@dag
+def folders():
+    @task
+    def look():
+        found = [path.read_text() for path in run_folder().glob("*")]
+        (run_folder() / "mark.txt").write_text("mark")
+        return sorted(found)
+
+    look()
+
+
+folders()
+"""
+
+CLEAN_UP = """
+from airflow.utils.session import create_session
 from taskstate import StateClient
-from taskstate.integrations.airflow.listener import complete_ended_runs, reopen_cleared_runs
-reopen_cleared_runs(StateClient())
-complete_ended_runs(StateClient(), idle=timedelta(0))
+from taskstate.integrations.airflow.cleanup import delete_ended_runs
+from taskstate.integrations.airflow.installation import publish_installation
+with create_session() as session:
+    installation = publish_installation(session)
+    session.commit()
+    assert delete_ended_runs(StateClient(), session, installation)
 """
 
 
 class Airflow:
     def __init__(self, home, env, api):
         self.home, self.env, self._api = home, env, api
+        self.looks = 0
 
     def call(self, method, path, **body):
         response = self._api.request(method, path, json=body or None)
         assert response.is_success, response.text
-        return response.json()
+        return response.content and response.json()
 
-    def trigger(self, dag_id, run_id):
-        self.call("POST", f"/dags/{dag_id}/dagRuns", dag_run_id=run_id, logical_date=None)
+    def trigger(self, dag_id, run_id, **fields):
+        self.call("POST", f"/dags/{dag_id}/dagRuns", dag_run_id=run_id, logical_date=None, **fields)
 
     def clear(self, dag_id, run_id, task_id):
         body = {"dag_run_id": run_id, "task_ids": [task_id], "include_downstream": True}
@@ -83,32 +107,47 @@ class Airflow:
         return "".join(path.read_text() for path in (self.home / "logs").rglob("attempt=*.log"))
 
 
-@pytest.fixture
-def airflow(tmp_path, taskstate_server, taskstate_client):
-    (tmp_path / "dags").mkdir()
-    (tmp_path / "dags" / "export.py").write_text(example("Airflow", 1))
-    (tmp_path / "dags" / "fragile.py").write_text(FRAGILE)
-    port, (name, value) = free_port(), example("Airflow", 0).removeprefix("export ").strip().split("=")
-    other = taskstate_client.create_token(name="connection").token
+def install(home):
+    """Makes an installation with the manual's DAG, and returns its environment."""
+    (home / "dags").mkdir()
+    (home / "dags" / "export.py").write_text(example("Airflow", 1))
+    name, value = example("Airflow", 0).removeprefix("export ").strip().split("=")
     env = os.environ | {
         name: value,
-        "AIRFLOW_HOME": str(tmp_path),
+        "AIRFLOW_HOME": str(home),
+        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": str(SLOW),
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+        "OTEL_SDK_DISABLED": "true",
+        "SCARF_ANALYTICS": "false",
+    }
+    subprocess.run([AIRFLOW, "db", "migrate"], env=env, check=True)
+    return env
+
+
+def clean_up(env):
+    """The scheduler's hourly cleanup, as if `cleanup_after_seconds` had passed."""
+    subprocess.run(
+        [sys.executable, "-c", CLEAN_UP], env=env | {"AIRFLOW__TASKSTATE__CLEANUP_AFTER_SECONDS": "0"}, check=True
+    )
+
+
+@pytest.fixture
+def airflow(tmp_path, taskstate_server, taskstate_client):
+    port, other = free_port(), taskstate_client.create_token(name="connection").token
+    env = install(tmp_path) | {
         "AIRFLOW_CONN_OTHER": json.dumps({"conn_type": "generic", "host": taskstate_server.url, "password": other}),
         "AIRFLOW__TASKSTATE__CLEANUP_AFTER_SECONDS": "9999",
         "AIRFLOW__API__BASE_URL": f"http://127.0.0.1:{port}",
         "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(32),
-        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": str(SLOW),
         "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
         "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{port}/execution/",
-        "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
         "AIRFLOW__CORE__PARALLELISM": "1",
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "True",
         "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "120",
-        "OTEL_SDK_DISABLED": "true",
-        "SCARF_ANALYTICS": "false",
     }
-    for command in (["db", "migrate"], ["dags", "reserialize"]):
-        subprocess.run([AIRFLOW, *command], env=env, check=True)
+    (tmp_path / "dags" / "fragile.py").write_text(FRAGILE)
+    (tmp_path / "dags" / "folders.py").write_text(FOLDERS)
+    subprocess.run([AIRFLOW, "dags", "reserialize"], env=env, check=True)
     api_server = [AIRFLOW, "api-server", "--host", "127.0.0.1", "--port", port, "--workers", "1"]
     with (
         running([AIRFLOW, "scheduler", "--skip-serve-logs"], tmp_path / "scheduler.log", env=env),
@@ -122,14 +161,19 @@ def airflow(tmp_path, taskstate_server, taskstate_client):
 
 def test_dag_runs(airflow, taskstate_client, blobs):
     """One test, because Airflow is slow to start."""
-    for check in (the_manual, a_failure_and_reruns, missed_ends):
+    for check in (the_manual, a_failure_and_reruns, ids_used_again, state_of_an_earlier_version, waiting_runs):
         check(airflow, taskstate_client, blobs)
         blobs.assert_gone()
 
 
 def assert_completed(client, task_id, status):
     task = client.get_task(task_id)
-    assert (task.status, (task.cleanup.deadline - task.completed_at).total_seconds()) == (status, 9999)
+    assert (task.status, task.cleanup.deadline) == (status, None)
+
+
+def task_of(client, run):
+    [task] = [task for task in client.tasks(prefix="airflow-~exact~") if f":{run}" in task.task_id]
+    return task.task_id
 
 
 def the_manual(airflow, client, blobs):
@@ -141,7 +185,7 @@ def the_manual(airflow, client, blobs):
     assert len(json.dumps(airflow.call("GET", xcoms % "extract")["value"])) < 500
     assert sorted(os.path.getsize(path) for path in blobs.files()) == [6, 3_600_000]
 
-    task_id = exact(f"airflow:export:{run_id}")
+    task_id = task_of(client, f"export:{run_id}")
     assert_completed(client, task_id, "succeeded")
     assert '"level":"warning"' not in airflow.logs()
     client.complete_task(task_id, cleanup_after=0)
@@ -154,7 +198,7 @@ def a_failure_and_reruns(airflow, client, blobs):
 
     airflow.trigger(FRAGILE_ID, "run")
     assert airflow.outcome(FRAGILE_ID, "run") == "failed"
-    [task] = client.tasks(prefix="airflow:Fragile~exact~")
+    task = client.get_task(task_of(client, "Fragile"))
     assert_completed(client, task.task_id, "failed")
 
     (airflow.home / "repaired").touch()
@@ -172,37 +216,77 @@ def a_failure_and_reruns(airflow, client, blobs):
     client.complete_task(task.task_id, cleanup_after=0)
     assert rerun("load") == "failed"
     assert "Clear the task that pushed it too" in airflow.logs()
-    assert client.get_task(task.task_id).cleanup.status == "scheduled"
+    assert_completed(client, task.task_id, "failed")
     client.store().delete_prefix(exact("Out"))
 
 
-def missed_ends(airflow, client, blobs):
+def found_by(airflow, run_id):
+    def executor_has_reported():
+        log = (airflow.home / "scheduler.log").read_text()
+        return len(re.findall(r"Received executor event with state success .*task_id='look'", log)) == airflow.looks
+
+    assert airflow.outcome("folders", run_id) == "success"
+    # Airflow would take a late report of this task for one of a new run with the same id, and fail that run.
+    airflow.looks += 1
+    eventually(executor_has_reported, "the executor's report", SLOW)
+    return airflow.call("GET", f"/dags/folders/dagRuns/{run_id}/taskInstances/look/xcomEntries/return_value")["value"]
+
+
+def ids_used_again(airflow, client, blobs):
+    due = "2026-03-04T00:00:00Z"  # a scheduled run that is made again is due at the same time
+    airflow.trigger("folders", "again", run_after=due)
+    assert found_by(airflow, "again") == []
+    airflow.clear("folders", "again", "look")
+    assert found_by(airflow, "again") == ["mark"]
+    for fields in ({"run_after": due}, {}):
+        airflow.call("DELETE", "/dags/folders/dagRuns/again")
+        airflow.trigger("folders", "again", **fields)
+        assert found_by(airflow, "again") == []
+    client.complete_task(task_of(client, "folders:again"), cleanup_after=0)
+
+
+def state_of_an_earlier_version(airflow, client, blobs):
+    """It is under the prefix that all installations share, and has a deadline."""
+    old = client.store().task(exact("airflow:folders:old"))
+    old.upload("files::source.txt", b"orders")
+    client.complete_task(old.id, cleanup_after=9999)
+    airflow.trigger("folders", "old", run_after="2026-03-04T00:00:00Z")
+    assert found_by(airflow, "old") == ["orders"]
+    assert client.get_task(old.id).cleanup.deadline is None
+
+    airflow.call("DELETE", "/dags/folders/dagRuns/old")
+    airflow.trigger("folders", "old")
+    assert found_by(airflow, "old") == []
+    for task_id in (old.id, task_of(client, "folders:old")):
+        client.complete_task(task_id, cleanup_after=0)
+
+
+def waiting_runs(airflow, client, blobs):
+    airflow.trigger("export", "Cleared")
+    assert airflow.outcome("export", "Cleared") == "success"
     airflow.call("PATCH", "/dags/export", is_paused=True)
-    airflow.trigger("export", "Waiting")
-    waiting, deleted = exact("airflow:export:Waiting"), "airflow:export:deleted"
-    for task_id in (waiting, deleted):
-        client.store().task(task_id).save("x", 1)
-    airflow.call("PATCH", f"/dags/{FRAGILE_ID}", is_paused=True)
-    airflow.clear(FRAGILE_ID, "run", "load")
-    [cleared] = client.tasks(prefix="airflow:Fragile~exact~", cleanup="scheduled")
-    subprocess.run([sys.executable, "-c", CATCH_UP], env=airflow.env, check=True)
-    assert client.get_task(cleared.task_id).cleanup.deadline is None
-    assert client.get_task(waiting).cleanup.deadline is None
-    assert_completed(client, deleted, "canceled")
+    airflow.clear("export", "Cleared", "load")
+    cleared, ended = task_of(client, "export:Cleared"), task_of(client, "Fragile")
+    deleted = cleared.replace("Cleared", "Deleted")
+    client.store().task(deleted).save("x", 1)
+    assert client.get_task(cleared).cleanup.deadline is None
+
+    clean_up(airflow.env)
+    assert client.get_task(cleared).cleanup.deadline is None
+    assert client.get_task(ended).cleanup.deadline is not None
+    assert client.get_task(deleted).status == "canceled"
+    airflow.call("PATCH", "/dags/export", is_paused=False)
+    assert airflow.outcome("export", "Cleared") == "success"
+    client.complete_task(cleared, cleanup_after=0)
 
 
-def test_an_outage_holds_up_the_scheduler_once(monkeypatch, tmp_path):
-    def unreachable(*_):
-        asked.append(1)
-        raise Unavailable("It is down.")
-
-    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path))
-    monkeypatch.setenv("TASKSTATE_URL", "http://127.0.0.1:1")
-    monkeypatch.setenv("TASKSTATE_TOKEN", "unused")
-    monkeypatch.setattr(StateClient, "get_task", unreachable)
-    from taskstate.integrations.airflow.listener import Listener
-
-    asked, listener = [], Listener()
-    for run_id in "abc":
-        listener.on_dag_run_success(SimpleNamespace(dag_id="export", run_id=run_id), "")
-    assert asked == [1]
+def test_the_manual_in_the_rehearsal(tmp_path, rehearsal):
+    env = install(tmp_path)
+    clean_up(env)  # it names the installation, as a scheduler would
+    subprocess.run([AIRFLOW, "dags", "test", "export"], env=env, check=True)
+    [task] = rehearsal.tasks(prefix="airflow-~exact~")
+    assert_completed(rehearsal, task.task_id, "succeeded")
+    state = rehearsal.store().task(task.task_id)
+    assert sorted(entry.size for entry in state.list()) == [6, 3_600_000]
+    clean_up(env)
+    eventually(lambda: not list(state.list()), "the run's state to be gone")
