@@ -1,14 +1,23 @@
 """Tells one Airflow installation from another, since two may share a token and have runs with the same ids.
 
+A name says which database it is and where that is, so a copy gets a new one. So does a database that has moved, which
+cannot be told from a copy. Former names stay on record, and what is under them is read but never deleted.
+
 The scheduler takes the name from Airflow's database, which workers cannot reach, and passes it on in a Variable's key.
 It is not in the value, because Airflow reports a value that it failed to fetch as missing.
 """
 
 from __future__ import annotations
 
+import re
+import socket
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from airflow.sdk import Variable
@@ -17,17 +26,30 @@ from airflow.sdk.configuration import conf
 from taskstate.integrations.common import digest
 
 if TYPE_CHECKING:
+    from sqlalchemy import Engine
     from sqlalchemy.orm import Session
 
 _KEY = "taskstate.installation."
 _TIME = "%Y%m%dT%H%M%S%f"
+_ORIGIN_LENGTH = 12
+_PLACE_LENGTH = 12
+_PLACE_IN_A_QUERY = ("host", "port", "unix_socket")
+_SERVER_ID = {
+    "postgresql": "SELECT system_identifier, current_database(), current_schema() FROM pg_control_system()",
+    "mysql": "SELECT @@server_uuid",
+}
 
 
 @dataclass(frozen=True, order=True)
 class Installation:
-    name: str
     since: datetime
-    """When workers first had the name. A run that was due before then may have files under the shared prefix."""
+    """When workers first had the name. A run that was due before then may have files under a former one."""
+    name: str
+
+    @property
+    def origin(self) -> str:
+        """The start of the name, which a database shares with its copies."""
+        return self.name[:_ORIGIN_LENGTH]
 
     @property
     def key(self) -> str:
@@ -35,39 +57,94 @@ class Installation:
 
     @classmethod
     def from_key(cls, key: str) -> Installation:
-        name, since = key.removeprefix(_KEY).split(".")
-        return cls(name, datetime.strptime(since, _TIME).replace(tzinfo=UTC))
+        name, since, *_ = key.removeprefix(_KEY).split(".")
+        return cls(datetime.strptime(since, _TIME).replace(tzinfo=UTC), name)
 
 
-def publish_installation(session: Session) -> Installation:
-    """Names the installation for its workers, and removes a name that was imported with another's Variables."""
-    from airflow.models.tasklog import LogTemplate  # workers load this module too, and have no database
+def own_name(session: Session) -> str:
+    """The name as this process sees it. One that reaches the database by another URL sees another."""
+    origin = _origin(session)
+    option: str = conf.get("taskstate", "installation", fallback=None) or ""
+    if option and re.fullmatch(f"{origin}[0-9a-f]{{{_PLACE_LENGTH}}}", option):
+        return option
+    return origin + digest(option or _place(session.get_bind().engine))[:_PLACE_LENGTH]
+
+
+def recorded_installations(session: Session) -> list[Installation]:
+    """The database's names, the current one last. Removes any that was imported with another's Variables."""
+    from airflow.models.variable import Variable as Row  # workers load this module too, and have no database
+    from sqlalchemy import delete, select
+
+    keys = set(session.scalars(select(Row.key).where(Row.key.startswith(_KEY))))
+    prefix = _KEY + _origin(session)
+    if imported := {key for key in keys if not key.startswith(prefix)}:
+        # A statement, not `session.delete`: another scheduler may have removed the rows already.
+        session.execute(delete(Row).where(Row.key.in_(imported)))
+    return _in_order(keys - imported)
+
+
+def publish_installation(session: Session, since: datetime | None = None) -> Installation:
+    """Makes this process's name the current one."""
     from airflow.models.variable import Variable as Row
-    from sqlalchemy import select
 
-    # Airflow has no id for an installation. It writes the first log template with a new database, and never deletes it.
-    created = session.scalars(select(LogTemplate.created_at).order_by(LogTemplate.id).limit(1)).one()
-    name = digest(f"{created.astimezone(UTC).isoformat()} {conf.get('taskstate', 'installation', fallback='')}")[:12]
-    own = []
-    for row in session.scalars(select(Row).where(Row.key.startswith(_KEY))):
-        if row.key.startswith(f"{_KEY}{name}."):
-            own.append(Installation.from_key(row.key))
-        else:
-            session.delete(row)
-    if not own:
-        own.append(Installation(name, datetime.now(UTC)))
-        description = "Tells workers where their runs' state is. Keep it."
-        session.add(Row(key=own[0].key, val="-", description=description))  # type: ignore[no-untyped-call]
+    name, recorded = own_name(session), recorded_installations(session)
+    since = (since or datetime.now(UTC)).astimezone(UTC)
+    if recorded:
+        if recorded[-1].name == name:
+            return recorded[-1]
+        since = max(since, recorded[-1].since + timedelta(microseconds=1))  # another machine's clock may be ahead
+    installation = Installation(since, name)
+    # The key's random end: two schedulers may publish at once, and a duplicate would break one's transaction.
+    key = f"{installation.key}.{uuid.uuid4().hex[:8]}"
+    description = "Tells workers where their runs' state is. Keep it."
+    session.add(Row(key=key, val="-", description=description))  # type: ignore[no-untyped-call]
     session.flush()
-    return min(own)
+    return installation
 
 
 @cache
-def published_installation() -> Installation | None:
-    """For a worker. There is none until a scheduler with the plugin has started or ended a run."""
-    found = [Installation.from_key(key) for key in Variable.keys(_KEY)]
-    if len({installation.name for installation in found}) > 1:
+def published_installations() -> list[Installation]:
+    """For a worker: the names, the current one last. There is none until a scheduler with the plugin has started."""
+    found = _in_order(Variable.keys(_KEY))
+    if len({installation.origin for installation in found}) > 1:
         raise RuntimeError(
             f"Another installation's {_KEY}* Variable was imported. The scheduler removes it when a run starts or ends."
         )
-    return min(found, default=None)
+    return found
+
+
+def published_installation() -> Installation | None:
+    return max(published_installations(), default=None)
+
+
+def _in_order(keys: Iterable[str]) -> list[Installation]:
+    """A name that two schedulers published at once counts once."""
+    found = sorted(map(Installation.from_key, keys))
+    return [next(same) for _, same in groupby(found, lambda installation: installation.name)]
+
+
+def _origin(session: Session) -> str:
+    """Airflow has no id for a database. It writes the first log template with a new one, and never deletes it."""
+    from airflow.models.tasklog import LogTemplate
+    from sqlalchemy import select
+
+    created = session.scalars(select(LogTemplate.created_at).order_by(LogTemplate.id).limit(1)).one()
+    return digest(f"{created.astimezone(UTC).isoformat()} ")[:_ORIGIN_LENGTH]
+
+
+@cache
+def _place(engine: Engine) -> str:
+    """Both the URL and the server: a disk's snapshot keeps the server's id, and two Compose projects have one URL."""
+    url = engine.url
+    return repr((url.host, url.port, url.database, *map(url.query.get, _PLACE_IN_A_QUERY), _server(engine)))
+
+
+def _server(engine: Engine) -> str:
+    from sqlalchemy.exc import NotSupportedError, ProgrammingError
+
+    if (query := _SERVER_ID.get(engine.dialect.name)) is None:
+        return socket.gethostname()  # SQLite's file is on this machine
+    # A connection of its own: a server may refuse the query, which would break the caller's transaction.
+    with suppress(NotSupportedError, ProgrammingError), engine.connect() as connection:
+        return " ".join(map(str, connection.exec_driver_sql(query).one()))
+    return ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import os
+import sys
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
@@ -19,8 +20,13 @@ from taskstate.integrations.airflow.cleanup import (
     keep_cleared_runs,
     keep_shared_state,
 )
-from taskstate.integrations.airflow.installation import publish_installation, published_installation
-from taskstate.integrations.airflow.runs import FILES, run_task_id, store_name
+from taskstate.integrations.airflow.installation import (
+    own_name,
+    publish_installation,
+    published_installation,
+    recorded_installations,
+)
+from taskstate.integrations.airflow.runs import FILES, began_id, run_task_id, store_name
 from taskstate.protocol.errors import OUTAGES
 from taskstate.protocol.limits import NEVER
 
@@ -42,6 +48,16 @@ _QUIET_SECONDS = 120
 class Listener:
     def __init__(self) -> None:
         self._cleaned_up = self._quiet_until = -math.inf
+
+    @hookimpl
+    def on_starting(self, component: object) -> None:
+        """Names the installation before any task starts: in a copy, a retry would purge the original's XComs."""
+        # The command line: a job has no type yet. The class: the scheduler's local workers call this too.
+        if _is_configured() and sys.argv[1:2] == ["scheduler"] and type(component).__name__ == "Job":
+            from airflow.utils.session import create_session
+
+            with create_session() as session:
+                publish_installation(session)
 
     @hookimpl
     def on_dag_run_running(self, dag_run: DagRun, msg: str) -> None:
@@ -67,7 +83,11 @@ class Listener:
             self._report(run, status, _session_of(run))
 
     def _report(self, run: DagRun, status: _Status, session: Session) -> None:
-        installation = publish_installation(session)
+        name, recorded = own_name(session), recorded_installations(session)
+        # Only a scheduler starts runs. It leaves a name that it has had, or two with different URLs would take turns.
+        if not recorded or (status == "running" and all(each.name != name for each in recorded)):
+            recorded.append(publish_installation(session, run.start_date if status == "running" else None))
+        installation = recorded[-1]
         task_id = run_task_id(installation, run.dag_id, run.run_id)
         if time.monotonic() < self._quiet_until:
             log.warning("taskstate was out of reach a moment ago, so %s is not marked as %s.", task_id, status)
@@ -75,14 +95,22 @@ class Listener:
         try:
             # This holds up the scheduler, so it does not wait long.
             with StateClient(retries=1, timeout=10) as client:
+                if status == "running" and run.run_after < recorded[0].since:
+                    keep_shared_state(client, run.dag_id, run.run_id)
+                if installation.name != name:  # this may be a copy that has no name yet, so it ends and deletes nothing
+                    with suppress(NotFound):
+                        if status == "running" and client.get_task(task_id).status.completed:
+                            client.reopen_task(task_id)
+                    return
                 with suppress(NotFound):  # a run that stored nothing needs no task
                     client.get_task(task_id)
                     if status == "running" and _is_new(run):  # the files are those of a deleted run with this id
                         client.store(store_name()).task(task_id).delete_prefix(f"{exact(FILES)}::")
                     client.report_task(task_id, status, cleanup_after=NEVER if cleanup_seconds() else 0, reopen=True)
                 if status == "running":
-                    if run.run_after < installation.since:
-                        keep_shared_state(client, run.dag_id, run.run_id)
+                    if len(recorded) > 1 and run.run_after < installation.since and _is_new(run):
+                        task = client.store(store_name()).task(task_id)
+                        task.save(began_id(run.run_after), True, ttl=NEVER)
                 elif self._cleaned_up + _CLEAN_UP_EVERY_SECONDS < time.monotonic():
                     before, self._cleaned_up = self._cleaned_up, time.monotonic()
                     keep_cleared_runs(client, session)

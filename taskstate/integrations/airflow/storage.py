@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Connection, ObjectStoragePath, get_current_context
 
 from taskstate import exact
-from taskstate.integrations.airflow.installation import published_installation
-from taskstate.integrations.airflow.runs import FILES, run_task_id, store_name
+from taskstate.integrations.airflow.installation import Installation, published_installations
+from taskstate.integrations.airflow.runs import FILES, began_id, folder_name, run_task_id, store_name
 from taskstate.integrations.common import environment_client
 from taskstate.integrations.fsspec import TaskStateFileSystem
+
+if TYPE_CHECKING:
+    from airflow.sdk.types import DagRunProtocol
 
 schemes = ["taskstate"]
 
@@ -30,12 +33,22 @@ def get_fs(conn_id: str | None, storage_options: dict[str, Any] | None = None) -
 def run_folder() -> ObjectStoragePath:
     """For a running task: the folder whose files go with its DAG run."""
     run = get_current_context()["dag_run"]
-    installation, shared = published_installation(), run_task_id(None, run.dag_id, run.run_id)
-    if installation is None or (run.run_after < installation.since and _has_files(shared, run.run_after)):
+    installations, shared = published_installations(), run_task_id(None, run.dag_id, run.run_id)
+    if not installations or (run.run_after < installations[0].since and _has_files(shared, run.run_after)):
         return _files(shared)
-    # `run_after` stays when a run is cleared, and is new when one is triggered under a deleted run's id.
-    due = run.run_after.astimezone(UTC).strftime("%Y%m%dT%H%M%S.%fZ")
-    return _files(run_task_id(installation, run.dag_id, run.run_id)) / due
+    return _files(run_task_id(_home(run, installations), run.dag_id, run.run_id)) / folder_name(run.run_after)
+
+
+def _home(run: DagRunProtocol, installations: list[Installation]) -> Installation:
+    """The name that a run's files are under. It stays the same when the installation gets a new one."""
+    if run.clear_number and len(installations) > 1 and run.run_after < installations[-1].since:
+        for installation in reversed(installations):
+            task = environment_client().store(store_name()).task(run_task_id(installation, run.dag_id, run.run_id))
+            files = task.list(f"{exact(FILES)}::{exact(folder_name(run.run_after))}::")
+            if task.value(began_id(run.run_after), False) or any(True for _ in files):
+                return installation
+    started = run.start_date or datetime.now(UTC)
+    return max((each for each in installations if each.since <= started), default=installations[0])
 
 
 def _files(task_id: str) -> ObjectStoragePath:

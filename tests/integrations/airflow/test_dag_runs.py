@@ -161,9 +161,11 @@ def airflow(tmp_path, taskstate_server, taskstate_client):
 
 def test_dag_runs(airflow, taskstate_client, blobs):
     """One test, because Airflow is slow to start."""
+    eventually(lambda: airflow.call("GET", "/variables")["variables"], "a name before any run", SLOW, every=0.5)
     for check in (the_manual, a_failure_and_reruns, ids_used_again, state_of_an_earlier_version, waiting_runs):
         check(airflow, taskstate_client, blobs)
         blobs.assert_gone()
+    a_new_name(airflow, taskstate_client)
 
 
 def assert_completed(client, task_id, status):
@@ -278,6 +280,16 @@ def waiting_runs(airflow, client, blobs):
     airflow.call("PATCH", "/dags/export", is_paused=False)
     assert airflow.outcome("export", "Cleared") == "success"
     client.complete_task(cleared, cleanup_after=0)
+
+
+def a_new_name(airflow, client):
+    assert len(airflow.call("GET", "/variables")["variables"]) == 1
+    airflow.trigger("folders", "moved")
+    assert found_by(airflow, "moved") == []
+    clean_up(airflow.env | {"AIRFLOW__TASKSTATE__INSTALLATION": "elsewhere"})
+    airflow.clear("folders", "moved", "look")
+    assert found_by(airflow, "moved") == ["mark"]
+    assert len(airflow.call("GET", "/variables")["variables"]) == 2
 
 
 def test_the_manual_in_the_rehearsal(tmp_path, rehearsal):

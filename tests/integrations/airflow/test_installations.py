@@ -1,21 +1,31 @@
 """The listener and the XCom backend in this process, on Airflow's own tables."""
 
+import sys
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
+from airflow.jobs.job import Job
 from airflow.models import import_all_models
 from airflow.models.base import Base
 from airflow.models.dagrun import DagRun
 from airflow.models.tasklog import LogTemplate
 from airflow.models.variable import Variable
-from sqlalchemy import create_engine, select
+from sqlalchemy import create_engine, make_url, select, text
+from sqlalchemy.exc import ProgrammingError
 from sqlalchemy.orm import Session
 
-from taskstate import StateClient, Unavailable, exact
-from taskstate.integrations.airflow import xcom
+from taskstate import NotFound, StateClient, Unavailable, exact
+from taskstate.integrations.airflow import installation as naming
+from taskstate.integrations.airflow import storage, xcom
 from taskstate.integrations.airflow.cleanup import delete_ended_runs, keep_cleared_runs
-from taskstate.integrations.airflow.installation import publish_installation, published_installation
+from taskstate.integrations.airflow.installation import (
+    own_name,
+    publish_installation,
+    published_installations,
+    recorded_installations,
+)
 from taskstate.integrations.airflow.listener import Listener
 from taskstate.integrations.airflow.runs import run_task_id
 
@@ -105,8 +115,8 @@ def test_an_imported_name_is_refused_and_then_removed(new_database, monkeypatch)
     session.add(Variable(key=imported.key, val="-"))
     monkeypatch.setattr("airflow.sdk.Variable.keys", lambda _: session.scalars(select(Variable.key)).all())
     with pytest.raises(RuntimeError, match="imported"):
-        published_installation.__wrapped__()
-    assert publish_installation(session) == published_installation.__wrapped__() == own
+        published_installations.__wrapped__()
+    assert [publish_installation(session)] == published_installations.__wrapped__() == [own]
 
 
 def test_a_named_copy_of_a_database_leaves_the_originals_xcoms(new_database, taskstate_client, monkeypatch):
@@ -138,3 +148,205 @@ def test_an_outage_holds_up_the_scheduler_once(new_database, taskstate_client, m
         listener.on_dag_run_success(add_run(session, run_id, "success"), "")
     assert asked == [1]
     assert session.scalars(select(Variable.key)).one()  # workers get the installation's name all the same
+
+
+@pytest.fixture
+def connect(tmp_path):
+    """Opens a database file, which starts as a dump of another database if one is given."""
+
+    def opened(path, dump_of=None):
+        if dump_of:
+            dump_of.commit()
+            dump_of.execute(text("VACUUM INTO :path"), {"path": str(tmp_path / path)})
+        sessions.append(session := Session(create_engine(f"sqlite:///{tmp_path / path}")))
+        return session
+
+    sessions = []
+    yield opened
+    for session in sessions:
+        session.close()
+        session.get_bind().dispose()
+
+
+@pytest.fixture
+def production(new_database, connect):
+    session = connect("production", new_database())
+    publish_installation(session)
+    session.commit()
+    return session
+
+
+@pytest.fixture
+def pooled(production, connect, tmp_path):
+    """Production's database by another URL."""
+    (tmp_path / "pooler").symlink_to(tmp_path)
+    return connect("pooler/production")
+
+
+@pytest.fixture
+def work_for(monkeypatch):
+    """Makes this process a worker of that database's installation."""
+
+    def use(session):
+        for module in (naming, storage):
+            monkeypatch.setattr(module, "published_installations", lambda: recorded_installations(session))
+
+    return use
+
+
+@pytest.fixture
+def folder(work_for, monkeypatch, taskstate_client):
+    def of(session, run):
+        work_for(session)
+        monkeypatch.setattr(storage, "get_current_context", lambda: {"dag_run": run})
+        return storage.run_folder()
+
+    return of
+
+
+@pytest.fixture
+def start(monkeypatch):
+    def command(session, name="scheduler", component=None):
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "argv", ["airflow", name])
+            patch.setattr("airflow.utils.session.create_session", lambda: nullcontext(session))
+            Listener().on_starting(component or Job.__new__(Job))
+        session.commit()
+
+    return command
+
+
+def begin(session, run_id, **columns):
+    run = add_run(session, run_id, "running", start_date=datetime.now(UTC), **columns)
+    Listener().on_dag_run_running(run, "")
+    session.commit()
+    return run
+
+
+def names(session):
+    return [installation.name for installation in recorded_installations(session)]
+
+
+def test_a_copy_reads_the_originals_xcoms_and_purges_only_its_own(
+    production, connect, start, work_for, taskstate_client
+):
+    def push():
+        return SimpleNamespace(value=backend.serialize_value(value, key="k", task_id="t", dag_id="export", run_id="r"))
+
+    value, backend = "x" * 70_000, xcom.TaskStateXCom
+    work_for(production)
+    original = push()
+    start(staging := connect("staging", production))
+    work_for(staging)
+    for pushed in (original, own := push()):
+        backend.purge(pushed)
+    assert backend.deserialize_value(original) == value
+    with pytest.raises(NotFound):
+        backend.deserialize_value(own)
+
+
+@pytest.mark.parametrize("restarted", [True, False])
+def test_a_copys_run_leaves_the_files_of_the_originals(production, connect, start, folder, restarted):
+    staging = connect("staging", production)
+    original = begin(production, "nightly")
+    (file := folder(production, original) / "a.txt").write_text("orders")
+    if restarted:
+        start(staging)
+    run = begin(staging, "nightly", run_after=original.run_after)
+    own = folder(staging, run)
+    assert own != file.parent
+    run.clear_number = 1
+    assert folder(staging, run) == own
+    assert file.read_text() == "orders"
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_copy_ends_none_of_the_originals_tasks(production, connect, start, taskstate_client, monkeypatch, named):
+    monkeypatch.setenv(DELAY, "0")
+    tasks = [add_state(taskstate_client, publish_installation(production), name) for name in ("both", "later")]
+    staging = connect("staging", production)
+    if named:
+        start(staging)
+    Listener().on_dag_run_success(add_run(staging, "both", "success"), "")
+    assert [task.value("x", None) for task in tasks] == [1, 1]
+    assert not any(taskstate_client.get_task(task.id).status.completed for task in tasks)
+
+
+def test_runs_keep_their_folders_when_the_database_moves(production, connect, start, folder):
+    runs = empty, written = begin(production, "empty"), begin(production, "written")
+    before = [folder(production, run) for run in runs]
+    (before[1] / "a.txt").write_text("orders")
+    session = production
+    for place in ("second", "third"):
+        start(session := connect(place, session))
+        assert [folder(session, run) for run in runs] == before
+    for run in runs:
+        run.clear_number, run.start_date = 1, datetime.now(UTC)
+    assert (folder(session, written) / "a.txt").read_text() == "orders"
+    assert own_name(session) in str(folder(session, empty))
+
+
+def test_the_option_keeps_a_name_through_a_move(production, connect, start, monkeypatch):
+    [name] = names(production)
+    monkeypatch.setenv("AIRFLOW__TASKSTATE__INSTALLATION", name)
+    start(moved := connect("moved", production))
+    assert names(moved) == [name]
+    monkeypatch.setenv("AIRFLOW__TASKSTATE__INSTALLATION", "any text")
+    assert own_name(moved) == own_name(production) != name
+
+
+def test_a_database_that_moves_back_has_its_name_again(production, pooled, start):
+    start(pooled)
+    start(production)
+    assert names(production) == [own_name(production), own_name(pooled), own_name(production)]
+
+
+def test_only_a_scheduler_changes_the_name(production, pooled, start, taskstate_client):
+    start(pooled, "triggerer")
+    start(pooled, component=object())  # a task of the local executor
+    Listener().on_dag_run_failed(add_run(pooled, "marked", "failed"), "")
+    assert names(pooled) == [own_name(production)]
+
+
+def test_schedulers_with_two_urls_do_not_take_turns(production, pooled, start, taskstate_client):
+    start(pooled)
+    cleared = add_state(taskstate_client, publish_installation(pooled), "0")
+    taskstate_client.complete_task(cleared.id, cleanup_after=9999)
+    for number, session in enumerate([production, pooled] * 2):
+        begin(session, str(number))
+    assert names(production) == [own_name(production), own_name(pooled)]
+    assert taskstate_client.get_task(cleared.id).cleanup.deadline is None
+
+
+def test_two_schedulers_publish_at_once(new_database, monkeypatch):
+    session, now = new_database(), datetime.now(UTC)
+    with monkeypatch.context() as unseen:
+        unseen.setattr(naming, "recorded_installations", lambda _: [])  # neither sees the other's row
+        one, other = publish_installation(session, now), publish_installation(session, now)
+    assert recorded_installations(session) == [one] == [other]
+
+
+def test_a_new_name_is_current_even_if_the_clock_is_behind(production, connect):
+    staging = connect("staging", production)
+    publish_installation(staging, datetime.now(UTC) - timedelta(days=1))
+    assert names(staging) == [own_name(production), own_name(staging)]
+
+
+def test_a_place_is_the_url_without_credentials_and_the_server(monkeypatch):
+    def place(url, server="one"):
+        monkeypatch.setattr(naming, "_server", lambda _: server)
+        return naming._place.__wrapped__(SimpleNamespace(url=make_url(f"postgresql{url}")))
+
+    assert place("://a:b@db/airflow") == place("+psycopg://c:d@db/airflow?sslmode=require")
+    urls = ["db/airflow", "db/staging", "db:1/airflow", "other/airflow", "/airflow?host=/a", "/airflow?host=/b"]
+    assert len({place(f"://{url}", server) for url in urls for server in ("one", "other")}) == 12
+
+
+def test_a_server_that_refuses_to_give_its_id_is_known_by_its_url(production, monkeypatch):
+    def refuse(*_):
+        raise ProgrammingError("", None, PermissionError())
+
+    monkeypatch.setitem(naming._SERVER_ID, "sqlite", "SELECT 1, 'airflow'")
+    assert naming._server(production.get_bind()) == "1 airflow"
+    monkeypatch.setattr("sqlalchemy.Connection.exec_driver_sql", refuse)
+    assert naming._server(production.get_bind()) == ""
