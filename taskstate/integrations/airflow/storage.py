@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Connection, ObjectStoragePath, get_current_context
 
-from taskstate.integrations.airflow.runs import run_task_id, store_name
+from taskstate import exact
+from taskstate.integrations.airflow.installation import Installation, published_installations
+from taskstate.integrations.airflow.runs import FILES, began_id, folder_name, run_task_id, store_name
+from taskstate.integrations.common import environment_client
 from taskstate.integrations.fsspec import TaskStateFileSystem
 
+if TYPE_CHECKING:
+    from airflow.sdk.types import DagRunProtocol
+
 schemes = ["taskstate"]
+
+_CLOCK_DIFFERENCE = timedelta(minutes=1)
 
 
 def get_fs(conn_id: str | None, storage_options: dict[str, Any] | None = None) -> TaskStateFileSystem:
@@ -24,4 +33,28 @@ def get_fs(conn_id: str | None, storage_options: dict[str, Any] | None = None) -
 def run_folder() -> ObjectStoragePath:
     """For a running task: the folder whose files go with its DAG run."""
     run = get_current_context()["dag_run"]
-    return ObjectStoragePath(f"taskstate://{store_name()}/tasks/{run_task_id(run.dag_id, run.run_id)}/files")
+    installations, shared = published_installations(), run_task_id(None, run.dag_id, run.run_id)
+    if not installations or (run.run_after < installations[0].since and _has_files(shared, run.run_after)):
+        return _files(shared)
+    return _files(run_task_id(_home(run, installations), run.dag_id, run.run_id)) / folder_name(run.run_after)
+
+
+def _home(run: DagRunProtocol, installations: list[Installation]) -> Installation:
+    """The name that a run's files are under. It stays the same when the installation gets a new one."""
+    if run.clear_number and len(installations) > 1 and run.run_after < installations[-1].since:
+        for installation in reversed(installations):
+            task = environment_client().store(store_name()).task(run_task_id(installation, run.dag_id, run.run_id))
+            files = task.list(f"{exact(FILES)}::{exact(folder_name(run.run_after))}::")
+            if task.value(began_id(run.run_after), False) or any(True for _ in files):
+                return installation
+    started = run.start_date or datetime.now(UTC)
+    return max((each for each in installations if each.since <= started), default=installations[0])
+
+
+def _files(task_id: str) -> ObjectStoragePath:
+    return ObjectStoragePath(f"taskstate://{store_name()}/tasks/{task_id}/{FILES}")
+
+
+def _has_files(task_id: str, since: datetime) -> bool:
+    files = environment_client().store(store_name()).task(task_id).list(f"{exact(FILES)}::")
+    return any(file.modified + _CLOCK_DIFFERENCE > since for file in files)
