@@ -171,9 +171,11 @@ class Callers:
             return replace(operation, content=uploaded)
         if step.kind == "increment" and step.form == "prepared":
             if (prepared := self.uploaded.get(step.version)) is None:
-                found = await reads.get(store, ACTOR, operation.key)
-                text = b"%d" % (int(found.value) + 1)
-                prepared = Prepared(found.entry.etag, await self._upload_value(store, operation.key, text, step, actor))
+                etag, text = "", b"1"
+                with contextlib.suppress(NotFound):  # the write is sent all the same, since it may be a repeat
+                    found = await reads.get(store, ACTOR, operation.key)
+                    etag, text = found.entry.etag, b"%d" % (int(found.value) + 1)
+                prepared = Prepared(etag, await self._upload_value(store, operation.key, text, step, actor))
             self.uploaded[step.version] = prepared
             return replace(operation, increment=None, merge_sha256="0" * 64, prepared=prepared)
         return operation
