@@ -1,0 +1,214 @@
+/** @import { Session } from "./http/session.js" */
+/** @import * as T from "./types.js" */
+
+import { getEntry, listEntries, valueIn } from "./entries/reading.js";
+import { first, states, waitForCount } from "./entries/waiting.js";
+import { frozenValue, transact, update, writeEntry } from "./entries/writing.js";
+import { ignoring, invalid, shown } from "./errors.js";
+import { download, downloadBytes, signedUrl } from "./files/downloading.js";
+import { upload } from "./files/uploading.js";
+import { namingEntryWrite, WriteName } from "./http/write-names.js";
+import { idText, inPath } from "./ids.js";
+import {
+  duration,
+  only,
+  PATCH,
+  patchFields,
+  requireFunction,
+  SAVE,
+  SETTINGS,
+  saveFields,
+  WAIT,
+  WRITE,
+} from "./options.js";
+import { platform } from "./platforms/current.js";
+import { Block } from "./tasks/block.js";
+import { holdLock } from "./tasks/locks.js";
+
+const LIST = ["signal", "start", "end", "reverse", "limit", "where", "tags", "hasBlob", "values", "consistency"];
+
+/** The entries of a store's generic state, or of one task. No write is applied twice, however often it is sent. */
+export class State {
+  #scope;
+  #session;
+
+  /** @param {string} scope The path of the store or the task. @param {() => Session} session Gives the session for a call that begins now. */
+  constructor(scope, session) {
+    this.#scope = scope;
+    this.#session = session;
+  }
+
+  /** The entry with its value. Throws `not_found` if there is none. @param {T.Id} id @param {T.ReadOptions} [options] */
+  async get(id, options = {}) {
+    return getEntry(this.#begin(options, "signal", "consistency", "raw"), this.#path(id), options);
+  }
+
+  /** The entry with its value, or null if there is none. @param {T.Id} id @param {T.ReadOptions} [options] */
+  async find(id, options) {
+    return (await this.get(id, options).catch(ignoring("not_found"))) ?? null;
+  }
+
+  /** The value alone. If there is no entry, it gives `default`, or without one throws `not_found`. @param {T.Id} id @param {T.ReadOptions & { default?: unknown }} [options] @returns {Promise<T.Value>} */
+  async value(id, options = {}) {
+    const { default: fallback, ...rest } = only(options, "default", "signal", "consistency", "raw");
+    const entry = await ("default" in options ? this.find(id, rest) : this.get(id, rest));
+    return entry ? valueIn(entry) : fallback;
+  }
+
+  /** Replaces the entry, but `sensitive` and `keepAfterTask` stay unless they are given. @param {T.Id} id @param {unknown} value @param {T.SaveFields & T.WriteOptions} [options] */
+  save(id, value, options = {}) {
+    return this.#write(options, [...WRITE, ...SAVE], (session) => {
+      const fields = { ...saveFields(options), value: frozenValue(value) };
+      return writeEntry(session, "PUT", this.#path(id), fields, options.idempotencyKey);
+    });
+  }
+
+  /** Changes what it names, atomically, and leaves the rest. @param {T.Id} id @param {T.PatchFields & T.WriteOptions} options */
+  patch(id, options) {
+    return this.#write(options, [...WRITE, ...PATCH], (session) =>
+      writeEntry(session, "PATCH", this.#path(id), patchFields(options), options.idempotencyKey),
+    );
+  }
+
+  /** Returns the exact sum. An absent entry counts as 0. @param {T.Id} id @param {T.Numeric} [by] @param {T.WriteOptions & { ttlOnCreate?: number }} [options] @returns {Promise<T.Value>} */
+  async increment(id, by = 1, options = {}) {
+    return (await this.patch(id, { ...only(options, ...WRITE, "ttlOnCreate"), increment: by })).value;
+  }
+
+  /**
+   * Stores `change(value)`, and calls it again if another writer came first. If there is no entry, it begins from `default`.
+   * @param {T.Id} id
+   * @param {(value: T.Value) => unknown} change
+   * @param {T.Settings & T.WaitOptions & { default?: unknown }} [options]
+   */
+  update(id, change, options = {}) {
+    return this.#write(options, [...WAIT, ...SETTINGS, "default"], (session) => {
+      requireFunction(change, "The change");
+      return update(session, this.#path(id), change, {
+        ...options,
+        timeout: duration(options.timeout ?? 120, "timeout"),
+      });
+    });
+  }
+
+  /** Returns whether there was an entry. @param {T.Id} id @param {T.WriteOptions & { etag?: string }} [options] */
+  delete(id, options = {}) {
+    return this.#write(options, [...WRITE, "etag"], (session) =>
+      namingEntryWrite(options.idempotencyKey, async (name) => {
+        const reply = await session.call("DELETE", this.#path(id), { headers: { "if-match": options.etag }, name });
+        return reply.headers["x-deleted"] === "true";
+      }),
+    );
+  }
+
+  /** Deletes the entry `prefix` and all under it, by whole segments. Returns how many. @param {T.Id} prefix @param {T.Abortable} [options] */
+  deletePrefix(prefix, options = {}) {
+    return this.#write(options, ["signal"], async (session) => {
+      const [path, json] = [`${this.#scope}/bulk/delete-prefix`, { prefix: idText(prefix, "prefix") }];
+      for (let total = 0; ; ) {
+        const { deleted, done } = await session.fetch("POST", path, { json, name: new WriteName() });
+        total += deleted;
+        if (done) return total;
+      }
+    });
+  }
+
+  /** Applies operations on one partition, in order, all together or not at all. @param {T.Operation[]} operations @param {T.WriteOptions} [options] */
+  transaction(operations, options = {}) {
+    return this.#write(options, WRITE, (session) => transact(session, this.#scope, operations, options.idempotencyKey));
+  }
+
+  /** The entries whose ids start with `prefix`, in key order. @param {T.Id} [prefix] @param {T.ListOptions} [options] */
+  list(prefix = "", options = {}) {
+    return listEntries(this.#begin(options, ...LIST), `${this.#scope}/state`, idText(prefix, "prefix"), options);
+  }
+
+  /** Saves a file of any size. Nothing is saved unless the source comes to its end. @param {T.Id} id @param {T.Source} source @param {T.UploadOptions} [options] */
+  upload(id, source, options = {}) {
+    return this.#write(options, [...WRITE, ...SAVE, "contentType", "progress", "direct"], (session) =>
+      upload(session, this.#path(id), source, options),
+    );
+  }
+
+  /** Writes the whole verified file to a path, or leaves the path as it was. @param {T.Id} id @param {string} path @param {T.Abortable} [options] */
+  async download(id, path, options) {
+    if (typeof path !== "string")
+      throw invalid(`A download goes to a path, not ${shown(path)}. For a stream, use \`open\`.`);
+    await platform.writeFile(path, this.open(id, options));
+  }
+
+  /** The file's bytes, in memory. @param {T.Id} id @param {T.Abortable} [options] */
+  async downloadBytes(id, options = {}) {
+    return downloadBytes(this.#begin(options, "signal"), this.#path(id));
+  }
+
+  /** The file's bytes, piece by piece. If they are damaged, it throws in place of the last piece. @param {T.Id} id @param {T.Abortable} [options] @returns {AsyncGenerator<Uint8Array, void>} */
+  open(id, options = {}) {
+    return download(this.#begin(options, "signal"), this.#path(id));
+  }
+
+  /** A URL that gives the file without a token, for 15 minutes. @param {T.Id} id @param {T.Abortable} [options] */
+  async downloadUrl(id, options = {}) {
+    return (await signedUrl(this.#begin(options, "signal"), this.#path(id))).url;
+  }
+
+  /** The entry as it is now, and again after each change. Null stands for no entry. @param {T.Id} id @param {T.WaitOptions} [options] @returns {AsyncGenerator<T.Entry | null, never>} */
+  watch(id, options = {}) {
+    return states(this.#session(), this.#path(id), only(options, ...WAIT), `the entry ${shown(id)}`);
+  }
+
+  /** The entry, once it exists and `until` holds for it. @param {T.Id} id @param {T.WaitOptions & { until?: (entry: T.Entry) => unknown }} [options] */
+  async waitFor(id, options = {}) {
+    const { until = () => true, ...rest } = only(options, ...WAIT, "until");
+    return first(this.watch(id, rest), until);
+  }
+
+  /** The entries under a prefix, without their values, once there are at least `count`. @param {T.Id} prefix @param {number} count @param {T.WaitOptions} [options] */
+  async waitForCount(prefix, count, options = {}) {
+    if (!Number.isInteger(count) || count < 0) throw invalid(`The count is a whole number, not ${shown(count)}.`);
+    return waitForCount(
+      this.#session(),
+      `${this.#scope}/state`,
+      idText(prefix, "prefix"),
+      count,
+      only(options, ...WAIT),
+    );
+  }
+
+  /**
+   * Holds a lock while `work` runs. Writes through `held` commit only while the lock is still held.
+   * @template R
+   * @param {T.Id} name
+   * @param {T.LockOptions} options
+   * @param {(held: State & { fence: number, signal: AbortSignal }) => R} work
+   * @returns {Promise<Awaited<R>>}
+   */
+  async lock(name, options, work) {
+    only(options, ...WAIT, "lease", "worker");
+    requireFunction(work, "What follows a lock's options");
+    const session = this.#session();
+    // A write names one lock, so the inner lock's writes would silently lose the outer one's protection.
+    if (session.writeHeaders["x-lock"])
+      throw invalid("Take a second lock on the store or the task, not on a held lock.");
+    const holding = holdLock(session, this.#scope, inPath(name, "lock's name"), options, (held, fence, signal) =>
+      work(Object.assign(new State(this.#scope, () => held), { fence, signal })),
+    );
+    return await Block.track(session, holding);
+  }
+
+  /** @param {T.Id} id */
+  #path(id) {
+    return `${this.#scope}/state/${inPath(id)}`;
+  }
+
+  /** Checks a call's options, and returns its session. @param {T.Abortable} options @param {...string} names */
+  #begin(options, ...names) {
+    return this.#session().until(only(options, ...names).signal);
+  }
+
+  /** @template R @param {T.Abortable} options @param {string[]} names @param {(session: Session) => Promise<R>} write */
+  async #write(options, names, write) {
+    const session = this.#begin(options, ...names);
+    return Block.track(session, write(session));
+  }
+}

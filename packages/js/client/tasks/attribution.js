@@ -1,0 +1,68 @@
+// Finds the attempt that a write belongs to when it does not go through that attempt's `job`.
+
+/** @import { Session } from "../http/session.js" */
+/** @import { Attempt } from "./attempt.js" */
+
+import { shown } from "../errors.js";
+import { platform } from "../platforms/current.js";
+
+/** A program that starts each block from inside the last one would otherwise hold on to all of them. */
+const MOST_ENTERED = 32;
+
+/** The attempts whose functions are running in this process. @type {Set<Attempt>} */
+const running = new Set();
+
+/** The attempts that the calling code is inside, innermost last. Work that outlasts its attempt stays inside it. @returns {Attempt[]} */
+const entered = () => platform.context.getStore() ?? [];
+
+/** Runs `work`, and all that it starts, inside the attempt. @template T @param {Attempt} attempt @param {() => T} work */
+export async function inside(attempt, work) {
+  running.add(attempt);
+  try {
+    return await attempt.run(() => platform.context.run([...entered(), attempt].slice(-MOST_ENTERED), work));
+  } finally {
+    running.delete(attempt);
+  }
+}
+
+/**
+ * The session for a write to a task through a handle that names no attempt, and the attempt that it is made as.
+ * @param {Session} session
+ * @param {string} taskId In its stored form.
+ * @param {Attempt} [last] The last attempt that the handle itself began.
+ * @returns {{ session: Session, attempt?: Attempt }}
+ */
+export function attributed(session, taskId, last) {
+  const own = candidates(session, (attempt) => attempt.taskId === taskId, last);
+  const found = own.length > 0 || session.guardedBy ? own : candidates(session, (attempt) => attempt.isAbove(taskId));
+  const nearest = found.filter((attempt) => !found.some((other) => attempt.isAbove(other.taskId)));
+  if (nearest.length > 1) {
+    const refusal =
+      `It is unclear which attempt of the task ${shown(nearest[0].taskId)} this write belongs to. Write through ` +
+      "that attempt's `job`. To write as no attempt, use `store.task(id, { attempt: 0 })`.";
+    return { session: session.with({ refusal }) };
+  }
+  const [attempt] = nearest;
+  if (!attempt) return { session };
+  if (own.length === 0) return { session: session.with({ guardedBy: attempt }) };
+  return { session: attempt.bound(session, "writeHeaders"), attempt };
+}
+
+/** The attempt of a task above this one that the calling code is inside. @param {Session} session @param {string} taskId */
+export const enteredAncestor = (session, taskId) =>
+  entered().findLast((attempt) => attempt.isAbove(taskId) && isReachedBy(session, attempt));
+
+/** @param {Session} session @param {(attempt: Attempt) => boolean} fits @param {Attempt} [last] */
+function candidates(session, fits, last) {
+  const matches = (/** @type {Attempt} */ attempt) => fits(attempt) && isReachedBy(session, attempt);
+  const innermost = entered().findLast(matches);
+  if (innermost) return [innermost];
+  // A callback of an older emitter or pool is outside the context, as is all code in a browser.
+  return [...new Set([...running, ...(last ? [last] : [])])].filter(matches);
+}
+
+/** A tenant that is not known, as with an Entra token, may be any. @param {Session} session @param {Attempt} attempt */
+function isReachedBy({ url, tenant }, attempt) {
+  const [one, other] = [url, attempt.url].map((text) => text.replace("//localhost", "//127.0.0.1"));
+  return one === other && (tenant === attempt.tenant || tenant === "*" || attempt.tenant === "*");
+}

@@ -1,0 +1,47 @@
+// How a step is named and how its arguments are compared. docs/steps.md has the same for every language.
+
+/** @import { Value } from "../types.js" */
+
+import { sha256 } from "../bytes.js";
+import { invalid, shown } from "../errors.js";
+import { exact, storedId } from "../ids.js";
+import { isBytes, MOST_LEVELS, stringify } from "../json.js";
+
+const CONTROL = /\p{Cc}/gu;
+
+/** The stored id of the step's entry. A name that does not fit in an id stands there as its hash, and in a tag. @param {string} name @returns {Promise<{ id: string, tags: Record<string, string> }>} */
+export async function stepId(name) {
+  const size = new TextEncoder().encode(name).length;
+  if (size > 0 && size <= 128 && !name.match(CONTROL)) return { id: storedId(`step::${exact(name)}`), tags: {} };
+  const start = [...name.slice(0, 500)].slice(0, 250).join("");
+  return { id: `step::sha256::${await sha256(name)}`, tags: { name: start.replace(CONTROL, " ") } };
+}
+
+/** The digest by which a replay notices that a step's arguments have changed. @param {string} name @param {unknown[]} args */
+export async function argumentsDigest(name, args) {
+  try {
+    return await sha256(stringify([await described(args, 0), {}], true));
+  } catch (error) {
+    throw invalid(
+      `The arguments of the step ${shown(name)} cannot be compared with those of a retry. ${Object(error).message} ` +
+        "Pass JSON, bytes and entries, and give the function anything else through a closure.",
+    );
+  }
+}
+
+/** A copy in which bytes and entries stand as their hashes. @param {Value} value @param {number} depth @returns {Promise<unknown>} */
+async function described(value, depth) {
+  if (depth > MOST_LEVELS) throw invalid("One of them holds itself.");
+  if (isBytes(value)) return { $sha256: await sha256(value) };
+  if (value?.stateReference && value.etag) {
+    const content = value.sha256 ?? (value.value === undefined ? null : await sha256(stringify(value.value)));
+    return content ? { $sha256: content } : { $etag: value.etag };
+  }
+  const isPlain = Object.prototype.toString.call(value) === "[object Object]" && !value.toJSON;
+  if (!isPlain && !Array.isArray(value)) return value;
+  const copy = isPlain ? { ...value } : [...value];
+  for (const name of Object.keys(copy)) {
+    if (typeof copy[name] === "object") copy[name] = await described(copy[name], depth + 1);
+  }
+  return copy;
+}

@@ -1,0 +1,148 @@
+// One call of a step: a replay of the stored result, or else a run of the function and a create-only save.
+
+/** @import { Session } from "../http/session.js" */
+/** @import { Entry, Id, StepOptions, Value } from "../types.js" */
+/** @import { Attempt } from "./attempt.js" */
+
+import { bytesOf, sha256, textOf } from "../bytes.js";
+import { valueIn } from "../entries/reading.js";
+import { frozenValue, MOST_VALUE_BYTES, writeEntry } from "../entries/writing.js";
+import { hasCode, ignoring, invalid, StateError, shown } from "../errors.js";
+import { downloadBytes } from "../files/downloading.js";
+import { upload } from "../files/uploading.js";
+import { namingEntryWrite } from "../http/write-names.js";
+import { idText, inPath, taskPath } from "../ids.js";
+import { isBytes, parse, stringify } from "../json.js";
+import { only, requireFunction, saveFields } from "../options.js";
+import { findStep, KnownSteps } from "./known-steps.js";
+import { argumentsDigest, stepId } from "./step-format.js";
+
+/** @typedef {{ session: Session, scope: string, store: string, attempt: Attempt }} Place Where steps are stored, and as whom. */
+
+/**
+ * @param {Place} place
+ * @param {Id | StepOptions} step
+ * @param {(...args: Value[]) => Value} work
+ * @param {unknown[]} args
+ * @param {boolean} asFile Whether `work` gives the source of a file, and the step's result is that file's entry.
+ */
+export async function runStep(place, step, work, args, asFile) {
+  const { session, scope, attempt } = place;
+  const options = typeof step === "object" ? step : { name: step };
+  const {
+    name: given,
+    ttl = -1,
+    ...settings
+  } = only(options, "name", "keepAfterTask", "ttl", "sensitive", "contentType");
+  const name = idText(given, "step's name");
+  requireFunction(work, "What follows a step's name");
+  if (session.refusal) throw invalid(session.refusal);
+  if (attempt.stoppedBy) throw attempt.stoppedBy;
+  const [digest, { id, tags: nameTag }] = await Promise.all([argumentsDigest(name, args), stepId(name)]);
+  const path = `${scope}/state/${inPath(id)}`;
+
+  /** @param {Entry} entry */
+  async function replay(entry) {
+    const kind = entry.tags.result ?? (entry.hasBlob ? "bytes" : "json");
+    const changed = (/** @type {string} */ how) => new StateError("step_changed", `The step ${shown(name)} ${how}.`);
+    if ((entry.tags.arguments ?? digest) !== digest) throw changed("was stored with other arguments. Forget it first");
+    if ((kind === "file") !== asFile) throw changed(`was stored by \`${asFile ? "step" : "stepFile"}\``);
+    if (asFile) return entry;
+    if (!entry.hasBlob) return valueIn(entry);
+    const bytes = await downloadBytes(session, path);
+    return kind === "bytes" ? bytes : parse(textOf(bytes));
+  }
+
+  /** @param {Entry} [replacing] */
+  async function run(replacing) {
+    /** @type {Record<string, string>} */
+    const tags = { ...nameTag, arguments: digest, started: new Date().toISOString() };
+    if (attempt.number) tags.attempt = `${attempt.number}`;
+    if (attempt.incarnation || settings.keepAfterTask) tags.incarnation = `${await incarnationOf(place)}`;
+    const condition = replacing ? { etag: replacing.etag } : { createOnly: true };
+    const saving = { keepAfterTask: false, sensitive: false, ...settings, ...condition, ttl };
+    const result = await work(...args);
+    try {
+      return await store(session, path, result, asFile, (kind) => ({ ...saving, tags: { ...tags, result: kind } }));
+    } catch (error) {
+      // If another attempt's call has stored its result first, that one counts.
+      const winner = hasCode(error, "precondition_failed") && (await findStep(session, scope, id));
+      if (!winner || winner.etag === replacing?.etag) throw error;
+      return replay(winner);
+    }
+  }
+
+  const known = knownSteps(place);
+  const repeated = () =>
+    new StateError(
+      "step_repeated",
+      `This attempt has already begun the step ${shown(name)}. Give each call its own name.`,
+    );
+  if (known?.begun.has(id)) throw repeated();
+  known?.begun.add(id);
+  try {
+    const entry = await (known ? known.find(session, scope, id) : findStep(session, scope, id));
+    if (!known && attempt.number && entry?.tags.attempt === `${attempt.number}`) throw repeated();
+    if (!entry || (await isOfEarlierRun(place, entry))) return await run(entry);
+    const replayed = await replay(entry).catch(ignoring("not_found"));
+    known?.drop(id);
+    return replayed === undefined ? await run() : replayed;
+  } catch (error) {
+    known?.begun.delete(id); // the program may catch the error, and try the step again
+    throw error;
+  }
+}
+
+/**
+ * Stores a result, and returns it as a replay would.
+ * @param {Session} session
+ * @param {string} path
+ * @param {Value} result
+ * @param {boolean} asFile
+ * @param {(kind: string) => import("../types.js").UploadOptions} optionsFor
+ */
+async function store(session, path, result, asFile, optionsFor) {
+  if (asFile) return upload(session, path, result, optionsFor("file"));
+  if (isBytes(result)) {
+    const bytes = bytesOf(result).slice();
+    await upload(session, path, bytes, optionsFor("bytes"));
+    return bytes;
+  }
+  const [value, options] = [frozenValue(result ?? null), optionsFor("json")];
+  const bytes = bytesOf(value.text);
+  if (bytes.length > MOST_VALUE_BYTES)
+    await upload(session, path, bytes, { ...options, contentType: "application/json" });
+  else await writeEntry(session, "PUT", path, { ...saveFields(options), value });
+  return parse(value.text);
+}
+
+/** @param {Place} place @param {Id} name */
+export async function stepKey(place, name) {
+  if (place.session.refusal) throw invalid(place.session.refusal);
+  const { id } = await stepId(idText(name, "step's name"));
+  return (await sha256(stringify([place.attempt.taskId, await incarnationOf(place), id]))).slice(0, 32);
+}
+
+/** @param {Place} place @param {Id} name */
+export async function forgetStep(place, name) {
+  const { id } = await stepId(idText(name, "step's name"));
+  const path = `${place.scope}/state/${inPath(id)}`;
+  const reply = await namingEntryWrite(undefined, (name) => place.session.call("DELETE", path, { name }));
+  knownSteps(place)?.drop(id);
+  knownSteps(place)?.begun.delete(id);
+  return reply.headers["x-deleted"] === "true";
+}
+
+/** Undefined outside the process that began the attempt. Another process reads each step by itself. @param {Place} place */
+function knownSteps({ attempt: { steps }, store }) {
+  if (steps && !steps.has(store)) steps.set(store, new KnownSteps());
+  return steps?.get(store);
+}
+
+/** Whether the entry was kept from before the task started afresh. A fresh run does every step again. @param {Place} place @param {Entry} entry */
+const isOfEarlierRun = async (place, { keepAfterTask, tags }) =>
+  keepAfterTask && tags.incarnation !== undefined && tags.incarnation !== `${await incarnationOf(place)}`;
+
+/** @param {Place} place @returns {Promise<number>} */
+const incarnationOf = async ({ session, attempt }) =>
+  attempt.incarnation ?? (await session.fetch("GET", taskPath(attempt.taskId))).incarnation;
