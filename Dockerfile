@@ -4,6 +4,7 @@ WORKDIR /source
 COPY pyproject.toml README.md requirements-dev.txt ./
 COPY state state
 COPY taskstate taskstate
+COPY packages/js/client packages/js/client
 RUN python -m venv /opt/taskstate && /opt/taskstate/bin/pip install --no-cache-dir --constraint requirements-dev.txt .
 
 FROM python:3.13-slim

@@ -132,6 +132,8 @@ def test_the_full_wheel_serves_outside_the_checkout(wheels, tmp_path):
     command = [tmp_path / "venv/bin/taskstate", "serve", "--port", "0"]
     with listening(command, tmp_path / "log", cwd=tmp_path, env=environment(PYTHONPATH="")) as server:
         assert httpx.get(f"{server.url}/api/v1/health").json()["status"] == "ok"
+        served = httpx.get(f"{server.url}/api/console/client/index.js").text
+        assert served == (ROOT / "packages/js/client/index.js").read_text()
     assert (package / "py.typed").exists() and list(package.rglob("*.bicep"))
 
 

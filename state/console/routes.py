@@ -10,10 +10,13 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from state.wiring import Services
+from taskstate.protocol.app_code import JAVASCRIPT_CLIENT
 from taskstate.protocol.deployment import CONSOLE_PATH
 from taskstate.protocol.errors import RouteNotFound, quoted
 
 _FOLDER = Path(__file__).parent / "static"
+_CLIENT = Path(__file__).parents[2] / JAVASCRIPT_CLIENT
+"""Where a checkout and a published app have the JavaScript client. A wheel has it in `_FOLDER` instead."""
 # Not `mimetypes`, which reads the machine's settings: a browser refuses a module that is typed as plain text.
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _POLICY = (
@@ -50,8 +53,12 @@ def console_routes(services: Services) -> list[Route]:
 @cache
 def _files() -> dict[str, bytes]:
     """Read once and looked up by name, so that no request's path reaches the file system."""
+    folders = {"client/": _CLIENT, "": _FOLDER}
     return {
-        path.relative_to(_FOLDER).as_posix(): path.read_bytes() for path in _FOLDER.rglob("*") if path.suffix in _TYPES
+        prefix + path.relative_to(folder).as_posix(): path.read_bytes()
+        for prefix, folder in folders.items()
+        for path in folder.rglob("*")
+        if path.suffix in _TYPES
     }
 
 

@@ -7,8 +7,11 @@ from pathlib import Path
 
 from taskstate.protocol.errors import Misconfigured
 
+JAVASCRIPT_CLIENT = "packages/js/client"
+"""The folder of the JavaScript client, which the app serves as a part of the console."""
+
 _FILES = ("function_app.py", "host.json", "requirements.txt")
-_PACKAGES = ("state", "taskstate")
+_PACKAGES = ("state", "taskstate", JAVASCRIPT_CLIENT)
 _SUFFIXES = {".py", ".typed", ".json", ".bicep", ".html", ".css", ".js", ".ts", ".svg"}
 """The kinds of file in the packages. Naming them leaves out bytecode, and whatever editors and systems leave behind."""
 

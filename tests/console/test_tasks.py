@@ -26,8 +26,9 @@ def test_the_overview_puts_what_is_stuck_first_and_says_what_is_freed_when(page,
 
     def with_late_cleanup(route):
         """A real one takes five minutes of failing storage."""
-        body = route.fetch().json()
-        route.fulfill(json=body | {"items": [task | {"overdue": task["taskId"] == "late"} for task in body["items"]]})
+        body = (response := route.fetch()).json()
+        tasks = [task | {"overdue": task["taskId"] == "late"} for task in body["items"]]
+        route.fulfill(response=response, json=body | {"items": tasks})
 
     page.route(re.compile(r"/v1/tasks\?"), with_late_cleanup, times=1)
     visit()

@@ -42,7 +42,7 @@ def staged(tmp_path, monkeypatch) -> Path:
 
 
 def test_every_file_of_the_packages_is_published():
-    listing = ["git", "ls-files", "state", "taskstate"]
+    listing = ["git", "ls-files", "state", "taskstate", "packages/js/client"]
     tracked = subprocess.check_output(listing, cwd=ROOT, text=True).splitlines()
     assert tracked and set(tracked) - set(app_files(ROOT)) == set()
 

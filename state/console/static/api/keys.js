@@ -1,18 +1,6 @@
 /** @import { Entry, Place } from "./types.js" */
 
-export const SEPARATOR = "::";
-
-const EXACT = "~exact~";
-
-/**
- * An id in ASCII that no browser or proxy alters in a path or a header.
- * @param {string} id
- */
-export function inPath(id) {
-  if (/^\w[\w:@~-]*$/.test(id)) return id;
-  const base64 = btoa(String.fromCharCode(...new TextEncoder().encode(id)));
-  return `::b64:${base64.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "")}`;
-}
+import { exact, inPath, SEPARATOR } from "../client/ids.js";
 
 /** @param {Place} place */
 export const placePath = ({ store, task }) =>
@@ -25,20 +13,10 @@ export const entryPath = (place, id) => `${placePath(place)}/state/${inPath(id)}
 export const placeOf = (entry) => ({ store: entry.stateStoreName, tenant: entry.isolationKey, task: entry.taskId });
 
 /**
- * A stored segment's text, without the mark and escapes of `exact`.
- * @param {string} segment
- */
-export const segmentText = (segment) =>
-  segment.endsWith(EXACT)
-    ? segment.slice(0, -EXACT.length).replace(/~(3A|7E)/g, (_, code) => (code === "3A" ? ":" : "~"))
-    : segment;
-
-/**
  * The segment that stands for a text, such as a file's name, which may hold what would read as a separator.
  * @param {string} text
  */
-export const asSegment = (text) =>
-  /::|^:|:$|~exact~/.test(text) ? text.replaceAll("~", "~7E").replaceAll(":", "~3A") + EXACT : text;
+export const asSegment = (text) => (/::|^:|:$|~exact~/.test(text) ? exact(text) : text);
 
 /**
  * An entry's id as it was first typed.

@@ -1,8 +1,9 @@
 /** @import { Page, Place, Schemas, Task } from "./types.js" */
 /** @import { Options } from "./http.js" */
 
+import { inPath } from "../client/ids.js";
 import { ALL_TENANTS, call, collect, send } from "./http.js";
-import { inPath, placePath } from "./keys.js";
+import { placePath } from "./keys.js";
 import { seesAllTenants } from "./session.js";
 
 /** @typedef {string | null | undefined} Tenant */
@@ -40,7 +41,7 @@ export async function reportTask(seen, body) {
     const change = now.attempt === seen.attempt ? `is now ${now.status}` : "has a new attempt";
     throw new Error(`Nothing was done, because the task ${change}. Close this, and look at it again.`);
   }
-  await send("PUT", `/tasks/${inPath(seen.taskId)}`, { tenant: seen.isolationKey, body });
+  await send("PUT", `/tasks/${inPath(seen.taskId)}`, { tenant: seen.isolationKey, json: body });
 }
 
 /** Its record and all its entries, kept ones too. @param {Task} task @param {boolean} dryRun @param {AbortSignal} [signal] */
@@ -69,5 +70,5 @@ export const listLocks = (place, wanted, signal) =>
 /** Only the acquisition that was shown. Says whether that still held it. @param {Place} place @param {Schemas["Lock"]} lock */
 export async function breakLock(place, { name, fence }) {
   const path = `${placePath(place)}/locks/${inPath(name)}`;
-  return (await send("DELETE", path, { tenant: place.tenant, query: { fence } })).headers.get("x-deleted") === "true";
+  return (await send("DELETE", path, { tenant: place.tenant, query: { fence } })).headers["x-deleted"] === "true";
 }

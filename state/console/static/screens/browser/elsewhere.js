@@ -3,9 +3,9 @@
 /** @import { Place } from "../../api/types.js" */
 
 import { tenantKeys } from "../../api/account.js";
-import { segmentText } from "../../api/keys.js";
 import { can, picksTenant } from "../../api/session.js";
 import { listTasks } from "../../api/tasks.js";
+import { segmentText } from "../../client/ids.js";
 import { h } from "../../lib/dom.js";
 import { empty, loaded } from "../../ui/states.js";
 import { muted, text } from "../../ui/widgets.js";

@@ -3,8 +3,9 @@
 /** @import { Place } from "../../api/types.js" */
 
 import { deletePrefix, listEntries } from "../../api/entries.js";
-import { SEPARATOR, segmentText, spelled } from "../../api/keys.js";
+import { spelled } from "../../api/keys.js";
 import { can } from "../../api/session.js";
+import { SEPARATOR, segmentText } from "../../client/ids.js";
 import { fill, h } from "../../lib/dom.js";
 import { bytes, count, entryCount } from "../../lib/format.js";
 import { currentRoute, link } from "../../lib/router.js";

@@ -4,9 +4,10 @@
 /** @import { Values } from "../../lib/router.js" */
 /** @import { Screen } from "../../main.js" */
 
-import { parentOf, segmentText } from "../../api/keys.js";
+import { parentOf } from "../../api/keys.js";
 import { boundTask, can, mustPickTenant, session } from "../../api/session.js";
 import { listTasks } from "../../api/tasks.js";
+import { segmentText } from "../../client/ids.js";
 import { fill, h } from "../../lib/dom.js";
 import { currentRoute, go, link } from "../../lib/router.js";
 import { field, filters, input, select, suggesting } from "../../ui/fields.js";

@@ -4,7 +4,8 @@
 /** @import { Values } from "../../lib/router.js" */
 
 import { listChildren, listEntries } from "../../api/entries.js";
-import { parentOf, SEPARATOR, segmentText, spelled } from "../../api/keys.js";
+import { parentOf, spelled } from "../../api/keys.js";
+import { SEPARATOR, segmentText } from "../../client/ids.js";
 import { fill, h, update } from "../../lib/dom.js";
 import { bytes } from "../../lib/format.js";
 import { link } from "../../lib/router.js";

@@ -3,8 +3,8 @@
 /** @import { Entry } from "../../api/types.js" */
 
 import { changeSettings, deleteEntry, getEntry } from "../../api/entries.js";
-import { isError } from "../../api/http.js";
 import { placeOf, spelled } from "../../api/keys.js";
+import { hasCode } from "../../client/errors.js";
 import { h } from "../../lib/dom.js";
 import { bytes } from "../../lib/format.js";
 import { ask } from "../../ui/dialog.js";
@@ -54,7 +54,7 @@ export function askToDelete(entry, gone, changed) {
 
 /** @param {() => void} changed @returns {(error: unknown) => never} */
 const explainConflict = (changed) => (error) => {
-  if (!isError(error, "precondition_failed")) throw error;
+  if (!hasCode(error, "precondition_failed")) throw error;
   changed();
   throw new Error(
     "Nothing was done, because the entry changed after you opened it. Close this to see it as it is now.",

@@ -1,13 +1,12 @@
 // A new value, or a file. Neither replaces an entry unless it is told to.
 
-/** @import { SaveOptions } from "../../api/entries.js" */
+/** @import { SaveFields } from "../../client/types.js" */
 /** @import { Entry, Place } from "../../api/types.js" */
 
-import { saveValue } from "../../api/entries.js";
-import { isError } from "../../api/http.js";
+import { saveValue, uploadFile } from "../../api/entries.js";
 import { asSegment, spelled } from "../../api/keys.js";
 import { can } from "../../api/session.js";
-import { uploadFile } from "../../api/uploads.js";
+import { hasCode } from "../../client/errors.js";
 import { h, update } from "../../lib/dom.js";
 import { bytes } from "../../lib/format.js";
 import { compact } from "../../lib/json.js";
@@ -83,19 +82,19 @@ const optionFields = (place) =>
     ),
   );
 
-/** An empty box leaves a flag out, so that an entry which is replaced keeps it. @param {Record<string, string>} typed @returns {SaveOptions} */
+/** An empty box leaves a flag out, so that an entry which is replaced keeps it. @param {Record<string, string>} typed @returns {SaveFields} */
 const optionsOf = ({ ttl, tags, sensitive, keep, replace }) => ({
   ttl: ttlOf(ttl),
   tags: tagsOf(tags),
   sensitive: sensitive ? true : undefined,
   keepAfterTask: keep ? true : undefined,
-  concurrency: replace ? "lastWrite" : "firstWrite",
+  createOnly: !replace,
 });
 
 /** @param {Promise<Entry>} saving @param {Created} created */
 async function finish(saving, created) {
   const entry = await saving.catch((error) => {
-    if (!isError(error, "precondition_failed")) throw error;
+    if (!hasCode(error, "precondition_failed")) throw error;
     throw new Error("There is an entry under this key already. Choose another key, or tick “Replace”.");
   });
   toast(`Saved ${spelled(entry)}.`);

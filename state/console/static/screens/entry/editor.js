@@ -3,8 +3,8 @@
 /** @import { Loaded } from "../../api/entries.js" */
 
 import { getEntry, replaceValue } from "../../api/entries.js";
-import { isError } from "../../api/http.js";
 import { placeOf, spelled } from "../../api/keys.js";
+import { hasCode } from "../../client/errors.js";
 import { fill, h } from "../../lib/dom.js";
 import { compact, indented } from "../../lib/json.js";
 import { ask } from "../../ui/dialog.js";
@@ -31,7 +31,7 @@ export function openEditor(opened, changed) {
       try {
         await replaceValue(base.entry, compact(value));
       } catch (error) {
-        if (!isError(error, "precondition_failed") && !isError(error, "not_found")) throw error;
+        if (!hasCode(error, "precondition_failed", "not_found")) throw error;
         await showConflict();
         changed();
         return false;
@@ -44,7 +44,7 @@ export function openEditor(opened, changed) {
 
   async function showConflict() {
     const latest = await getEntry(placeOf(base.entry), base.entry.stateId).catch((error) => {
-      throw isError(error, "not_found")
+      throw hasCode(error, "not_found")
         ? new Error("Not saved: the entry is gone. Copy your text into a new value to keep it.")
         : error;
     });

@@ -3,9 +3,9 @@
 /** @import { Content } from "../../lib/dom.js" */
 
 import { downloadUrl, getEntry } from "../../api/entries.js";
-import { isError } from "../../api/http.js";
 import { spelled } from "../../api/keys.js";
 import { can } from "../../api/session.js";
+import { hasCode } from "../../client/errors.js";
 import { fill, h } from "../../lib/dom.js";
 import { bytes } from "../../lib/format.js";
 import { empty, loaded } from "../../ui/states.js";
@@ -34,7 +34,7 @@ export function entryPane(place, id, { back, gone, seen }, signal) {
 
   /** @param {unknown} error */
   function absent(error) {
-    if (!isError(error, "not_found")) throw error;
+    if (!hasCode(error, "not_found")) throw error;
     const advice = [
       "Nothing is stored under ",
       text(id),

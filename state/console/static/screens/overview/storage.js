@@ -2,10 +2,10 @@
 /** @import { Tone } from "../../ui/widgets.js" */
 /** @import { Share, When } from "./totals.js" */
 
-import { segmentText } from "../../api/keys.js";
 import { can, picksTenant, session } from "../../api/session.js";
 import { orAllTenants } from "../../api/tasks.js";
 import { usagePage } from "../../api/usage.js";
+import { segmentText } from "../../client/ids.js";
 import { h } from "../../lib/dom.js";
 import { bytes, count, entryCount } from "../../lib/format.js";
 import { link } from "../../lib/router.js";

@@ -1,10 +1,10 @@
 /** @import { Task } from "../../api/types.js" */
 /** @import { Screen } from "../../main.js" */
 
-import { isError } from "../../api/http.js";
-import { segmentText } from "../../api/keys.js";
 import { boundTask, can, mustPickTenant } from "../../api/session.js";
 import { getTask, isOpen } from "../../api/tasks.js";
+import { hasCode } from "../../client/errors.js";
+import { segmentText } from "../../client/ids.js";
 import { h } from "../../lib/dom.js";
 import { counted, entryCount } from "../../lib/format.js";
 import { link } from "../../lib/router.js";
@@ -33,7 +33,7 @@ export function taskScreen({ tenant, id: given }, signal) {
     try {
       return summary(await getTask(tenant, id, signal));
     } catch (error) {
-      if (!isError(error, "not_found")) throw error;
+      if (!hasCode(error, "not_found")) throw error;
       const kept =
         can("state:read") && anchor(browserAddress({ store: "", tenant, task: id }), "Look for entries that it left");
       const advice = [text(messageOf(error)), " A task is forgotten 30 days after its cleanup."];

@@ -3,8 +3,8 @@
 /** @import { Task } from "../../api/types.js" */
 /** @import { Tone } from "../../ui/widgets.js" */
 
-import { segmentText } from "../../api/keys.js";
 import { isOpen } from "../../api/tasks.js";
+import { segmentText } from "../../client/ids.js";
 import { h } from "../../lib/dom.js";
 import { badge, moment, muted, table, text } from "../../ui/widgets.js";
 import { taskAddress } from "../addresses.js";
