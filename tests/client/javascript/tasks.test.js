@@ -1,0 +1,158 @@
+import assert from "node:assert/strict";
+import { AsyncResource } from "node:async_hooks";
+import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
+import { StateClient, TaskFailed } from "taskstate";
+import { aborted, all, client, refused, store } from "./support.js";
+
+const takeOver = (id) => client.request("POST", `/tasks/${id}/attempts`, { json: {}, named: true });
+const never = () => assert.fail("The step ran again.");
+/** Runs a function outside every attempt's context, as a pool that was made earlier does. */
+const fromPool = AsyncResource.bind((work) => work());
+
+/** An attempt's end reaches writes to other targets within a second. */
+async function untilRefused(write, code) {
+  for (;;) {
+    const error = await write().then(
+      () => sleep(50),
+      (refusal) => refusal,
+    );
+    if (error) return assert.equal(error.code, code);
+  }
+}
+
+test("an attempt reports its progress, its failure without secrets, and its success", async () => {
+  const secret = `${process.env.TASKSTATE_TOKEN} at https://host/a?sig=SECRET`;
+  const failing = store.task("reports").running({}, (job) => {
+    for (let row = 0; row <= 1000; row++) job.progress(row / 1000, `row ${row}`);
+    throw new RangeError(secret);
+  });
+  await assert.rejects(failing, RangeError);
+  const { status, failure, progress } = await client.getTask("reports");
+  assert.deepEqual([status, failure, progress], ["failed", "RangeError", { fraction: 1, message: "row 1000" }]);
+  const kept = await store.task("reports").value("taskstate::error::1");
+  assert.equal(kept.message, "*** at https://host/a?sig=***");
+  assert.doesNotMatch(kept.traceback, /SECRET|eyJ/);
+  const job = await store.task("reports").running({}, (job) => job);
+  assert.deepEqual([job.signal.aborted, (await client.waitTask("reports")).status], [true, "succeeded"]);
+  await refused(store.task("reports").running({}, never), "task_completed");
+  await assert.rejects(
+    store.task("outer").running({}, () => store.task("reports").running({}, never)),
+    TaskFailed,
+  );
+});
+
+test("heartbeats notice a cancel, which aborts the signal and ends waits", async () => {
+  const running = store.task("canceled").running({ lease: 1 }, async (job) => {
+    const waiting = refused(job.waitFor("never"), "task_canceled");
+    await Promise.all([aborted(job.signal), client.cancelTask("canceled"), waiting]);
+  });
+  await refused(running, "task_canceled");
+});
+
+test("after a takeover, no handle writes for the stale attempt", async () => {
+  const task = store.task("Stale");
+  let late;
+  const running = task.running({}, async (job) => {
+    const part = await job.subtask("Part");
+    await takeOver("stale");
+    await untilRefused(() => new StateClient().store().task("STALE").save("a", 1), "superseded");
+    assert.equal(job.signal.reason.code, "superseded");
+    await refused(
+      fromPool(() => store.task("stale").save("a", 1)),
+      "superseded",
+    );
+    for (const target of [job, job.guard(store), part, store.task(part.id)]) {
+      await untilRefused(() => target.save("a", 1), "superseded");
+    }
+    await store.task("stale", { attempt: 0 }).save("order", 1);
+    late = AsyncResource.bind(() => store.task("stale").save("a", 1));
+  });
+  await assert.rejects(running, (error) => error.code === "superseded" && error.newerAttempt > 0);
+  await refused(late(), "superseded");
+  await refused(task.save("a", 1), "superseded");
+  await store.task("stale").save("a", 1);
+  assert.equal((await client.getTask("stale")).status, "running");
+});
+
+test("a write that could belong to two attempts is refused", async () => {
+  const twice = store.task("twice").running({}, () =>
+    store.task("twice").running({}, () =>
+      refused(
+        fromPool(() => store.task("twice").save("a", 1)),
+        "invalid_request",
+        /unclear/,
+      ),
+    ),
+  );
+  await assert.rejects(twice);
+  assert.equal((await client.getTask("twice")).status, "succeeded");
+});
+
+test("success waits for writes that were not awaited, and their failure is the attempt's", async () => {
+  await store.task("hasty").running({}, (job) => {
+    ["a", "b"].forEach(async (id) => {
+      await job.save(id, await job.step(id, () => sleep(50, id)));
+    });
+  });
+  assert.equal((await all(store.task("hasty").list())).length, 4);
+  const failing = store.task("hasty-2").running({}, (job) => {
+    job.save("a", 1, { etag: "0" }).catch(() => {});
+  });
+  await refused(failing, "precondition_failed");
+});
+
+test("a step runs once, and gives the same result each time", async () => {
+  const steps = (job, work) =>
+    Promise.all([
+      job.step("Date", work ?? (() => new Date(0))),
+      job.step("date", work ?? (() => {})),
+      job.step("", work ?? (() => Buffer.of(1))),
+      job.step("sum", work ?? ((a, b) => a + b), 1, 2),
+      job.stepFile("file", work ?? (() => ["text"])).then((entry) => entry.size),
+    ]);
+  const expected = ["1970-01-01T00:00:00.000Z", null, Uint8Array.of(1), 3, 4];
+  const first = store.task("steps").running({}, async (job) => {
+    assert.deepEqual(await steps(job), expected);
+    await refused(job.step("sum", never, 1, 2), "step_repeated");
+    await refused(job.step("called", Promise.resolve()), "invalid_request", /is a function/);
+    await job.step("changed", () => 1, "a");
+    throw new TaskFailed("Once more.");
+  });
+  await assert.rejects(first, /Once more/);
+  await store.task("steps").running({}, async (job) => {
+    assert.deepEqual(await steps(job, never), expected);
+    await refused(job.step("changed", never, "b"), "step_changed");
+    await job.forgetStep("changed");
+    assert.equal(await job.step("changed", () => 2, "b"), 2);
+    const rival = store.task("steps", { attempt: 0 });
+    assert.equal(await job.step("raced", () => rival.step("raced", () => "first").then(() => "second")), "first");
+  });
+});
+
+test("a parent waits for its sub-tasks, and fails for good with one", async () => {
+  const parent = store.task("parent").running({}, async (job) => {
+    const good = await job.subtask("a/B");
+    await Promise.all([job.waitSubtasks(), store.task(good.id).running({}, () => {})]);
+    const bad = await job.subtask("bad");
+    await assert.rejects(bad.running({}, () => Promise.reject(new TaskFailed("No input.", { retry: false }))));
+    assert.equal((await all(job.subtasks())).length, 2);
+    await job.waitSubtasks();
+  });
+  await assert.rejects(parent, /failed for good. No input/);
+  await refused(store.task("parent").running({}, never), "no_more_attempts");
+});
+
+test("a lock has one holder at a time, and its loss is noticed", async () => {
+  const add = () =>
+    store.lock("sum", {}, async (held) => held.save("sum", (await held.value("sum", { default: 0 })) + 1));
+  await Promise.all([add(), add(), add()]);
+  assert.equal(await store.value("sum"), 3);
+  const broken = store.lock("sum", { lease: 1 }, async (held) => {
+    await refused(store.lock("sum", { timeout: 0 }, never), "lock_held");
+    await client.request("DELETE", "/stores/DefaultStateStore/locks/sum");
+    if (!held.signal.aborted) await aborted(held.signal);
+    await refused(held.save("sum", 0), "lock_lost");
+  });
+  await refused(broken, "lock_lost");
+});

@@ -1,0 +1,185 @@
+"""The JavaScript client, in Node. Each program must end by itself, so a timer or a socket that is left fails a test."""
+
+import json
+import re
+import secrets
+import shutil
+import subprocess
+from contextlib import suppress
+from decimal import Decimal
+
+import pytest
+
+from taskstate import StateClient, TaskFailed
+from tests.proofs.clients.network import FAULTS, network_to
+from tests.support.processes import ROOT, environment
+from tests.support.server import serve
+
+PROGRAMS = ROOT / "tests/client/javascript"
+on_both = pytest.mark.parametrize("server", ["embedded", "rehearsal"], indirect=True, scope="session")
+embedded = pytest.mark.parametrize("server", ["embedded"], indirect=True, scope="session")
+
+# Each line compiles only if the types say what the client and the API take; a needless @ts-expect-error is an error.
+CLAIMS = """
+import { StateClient } from "taskstate";
+import type { components } from "./api.js";
+type Schemas = components["schemas"];
+type Operation = Schemas["TransactionBody"]["operations"][number];
+
+export const save: Schemas["SaveBody"] = { value: 1 };
+export const patch: Schemas["PatchBody"] = { increment: 1 };
+export const report: Schemas["TaskBody"] = { status: "running" };
+export const copying: Schemas["CopyProgress"]["copied"] = 1;
+export const narrowed = (operation: Operation) => (operation.op === "save" ? operation.value : operation.id);
+// @ts-expect-error: a save needs its value
+export const noValue: Operation = { op: "save", id: "a" };
+// @ts-expect-error: a delete takes none
+export const mixed: Operation = { op: "delete", id: "a", value: 1 };
+
+const job = new StateClient().store().task("a");
+export const stored: { at: string } = await job.step("a", async (time: number) => ({ at: new Date(time) }), 0);
+export const nothing: null = await job.step("a", () => {});
+export const fence: number = await job.lock("a", {}, (held) => held.fence);
+// @ts-expect-error: the argument does not fit the function
+job.step("a", (time: number) => time, "0");
+// @ts-expect-error: the option is misspelt
+job.save("a", 1, { eTag: "1" });
+"""
+
+
+def run(*command, cwd, url="", token=""):
+    settings = environment(TASKSTATE_URL=url, TASKSTATE_TOKEN=token)
+    done = subprocess.run(command, cwd=cwd, env=settings, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0 and "Warning" not in done.stderr, (done.stdout + done.stderr)[-8000:]
+    return done.stdout
+
+
+@pytest.fixture
+def node(server, token, tmp_path):
+    return lambda *arguments, url=server.url: run("node", *arguments, cwd=tmp_path, url=url, token=token)
+
+
+@pytest.fixture(scope="module")
+def low_limit(tmp_path_factory):
+    with serve(tmp_path_factory.mktemp("low"), settings={"TASKSTATE_BODY_LIMIT_BYTES": "131072"}) as server:
+        yield server
+
+
+@on_both
+@pytest.mark.parametrize("name", ["values", "files", "tasks"])
+def test_the_suites_in_javascript(node, name):
+    assert "# fail 0" in node("--test-reporter=tap", PROGRAMS / f"{name}.test.js")
+
+
+@pytest.mark.parametrize("name", ["values", "files"])
+def test_the_suites_under_the_lowest_body_limit(low_limit, tmp_path, name):
+    token = low_limit.token(isolation=secrets.token_hex(4))
+    run("node", PROGRAMS / f"{name}.test.js", cwd=tmp_path, url=low_limit.url, token=token)
+
+
+def test_through_a_misbehaving_proxy_every_write_applies_once(low_limit, tmp_path):
+    token = low_limit.token(isolation=secrets.token_hex(4))
+    with network_to(low_limit.url, 0.2) as network:
+        run("node", PROGRAMS / "through-faults.js", cwd=tmp_path, url=network.open_port(1), token=token)
+    assert set(FAULTS) <= set(network.faults)
+    with StateClient(low_limit.url, token) as client:
+        store = client.store()
+        assert (store.value("count"), store.value("transactions")) == (1000, 20)
+        assert [(task.status, len(task.attempts)) for task in client.tasks()] == [("succeeded", 1)] * 20
+        assert [store.task(f"task-{worker}").value("locked") for worker in range(20)] == [1] * 20
+
+
+@embedded
+def test_200_mb_arrive_whole_through_that_proxy_in_flat_memory(server, store, node):
+    with network_to(server.url, 0.2) as network:
+        sent, received, megabytes = node(PROGRAMS / "transfer.js", url=network.open_port(1)).split()
+    assert (store.get("large").size, store.get("large").sha256, received) == (200_000_000, sent, sent)
+    assert int(megabytes) < 200
+    store.delete("large")
+
+
+def shared_steps(task, huge):
+    """The same steps as shared-steps.js. Returns the names of those that ran, and the step key."""
+    numbers = [1.0, 0.1, 1e-6, 1e-5, 1e16, 2.0**53, None]
+    arguments = [{"😀": 1, "\uffff": 2, "b": numbers, "10": 2**64, "9": 'é\n\x7f\u2028"'}, b"bytes"]
+    results = {
+        "A::b~3A:": {"id": 636341866924868914, "sum": Decimal("0.10000000000000000001")},
+        "é" * 65: None,
+        "line\n": b"\x00\xff",
+        "large": "x" * 1_500_000,
+    } | ({"huge": "x" * 32 * 2**20} if huge else {})
+    ran = []
+
+    def noting(name, result):
+        return lambda *_: ran.append(name) or result
+
+    with suppress(TaskFailed), task.running() as job:
+        for name, result in results.items():
+            assert job.step(name, noting(name, result), *arguments) == result
+        file = job.step_file("file", lambda file: file.write(noting("file", b"f" * 200_000)()))
+        assert job.download_bytes(file) == b"f" * 200_000
+        assert job.step("size", noting("size", file.size), file, job) == 200_000
+        key = job.step_key("A::b~3A:")
+        raise TaskFailed("Leave the steps for the next attempt.")
+    return [ran, key]
+
+
+@on_both
+@pytest.mark.parametrize("first", ["Python", "JavaScript"])
+def test_a_step_replays_in_the_other_language(request, store, node, first):
+    huge = request.node.callspec.params["server"] == "embedded"
+    languages = {
+        "Python": lambda: shared_steps(store.task("Shared"), huge),
+        "JavaScript": lambda: json.loads(node(PROGRAMS / "shared-steps.js", "Shared", "huge" * huge)),
+    }
+    ran, key = languages.pop(first)()
+    assert len(ran) == 6 + huge
+    assert languages.popitem()[1]() == [[], key]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """examples/typescript, with the client installed from the file that `npm pack` makes."""
+    folder, ignored = tmp_path_factory.mktemp("npm"), shutil.ignore_patterns("node_modules", "dist")
+    (folder / "node_modules").symlink_to(ROOT / "node_modules")  # for tsc and Node's types
+    package = shutil.copytree(ROOT / "packages/js", folder / "package", ignore=ignored)
+    project = shutil.copytree(ROOT / "examples/typescript", folder / "project", ignore=ignored)
+    manifest = json.loads((project / "package.json").read_text())
+    (project / "package.json").write_text(json.dumps(manifest | {"dependencies": {}, "devDependencies": {}}))
+    packed = package / run("npm", "pack", "--silent", cwd=package).strip()
+    run("npm", "install", "--offline", "--no-audit", "--no-fund", packed, cwd=project)
+    assert [path.name for path in (project / "node_modules").glob("[!.]*")] == ["taskstate"]
+    return project
+
+
+@embedded
+def test_the_example_type_checks_resumes_and_leaves_only_its_report(server, project):
+    token = server.token(["state:read", "state:write", "tasks:write"], isolation="example")
+
+    def worker(task_id):
+        return run("node", "dist/worker.js", task_id, cwd=project, url=server.url, token=token).splitlines()
+
+    (project / "claims.ts").write_text(CLAIMS)
+    describe = ROOT / "node_modules/.bin/openapi-typescript"
+    run(describe, f"{server.url}/api/v1/openapi.json", "--output", "api.d.ts", cwd=project)
+    run("npm", "run", "build", cwd=project)
+    assert worker("..")[-2:] == ["fetching page 4", "kept report, of 105 bytes"]
+    assert worker("..") == ["nothing to do: task_completed"]
+    with StateClient(server.url, server.token(isolation="example")) as client:
+        job = client.store().task("resumed")
+        job.step("page-0", lambda: "zero\n")
+        assert worker("resumed")[0] == "fetching page 1"
+        assert client.get_task("resumed").status == "succeeded"
+        assert [entry.state_id for entry in job.list()] == ["report"]
+        assert job.download_bytes("report").startswith(b"zero\n1,customer-1,shipped\n")
+
+
+@embedded
+def test_the_manuals_examples_run(server, token, client, project):
+    examples = re.findall(r"```js\n(.*?)```", (ROOT / "docs/javascript.md").read_text(), re.DOTALL)
+    (project / "manual.js").write_text("\n".join(examples))
+    (project / "report.csv").write_text("city,total\n")
+    printed = run("node", "manual.js", cwd=project, url=server.url, token=token).splitlines()
+    assert printed == re.findall(r"console\.log.*// (.*)", "".join(examples))
+    assert client.get_task("export-7").status == "succeeded"
+    assert (project / "copy.csv").read_text() == "city,total\n"
