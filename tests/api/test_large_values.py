@@ -228,8 +228,8 @@ async def test_a_bulk_get_and_a_page_hold_a_responses_worth_and_say_how_to_go_on
 
 async def test_a_page_of_the_longest_entries_fits_its_response(app):
     api, task = app.caller(isolation="i" * 60, name="n" * 60), f"{STORE}/tasks/{'t' * 60}"
-    for start in range(0, 300, 20):
-        items = [{"id": f"{n:03}" + '"' * 300, "value": 1, "tags": {"k": "v" * 4000}} for n in range(start, start + 20)]
+    for start in range(0, 300, 10):
+        items = [{"id": f"{n:03}" + '"' * 300, "value": 1, "tags": {"k": "v" * 4000}} for n in range(start, start + 10)]
         assert {
             result["status"] for result in ok(await api.post(f"{task}/bulk/save", json={"items": items}))["results"]
         } == {201}
@@ -258,3 +258,21 @@ async def test_a_prefixed_body_is_the_same_request(api):
     assert ok(await api.put(f"{STATE}/f/blob?ttl=60&prefixed=true", content=b"\x1e" + data, headers=key)) == plain
     assert (await api.get(f"{STATE}/f/blob")).content == data
     assert problem(await api.put(f"{STATE}/f/blob?prefixed=true", content=b"{}")) == (400, "invalid_request")
+
+
+@pytest.mark.parametrize(
+    "path", ["/tasks?prefix=job::", "/tasks?newestFirst=true", "/tasks/job/subtasks?status=failed"]
+)
+async def test_a_page_of_tasks_with_long_histories_fits_a_response(app, api, path, monkeypatch):
+    monkeypatch.setattr(app.services.memory, "response_limit", room := 64 * limits.KIB)
+    wanted = [ok(await api.put(f"/tasks/job/subtasks/{number}"))["taskId"] for number in range(10)]
+    for task_id in wanted:
+        for _ in range(3):
+            ok(await api.post(f"/tasks/{task_id}/attempts", json={"worker": "\U0001f600" * 200}))
+            ok(await api.report("failed", task=task_id, failure="\U0001f600" * 1000))
+    listed, cursor = [], ""
+    while cursor is not None:
+        response = await api.get(f"{path}&limit=1000&cursor={cursor}")
+        assert len(response.content) < room
+        listed, cursor = listed + [task["taskId"] for task in ok(response)["items"]], response.json()["cursor"]
+    assert sorted(listed) == wanted
