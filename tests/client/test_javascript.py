@@ -31,8 +31,8 @@ export const patch: Schemas["PatchBody"] = { increment: 1 };
 export const report: Schemas["TaskBody"] = { status: "running" };
 export const copying: Schemas["CopyProgress"]["copied"] = 1;
 export const narrowed = (operation: Operation) => (operation.op === "save" ? operation.value : operation.id);
-// @ts-expect-error: a save needs its value
-export const noValue: Operation = { op: "save", id: "a" };
+// @ts-expect-error: a save needs its id
+export const noId: Operation = { op: "save", value: 1 };
 // @ts-expect-error: a delete takes none
 export const mixed: Operation = { op: "delete", id: "a", value: 1 };
 
@@ -61,7 +61,7 @@ def node(server, token, tmp_path):
 
 @pytest.fixture(scope="module")
 def low_limit(tmp_path_factory):
-    with serve(tmp_path_factory.mktemp("low"), settings={"TASKSTATE_BODY_LIMIT_BYTES": "131072"}) as server:
+    with serve(tmp_path_factory.mktemp("low"), settings={"TASKSTATE_BODY_LIMIT_BYTES": "65536"}) as server:
         yield server
 
 

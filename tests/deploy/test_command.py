@@ -22,7 +22,7 @@ from taskstate.verify.probe import Check, expect
 from tests.deploy.rig import KEY, NAMES, ROOT, SAMPLE
 from tests.deploy.standin import SUBSCRIPTION, Cloud
 
-APP = ["function_app.py", "host.json", "requirements.txt", "state", "taskstate"]
+APP = ["function_app.py", "host.json", "packages", "requirements.txt", "state", "taskstate"]
 LOOKING = [
     "az account show",
     "az account get-access-token",

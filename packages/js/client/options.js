@@ -12,7 +12,7 @@ export const PATCH = [...SETTINGS, "etag", "merge", "replace", "increment", "min
 export const REPORT = ["signal", "cleanupAfter", "failStaleAfter", "reopen"];
 
 /**
- * Returns the options, unless one is unknown. A misspelt `etag` must not turn into an unconditional write.
+ * Returns the options, unless one is unknown. An `etag` that is misspelt or undefined must not turn into an unconditional write.
  * @template {object} T
  * @param {T} options
  * @param {...string} names
@@ -24,6 +24,7 @@ export function only(options, ...names) {
   }
   const unknown = Object.keys(options).find((name) => !names.includes(name));
   if (unknown !== undefined) throw invalid(`There is no option ${shown(unknown)}. There are ${names.join(", ")}.`);
+  if ("etag" in options && options.etag == null) throw invalid("`etag` has no value. For no condition, leave it out.");
   return options;
 }
 

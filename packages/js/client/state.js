@@ -70,8 +70,16 @@ export class State {
     );
   }
 
-  /** Returns the exact sum. An absent entry counts as 0. @param {T.Id} id @param {T.Numeric} [by] @param {T.WriteOptions & { ttlOnCreate?: number }} [options] @returns {Promise<T.Value>} */
-  async increment(id, by = 1, options = {}) {
+  /**
+   * Returns the exact sum. An absent entry counts as 0.
+   * @param {T.Id} id
+   * @param {[] | [by: T.Numeric, options?: T.WriteOptions & { ttlOnCreate?: number }]} rest
+   * @returns {Promise<T.Value>}
+   */
+  async increment(id, ...rest) {
+    // A default parameter would turn an amount that is undefined by mistake into 1.
+    const [by, options = {}] = rest.length === 0 ? [1] : rest;
+    if (by == null) throw invalid(`An increment is a number, not ${by}.`);
     return (await this.patch(id, { ...only(options, ...WRITE, "ttlOnCreate"), increment: by })).value;
   }
 

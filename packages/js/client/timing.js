@@ -30,20 +30,34 @@ export function unlessAborted(promise, signal) {
   });
 }
 
-/** The listeners of each signal. They share one real listener, since Node warns of a signal that has over ten. @type {WeakMap<AbortSignal, Set<() => void>>} */
+/**
+ * The listeners of each signal. They share one real listener, since Node warns of a signal that has over ten.
+ * @type {WeakMap<EventTarget, Set<() => void>>}
+ */
 const listenersOf = new WeakMap();
+
+/** @this {AbortSignal} */
+function callListeners() {
+  for (const listener of listenersOf.get(this) ?? []) listener();
+}
 
 /** Calls the listener once the signal is aborted. Returns a function that removes it. @param {AbortSignal | undefined} signal @param {() => void} listener */
 export function onAbort(signal, listener) {
   if (signal?.aborted) listener();
   if (!signal || signal.aborted) return () => {};
   const listeners = listenersOf.get(signal) ?? new Set();
-  if (!listenersOf.has(signal)) {
-    listenersOf.set(signal, listeners);
-    signal.addEventListener("abort", () => {
-      for (const each of listeners) each();
-    });
-  }
-  listeners.add(listener);
-  return () => void listeners.delete(listener);
+  listenersOf.set(signal, listeners.add(listener));
+  signal.addEventListener("abort", callListeners);
+  return () => {
+    listeners.delete(listener);
+    if (listeners.size === 0) signal.removeEventListener("abort", callListeners);
+  };
 }
+
+/**
+ * A signal that is aborted with the first of these. It holds on to them, because Node may otherwise collect one that
+ * `AbortSignal.timeout` made before it has fired.
+ * @param {AbortSignal[]} sources
+ * @returns {AbortSignal}
+ */
+export const anySignal = (...sources) => Object.assign(AbortSignal.any(sources), { sources });

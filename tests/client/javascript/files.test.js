@@ -18,7 +18,7 @@ test("every kind of source, and sizes around each limit", async () => {
     await store.upload("file", source, { tags: { a: "b:c" } });
     assert.equal(await textOf("file"), "a😀");
   }
-  for (const size of [0, 128 * 1024 - 1, 128 * 1024, 8 * 2 ** 20, TWO_BLOCKS.length]) {
+  for (const size of [0, 64 * 1024 - 1, 64 * 1024, 8 * 2 ** 20, TWO_BLOCKS.length]) {
     let sent;
     const progress = (bytes) => {
       sent = bytes;
@@ -51,7 +51,11 @@ test("a source that fails, stalls or is used up replaces nothing", async () => {
   );
   const stalling = halfWay(() => new Promise(() => stop.abort()));
   await assert.rejects(store.upload("kept", stalling, { signal: stop.signal }), { name: "AbortError" });
-  assert.equal(await textOf("kept"), "old");
+  const silent = new Readable({ read() {} });
+  const later = new AbortController();
+  setTimeout(() => later.abort());
+  await assert.rejects(store.upload("kept", silent, { signal: later.signal }), { name: "AbortError" });
+  assert.deepEqual([silent.destroyed, await textOf("kept")], [true, "old"]);
 });
 
 test("a download that is damaged or refused leaves the path as it was, and shows no signed URL", async (t) => {

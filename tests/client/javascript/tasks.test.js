@@ -50,6 +50,16 @@ test("heartbeats notice a cancel, which aborts the signal and ends waits", async
   await refused(running, "task_canceled");
 });
 
+test("an attempt that is told to stop has failed, even if its function returns", async () => {
+  const stop = new AbortController();
+  const running = store.task("stopped").running({ signal: stop.signal }, (job) => {
+    stop.abort();
+    assert.ok(job.signal.aborted);
+  });
+  await assert.rejects(running, { name: "AbortError" });
+  assert.equal((await client.getTask("stopped")).status, "failed");
+});
+
 test("after a takeover, no handle writes for the stale attempt", async () => {
   const task = store.task("Stale");
   let late;

@@ -18,7 +18,9 @@ test("conditions, patches and transactions", async () => {
   assert.deepEqual([await store.deletePrefix("order"), await store.delete("order::7")], [2, false]);
   assert.deepEqual([await store.find("order::7"), await store.value("order::7", { default: 0 })], [null, 0]);
   for (const _ of [1, 2]) assert.equal(await store.increment("once", 1, { idempotencyKey: "message é" }), 1);
-  await refused(store.increment("once", null), "invalid_request");
+  await refused(store.increment("once", undefined), "invalid_request");
+  await refused(store.delete("once", { etag: undefined }), "invalid_request", /etag/);
+  await refused(store.transaction([{ op: "delete", id: "once", etag: undefined }]), "invalid_request", /etag/);
 });
 
 test("updates side by side lose nothing", async () => {

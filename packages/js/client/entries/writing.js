@@ -74,8 +74,9 @@ export async function update(session, path, change, { default: initial, timeout,
 /** @param {string} op @param {Value} rest */
 function operationFields(op, rest) {
   if (op === "save") return { ...saveFields(only(rest, "value", ...SAVE)), value: frozenValue(rest.value) };
+  if (op === "patch") return patchFields(only(rest, ...PATCH));
   // The app refuses an unknown operation, and any field that its operation does not take.
-  return op === "patch" ? patchFields(only(rest, ...PATCH)) : rest;
+  return only(rest, "etag", "exists");
 }
 
 /** The value's text as it is now. A caller may change its object while the write waits or is sent again. @param {unknown} value */

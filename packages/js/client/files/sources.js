@@ -50,6 +50,7 @@ export async function* blocksOf(source, signal, onPiece) {
   } finally {
     // This closes the source. It is not awaited, since a source that has stalled would hold it up for ever.
     pieces.return().catch(() => {});
+    if (signal?.aborted) Object(source).destroy?.(); // a stalled Node stream could keep the process alive
   }
   yield { bytes: block.subarray(0, filled), isLast: true };
 }

@@ -10,7 +10,7 @@ import { bytesOf, textOf } from "../bytes.js";
 import { hasCode, invalid, STOPS, StateError, shown } from "../errors.js";
 import { idText, inPath, storedId } from "../ids.js";
 import { parse, stringify } from "../json.js";
-import { now, sleep } from "../timing.js";
+import { anySignal, now, sleep } from "../timing.js";
 import { appUrl, Bearer } from "./credentials.js";
 import { exchange, HostIsFull, UnprovenSuccess } from "./exchange.js";
 import { allowance, NOTHING_WRITTEN } from "./retrying.js";
@@ -18,7 +18,7 @@ import { Slots } from "./slots.js";
 
 /** Before a body, this byte keeps the Functions host from parsing it. */
 export const PREFIX = "\x1e";
-export const LOWEST_BODY_LIMIT = 128 * 1024;
+export const LOWEST_BODY_LIMIT = 64 * 1024;
 /** The isolation key by which a request names the state that has none. */
 export const NO_TENANT = "::";
 const BODY_LIMIT_SECONDS = 30;
@@ -88,7 +88,7 @@ export class Session {
   until(signal) {
     if (signal === undefined) return this;
     if (!(signal instanceof AbortSignal)) throw invalid(`\`signal\` is an AbortSignal, not ${shown(signal)}.`);
-    return this.with({ signal: this.signal ? AbortSignal.any([this.signal, signal]) : signal });
+    return this.with({ signal: this.signal ? anySignal(this.signal, signal) : signal });
   }
 
   /** A session for giving something up, which no signal and no guard may prevent. It gives up within seconds. */

@@ -6,7 +6,7 @@ import { ignoring } from "../errors.js";
 import { inPath, storedId } from "../ids.js";
 
 /** The values that one request fetches. Their ids fit in any body, and their bytes in any response. */
-const [MOST_VALUES, MOST_BYTES] = [200, 2 ** 19];
+const [MOST_VALUES, MOST_BYTES] = [150, 2 ** 19];
 
 /** @param {Session} session @param {string} scope @param {string} id */
 export const findStep = (session, scope, id) =>

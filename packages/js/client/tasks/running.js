@@ -53,6 +53,8 @@ export async function runAttempt(caller, taskId, scope, options, work) {
       stopListening();
       return attempt.finish();
     });
+    // A function that returns because it was told to stop has not done its work.
+    signal?.throwIfAborted();
   } catch (failure) {
     // The details go first, since the report may begin the cleanup.
     if (options.keepError !== false && !attempt.stoppedBy) await keepError(own, scope, task, failure);

@@ -1,4 +1,4 @@
-// How a step is named and how its arguments are compared. docs/steps.md has the same for every language.
+// How a step is named and how its arguments are compared. docs/protocol.md has the same for every language.
 
 /** @import { Value } from "../types.js" */
 
