@@ -9,7 +9,7 @@ import { tokens } from "./json-tokens.js";
 export const MOST_LEVELS = 128;
 const NUMBER = /^-?(0|[1-9]\d*)(?:\.(\d+))?(?:[eE]([+-]?\d+))?$/;
 /** Finds every number that a double may not hold: one with over 15 digits, or with three in its exponent. */
-const LONG_NUMBER = /(?:^|[\s:,[])-?(?:[\d.]{16}|[\d.]+[eE][+-]?\d{3})/;
+const LONG_NUMBERS = /(?:^|[\s:,[])(-?(?=[\d.]{16}|[\d.]+[eE][+-]?\d{3})[\d.eE+-]+)/g;
 
 /** JSON text that is saved as it is. */
 export class RawJson {
@@ -59,7 +59,7 @@ export const isBytes = (value) => value instanceof ArrayBuffer || ArrayBuffer.is
 
 /** An integer past 2^53 becomes a BigInt, and any other number that would be rounded an `ExactNumber`. @param {string} text @returns {Value} */
 export function parse(text) {
-  if (!LONG_NUMBER.test(text)) return JSON.parse(text);
+  if (!mayRound(text)) return JSON.parse(text);
   // Node 20 does not show a reviver a number's text. So each such number passes through JSON.parse as a marked string.
   const mark = randomId();
   let [marked, copied] = ["", 0];
@@ -76,10 +76,17 @@ export function parse(text) {
   });
 }
 
+/** A quick look, which takes the digits in a string for a number too. @param {string} text */
+function mayRound(text) {
+  for (const [, number] of text.matchAll(LONG_NUMBERS)) if (wouldRound(number)) return true;
+  return false;
+}
+
 /** @param {string} token */
 function wouldRound(token) {
   if (/^-?\d+$/.test(token)) return !Number.isSafeInteger(Number(token));
-  return NUMBER.test(token) && magnitude(token) !== magnitude(`${Number(token)}`);
+  const rounded = `${Number(token)}`;
+  return rounded !== token && NUMBER.test(token) && magnitude(token) !== magnitude(rounded);
 }
 
 /** A number's digits and exponent, in one form for all the ways to write it. @param {string} text */

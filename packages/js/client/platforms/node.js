@@ -82,12 +82,24 @@ async function writeFile(path, pieces) {
   const draft = join(dirname(target), `.taskstate-${randomId()}.part`);
   const file = await files.open(draft, "wx", existing?.mode);
   try {
-    await files.writeFile(file, pieces);
-    await file.sync();
+    // Each piece goes to the disk while the next one arrives, so that little is left to wait for at the end.
+    let writing = Promise.resolve();
+    for await (const piece of pieces) {
+      await writing;
+      writing = append(file, piece);
+      writing.catch(() => {}); // a failure is thrown in its turn, and must not count as unhandled before
+    }
+    await writing;
     await file.close();
     await files.rename(draft, target);
   } finally {
     await file.close();
     await files.rm(draft, { force: true });
   }
+}
+
+/** @param {files.FileHandle} file @param {Uint8Array} bytes */
+async function append(file, bytes) {
+  for (let done = 0; done < bytes.length; ) done += (await file.write(bytes, done)).bytesWritten;
+  await file.datasync();
 }

@@ -1,0 +1,22 @@
+"""The parts of the JavaScript client that the console does not use, in a browser."""
+
+from taskstate.protocol.deployment import CONSOLE_PATH
+
+WORKER = """async (token) => {
+  const { StateClient } = await import("./client/index.js");
+  const store = new StateClient({ url: location.origin, token }).store();
+  return store.task("in a tab").running({}, async (job) => {
+    const waiting = job.waitFor("id");
+    await job.lock("lock", {}, (held) => held.save("id", 2n ** 64n));
+    const bytes = await job.step("bytes", (size) => new Uint8Array(size).fill(7), 2_000_000);
+    const read = await job.downloadBytes("step::bytes");
+    const isSameAttempt = store.task("In a tab").attempt === job.attempt;
+    return [`${(await waiting).value}`, bytes.length, read.length, read.at(-1), isSameAttempt];
+  });
+}"""
+
+
+def test_an_attempt_with_a_wait_a_lock_a_step_and_a_download(page, server, api, tenant):
+    page.goto(server.url + CONSOLE_PATH)
+    assert page.evaluate(WORKER, server.token(isolation=tenant)) == [str(2**64), 2_000_000, 2_000_000, 7, True]
+    assert api.task("in a tab")["status"] == "succeeded"
