@@ -27,7 +27,11 @@ export class Store extends State {
     this.#session = session;
   }
 
-  /** One task's state. With `attempt`, the handle always writes as that attempt, or with 0 as none. @param {T.Id} id @param {{ attempt?: number }} [options] */
+  /**
+   * One task's state. With `attempt`, the handle always writes as that attempt, or with 0 as none.
+   * @param {T.Id} id
+   * @param {{ attempt?: number }} [options]
+   */
   task(id, options = {}) {
     return new Task(this.#session, this.name, id, only(options, "attempt").attempt);
   }
@@ -57,7 +61,12 @@ export class StateClient {
     return new Store(this.#session.under(only(options, "isolationKey").isolationKey), name);
   }
 
-  /** Throws `not_found` if there is no such task. @param {T.Id} id @param {Tenant & T.Abortable} [options] @returns {Promise<T.TaskInfo>} */
+  /**
+   * Throws `not_found` if there is no such task.
+   * @param {T.Id} id
+   * @param {Tenant & T.Abortable} [options]
+   * @returns {Promise<T.TaskInfo>}
+   */
   async getTask(id, options = {}) {
     return this.#begin(options).fetch("GET", taskPath(id));
   }
@@ -83,12 +92,21 @@ export class StateClient {
     return this.reportTask(id, "canceled", options);
   }
 
-  /** The task as it is now, and again after each change. Null stands for no task. @param {T.Id} id @param {Tenant & T.WaitOptions} [options] @returns {AsyncGenerator<T.TaskInfo | null, never>} */
+  /**
+   * The task as it is now, and again after each change. Null stands for no task.
+   * @param {T.Id} id
+   * @param {Tenant & T.WaitOptions} [options]
+   * @returns {AsyncGenerator<T.TaskInfo | null, never>}
+   */
   watchTask(id, options = {}) {
     return states(this.#begin(options, ...WAIT), taskPath(id), { timeout: options.timeout }, `the task ${shown(id)}`);
   }
 
-  /** The task, once it has completed, or else once `until` holds for it. @param {T.Id} id @param {Tenant & T.WaitOptions & { until?: (task: T.TaskInfo) => unknown }} [options] */
+  /**
+   * The task, once it has completed, or else once `until` holds for it.
+   * @param {T.Id} id
+   * @param {Tenant & T.WaitOptions & { until?: (task: T.TaskInfo) => unknown }} [options]
+   */
   async waitTask(id, options = {}) {
     const { until = isCompleted, ...rest } = only(options, ...WAIT, "isolationKey", "until");
     return first(this.watchTask(id, rest), until);
@@ -109,7 +127,11 @@ export class StateClient {
     return { status, headers, body, json: () => parse(textOf(body)) };
   }
 
-  /** Checks a call's options, and returns its session. @param {Tenant & T.Abortable} options @param {...string} names */
+  /**
+   * Checks a call's options, and returns its session.
+   * @param {Tenant & T.Abortable} options
+   * @param {...string} names
+   */
   #begin(options, ...names) {
     const { isolationKey, signal } = only(options, ...new Set(["isolationKey", "signal", ...names]));
     return this.#session.under(isolationKey).until(signal);

@@ -48,7 +48,10 @@ export const hasCode = (error, ...codes) => error instanceof StateError && codes
 /** @param {string} message */
 export const invalid = (message) => new StateError("invalid_request", message);
 
-/** Makes a handler for `catch` that gives undefined for these codes, and throws any other error. @param {...string} codes */
+/**
+ * Makes a handler for `catch` that gives undefined for these codes, and throws any other error.
+ * @param {...string} codes
+ */
 export const ignoring =
   (...codes) =>
   (/** @type {unknown} */ error) => {

@@ -57,7 +57,11 @@ export class ExactNumber extends RawJson {
 /** @param {unknown} value @returns {value is ArrayBuffer | ArrayBufferView} */
 export const isBytes = (value) => value instanceof ArrayBuffer || ArrayBuffer.isView(value);
 
-/** An integer past 2^53 becomes a BigInt, and any other number that would be rounded an `ExactNumber`. @param {string} text @returns {Value} */
+/**
+ * An integer past 2^53 becomes a BigInt, and any other number that would be rounded an `ExactNumber`.
+ * @param {string} text
+ * @returns {Value}
+ */
 export function parse(text) {
   if (!mayRound(text)) return JSON.parse(text);
   // Node 20 does not show a reviver a number's text. So each such number passes through JSON.parse as a marked string.
@@ -138,7 +142,10 @@ export function stringify(value, canonical = false) {
   return write(value);
 }
 
-/** Writes a number as the Python client writes a float, so that one past 2^53 does not come back as a BigInt. @param {number} number */
+/**
+ * Writes a number as the Python client writes a float, so that one past 2^53 does not come back as a BigInt.
+ * @param {number} number
+ */
 function numberText(number) {
   if (Number.isSafeInteger(number)) return `${number}`;
   if (Math.abs(number) >= 1e16 || Math.abs(number) < 1e-5) return number.toExponential().replace("+", "");

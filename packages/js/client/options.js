@@ -12,7 +12,8 @@ export const PATCH = [...SETTINGS, "etag", "merge", "replace", "increment", "min
 export const REPORT = ["signal", "cleanupAfter", "failStaleAfter", "reopen"];
 
 /**
- * Returns the options, unless one is unknown. An `etag` that is misspelt or undefined must not turn into an unconditional write.
+ * Returns the options, unless one is unknown. An `etag` that is misspelt or undefined must not turn into an
+ * unconditional write.
  * @template {object} T
  * @param {T} options
  * @param {...string} names
@@ -39,7 +40,11 @@ export function duration(value, name) {
   throw invalid(`\`${name}\` is a number of seconds from 0 up, not ${shown(value)}.`);
 }
 
-/** A duration that the API takes in whole seconds, or as -1 for never. @param {number | undefined} value @param {string} name */
+/**
+ * A duration that the API takes in whole seconds, or as -1 for never.
+ * @param {number | undefined} value
+ * @param {string} name
+ */
 const wholeSeconds = (value, name) => (value === undefined || value === -1 ? value : Math.ceil(duration(value, name)));
 
 /** @param {SaveFields} options */
@@ -67,7 +72,10 @@ export const reportFields = ({ cleanupAfter, failStaleAfter, reopen }) => ({
   reopen,
 });
 
-/** Tags as a query takes them. There, a colon in a name would silently begin the value. @param {Record<string, string>} tags */
+/**
+ * Tags as a query takes them. There, a colon in a name would silently begin the value.
+ * @param {Record<string, string>} tags
+ */
 export const tagQuery = (tags = {}) =>
   Object.entries(only(tags, ...Object.keys(tags ?? {}))).map(([name, text]) => {
     if (typeof text === "string" && !name.includes(":")) return `${name}:${text}`;

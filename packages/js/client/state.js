@@ -32,13 +32,20 @@ export class State {
   #scope;
   #session;
 
-  /** @param {string} scope The path of the store or the task. @param {() => Session} session Gives the session for a call that begins now. */
+  /**
+   * @param {string} scope The path of the store or the task.
+   * @param {() => Session} session Gives the session for a call that begins now.
+   */
   constructor(scope, session) {
     this.#scope = scope;
     this.#session = session;
   }
 
-  /** The entry with its value. Throws `not_found` if there is none. @param {T.Id} id @param {T.ReadOptions} [options] */
+  /**
+   * The entry with its value. Throws `not_found` if there is none.
+   * @param {T.Id} id
+   * @param {T.ReadOptions} [options]
+   */
   async get(id, options = {}) {
     return getEntry(this.#begin(options, "signal", "consistency", "raw"), this.#path(id), options);
   }
@@ -48,14 +55,24 @@ export class State {
     return (await this.get(id, options).catch(ignoring("not_found"))) ?? null;
   }
 
-  /** The value alone. If there is no entry, it gives `default`, or without one throws `not_found`. @param {T.Id} id @param {T.ReadOptions & { default?: unknown }} [options] @returns {Promise<T.Value>} */
+  /**
+   * The value alone. If there is no entry, it gives `default`, or without one throws `not_found`.
+   * @param {T.Id} id
+   * @param {T.ReadOptions & { default?: unknown }} [options]
+   * @returns {Promise<T.Value>}
+   */
   async value(id, options = {}) {
     const { default: fallback, ...rest } = only(options, "default", "signal", "consistency", "raw");
     const entry = await ("default" in options ? this.find(id, rest) : this.get(id, rest));
     return entry ? valueIn(entry) : fallback;
   }
 
-  /** Replaces the entry, but `sensitive` and `keepAfterTask` stay unless they are given. @param {T.Id} id @param {unknown} value @param {T.SaveFields & T.WriteOptions} [options] */
+  /**
+   * Replaces the entry, but `sensitive` and `keepAfterTask` stay unless they are given.
+   * @param {T.Id} id
+   * @param {unknown} value
+   * @param {T.SaveFields & T.WriteOptions} [options]
+   */
   save(id, value, options = {}) {
     return this.#write(options, [...WRITE, ...SAVE], (session) => {
       const fields = { ...saveFields(options), value: frozenValue(value) };
@@ -63,7 +80,11 @@ export class State {
     });
   }
 
-  /** Changes what it names, atomically, and leaves the rest. @param {T.Id} id @param {T.PatchFields & T.WriteOptions} options */
+  /**
+   * Changes what it names, atomically, and leaves the rest.
+   * @param {T.Id} id
+   * @param {T.PatchFields & T.WriteOptions} options
+   */
   patch(id, options) {
     return this.#write(options, [...WRITE, ...PATCH], (session) =>
       writeEntry(session, "PATCH", this.#path(id), patchFields(options), options.idempotencyKey),
@@ -84,7 +105,8 @@ export class State {
   }
 
   /**
-   * Stores `change(value)`, and calls it again if another writer came first. If there is no entry, it begins from `default`.
+   * Stores `change(value)`, and calls it again if another writer came first. If there is no entry, it begins from
+   * `default`.
    * @param {T.Id} id
    * @param {(value: T.Value) => unknown} change
    * @param {T.Settings & T.WaitOptions & { default?: unknown }} [options]
@@ -109,7 +131,11 @@ export class State {
     );
   }
 
-  /** Deletes the entry `prefix` and all under it, by whole segments. Returns how many. @param {T.Id} prefix @param {T.Abortable} [options] */
+  /**
+   * Deletes the entry `prefix` and all under it, by whole segments. Returns how many.
+   * @param {T.Id} prefix
+   * @param {T.Abortable} [options]
+   */
   deletePrefix(prefix, options = {}) {
     return this.#write(options, ["signal"], async (session) => {
       const [path, json] = [`${this.#scope}/bulk/delete-prefix`, { prefix: idText(prefix, "prefix") }];
@@ -121,24 +147,42 @@ export class State {
     });
   }
 
-  /** Applies operations on one partition, in order, all together or not at all. @param {T.Operation[]} operations @param {T.WriteOptions} [options] */
+  /**
+   * Applies operations on one partition, in order, all together or not at all.
+   * @param {T.Operation[]} operations
+   * @param {T.WriteOptions} [options]
+   */
   transaction(operations, options = {}) {
     return this.#write(options, WRITE, (session) => transact(session, this.#scope, operations, options.idempotencyKey));
   }
 
-  /** The entries whose ids start with `prefix`, in key order. @param {T.Id} [prefix] @param {T.ListOptions} [options] */
+  /**
+   * The entries whose ids start with `prefix`, in key order.
+   * @param {T.Id} [prefix]
+   * @param {T.ListOptions} [options]
+   */
   list(prefix = "", options = {}) {
     return listEntries(this.#begin(options, ...LIST), `${this.#scope}/state`, idText(prefix, "prefix"), options);
   }
 
-  /** Saves a file of any size. Nothing is saved unless the source comes to its end. @param {T.Id} id @param {T.Source} source @param {T.UploadOptions} [options] */
+  /**
+   * Saves a file of any size. Nothing is saved unless the source comes to its end.
+   * @param {T.Id} id
+   * @param {T.Source} source
+   * @param {T.UploadOptions} [options]
+   */
   upload(id, source, options = {}) {
     return this.#write(options, [...WRITE, ...SAVE, "contentType", "progress", "direct"], (session) =>
       upload(session, this.#path(id), source, options),
     );
   }
 
-  /** Writes the whole verified file to a path, or leaves the path as it was. @param {T.Id} id @param {string} path @param {T.Abortable} [options] */
+  /**
+   * Writes the whole verified file to a path, or leaves the path as it was.
+   * @param {T.Id} id
+   * @param {string} path
+   * @param {T.Abortable} [options]
+   */
   async download(id, path, options) {
     if (typeof path !== "string")
       throw invalid(`A download goes to a path, not ${shown(path)}. For a stream, use \`open\`.`);
@@ -150,7 +194,12 @@ export class State {
     return downloadBytes(this.#begin(options, "signal"), this.#path(id));
   }
 
-  /** The file's bytes, piece by piece. If they are damaged, it throws in place of the last piece. @param {T.Id} id @param {T.Abortable} [options] @returns {AsyncGenerator<Uint8Array, void>} */
+  /**
+   * The file's bytes, piece by piece. If they are damaged, it throws in place of the last piece.
+   * @param {T.Id} id
+   * @param {T.Abortable} [options]
+   * @returns {AsyncGenerator<Uint8Array, void>}
+   */
   open(id, options = {}) {
     return download(this.#begin(options, "signal"), this.#path(id));
   }
@@ -160,18 +209,32 @@ export class State {
     return (await signedUrl(this.#begin(options, "signal"), this.#path(id))).url;
   }
 
-  /** The entry as it is now, and again after each change. Null stands for no entry. @param {T.Id} id @param {T.WaitOptions} [options] @returns {AsyncGenerator<T.Entry | null, never>} */
+  /**
+   * The entry as it is now, and again after each change. Null stands for no entry.
+   * @param {T.Id} id
+   * @param {T.WaitOptions} [options]
+   * @returns {AsyncGenerator<T.Entry | null, never>}
+   */
   watch(id, options = {}) {
     return states(this.#session(), this.#path(id), only(options, ...WAIT), `the entry ${shown(id)}`);
   }
 
-  /** The entry, once it exists and `until` holds for it. @param {T.Id} id @param {T.WaitOptions & { until?: (entry: T.Entry) => unknown }} [options] */
+  /**
+   * The entry, once it exists and `until` holds for it.
+   * @param {T.Id} id
+   * @param {T.WaitOptions & { until?: (entry: T.Entry) => unknown }} [options]
+   */
   async waitFor(id, options = {}) {
     const { until = () => true, ...rest } = only(options, ...WAIT, "until");
     return first(this.watch(id, rest), until);
   }
 
-  /** The entries under a prefix, without their values, once there are at least `count`. @param {T.Id} prefix @param {number} count @param {T.WaitOptions} [options] */
+  /**
+   * The entries under a prefix, without their values, once there are at least `count`.
+   * @param {T.Id} prefix
+   * @param {number} count
+   * @param {T.WaitOptions} [options]
+   */
   async waitForCount(prefix, count, options = {}) {
     if (!Number.isInteger(count) || count < 0) throw invalid(`The count is a whole number, not ${shown(count)}.`);
     return waitForCount(
@@ -214,7 +277,12 @@ export class State {
     return this.#session().until(only(options, ...names).signal);
   }
 
-  /** @template R @param {T.Abortable} options @param {string[]} names @param {(session: Session) => Promise<R>} write */
+  /**
+   * @template R
+   * @param {T.Abortable} options
+   * @param {string[]} names
+   * @param {(session: Session) => Promise<R>} write
+   */
   async #write(options, names, write) {
     const session = this.#begin(options, ...names);
     return Block.track(session, write(session));

@@ -41,7 +41,11 @@ function callListeners() {
   for (const listener of listenersOf.get(this) ?? []) listener();
 }
 
-/** Calls the listener once the signal is aborted. Returns a function that removes it. @param {AbortSignal | undefined} signal @param {() => void} listener */
+/**
+ * Calls the listener once the signal is aborted. Returns a function that removes it.
+ * @param {AbortSignal | undefined} signal
+ * @param {() => void} listener
+ */
 export function onAbort(signal, listener) {
   if (signal?.aborted) listener();
   if (!signal || signal.aborted) return () => {};

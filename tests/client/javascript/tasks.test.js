@@ -97,6 +97,15 @@ test("a write that could belong to two attempts is refused", async () => {
   );
   await assert.rejects(twice);
   assert.equal((await client.getTask("twice")).status, "succeeded");
+  await assert.rejects(store.task("again").running({}, never));
+  await store.task("again").running({}, async () => {
+    await store.task("again").save("a", 1);
+    await refused(
+      fromPool(() => store.task("again").save("a", 2)),
+      "invalid_request",
+      /unclear/,
+    );
+  });
 });
 
 test("success waits for writes that were not awaited, and their failure is the attempt's", async () => {

@@ -25,14 +25,23 @@ export const getEntry = (session, path, { consistency, raw } = {}) =>
     return withValue(session, entry, raw ? (json) => new RawJson(json) : parse);
   });
 
-/** The entry's value. A file, or a value that the token may not read, must not pass for undefined. @param {Entry} entry */
+/**
+ * The entry's value. A file, or a value that the token may not read, must not pass for undefined.
+ * @param {Entry} entry
+ */
 export function valueIn(entry) {
   if (entry.value !== undefined) return entry.value;
   if (entry.hasBlob) throw invalid(`${shown(entry.stateId)} holds a file. Download it.`);
   throw new StateError("forbidden", `The token may not read the value of ${shown(entry.stateId)}.`);
 }
 
-/** @param {Session} session @param {string} path @param {string} prefix @param {ListOptions} options @returns {AsyncGenerator<Entry, void>} */
+/**
+ * @param {Session} session
+ * @param {string} path
+ * @param {string} prefix
+ * @param {ListOptions} options
+ * @returns {AsyncGenerator<Entry, void>}
+ */
 export function listEntries(session, path, prefix, options) {
   const { start, end, reverse, limit, where, tags, hasBlob, values = false, consistency } = options;
   const query = {
@@ -45,7 +54,10 @@ export function listEntries(session, path, prefix, options) {
   return items(session, path, query, limit);
 }
 
-/** JSON leaves out a member that is undefined, and a filter without its test would match too much. @param {object} where */
+/**
+ * JSON leaves out a member that is undefined, and a filter without its test would match too much.
+ * @param {object} where
+ */
 function filterText(where) {
   for (const [field, test] of Object.entries(where)) {
     if (test === undefined || Object.values(test ?? {}).includes(undefined)) {
@@ -55,7 +67,13 @@ function filterText(where) {
   return stringify(where);
 }
 
-/** The items of all of a listing's pages. @param {Session} session @param {string} path @param {Query} query @returns {AsyncGenerator<Value, void>} */
+/**
+ * The items of all of a listing's pages.
+ * @param {Session} session
+ * @param {string} path
+ * @param {Query} query
+ * @returns {AsyncGenerator<Value, void>}
+ */
 export async function* items(session, path, query, limit = Infinity) {
   if (limit !== Infinity && !(Number.isInteger(limit) && limit >= 0)) {
     throw invalid(`\`limit\` is a count, not ${shown(limit)}.`);
@@ -76,7 +94,11 @@ export async function* items(session, path, query, limit = Infinity) {
   }
 }
 
-/** Repeats a read, a few times at most, while its values are replaced under it. @template T @param {() => Promise<T>} read */
+/**
+ * Repeats a read, a few times at most, while its values are replaced under it.
+ * @template T
+ * @param {() => Promise<T>} read
+ */
 export async function untilWhole(read) {
   for (let reads = 1; ; reads++) {
     try {
@@ -88,7 +110,8 @@ export async function untilWhole(read) {
 }
 
 /**
- * Gives an entry the value that its `valueUrl` has. The URL is taken off the entry, since callers log and pass on entries.
+ * Gives an entry the value that its `valueUrl` has. The URL is taken off the entry, since callers log and pass on
+ * entries.
  * @param {Session} session
  * @param {Entry & { valueUrl?: string, valueSha256?: string }} entry
  * @returns {Promise<Entry>}
@@ -108,7 +131,11 @@ export async function withValue(session, entry, decode = parse) {
   throw new ValueGone("unavailable", `Storage did not give the value of ${shown(entry.stateId)} as it was written.`);
 }
 
-/** Has the app look at an entry's blob, so that it refuses other readers. @param {Session} session @param {Entry} entry */
+/**
+ * Has the app look at an entry's blob, so that it refuses other readers.
+ * @param {Session} session
+ * @param {Entry} entry
+ */
 export async function reportDamage(session, { stateReference: { stateStoreName, id } }) {
   const path = `/stores/${inPath(stateStoreName)}/references/${inPath(id)}/blob/verify`;
   await session.call("POST", path, { reads: true }).catch(() => {});

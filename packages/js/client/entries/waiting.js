@@ -15,7 +15,11 @@ export const LONG_POLL_SECONDS = 20;
 /** How far past a wait's own time limit a server that has stopped answering is waited for. */
 const ANSWER_SECONDS = 10;
 
-/** A session for a call that waits, with the moment at which it gives up. @param {Session} session @param {WaitOptions} options */
+/**
+ * A session for a call that waits, with the moment at which it gives up.
+ * @param {Session} session
+ * @param {WaitOptions} options
+ */
 export function waitingSession(session, { timeout = Infinity, signal }) {
   const deadline = now() + duration(timeout, "timeout");
   let limited = session.until(signal).with({ ends: deadline + ANSWER_SECONDS });
@@ -76,7 +80,12 @@ export async function* states(caller, path, options, what, query) {
   throw new StateError("timeout", `Waited ${options.timeout} s for ${what}.`);
 }
 
-/** The first state that exists and is wanted. @template T @param {AsyncGenerator<T | null, never>} changes @param {(state: T) => unknown} wanted */
+/**
+ * The first state that exists and is wanted.
+ * @template T
+ * @param {AsyncGenerator<T | null, never>} changes
+ * @param {(state: T) => unknown} wanted
+ */
 export async function first(changes, wanted) {
   for (;;) {
     const { value } = await changes.next();
@@ -84,7 +93,13 @@ export async function first(changes, wanted) {
   }
 }
 
-/** @param {Session} session @param {string} path @param {string} prefix @param {number} count @param {WaitOptions} options */
+/**
+ * @param {Session} session
+ * @param {string} path
+ * @param {string} prefix
+ * @param {number} count
+ * @param {WaitOptions} options
+ */
 export async function waitForCount(session, path, prefix, count, options) {
   const query = { prefix, values: false, limit: PAGE_ENTRIES };
   /** @type {Entry[]} */

@@ -21,14 +21,28 @@ const STAND_IN_BYTES = 150;
 
 /** @typedef {{ path: string, fields: Record<string, Value> }} Part The path of an entry, and what is sent for it. */
 
-/** Saves or patches one entry. @param {Session} session @param {"PUT" | "PATCH"} method @param {string} path @param {object} fields @param {Id} [key] @returns {Promise<Entry>} */
+/**
+ * Saves or patches one entry.
+ * @param {Session} session
+ * @param {"PUT" | "PATCH"} method
+ * @param {string} path
+ * @param {object} fields
+ * @param {Id} [key]
+ * @returns {Promise<Entry>}
+ */
 export async function writeEntry(session, method, path, fields, key) {
   const part = { path, fields: frozen(fields) };
   const entry = await namingEntryWrite(key, (name) => send(session, method, path, [part], ([one]) => one, name));
   return withWrittenValue(session, entry, part);
 }
 
-/** @param {Session} session @param {string} scope The path of a store or a task. @param {Operation[]} operations @param {Id} [key] @returns {Promise<Result[]>} */
+/**
+ * @param {Session} session
+ * @param {string} scope The path of a store or a task.
+ * @param {Operation[]} operations
+ * @param {Id} [key]
+ * @returns {Promise<Result[]>}
+ */
 export async function transact(session, scope, operations, key) {
   if (!Array.isArray(operations)) throw invalid(`A transaction is an array of operations, not ${shown(operations)}.`);
   if (operations.length === 0) return [];
@@ -79,7 +93,10 @@ function operationFields(op, rest) {
   return only(rest, "etag", "exists");
 }
 
-/** The value's text as it is now. A caller may change its object while the write waits or is sent again. @param {unknown} value */
+/**
+ * The value's text as it is now. A caller may change its object while the write waits or is sent again.
+ * @param {unknown} value
+ */
 export const frozenValue = (value) => (value instanceof RawJson ? value : trusted(stringify(value)));
 
 /** @param {object} fields */
@@ -124,7 +141,11 @@ async function send(session, method, path, parts, wrap, name) {
 /** @param {Part} part @returns {string} */
 const valueText = ({ fields }) => (fields.value ?? fields.replace)?.text ?? "";
 
-/** Picks the fewest parts whose values make up for the bytes that a body has too many. @param {Part[]} parts @param {number} excess */
+/**
+ * Picks the fewest parts whose values make up for the bytes that a body has too many.
+ * @param {Part[]} parts
+ * @param {number} excess
+ */
 function largestParts(parts, excess) {
   const sized = parts.map((part) => ({ part, size: bytesOf(valueText(part)).length }));
   const picked = new Set();
@@ -144,7 +165,11 @@ function largestParts(parts, excess) {
   );
 }
 
-/** Sends a part's value to storage, and returns its fields with the upload in the value's place. @param {Session} session @param {Part} part */
+/**
+ * Sends a part's value to storage, and returns its fields with the upload in the value's place.
+ * @param {Session} session
+ * @param {Part} part
+ */
 async function uploaded(session, part) {
   const { value, replace: _, ...fields } = part.fields;
   const [body, json] = [bytesOf(valueText(part)), { sensitive: fields.sensitive, keepAfterTask: fields.keepAfterTask }];
@@ -155,7 +180,12 @@ async function uploaded(session, part) {
   return { ...fields, [value ? "valueUpload" : "replaceUpload"]: upload };
 }
 
-/** Gives the entry in a write's answer its value. @param {Session} session @param {Entry & { valueUrl?: string }} entry @param {Part} part */
+/**
+ * Gives the entry in a write's answer its value.
+ * @param {Session} session
+ * @param {Entry & { valueUrl?: string }} entry
+ * @param {Part} part
+ */
 async function withWrittenValue(session, entry, part) {
   const text = valueText(part);
   // The write has been applied, so a failure to read its result must not look like a failure to write.

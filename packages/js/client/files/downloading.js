@@ -14,7 +14,11 @@ const SMALL_BYTES = 2 ** 20;
 const BLOCKS_AT_ONCE = 3;
 const MOST_STARTS = 5;
 
-/** Yields the file's bytes in order. The last piece comes only if all of them match the entry. @param {Session} session @param {string} path */
+/**
+ * Yields the file's bytes in order. The last piece comes only if all of them match the entry.
+ * @param {Session} session
+ * @param {string} path
+ */
 export async function* download(session, path) {
   const { entry, content, url = "" } = await currentVersion(session, path);
   const hash = platform.hash();
@@ -44,7 +48,12 @@ export async function signedUrl(session, path) {
   return { url: session.reachable(JSON.parse(textOf(body)).url), etag: headers.etag?.replace(/^W\/|"/g, "") };
 }
 
-/** The entry, with the content or the URL of that very version. @param {Session} session @param {string} path @returns {Promise<{ entry: Entry, content?: Uint8Array, url?: string }>} */
+/**
+ * The entry, with the content or the URL of that very version.
+ * @param {Session} session
+ * @param {string} path
+ * @returns {Promise<{ entry: Entry, content?: Uint8Array, url?: string }>}
+ */
 async function currentVersion(session, path) {
   for (let starts = 1; ; starts++) {
     /** @type {Entry} */

@@ -13,7 +13,13 @@ import { blocksOf, isReadOnce } from "./sources.js";
 
 const BLOCKS_AT_ONCE = 3;
 
-/** @param {Session} caller @param {string} path The entry's. @param {Source} source @param {UploadOptions} options @returns {Promise<Entry>} */
+/**
+ * @param {Session} caller
+ * @param {string} path The entry's.
+ * @param {Source} source
+ * @param {UploadOptions} options
+ * @returns {Promise<Entry>}
+ */
 export async function upload(caller, path, source, options) {
   const contentType = options.contentType ?? ((source instanceof Blob && source.type) || undefined);
   const fields = { ...saveFields(options), contentType };
@@ -43,7 +49,13 @@ export async function upload(caller, path, source, options) {
   }
 }
 
-/** @param {Session} session @param {string} path @param {Uint8Array} bytes @param {ReturnType<typeof saveFields> & { contentType?: string }} fields @param {UploadOptions} options */
+/**
+ * @param {Session} session
+ * @param {string} path
+ * @param {Uint8Array} bytes
+ * @param {ReturnType<typeof saveFields> & { contentType?: string }} fields
+ * @param {UploadOptions} options
+ */
 async function throughApi(session, path, bytes, { contentType, etag, tags, ...rest }, { idempotencyKey, progress }) {
   const call = {
     query: { ...rest, tag: tagQuery(tags), prefixed: true },
@@ -57,7 +69,11 @@ async function throughApi(session, path, bytes, { contentType, etag, tags, ...re
   return entry;
 }
 
-/** A stream that was read before looks like an empty one. So neither may empty an entry. @param {Session} session @param {string} path */
+/**
+ * A stream that was read before looks like an empty one. So neither may empty an entry.
+ * @param {Session} session
+ * @param {string} path
+ */
 async function requireNoContent(session, path) {
   const entry = await session.fetch("GET", path).catch(ignoring("not_found", "forbidden"));
   if (!entry || entry.size === 0) return;
@@ -91,7 +107,12 @@ class DirectUpload {
     this.options = options;
   }
 
-  /** Returns once there is room for another block. @param {Uint8Array} body @param {number} offset @param {(error: unknown) => void} fail */
+  /**
+   * Returns once there is room for another block.
+   * @param {Uint8Array} body
+   * @param {number} offset
+   * @param {(error: unknown) => void} fail
+   */
   async addBlock(body, offset, fail) {
     await this.#validTicket();
     const id = btoa(`${this.#blockIds.length}`.padStart(6, "0"));
@@ -146,7 +167,11 @@ class DirectUpload {
       .catch(() => {});
   }
 
-  /** Sends to the upload's URL, and to a new one if that has run out on the way. @param {string} query @param {Parameters<Session["storage"]>[2]} request */
+  /**
+   * Sends to the upload's URL, and to a new one if that has run out on the way.
+   * @param {string} query
+   * @param {Parameters<Session["storage"]>[2]} request
+   */
   async #put(query, request) {
     const ticket = await this.#validTicket();
     await this.session.storage("PUT", ticket.url + query, request).catch(async (error) => {

@@ -39,7 +39,11 @@ function usable(token) {
   throw new StateError("misconfigured", "There is no usable token. Set TASKSTATE_TOKEN, or pass `token`.");
 }
 
-/** The isolation key that a token says it is bound to: null for none, and `*` for any. @param {string} token @returns {string | null} */
+/**
+ * The isolation key that a token says it is bound to: null for none, and `*` for any.
+ * @param {string} token
+ * @returns {string | null}
+ */
 function tenantOf(token) {
   try {
     const binary = atob(token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/"));

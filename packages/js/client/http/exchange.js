@@ -9,7 +9,9 @@ import { NoAnswer, StateError } from "../errors.js";
 import { randomId } from "../ids.js";
 import { platform } from "../platforms/current.js";
 
-/** @typedef {Request & { toStorage?: boolean, accept?: number[] }} Exchange `accept` has the statuses that are no error. */
+/**
+ * @typedef {Request & { toStorage?: boolean, accept?: number[] }} Exchange `accept` has the statuses that are no error.
+ */
 
 /** @type {Record<number, string>} */
 const STORAGE_CODES = {
@@ -29,7 +31,11 @@ export class UnprovenSuccess extends StateError {}
 /** A 429 that lacks the echo, which is how the Functions host answers when it is full. */
 export class HostIsFull extends StateError {}
 
-/** Returns the answer, or else the error that this one send means. @param {Exchange} request @returns {Promise<Reply | StateError>} */
+/**
+ * Returns the answer, or else the error that this one send means.
+ * @param {Exchange} request
+ * @returns {Promise<Reply | StateError>}
+ */
 export async function exchange(request) {
   const { toStorage, signal } = request;
   const id = `${REQUEST_IDS}-${++requests}`;

@@ -5,7 +5,10 @@
 export const NOTHING_WRITTEN = ["throttled", "unavailable", "cleanup_in_progress", "request_timeout"];
 const LONGEST_PAUSE = 60;
 
-/** The pause before a retry. It is short at first, for a cut connection, and then outlasts a restart. @param {number} failures */
+/**
+ * The pause before a retry. It is short at first, for a cut connection, and then outlasts a restart.
+ * @param {number} failures
+ */
 export const backoff = (failures) => (0.5 + Math.random() / 2) * Math.min(0.01 * 4 ** failures, 5);
 
 /**

@@ -133,12 +133,23 @@ export class Session {
     }
   }
 
-  /** Like `call`, but it returns the body's JSON. @param {string} method @param {string} path @param {Call} [call] @returns {Promise<Value>} */
+  /**
+   * Like `call`, but it returns the body's JSON.
+   * @param {string} method
+   * @param {string} path
+   * @param {Call} [call]
+   * @returns {Promise<Value>}
+   */
   async fetch(method, path, call) {
     return parse(textOf((await this.call(method, path, call)).body));
   }
 
-  /** A request to a signed URL, which never gets the token. @param {string} method @param {string} url @param {Partial<Exchange>} [more] */
+  /**
+   * A request to a signed URL, which never gets the token.
+   * @param {string} method
+   * @param {string} url
+   * @param {Partial<Exchange>} [more]
+   */
   storage(method, url, more) {
     const request = { method, url: this.reachable(url), headers: {}, timeout: this.timeout, toStorage: true, ...more };
     // Storage alone never changes an entry, so a lost reply is an outage and leaves no write in doubt.
@@ -167,7 +178,13 @@ export class Session {
   }
 }
 
-/** Sends a request until it is answered or may not be sent again. @param {Session} session @param {Exchange} request @param {Call} call @returns {Promise<Reply>} */
+/**
+ * Sends a request until it is answered or may not be sent again.
+ * @param {Session} session
+ * @param {Exchange} request
+ * @param {Call} call
+ * @returns {Promise<Reply>}
+ */
 async function send(session, request, { reads, repeatable, name, waits }) {
   const { signal, shared } = session;
   const pauseAfter = allowance(session.retries, session.timeout);
@@ -202,7 +219,11 @@ function asOutage(lost) {
   return new StateError(code ?? "unavailable", lost.message, lost);
 }
 
-/** The error for a write whose reply was lost, and whose last send ended in `error`. @param {StateError} error @param {Exchange} request */
+/**
+ * The error for a write whose reply was lost, and whose last send ended in `error`.
+ * @param {StateError} error
+ * @param {Exchange} request
+ */
 function afterDoubt(error, request) {
   if (!hasCode(error, ...EARLY_REFUSALS, ...(request.headers["x-guard"] ? STOPS : []))) return error;
   const message = `${error.message} The write may have been applied: look before you repeat it.`;

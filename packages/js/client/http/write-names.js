@@ -21,7 +21,10 @@ export class WriteName {
   #headers;
   #isMadeUp;
 
-  /** By default the name is a new idempotency key, which the app keeps for minutes. @param {Record<string, string>} [headers] */
+  /**
+   * By default the name is a new idempotency key, which the app keeps for minutes.
+   * @param {Record<string, string>} [headers]
+   */
   constructor(headers = { "idempotency-key": randomId() }, isMadeUp = true) {
     this.#headers = headers;
     this.#isMadeUp = isMadeUp;

@@ -14,7 +14,10 @@ export const asMessage = (text) => text.slice(0, 1000).toWellFormed();
 
 /** One attempt of a task, as its worker sees it. */
 export class Attempt extends Block {
-  /** What is known of the task's steps, by store. Only the process that began the attempt has it. @type {Map<string, KnownSteps> | undefined} */
+  /**
+   * What is known of the task's steps, by store. Only the process that began the attempt has it.
+   * @type {Map<string, KnownSteps> | undefined}
+   */
   steps;
   /** @type {number | undefined} */
   incarnation;
@@ -33,7 +36,11 @@ export class Attempt extends Block {
   /** @type {ReturnType<typeof setTimeout> | undefined} */
   #timer;
 
-  /** @param {Session} session @param {string} taskId In its stored form. @param {number} number 0 stands for the attempt that the token is bound to, if any. */
+  /**
+   * @param {Session} session
+   * @param {string} taskId In its stored form.
+   * @param {number} number 0 stands for the attempt that the token is bound to, if any.
+   */
   constructor(session, taskId, number) {
     super(STOPS);
     this.url = session.url;
@@ -43,7 +50,12 @@ export class Attempt extends Block {
     this.#session = this.bound(session);
   }
 
-  /** A session whose requests are this attempt's. @param {Session} session @param {"headers" | "writeHeaders"} which @returns {Session} */
+  /**
+   * A session whose requests are this attempt's.
+   * @param {Session} session
+   * @param {"headers" | "writeHeaders"} which
+   * @returns {Session}
+   */
   bound(session, which = "headers") {
     const headers = { ...session[which], "x-attempt": this.number ? `${this.number}` : undefined };
     return session.with({ [which]: headers, blocks: [...session.blocks, this] });

@@ -6,20 +6,37 @@
 import { shown } from "../errors.js";
 import { platform } from "../platforms/current.js";
 
+/** @typedef {{ url: string, tenant: string | null, taskId: string }} Address Names an attempt's task. */
+
 /** A program that starts each block from inside the last one would otherwise hold on to all of them. */
 const MOST_ENTERED = 32;
+const MOST_FAILED = 1000;
 
 /** The attempts whose functions are running in this process. @type {Set<Attempt>} */
 const running = new Set();
 
-/** The attempts that the calling code is inside, innermost last. Work that outlasts its attempt stays inside it. @returns {Attempt[]} */
+/** The latest attempts that failed in this process, and may have left work running. @type {Address[]} */
+const failed = [];
+
+/**
+ * The attempts that the calling code is inside, innermost last. Work that outlasts its attempt stays inside it.
+ * @returns {Attempt[]}
+ */
 const entered = () => platform.context.getStore() ?? [];
 
-/** Runs `work`, and all that it starts, inside the attempt. @template T @param {Attempt} attempt @param {() => T} work */
+/**
+ * Runs `work`, and all that it starts, inside the attempt.
+ * @template T
+ * @param {Attempt} attempt
+ * @param {() => T} work
+ */
 export async function inside(attempt, work) {
   running.add(attempt);
   try {
     return await attempt.run(() => platform.context.run([...entered(), attempt].slice(-MOST_ENTERED), work));
+  } catch (error) {
+    if (failed.push({ url: attempt.url, tenant: attempt.tenant, taskId: attempt.taskId }) > MOST_FAILED) failed.shift();
+    throw error;
   } finally {
     running.delete(attempt);
   }
@@ -36,19 +53,23 @@ export function attributed(session, taskId, last) {
   const own = candidates(session, (attempt) => attempt.taskId === taskId, last);
   const found = own.length > 0 || session.guardedBy ? own : candidates(session, (attempt) => attempt.isAbove(taskId));
   const nearest = found.filter((attempt) => !found.some((other) => attempt.isAbove(other.taskId)));
-  if (nearest.length > 1) {
+  const [attempt] = nearest;
+  if (!attempt) return { session };
+  if (nearest.length > 1 || mayBeLeftOver(session, attempt)) {
     const refusal =
-      `It is unclear which attempt of the task ${shown(nearest[0].taskId)} this write belongs to. Write through ` +
+      `It is unclear which attempt of the task ${shown(attempt.taskId)} this write belongs to. Write through ` +
       "that attempt's `job`. To write as no attempt, use `store.task(id, { attempt: 0 })`.";
     return { session: session.with({ refusal }) };
   }
-  const [attempt] = nearest;
-  if (!attempt) return { session };
   if (own.length === 0) return { session: session.with({ guardedBy: attempt }) };
   return { session: attempt.bound(session, "writeHeaders"), attempt };
 }
 
-/** The attempt of a task above this one that the calling code is inside. @param {Session} session @param {string} taskId */
+/**
+ * The attempt of a task above this one that the calling code is inside.
+ * @param {Session} session
+ * @param {string} taskId
+ */
 export const enteredAncestor = (session, taskId) =>
   entered().findLast((attempt) => attempt.isAbove(taskId) && isReachedBy(session, attempt));
 
@@ -61,7 +82,17 @@ function candidates(session, fits, last) {
   return [...new Set([...running, ...(last ? [last] : [])])].filter(matches);
 }
 
-/** A tenant that is not known, as with an Entra token, may be any. @param {Session} session @param {Attempt} attempt */
+/**
+ * Whether code outside a running attempt's context may belong to an earlier attempt that failed.
+ * @param {Session} session
+ * @param {Attempt} attempt
+ */
+const mayBeLeftOver = (session, attempt) =>
+  attempt.isOpen &&
+  !entered().includes(attempt) &&
+  failed.some((earlier) => earlier.taskId === attempt.taskId && isReachedBy(session, earlier));
+
+/** A tenant that is not known, as with an Entra token, may be any. @param {Session} session @param {Address} attempt */
 function isReachedBy({ url, tenant }, attempt) {
   const [one, other] = [url, attempt.url].map((text) => text.replace("//localhost", "//127.0.0.1"));
   return one === other && (tenant === attempt.tenant || tenant === "*" || attempt.tenant === "*");

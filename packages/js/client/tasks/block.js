@@ -27,7 +27,10 @@ export class Block {
     return this.isOpen || this.stoppedBy ? this.signal : undefined;
   }
 
-  /** Is told of each failed request, so that the block learns from any of them that its lease has ended. @param {unknown} error */
+  /**
+   * Is told of each failed request, so that the block learns from any of them that its lease has ended.
+   * @param {unknown} error
+   */
   notice(error) {
     if (!hasCode(error, ...this.#stops)) return;
     this.stoppedBy ??= /** @type {StateError} */ (error);
@@ -75,6 +78,10 @@ export class Block {
 
 const nextTurn = () => new Promise((resolve) => setTimeout(resolve));
 
-/** A session for renewing a lease. It gives up early, so that a renewal which hangs leaves time for the next. @param {Session} session @param {number} lease */
+/**
+ * A session for renewing a lease. It gives up early, so that a renewal which hangs leaves time for the next.
+ * @param {Session} session
+ * @param {number} lease
+ */
 export const renewing = (session, lease) =>
   session.with({ retries: 0, isUrgent: true, timeout: Math.min(session.timeout, Math.max(lease / 3, 2)) });

@@ -18,7 +18,10 @@ const SECRETS = [
   /(\bBearer |[?&][\w.-]{1,40}=|(?:sig|signature|token|key|secret|password|pwd)(?:=|%3D))[^\s&;'"<>]+/gi,
 ];
 
-/** An error's message could hold a secret, and a task's failure is for anyone with tasks:read. @param {unknown} failure */
+/**
+ * An error's message could hold a secret, and a task's failure is for anyone with tasks:read.
+ * @param {unknown} failure
+ */
 export function failureReport(failure) {
   const isStated = failure instanceof TaskFailed;
   const reason = (isStated && failure.message) || nameOf(failure);

@@ -16,14 +16,22 @@ export const findStep = (session, scope, id) =>
 export class KnownSteps {
   /** The ids of the steps that this attempt is running or has finished. @type {Set<string>} */
   begun = new Set();
-  /** The steps that earlier attempts stored, and that this one has not replayed yet. @type {Map<string, Entry> | undefined} */
+  /**
+   * The steps that earlier attempts stored, and that this one has not replayed yet.
+   * @type {Map<string, Entry> | undefined}
+   */
   #earlier;
   /** The small values among those, with their sizes, until they have been fetched. @type {Map<string, number>} */
   #unread = new Map();
   /** @type {Promise<unknown>} */
   #lastLoad = Promise.resolve();
 
-  /** The step's entry, with its value if it has one. @param {Session} session @param {string} scope @param {string} id */
+  /**
+   * The step's entry, with its value if it has one.
+   * @param {Session} session
+   * @param {string} scope
+   * @param {string} id
+   */
   async find(session, scope, id) {
     // Steps that run side by side take turns here, so that they share one listing and one read.
     const loading = this.#lastLoad.then(() => this.#load(session, scope, id));

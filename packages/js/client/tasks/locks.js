@@ -52,7 +52,13 @@ export async function holdLock(session, scope, name, options, work) {
   return result;
 }
 
-/** @param {Session} caller @param {string} path @param {Asking} asking @param {LockOptions} options @returns {Promise<Grant>} */
+/**
+ * @param {Session} caller
+ * @param {string} path
+ * @param {Asking} asking
+ * @param {LockOptions} options
+ * @returns {Promise<Grant>}
+ */
 async function acquire(caller, path, asking, options) {
   const { session, deadline } = waitingSession(caller, options);
   const { holder, lease } = asking;

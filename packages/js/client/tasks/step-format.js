@@ -9,7 +9,11 @@ import { isBytes, MOST_LEVELS, stringify } from "../json.js";
 
 const CONTROL = /\p{Cc}/gu;
 
-/** The stored id of the step's entry. A name that does not fit in an id stands there as its hash, and in a tag. @param {string} name @returns {Promise<{ id: string, tags: Record<string, string> }>} */
+/**
+ * The stored id of the step's entry. A name that does not fit in an id stands there as its hash, and in a tag.
+ * @param {string} name
+ * @returns {Promise<{ id: string, tags: Record<string, string> }>}
+ */
 export async function stepId(name) {
   const size = new TextEncoder().encode(name).length;
   if (size > 0 && size <= 128 && !name.match(CONTROL)) return { id: storedId(`step::${exact(name)}`), tags: {} };
@@ -17,7 +21,11 @@ export async function stepId(name) {
   return { id: `step::sha256::${await sha256(name)}`, tags: { name: start.replace(CONTROL, " ") } };
 }
 
-/** The digest by which a replay notices that a step's arguments have changed. @param {string} name @param {unknown[]} args */
+/**
+ * The digest by which a replay notices that a step's arguments have changed.
+ * @param {string} name
+ * @param {unknown[]} args
+ */
 export async function argumentsDigest(name, args) {
   try {
     return await sha256(stringify([await described(args, 0), {}], true));
@@ -29,7 +37,12 @@ export async function argumentsDigest(name, args) {
   }
 }
 
-/** A copy in which bytes and entries stand as their hashes. @param {Value} value @param {number} depth @returns {Promise<unknown>} */
+/**
+ * A copy in which bytes and entries stand as their hashes.
+ * @param {Value} value
+ * @param {number} depth
+ * @returns {Promise<unknown>}
+ */
 async function described(value, depth) {
   if (depth > MOST_LEVELS) throw invalid("One of them holds itself.");
   if (isBytes(value)) return { $sha256: await sha256(value) };

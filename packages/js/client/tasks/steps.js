@@ -17,7 +17,10 @@ import { only, requireFunction, saveFields } from "../options.js";
 import { findStep, KnownSteps } from "./known-steps.js";
 import { argumentsDigest, stepId } from "./step-format.js";
 
-/** @typedef {{ session: Session, scope: string, store: string, attempt: Attempt }} Place Where steps are stored, and as whom. */
+/**
+ * @typedef {{ session: Session, scope: string, store: string, attempt: Attempt }} Place Where steps are stored, and as
+ * whom.
+ */
 
 /**
  * @param {Place} place
@@ -133,13 +136,20 @@ export async function forgetStep(place, name) {
   return reply.headers["x-deleted"] === "true";
 }
 
-/** Undefined outside the process that began the attempt. Another process reads each step by itself. @param {Place} place */
+/**
+ * Undefined outside the process that began the attempt. Another process reads each step by itself.
+ * @param {Place} place
+ */
 function knownSteps({ attempt: { steps }, store }) {
   if (steps && !steps.has(store)) steps.set(store, new KnownSteps());
   return steps?.get(store);
 }
 
-/** Whether the entry was kept from before the task started afresh. A fresh run does every step again. @param {Place} place @param {Entry} entry */
+/**
+ * Whether the entry was kept from before the task started afresh. A fresh run does every step again.
+ * @param {Place} place
+ * @param {Entry} entry
+ */
 const isOfEarlierRun = async (place, { keepAfterTask, tags }) =>
   keepAfterTask && tags.incarnation !== undefined && tags.incarnation !== `${await incarnationOf(place)}`;
 

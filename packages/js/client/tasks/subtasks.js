@@ -6,7 +6,12 @@ import { states } from "../entries/waiting.js";
 import { StateError, shown, TaskFailed } from "../errors.js";
 import { taskPath } from "../ids.js";
 
-/** Returns once all of a task's sub-tasks have succeeded. @param {Session} session @param {string} taskId @param {WaitOptions} options */
+/**
+ * Returns once all of a task's sub-tasks have succeeded.
+ * @param {Session} session
+ * @param {string} taskId
+ * @param {WaitOptions} options
+ */
 export async function waitSubtasks(session, taskId, options) {
   const path = taskPath(taskId);
   for await (const summary of states(

@@ -74,7 +74,11 @@ export class Task extends State {
     });
   }
 
-  /** Says how far the attempt is, from 0 to 1. It never waits, and the latest goes out once a second. @param {number} [fraction] @param {string} [message] */
+  /**
+   * Says how far the attempt is, from 0 to 1. It never waits, and the latest goes out once a second.
+   * @param {number} [fraction]
+   * @param {string} [message]
+   */
   progress(fraction, message) {
     const { session, attempt } = this.#place();
     if (session.refusal) throw invalid(session.refusal);
@@ -108,7 +112,10 @@ export class Task extends State {
     return Block.track(place.session, runStep(place, name, /** @type {T.Value} */ (work), args, true));
   }
 
-  /** An idempotency key for another system. Every attempt gets the same one, until the task starts afresh. @param {T.Id} name */
+  /**
+   * An idempotency key for another system. Every attempt gets the same one, until the task starts afresh.
+   * @param {T.Id} name
+   */
   async stepKey(name) {
     return stepKey(this.#place(), name);
   }
@@ -119,7 +126,11 @@ export class Task extends State {
     return Block.track(place.session, forgetStep(place, name));
   }
 
-  /** The sub-task of this name, which is made if there is none. Put its `id` in a message for another worker. @param {T.Id} name @returns {Promise<Task>} */
+  /**
+   * The sub-task of this name, which is made if there is none. Put its `id` in a message for another worker.
+   * @param {T.Id} name
+   * @returns {Promise<Task>}
+   */
   async subtask(name) {
     const { session, attempt } = this.#place();
     const path = `${taskPath(this.id)}/subtasks/${inPath(exact(name), "sub-task's name")}`;
@@ -127,18 +138,30 @@ export class Task extends State {
     return new Task(attempt.number ? this.#session.with({ guardedBy: attempt }) : this.#session, this.#store, taskId);
   }
 
-  /** The sub-tasks directly under this task, by id. @param {T.Abortable & { status?: T.Status }} [options] @returns {AsyncGenerator<T.TaskInfo, void>} */
+  /**
+   * The sub-tasks directly under this task, by id.
+   * @param {T.Abortable & { status?: T.Status }} [options]
+   * @returns {AsyncGenerator<T.TaskInfo, void>}
+   */
   subtasks(options = {}) {
     const { status, signal } = only(options, "status", "signal");
     return items(this.#session.until(signal), `${taskPath(this.id)}/subtasks`, { status });
   }
 
-  /** Returns once all sub-tasks have succeeded. Throws a final `TaskFailed` once one is canceled or fails for good. @param {T.WaitOptions} [options] */
+  /**
+   * Returns once all sub-tasks have succeeded. Throws a final `TaskFailed` once one is canceled or fails for good.
+   * @param {T.WaitOptions} [options]
+   */
   async waitSubtasks(options = {}) {
     await waitSubtasks(this.#place().session, this.id, only(options, ...WAIT));
   }
 
-  /** A copy of another store's or task's handle, whose writes are refused once this attempt has been stopped. @template {Store | Task} H @param {H} target @returns {H} */
+  /**
+   * A copy of another store's or task's handle, whose writes are refused once this attempt has been stopped.
+   * @template {Store | Task} H
+   * @param {H} target
+   * @returns {H}
+   */
   guard(target) {
     const { session, attempt } = this.#place();
     if (session.refusal) throw invalid(session.refusal);
