@@ -41,6 +41,7 @@ def test_the_published_files_index_with_no_settings_and_load_no_sdk(start_worker
     assert {path.name for path in published.iterdir()} - {"__pycache__"} == {
         "function_app.py",
         "host.json",
+        "packages",
         "requirements.txt",
         "state",
         "taskstate",
