@@ -139,6 +139,13 @@ def test_secrets_are_masked_however_they_are_spelt(store, text, kept):
     assert store.task("job").errors()[0].message == kept
 
 
+def test_another_tasks_final_failure_does_not_dead_letter_the_blocks_message(client, store):
+    client.complete_task("other", "failed", retry=False)
+    with pytest.raises(TaskFailed), store.task("job").running(), store.task("other").running():
+        pass
+    assert not client.get_task("job").final
+
+
 def test_another_tasks_refusal_does_not_pass_for_the_blocks_own(client, store):
     client.complete_task("done")
     with pytest.raises(TaskFailed) as raised, store.task("job").running(), store.task("done").running():

@@ -18,7 +18,7 @@ from taskstate.client.tasks.attribution import guarded_by_ancestor, without_ance
 from taskstate.client.tasks.blocks import Block, TaskAddress
 from taskstate.client.tasks.leases import LeasedBlock, this_worker
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
-from taskstate.protocol.errors import StateError, Superseded, TaskCanceled, TaskCompleted
+from taskstate.protocol.errors import NoMoreAttempts, StateError, Superseded, TaskCanceled, TaskCompleted
 
 T = TypeVar("T")
 
@@ -130,8 +130,8 @@ class RunningBlock(LeasedBlock[T]):
             failure.add_note(f"The task could not be marked as failed: {error.detail}")
         else:
             self._succeeded = self._report["status"] == "succeeded"
-            # These tell a caller to acknowledge its message. Here one was about another task, and this one has failed.
-            if isinstance(failure, Superseded | TaskCanceled | TaskCompleted):
+            # These tell a caller to drop its message. Here one was about another task, and this one has failed.
+            if isinstance(failure, Superseded | TaskCanceled | TaskCompleted | NoMoreAttempts):
                 raise TaskFailed(failure) from failure
 
     def _leave(self) -> None:
