@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from state.service.commit import record_table
 from taskstate.protocol import limits
 from tests.api.test_attempts import CANCELED, DAY, SUPERSEDED, begin, naming
 from tests.support.app import ABSENT, STORE, App, ok, problem
@@ -284,3 +285,20 @@ async def stopped_app(backend, tmp_path):
     app = App(tmp_path, backend, clock=StoppedClock())
     yield app
     await app.aclose()
+
+
+async def test_a_parent_that_was_read_just_before_it_was_made_does_not_pass_for_a_forgotten_one(app, api, monkeypatch):
+    await make(api, A)
+    records, tears = app.services.stores.tasks.records, []
+    read = records.read
+
+    async def torn_once(partition, keys, **options):
+        slots = await read(partition, keys, **options)
+        if len(keys) == 2 and not tears:
+            tears.append(keys)
+            return slots | {keys[1]: record_table.ABSENT}
+        return slots
+
+    monkeypatch.setattr(records, "read", torn_once)
+    await start(app, A)
+    assert tears and await counts(api) == {"running": 1}

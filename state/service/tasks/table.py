@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from state.model import times
@@ -20,6 +21,10 @@ Decide = Callable[[TaskRecord | None, TaskRecord | None], Awaitable[tuple[TaskRe
 """A function from a task's record and its parent's to the record to write, or None, and a result for the caller."""
 
 
+class _TornRead(Exception):
+    """A sub-task was read without its parent, which would pass for a parent that has been forgotten."""
+
+
 class TaskTable:
     def __init__(self, table: Table, clock: Clock) -> None:
         self.records = RecordTable(table, TaskCodec(), clock)
@@ -35,6 +40,10 @@ class TaskTable:
         async def decide_both(records: dict[str, TaskRecord | None]) -> tuple[Changes[TaskRecord], T]:
             nonlocal waited_for, changes
             stored, parent = records[key], None if parent_key is None else records[parent_key]
+            # The two are not read at one moment, so the parent may have been read just before both were made.
+            is_orphan = parent is None and stored is not None and stored.attached
+            if is_orphan and parent_key and await self.records.get(namespace.root_key, parent_key):
+                raise _TornRead
             before = stored and following(stored, parent, self._clock.now())
             task, result = await decide(before, parent)
             if task is None and stored is not None and lags(stored, parent):
@@ -54,7 +63,9 @@ class TaskTable:
 
         keys = (key,) if parent_key is None else (key, parent_key)
         try:
-            return (await self.records.update(namespace.root_key, keys, decide_both, repeatable=repeatable))[0]
+            while True:
+                with suppress(_TornRead):
+                    return (await self.records.update(namespace.root_key, keys, decide_both, repeatable=repeatable))[0]
         finally:
             for changed in (key, *changes):
                 self.recent.forget(changed)
