@@ -1,6 +1,7 @@
 """Results as generic entries, whose TTL is Celery's expiry:
 
 celery::<result's key>                   a task's or a group's result
+celery::<chord's key>                    the etags of the results that a chord's parts had before it began
 celery::<chord's key>::<result's key>    the chord's own copy of a part's outcome, until the chord has ended
 """
 
@@ -20,7 +21,7 @@ from celery.result import ResultSet
 from taskstate import Entry, NotFound, PreconditionFailed, StateClient, Store
 from taskstate.integrations.celery import entries
 from taskstate.integrations.celery.lifetimes import QUEUED_SECONDS, longest, part_ttl, result_ttl
-from taskstate.integrations.celery.messages import Messages
+from taskstate.integrations.celery.messages import Messages, task_ids_of
 from taskstate.integrations.common import environment_client, segment
 from taskstate.protocol.errors import OUTAGES
 from taskstate.protocol.keys import DEFAULT_STORE
@@ -74,11 +75,12 @@ class TaskStateBackend(KeyValueStoreBackend):
         keys = list(keys)
         state_ids = [_state_id(key) for key in keys]
         if group_id := self._unlocking():
+            copy_ids = [self._copy_id(group_id, key) for key in keys]
+            note, *found = entries.find_many(self.store, [self._chord_id(group_id), *copy_ids, *state_ids])
+            earlier = set(note.value if note else ())
             # A part that Celery fails from outside, such as the body of a nested chord, has only its result.
-            found = entries.find_many(self.store, [*(self._copy_id(group_id, key) for key in keys), *state_ids])
-            return [
-                entries.content(self.store, copy or own) for copy, own in zip(found, found[len(keys) :], strict=False)
-            ]
+            results = (None if own is None or own.etag in earlier else own for own in found[len(keys) :])
+            return [entries.content(self.store, copy or own) for copy, own in zip(found, results, strict=False)]
         return [entries.content(self.store, entry) for entry in entries.find_many(self.store, state_ids)]
 
     def set(self, key: str, value: str | bytes) -> None:
@@ -97,6 +99,15 @@ class TaskStateBackend(KeyValueStoreBackend):
 
     def delete(self, key: str) -> None:
         self.store.delete(_state_id(key))
+
+    def apply_chord(self, header_result_args: Any, body: Any, **kwargs: Any) -> None:
+        """Notes the results that the parts' ids have from earlier runs, which must not pass for this chord's."""
+        header = self.app.GroupResult(*header_result_args)
+        found = entries.find_many(self.store, map(self._result_id, task_ids_of(header, with_parents=False)))
+        if earlier := [entry.etag for entry in found if entry]:
+            ttl = longest(part_ttl(self.app, states.SUCCESS), QUEUED_SECONDS)
+            self.store.save(self._chord_id(header.id), earlier, ttl=ttl, create_only=False)
+        super().apply_chord(header_result_args, body, **kwargs)
 
     def mark_as_done(
         self, task_id: str, result: Any, request: Any = None, store_result: bool = True, state: str = states.SUCCESS

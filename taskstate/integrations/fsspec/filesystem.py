@@ -308,6 +308,9 @@ class TaskStateFileSystem(ThreadedFileSystem):
         """A file keeps its `ttl` and `keep_after_task`. Only the version that was copied is deleted."""
         if path1 == path2:
             return
+        for source in path1 if isinstance(path1, list) else [path1]:
+            if patterns.is_absent_name(self, source):
+                raise errors.not_found(source)
         pairs = self._pairs(path1, path2, recursive, maxdepth)
         moved = self._copy_files(pairs, kwargs, moving=True)
         if not (moved or recursive) and isinstance(path1, str) and self.isdir(path1):
@@ -323,7 +326,10 @@ class TaskStateFileSystem(ThreadedFileSystem):
             raise errors.is_directory(path) if self.isdir(path) else errors.not_found(path)
 
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None, **_: Any) -> None:
-        paths = self.expand_path(path, recursive=recursive, maxdepth=maxdepth)
+        named = path if isinstance(path, list | tuple | set) else [path]
+        if not (kept := [one for one in named if not patterns.is_absent_name(self, one)]):
+            raise errors.not_found(str(path))
+        paths = self.expand_path(kept, recursive=recursive, maxdepth=maxdepth)
         if not self._delete(paths) and not recursive:
             self.rm_file(paths[0])  # for its error
         for directory in paths if recursive else ():

@@ -54,3 +54,8 @@ def _exists(fs: AbstractFileSystem, path: str) -> bool:
         return bool(fs.exists(path))
     except InvalidKey:  # a pattern may stand where a path needs `state` or `tasks`
         return False
+
+
+def is_absent_name(fs: AbstractFileSystem, path: Any) -> bool:
+    """Whether a path that is to be deleted is absent and only looks like a pattern, as zarr's new `run[1]` does."""
+    return glob.has_magic(text := str(path)) and "*" not in text and not _exists(fs, text)

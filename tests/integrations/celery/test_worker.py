@@ -287,6 +287,16 @@ def test_a_chord_outlasts_its_parts_results(exports, taskstate_client, tmp_path)
             chord([ignored("x", 1), failing])(exports.lengths.s()).get(SLOW)
 
 
+@pytest.mark.parametrize("times", [1, "not a number"], ids=["success", "failure"])
+def test_a_chord_does_not_take_an_earlier_runs_result_for_its_parts(exports, tmp_path, times):
+    exports.repeat.apply_async(("x", times), task_id="again").get(SLOW, propagate=False)
+    joined = chord([exports.reporting.s().set(task_id="again"), exports.repeat.s("y", 2)])(exports.lengths.s())
+    eventually(lambda: joined.ready() or exports.log.read_text().count("] retry: ") > 3, "some looks at the parts")
+    for page in (1, 2):
+        (tmp_path / f"again-{page}").touch()
+    assert joined.get(SLOW) == [4, 2]
+
+
 def test_on_message_tells_each_state_once(exports, tmp_path):
     def on_message(meta):
         told.setdefault(meta["task_id"], []).append(meta["result"])

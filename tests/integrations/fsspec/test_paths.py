@@ -2,6 +2,7 @@
 
 import fsspec
 import pytest
+import zarr
 from upath import UPath
 
 from taskstate import Task
@@ -23,6 +24,19 @@ def test_a_name_is_read_and_deleted_before_it_is_a_pattern(fs, alike):
     UPath(f"taskstate://{TASK}/r[1].csv").unlink()
     fs.rm(f"{TASK}/d[1]", recursive=True)
     assert fs.find(TASK) == [f"{TASK}/d1/a.csv", f"{TASK}/r1.csv"]
+
+
+def test_an_absent_name_is_no_pattern_for_what_deletes(fs, alike):
+    for name in ("r[0-9].csv", "r?.csv", "d[12]"):
+        with pytest.raises(FileNotFoundError):
+            fs.rm(f"{TASK}/{name}", recursive=True)
+        with pytest.raises(FileNotFoundError):
+            fs.mv(f"{TASK}/{name}", f"{TASK}/out/", recursive=True)
+    fs.rm([f"{TASK}/r[0-9].csv", f"{TASK}/r[1].csv"])
+    zarr.open_group(f"taskstate://{TASK}/d[01]", mode="w")
+    assert [fs.exists(path) for path in alike] == [False, True, True, True]
+    fs.rm(f"{TASK}/r[0-9]*")
+    assert not fs.exists(f"{TASK}/r1.csv")
 
 
 def test_a_name_is_copied_and_moved_before_it_is_a_pattern(fs, alike):
