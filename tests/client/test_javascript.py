@@ -39,6 +39,10 @@ export const mixed: Operation = { op: "delete", id: "a", value: 1 };
 const job = new StateClient().store().task("a");
 export const stored: { at: string } = await job.step("a", async (time: number) => ({ at: new Date(time) }), 0);
 export const nothing: null = await job.step("a", () => {});
+export const anything: { a?: string } = await job.step("a", (): { a?: string } => ({}));
+// @ts-expect-error: what was unknown stays so
+export const unknown: null = await job.step("a", (): unknown => 1);
+export const blob = new Blob([await job.downloadBytes("a")]);
 export const fence: number = await job.lock("a", {}, (held) => held.fence);
 // @ts-expect-error: the argument does not fit the function
 job.step("a", (time: number) => time, "0");

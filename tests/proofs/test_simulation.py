@@ -31,6 +31,11 @@ def test_subtasks_follow_their_parents_and_are_counted(first):
         assert min(met[kind] for kind in kinds) >= 25, met
 
 
+def test_seeds_of_the_long_run_that_have_found_a_fault():
+    simulate(2347)  # a duplicate's commit comes between the reads of a record and of its writer's row
+    simulate(623, subtasks=True)  # a sub-task is made between the reads of its parent and of itself
+
+
 def test_a_seed_gives_one_history():
     assert all(simulate(seed).callers.calls == simulate(seed).callers.calls for seed in range(10))
 

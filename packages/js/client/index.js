@@ -10,4 +10,5 @@ export { ExactNumber, RawJson } from "./json.js";
 /** @typedef {import("./tasks/task.js").Task} Task */
 /** @typedef {import("./types.js").Entry} Entry */
 /** @typedef {import("./types.js").Operation} Operation */
+/** @typedef {import("./types.js").RunningOptions} RunningOptions */
 /** @typedef {import("./types.js").TaskInfo} TaskInfo */

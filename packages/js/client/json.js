@@ -35,6 +35,11 @@ export class RawJson {
   }
 }
 
+/** @this {ExactNumber} */
+function nearestNumber() {
+  return Number(this.text);
+}
+
 /** A decimal number with more digits than a `number` holds. It is saved again with all of them. */
 export class ExactNumber extends RawJson {
   /** @param {string} text */
@@ -43,10 +48,12 @@ export class ExactNumber extends RawJson {
     super(text);
   }
 
-  /** The nearest `number`. */
-  toNumber() {
-    return Number(this.text);
-  }
+  /**
+   * Gives the nearest `number`. As a member that is a function, it also makes `structuredClone` throw, which would
+   * otherwise turn the number into a plain object.
+   * @type {() => number}
+   */
+  toNumber = nearestNumber;
 
   /** @returns {never} */
   valueOf() {

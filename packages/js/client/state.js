@@ -3,7 +3,7 @@
 
 import { getEntry, listEntries, valueIn } from "./entries/reading.js";
 import { first, states, waitForCount } from "./entries/waiting.js";
-import { frozenValue, transact, update, writeEntry } from "./entries/writing.js";
+import { frozenValue, patch, transact, update, writeEntry } from "./entries/writing.js";
 import { ignoring, invalid, shown } from "./errors.js";
 import { download, downloadBytes, signedUrl } from "./files/downloading.js";
 import { upload } from "./files/uploading.js";
@@ -87,7 +87,7 @@ export class State {
    */
   patch(id, options) {
     return this.#write(options, [...WRITE, ...PATCH], (session) =>
-      writeEntry(session, "PATCH", this.#path(id), patchFields(options), options.idempotencyKey),
+      patch(session, this.#path(id), patchFields(options), options.idempotencyKey),
     );
   }
 
@@ -191,7 +191,7 @@ export class State {
 
   /** The file's bytes, in memory. @param {T.Id} id @param {T.Abortable} [options] */
   async downloadBytes(id, options = {}) {
-    return downloadBytes(this.#begin(options, "signal"), this.#path(id));
+    return /** @type {Uint8Array<ArrayBuffer>} */ (await downloadBytes(this.#begin(options, "signal"), this.#path(id)));
   }
 
   /**

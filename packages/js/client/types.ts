@@ -9,16 +9,19 @@ export type Status = "created" | "running" | "succeeded" | "failed" | "canceled"
 export type Value = any;
 
 /** A value as it comes back from the store. */
-export type Stored<T> = T extends Uint8Array | ArrayBuffer
-  ? Uint8Array
-  : T extends ExactNumber | bigint
-    ? Numeric
-    : T extends { toJSON(): infer Json }
-      ? Json
-      : T extends object
-        ? { [Name in keyof T]: Stored<T[Name]> }
-        : undefined extends T
-          ? null
+// biome-ignore lint/suspicious/noConfusingVoidType: a function that returns nothing has this type
+export type Stored<T> = unknown extends T ? T : T extends undefined | void ? null : StoredPart<T>;
+
+type StoredPart<T> = unknown extends T
+  ? T
+  : T extends Uint8Array | ArrayBuffer
+    ? Uint8Array
+    : T extends ExactNumber | bigint
+      ? Numeric
+      : T extends { toJSON(): infer Json }
+        ? Json
+        : T extends object
+          ? { [Name in keyof T]: StoredPart<T[Name]> }
           : T;
 
 export interface Entry {
@@ -56,7 +59,15 @@ export interface TaskInfo {
   final: boolean;
   stale: boolean;
   attempt: number | null;
-  attempts: { number: number; worker: string | null; outcome: string; failure: string | null }[];
+  attempts: {
+    number: number;
+    worker: string | null;
+    outcome: string;
+    failure: string | null;
+    started: string;
+    ended: string | null;
+  }[];
+  progressAt: string | null;
   incarnation: number;
   progress: { fraction: number | null; message: string | null } | null;
   cleanup: { status: "none" | "scheduled" | "running" | "done"; deadline: string | null };

@@ -128,9 +128,12 @@ class Decision:
                 return []
             (result,) = outcomes
         except receipts.RECORDED_REFUSALS as refusal:
-            if write_ids.can_never_apply(operation, before):
-                raise
             result = detached(refusal)
+        # The row may have been read just before a duplicate's commit, and the record just after. Writing it tells.
+        if row_key is not None:
+            self.changes[row_key] = rules.touched(row, context)
+        if isinstance(result, StateError) and write_ids.can_never_apply(operation, before):
+            raise result
         # A write that changed nothing is remembered too, or its late duplicate could change what came after it.
         after = self.changes.get(key) or rules.touched(before, context)
         writer = write_ids.latest(operation, write_id, result, context.now)

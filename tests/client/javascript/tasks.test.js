@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { AsyncResource } from "node:async_hooks";
+import { PassThrough } from "node:stream";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { StateClient, TaskFailed } from "taskstate";
@@ -50,6 +51,37 @@ test("heartbeats notice a cancel, which aborts the signal and ends waits", async
   await refused(running, "task_canceled");
 });
 
+test("an upload whose source has stalled ends with its attempt", async () => {
+  const running = store.task("stalled").running({ lease: 1 }, async (job) => {
+    await Promise.all([job.upload("file", new PassThrough()), client.cancelTask("stalled")]);
+  });
+  await refused(running, "task_canceled");
+});
+
+test("a step takes no source that is used up, and no array that would come back as bytes", async () => {
+  const source = (function* () {
+    yield "half";
+    throw new RangeError();
+  })();
+  await store.task("sources").running({}, async (job) => {
+    await assert.rejects(
+      job.stepFile("file", () => source),
+      RangeError,
+    );
+    await refused(
+      job.stepFile("file", () => source),
+      "invalid_request",
+      /used up/,
+    );
+    await refused(
+      job.step("floats", () => new Float32Array(2)),
+      "invalid_request",
+      /Float32Array/,
+    );
+    assert.deepEqual(await all(job.list()), []);
+  });
+});
+
 test("an attempt that is told to stop has failed, even if its function returns", async () => {
   const stop = new AbortController();
   const running = store.task("stopped").running({ signal: stop.signal }, (job) => {
@@ -81,7 +113,8 @@ test("after a takeover, no handle writes for the stale attempt", async () => {
   await assert.rejects(running, (error) => error.code === "superseded" && error.newerAttempt > 0);
   await refused(late(), "superseded");
   await refused(task.save("a", 1), "superseded");
-  await store.task("stale").save("a", 1);
+  await refused(store.task("stale").save("a", 1), "superseded");
+  await store.task("stale", { attempt: 0 }).save("a", 1);
   assert.equal((await client.getTask("stale")).status, "running");
 });
 

@@ -91,6 +91,21 @@ test("values past the body limit", async () => {
   await refused(store.save("large::2", "x".repeat(33 * 2 ** 20)), "too_large");
 });
 
+test("a merge of any size applies once, and keeps its condition", async () => {
+  const text = "x".repeat(1_200_000);
+  const { etag } = await store.save("merged", { text, id: 2n ** 60n, inner: { gone: 1, kept: 2 } });
+  await Promise.all(
+    ["a", "b"].map((name) => store.patch("merged", { merge: { [name]: text, inner: { gone: null } } })),
+  );
+  await refused(store.patch("merged", { merge: { id: 1 }, etag }), "precondition_failed");
+  await refused(store.patch("never merged", { merge: { text } }), "not_found");
+  assert.deepEqual(await store.value("merged"), { text, id: 2n ** 60n, inner: { kept: 2 }, a: text, b: text });
+});
+
+test("a copy does not turn an exact number into an object", () => {
+  assert.throws(() => structuredClone(new ExactNumber("0.10000000000000000001")), { name: "DataCloneError" });
+});
+
 test("listing and waiting", async () => {
   const three = store.waitForCount("part::", 3);
   const second = store.waitFor("part::2", { until: ({ value }) => value.n === 2 });

@@ -37,6 +37,43 @@ export async function writeEntry(session, method, path, fields, key) {
 }
 
 /**
+ * A merge that is past the deployment's limits is done here, by compare-and-swap. That is another request each time, so
+ * a caller's idempotency key could not make it apply once.
+ * @param {Session} session
+ * @param {string} path
+ * @param {ReturnType<typeof patchFields>} given
+ * @param {Id} [key]
+ */
+export async function patch(session, path, given, key) {
+  const merge = given.merge === undefined ? undefined : frozenValue(given.merge);
+  try {
+    return await writeEntry(session, "PATCH", path, { ...given, merge }, key);
+  } catch (error) {
+    if (!merge || key !== undefined || !hasCode(error, "too_large", "value_too_large")) throw error;
+  }
+  const { ttl, tags, keepAfterTask, etag } = given;
+  const change = (/** @type {Value} */ value) => merged(value, parse(merge.text));
+  if (etag === undefined) return update(session, path, change, { ttl, tags, keepAfterTask, timeout: session.timeout });
+  const replace = change(valueIn(await getEntry(session, path, { consistency: "strong" })));
+  return writeEntry(session, "PATCH", path, { ttl, tags, keepAfterTask, etag, replace });
+}
+
+/** A JSON merge patch applied (RFC 7396). @param {Value} target @param {Value} changes @returns {Value} */
+function merged(target, changes) {
+  if (!isRecord(changes)) return changes;
+  // A Map, since a member may be named __proto__.
+  const members = new Map(isRecord(target) ? Object.entries(target) : []);
+  for (const [name, change] of Object.entries(changes)) {
+    if (change === null) members.delete(name);
+    else members.set(name, merged(members.get(name), change));
+  }
+  return Object.fromEntries(members);
+}
+
+/** @param {Value} value */
+const isRecord = (value) => value != null && Object.getPrototypeOf(value) === Object.prototype;
+
+/**
  * @param {Session} session
  * @param {string} scope The path of a store or a task.
  * @param {Operation[]} operations

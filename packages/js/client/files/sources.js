@@ -15,6 +15,20 @@ const FIRST_BYTES = 64 * 1024;
 export const isReadOnce = (source) =>
   !(typeof source === "string" || isBytes(source) || source instanceof Blob || Array.isArray(source));
 
+/** The streams and iterators that an upload has begun to read. @type {WeakSet<object>} */
+const begun = new WeakSet();
+
+/**
+ * Refuses a stream or an iterator that has been read before. What is left of it would pass for the whole file.
+ * @param {Value} source
+ */
+export function claim(source) {
+  if (!(source?.next || source?.pipe || source?.getReader)) return;
+  if (begun.has(source) || source.readableEnded)
+    throw invalid("The source is used up. Make a new one for each upload.");
+  begun.add(source);
+}
+
 /**
  * Yields the source's bytes in full blocks, and last of all the rest, which may be empty. Each block is a copy, since a
  * source may fill one buffer again and again.

@@ -9,7 +9,7 @@ import { LOWEST_BODY_LIMIT, PREFIX } from "../http/session.js";
 import { namingEntryWrite, WriteName } from "../http/write-names.js";
 import { saveFields, tagQuery } from "../options.js";
 import { platform } from "../platforms/current.js";
-import { blocksOf, isReadOnce } from "./sources.js";
+import { blocksOf, claim, isReadOnce } from "./sources.js";
 
 const BLOCKS_AT_ONCE = 3;
 
@@ -24,7 +24,9 @@ export async function upload(caller, path, source, options) {
   const contentType = options.contentType ?? ((source instanceof Blob && source.type) || undefined);
   const fields = { ...saveFields(options), contentType };
   const failure = new AbortController();
-  const session = caller.until(failure.signal);
+  claim(source);
+  // A source that has stalled must not outlast the attempt or the lock that it is uploaded under.
+  const session = caller.blocks.reduce((rest, block) => rest.until(block.waitSignal), caller.until(failure.signal));
   const direct = new DirectUpload(session, path, fields, options);
   const hash = platform.hash();
   let size = 0;

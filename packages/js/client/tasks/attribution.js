@@ -1,12 +1,13 @@
 // Finds the attempt that a write belongs to when it does not go through that attempt's `job`.
 
 /** @import { Session } from "../http/session.js" */
-/** @import { Attempt } from "./attempt.js" */
 
 import { shown } from "../errors.js";
 import { platform } from "../platforms/current.js";
+import { Attempt } from "./attempt.js";
 
 /** @typedef {{ url: string, tenant: string | null, taskId: string }} Address Names an attempt's task. */
+/** @typedef {Address & { number: number, isLatest: boolean }} Failure `isLatest` lasts until the task's next attempt. */
 
 /** A program that starts each block from inside the last one would otherwise hold on to all of them. */
 const MOST_ENTERED = 32;
@@ -15,7 +16,7 @@ const MOST_FAILED = 1000;
 /** The attempts whose functions are running in this process. @type {Set<Attempt>} */
 const running = new Set();
 
-/** The latest attempts that failed in this process, and may have left work running. @type {Address[]} */
+/** The latest attempts that failed in this process, and may have left work running. @type {Failure[]} */
 const failed = [];
 
 /**
@@ -32,14 +33,20 @@ const entered = () => platform.context.getStore() ?? [];
  */
 export async function inside(attempt, work) {
   running.add(attempt);
+  const { url, tenant, taskId, number } = attempt;
+  for (const earlier of failuresOf(attempt, taskId)) earlier.isLatest = false;
   try {
     return await attempt.run(() => platform.context.run([...entered(), attempt].slice(-MOST_ENTERED), work));
-  } catch (error) {
-    if (failed.push({ url: attempt.url, tenant: attempt.tenant, taskId: attempt.taskId }) > MOST_FAILED) failed.shift();
-    throw error;
   } finally {
     running.delete(attempt);
+    if (failed.push({ url, tenant, taskId, number, isLatest: true }) > MOST_FAILED) failed.shift();
   }
+}
+
+/** An attempt whose function has ended counts as failed until this is called. @param {Attempt} attempt */
+export function noteSuccess(attempt) {
+  const index = failed.findLastIndex(({ taskId, number }) => taskId === attempt.taskId && number === attempt.number);
+  if (index >= 0) failed.splice(index, 1);
 }
 
 /**
@@ -54,7 +61,12 @@ export function attributed(session, taskId, last) {
   const found = own.length > 0 || session.guardedBy ? own : candidates(session, (attempt) => attempt.isAbove(taskId));
   const nearest = found.filter((attempt) => !found.some((other) => attempt.isAbove(other.taskId)));
   const [attempt] = nearest;
-  if (!attempt) return { session };
+  if (!attempt) {
+    // A listener that a failed attempt left on an older emitter is outside the context, and cannot be told from others.
+    const left = failuresOf(session, taskId).findLast((failure) => failure.isLatest);
+    const ended = left && new Attempt(session, taskId, left.number);
+    return ended ? { session: ended.bound(session, "writeHeaders"), attempt: ended } : { session };
+  }
   if (nearest.length > 1 || mayBeLeftOver(session, attempt)) {
     const refusal =
       `It is unclear which attempt of the task ${shown(attempt.taskId)} this write belongs to. Write through ` +
@@ -88,11 +100,16 @@ function candidates(session, fits, last) {
  * @param {Attempt} attempt
  */
 const mayBeLeftOver = (session, attempt) =>
-  attempt.isOpen &&
-  !entered().includes(attempt) &&
-  failed.some((earlier) => earlier.taskId === attempt.taskId && isReachedBy(session, earlier));
+  attempt.isOpen && !entered().includes(attempt) && failuresOf(session, attempt.taskId).length > 0;
 
-/** A tenant that is not known, as with an Entra token, may be any. @param {Session} session @param {Address} attempt */
+/** @param {Omit<Address, "taskId">} place @param {string} taskId */
+const failuresOf = (place, taskId) => failed.filter((one) => one.taskId === taskId && isReachedBy(place, one));
+
+/**
+ * A tenant that is not known, as with an Entra token, may be any.
+ * @param {Omit<Address, "taskId">} session
+ * @param {Address} attempt
+ */
 function isReachedBy({ url, tenant }, attempt) {
   const [one, other] = [url, attempt.url].map((text) => text.replace("//localhost", "//127.0.0.1"));
   return one === other && (tenant === attempt.tenant || tenant === "*" || attempt.tenant === "*");

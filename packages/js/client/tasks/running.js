@@ -10,7 +10,7 @@ import { reportFields } from "../options.js";
 import { platform } from "../platforms/current.js";
 import { onAbort } from "../timing.js";
 import { Attempt } from "./attempt.js";
-import { enteredAncestor, inside } from "./attribution.js";
+import { enteredAncestor, inside, noteSuccess } from "./attribution.js";
 import { failureReport, keepError } from "./failures.js";
 
 /** These tell a caller what to do with its queue's message, so they must concern the attempt's own task. */
@@ -64,10 +64,13 @@ export async function runAttempt(caller, taskId, scope, options, work) {
     );
     if (refusal) throw refusal === failure ? refusal : Object.assign(refusal, { cause: failure });
     if (failure instanceof StateError && VERDICTS.includes(failure.code)) {
-      throw new TaskFailed(`Another task was refused: ${failure.message}`, { cause: failure });
+      throw new TaskFailed(`A request that was not made through this \`job\` was refused: ${failure.message}`, {
+        cause: failure,
+      });
     }
     throw failure;
   }
   await report({ status: "succeeded" });
+  noteSuccess(attempt);
   return result;
 }

@@ -107,6 +107,9 @@ export async function runStep(place, step, work, args, asFile) {
 async function store(session, path, result, asFile, optionsFor) {
   if (asFile) return upload(session, path, result, optionsFor("file"));
   if (isBytes(result)) {
+    if (!(result instanceof Uint8Array || result instanceof ArrayBuffer)) {
+      throw invalid(`A step's result is JSON or a Uint8Array, and ${shown(result)} would come back as its bytes.`);
+    }
     const bytes = bytesOf(result).slice();
     await upload(session, path, bytes, optionsFor("bytes"));
     return bytes;
