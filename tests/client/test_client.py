@@ -275,7 +275,9 @@ def test_both_clients_have_the_same_methods(name):
             if name[0] != "_"
         }
 
-    assert methods(getattr(package, name)) == methods(getattr(package, f"Async{name}"))
+    # This one turns the blocking client into the other, which needs no such method.
+    only_blocking = {"as_coroutines": ["self"]} if name == "StateClient" else {}
+    assert methods(getattr(package, name)) == methods(getattr(package, f"Async{name}")) | only_blocking
 
 
 def test_importing_the_client_loads_no_server_and_no_http_library():
