@@ -1,12 +1,23 @@
 """One `taskstate serve` from the main environment. The tests reach it through the pytest plugin, as users' would."""
 
+# ruff: noqa: E402
+
+import importlib.machinery
+import importlib.util
 import os
 import re
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from taskstate import StateClient
+
+# The checkout is not on the path, so that the installed client is what is tested. The support code needs one package.
+_rehearsal = importlib.machinery.PathFinder.find_spec("rehearsal", [str(Path(__file__).parents[2])])
+sys.modules["rehearsal"] = importlib.util.module_from_spec(_rehearsal)
+
 from tests.support.guards import (  # noqa: F401 - fixtures and hooks
     collected_garbage,
     frozen_imports,
