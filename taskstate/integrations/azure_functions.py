@@ -1,6 +1,6 @@
 """`as_task`: each delivery of a Storage queue's or Service Bus's message as an attempt of a task.
 
-It needs no package beyond the client. See docs/integrations.md.
+It needs no package beyond the client. See docs/steps.md.
 """
 
 from __future__ import annotations

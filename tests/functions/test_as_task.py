@@ -41,7 +41,7 @@ async def from_bus(message: "func.ServiceBusMessage", job):
 @pytest.fixture(scope="module")
 def app(worker_python, tmp_path_factory):
     folder = tmp_path_factory.mktemp("app")
-    (folder / "function_app.py").write_text(example("Azure Functions") + MORE_FUNCTIONS)
+    (folder / "function_app.py").write_text(example("Azure Functions", page="steps.md") + MORE_FUNCTIONS)
     shutil.copytree(ROOT / "taskstate", folder / "taskstate", ignore=shutil.ignore_patterns("__pycache__"))
     with serve(folder) as server, server.client() as client:
         settings = {
@@ -101,7 +101,7 @@ def test_a_stopped_delivery_is_acknowledged_unless_its_task_needs_another(app, f
 
 def test_the_worker_does_not_load_a_function_whose_return_is_bound(worker_python, tmp_path):
     output = '@app.queue_output(arg_name="$return", queue_name="done", connection="QUEUES")\n@as_task'
-    source = example("Azure Functions").replace("@as_task", output).replace(" -> None", "")
+    source = example("Azure Functions", page="steps.md").replace("@as_task", output).replace(" -> None", "")
     (tmp_path / "function_app.py").write_text(source)
     shutil.copytree(ROOT / "taskstate", tmp_path / "taskstate", ignore=shutil.ignore_patterns("__pycache__"))
     with (

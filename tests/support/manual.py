@@ -1,12 +1,12 @@
-"""The examples of docs/integrations.md, so that the tests run the very lines that users read."""
+"""The manual's examples, so that the tests run the very lines that users read."""
 
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "integrations.md"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
-def example(heading, index=0):
+def example(heading, index=0, page="integrations.md"):
     """The text of a code block in the section with that heading."""
-    section = PAGE.read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    section = (DOCS / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
     return re.findall(r"^```\w+\n(.*?)^```$", section, re.DOTALL | re.MULTILINE)[index]
