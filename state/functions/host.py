@@ -30,7 +30,7 @@ HTTP_SECONDS = 200
 EVENT_SECONDS = 25
 """Event Grid waits 30 s."""
 BACKGROUND_SECONDS = 240
-COLLECT_AFTER_BYTES = 128 * 1024 * 1024
+COLLECT_AFTER_BYTES = 32 * 1024 * 1024
 
 _BLOB_SUBJECT = re.compile(r"/blobServices/default/containers/([^/]+)/blobs/(.+)")
 _APP_FOLDER = Path(__file__).parents[2]

@@ -13,7 +13,7 @@ from state.adapters.azure import errors
 from state.functions import host as functions
 from state.lifecycle import triggers
 from taskstate.protocol.errors import StateError
-from tests.support.app import STATE, TASK, ok, problem
+from tests.support.app import STATE, STORE, TASK, ok, problem
 from tests.support.processes import ROOT
 
 FAULTS = ["429", "503", "cut", "applied, then 503", "applied, then cut"]
@@ -131,5 +131,24 @@ async def test_what_the_sdks_leave_in_cycles_is_collected_by_the_bytes_moved(app
         for collected in (False, False, True):
             assert (await host.http(request)).status_code < 300
             assert (left() is None) == collected
+    finally:
+        gc.enable()
+
+
+async def test_a_querys_page_is_freed_without_a_garbage_collection(direct):
+    ids = [f"p::1::{number}" for number in range(10)]
+    for state_id in ids:
+        await direct.api.save(state_id, "x" * 60_000)
+
+    def held_values():
+        items = (found for holder in gc.get_objects() if type(holder) is list for found in holder)
+        return sum(type(item) is dict and len(item.get("json") or "") > 60_000 for item in items)
+
+    gc.collect()
+    gc.disable()
+    try:
+        assert len(ok(await direct.api.get(f"{STATE}?values=true"))["items"]) == 10
+        assert len(ok(await direct.api.post(f"{STORE}/bulk/get", json={"ids": ids}))["results"]) == 10
+        assert held_values() == 0
     finally:
         gc.enable()

@@ -44,7 +44,7 @@ class CosmosContainer:
         items: list[Item] = []
         async with calling(self._pacer):
             async for item in self._items(query, parameters, limit, where):
-                items.append(item)
+                items.append(_taken(item))
                 if len(items) == limit:
                     break
         return items
@@ -66,9 +66,16 @@ class CosmosContainer:
         async with calling(self._pacer):
             items = self._items(query, parameters, limit, where | {"response_hook": on_response})
             # After a split the SDK gives the first of one half and then the first of the other, and may repeat some.
-            distinct = {item["id"]: item async for item in items}
+            distinct = {item["id"]: item for item in [_taken(item) async for item in items]}
         return sorted(distinct.values(), key=lambda item: item[order_by], reverse=reverse)[:limit]
 
     def _items(self, query: str, parameters: Mapping[str, Any], page: int, options: Where) -> AsyncIterator[Item]:
         named: list[dict[str, object]] = [{"name": name, "value": value} for name, value in parameters.items()]
         return self.proxy.query_items(query, parameters=named, max_item_count=page, **options)
+
+
+def _taken(item: Item) -> Item:
+    """Moves an item's fields out of the SDK's page, which stays in a reference cycle until a full collection."""
+    fields = dict(item)
+    item.clear()
+    return fields
