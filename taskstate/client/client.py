@@ -37,7 +37,7 @@ from taskstate.client.results import Entry, TaskInfo, TaskPage
 from taskstate.client.runtime.runtimes import AsyncRuntime
 from taskstate.client.tasks.attribution import guarded_by_ancestor
 from taskstate.client.tasks.locks import AsyncLocks
-from taskstate.client.tasks.running import RunningOptions, attempt_fields
+from taskstate.client.tasks.running import RunningOptions, attempt_fields, request_attempt
 from taskstate.client.tasks.tasks import AsyncTask
 from taskstate.protocol import limits, views
 from taskstate.protocol.enums import Status
@@ -147,8 +147,7 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
     ) -> TaskInfo:
         """Begins an attempt as `running` does, but sends no heartbeats and reports no end. Its number is `attempt`."""
         session, name = located_task(task_id, self._session, isolation_key)
-        session, path = guarded_by_ancestor(session, name), f"{task_path(name)}/attempts"
-        return await session.fetch(TaskInfo, "POST", path, json=attempt_fields(options), write_name=WriteName())
+        return await request_attempt(session, name, attempt_fields(options), WriteName())
 
     async def complete_task(
         self,

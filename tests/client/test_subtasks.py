@@ -101,6 +101,7 @@ def test_a_subtasks_attempt_goes_on_in_the_process_of_a_superseded_parent(client
             store.task(part.id).save("y", 1)
             part.progress(1)
         with ThreadPoolExecutor(1) as thread:
+            thread.submit(client.begin_attempt, delivered.id).result()
             thread.submit(serve_its_message, delivered.id).result()
     assert [client.get_task(one.id).status for one in (begun, delivered)] == ["succeeded"] * 2
 

@@ -62,6 +62,14 @@ def attempt_fields(options: RunningOptions) -> dict[str, Any]:
     ) | report_fields(options.get("cleanup_after"), options.get("fail_stale_after"), options.get("reopen", False))
 
 
+async def request_attempt(
+    session: Session, task_id: str, fields: dict[str, Any], write_name: WriteName | NamedWrite
+) -> TaskInfo:
+    # Another thread may be serving a sub-task's own message, which its parent's end must not refuse.
+    session = guarded_by_ancestor(session, task_id, on_any_thread=False)
+    return await session.fetch(TaskInfo, "POST", f"{task_path(task_id)}/attempts", json=fields, write_name=write_name)
+
+
 class RunningBlock(LeasedBlock[T]):
     def __init__(
         self, session: Session, place: Place, options: RunningOptions, job: Callable[[Attempt, Block], T]
@@ -94,9 +102,7 @@ class RunningBlock(LeasedBlock[T]):
         return self._job(attempt, self._block)
 
     async def _request_attempt(self, session: Session) -> Attempt:
-        # Another thread may be serving the sub-task's own message, which its parent's end must not refuse.
-        path, session = f"{self._path}/attempts", guarded_by_ancestor(session, self._task_id, on_any_thread=False)
-        task = await session.fetch(TaskInfo, "POST", path, json=self._body, write_name=self._beginning)
+        task = await request_attempt(session, self._task_id, self._body, self._beginning)
         own = without_ancestors_guard(self._session, self._task_id)
         self._attempt = Attempt(own, self._path, task.attempt, self._body["lease"], task.incarnation)
         self._ordinal = task.attempts[-1].number
