@@ -151,10 +151,8 @@ async def list_tasks(call: Call, query: TaskListQuery) -> Response:
         idle=None if query.idle is None else round(query.idle * times.SECOND),
         prefixes=normal_prefixes(query.prefix),
     )
-    paging, completed_after = (
-        paging_of(call, query.cursor, query.limit),
-        inputs.moment(query.completed_after, "completedAfter"),
-    )
+    paging = paging_of(call, query.cursor, query.limit)
+    completed_after = inputs.moment(query.completed_after, "completedAfter")
     list_page = listing.list_tasks
     if query.newest_first or completed_after is not None:
         if query.status is not None and not query.status.completed:
