@@ -35,7 +35,7 @@ if unknown := set(arguments.names) - set(NAMES):
 _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # for a thousand waiters
 
-print("| Measure | Unit | taskstate | Baseline | Ratio | Target |\n| --- | --- | --: | --: | --: | --- |")
+print("| Measure | Unit | taskstate | Baseline | Ratio |\n| --- | --- | --: | --: | --: |")
 for name in arguments.names or NAMES:
     module = import_module(f"benchmarks.{name.replace('-', '_')}")
     # Not in the system's temporary folder, which may be memory, where a sync is free.

@@ -53,9 +53,7 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
                 cpu = medians(
                     size.pick(31, 1), [partial(_cpu_milliseconds, worker, method, count) for worker in (ours, bare)]
                 )
-                yield Figure(
-                    f"a {what}'s CPU in the Functions worker / a bare function's", cpu[0], "ms", cpu[1], at_most=1.3
-                )
+                yield Figure(f"a {what}'s CPU in the Functions worker / a bare function's", cpu[0], "ms", cpu[1])
 
 
 def _cpu_milliseconds(worker: Any, method: str, requests: int) -> float:

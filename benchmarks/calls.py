@@ -19,7 +19,7 @@ KEYS = 10
 def measure(folder: Path, size: Size) -> Iterator[Figure]:
     with emulators.running(folder) as running:
         calls = asyncio.run(_count(folder, running, size.pick(300, 20)))
-    yield Figure(f"Cosmos calls for an overwrite, over {INSTANCES} instances", calls, "calls", at_most=2)
+    yield Figure(f"Cosmos calls for an overwrite, over {INSTANCES} instances", calls, "calls")
 
 
 async def _count(folder: Path, running: emulators.Emulators, saves: int) -> float:

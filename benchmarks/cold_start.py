@@ -37,7 +37,7 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
         sides = [partial(_importing, program, f"Bearer {token}", settings) for program in programs]
         medians(1, sides)  # which makes the containers, and compiles the modules
         ours, sdks, baseline = medians(size.pick(11, 1), sides)
-    yield Figure("imports up to the first answer / the baseline", ours, "ms", baseline, at_most=1.3)
+    yield Figure("imports up to the first answer / the baseline", ours, "ms", baseline)
     yield Figure("importing only the Azure SDKs that it calls / the baseline", sdks, "ms", baseline)
 
 

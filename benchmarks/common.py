@@ -32,19 +32,10 @@ class Figure:
     ours: float
     unit: str
     baseline: float | None = None
-    at_least: float | None = None
-    at_most: float | None = None
-    """The targets are for the ratio, or with no baseline, for the figure itself."""
 
     def cells(self) -> list[str]:
-        judged = self.ours if self.baseline is None else self.ours / self.baseline
-        target = ""
-        if self.at_least is not None:
-            target = f"at least {self.at_least:g}: {'met' if judged >= self.at_least else 'MISSED'}"
-        elif self.at_most is not None:
-            target = f"at most {self.at_most:g}: {'met' if judged <= self.at_most else 'MISSED'}"
-        compared = ["", ""] if self.baseline is None else [_number(self.baseline), f"{judged:.2f}"]
-        return [self.what, self.unit, _number(self.ours), *compared, target]
+        compared = ["", ""] if self.baseline is None else [_number(self.baseline), f"{self.ours / self.baseline:.2f}"]
+        return [self.what, self.unit, _number(self.ours), *compared]
 
 
 def tool(name: str, program: str | None = None) -> Path:

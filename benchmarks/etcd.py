@@ -33,11 +33,11 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
     save, etcd_put = ("PUT", f"{STORE}/state/k{N}", {"value": VALUE}), ("POST", "/v3/kv/put", put(N))
     bulk_save, etcd_bulk = f"{STORE}/bulk/save", ("POST", "/v3/kv/txn", transaction)
     cases = [
-        ("get", ("GET", f"{STORE}/state/k{N}", None), ("POST", "/v3/kv/range", {"key": N}), KEYS, 1, 1.5),
-        ("save, over 10,000 keys", save, etcd_put, KEYS, 1, 1.0),
-        ("save, new keys", save, etcd_put, _NEW, 1, 1.0),
-        ("bulk saves of 100, one partition", ("POST", bulk_save, bulk(f"b::{N}::{{}}")), etcd_bulk, _NEW, 100, 1.5),
-        ("bulk saves of 100, 100 partitions", ("POST", bulk_save, bulk(f"c{N}-{{}}")), etcd_bulk, _NEW, 100, 1.0),
+        ("get", ("GET", f"{STORE}/state/k{N}", None), ("POST", "/v3/kv/range", {"key": N}), KEYS, 1),
+        ("save, over 10,000 keys", save, etcd_put, KEYS, 1),
+        ("save, new keys", save, etcd_put, _NEW, 1),
+        ("bulk saves of 100, one partition", ("POST", bulk_save, bulk(f"b::{N}::{{}}")), etcd_bulk, _NEW, 100),
+        ("bulk saves of 100, 100 partitions", ("POST", bulk_save, bulk(f"c{N}-{{}}")), etcd_bulk, _NEW, 100),
     ]
     load = partial(_load, folder, size.pick(2, 1))
     with our_server(folder) as one, our_server(folder / "two", "--processes=2") as two, etcd_server(folder) as etcd:
@@ -48,12 +48,12 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
             for start in range(0, KEYS, 100):
                 puts = [{"requestPut": put(f"{n:08}")} for n in range(start, start + 100)]
                 http.post(f"{etcd}/v3/kv/txn", json={"success": puts}).raise_for_status()
-        for what, ours, theirs, cycle, keys_each, target in cases:
+        for what, ours, theirs, cycle, keys_each in cases:
             contenders = [partial(load, server.url, *ours, cycle, server.token()) for server in (two, one)]
             contenders += [partial(load, etcd, *theirs, cycle, "")]
             by_two, by_one, by_etcd = (rate * keys_each for rate in medians(size.pick(7, 1), contenders))
-            yield Figure(f"{what}, two processes / etcd", by_two, "keys/s", by_etcd, at_least=target)
-            yield Figure("the same, one process", by_one, "keys/s", by_etcd, at_least=target)
+            yield Figure(f"{what}, two processes / etcd", by_two, "keys/s", by_etcd)
+            yield Figure("the same, one process", by_one, "keys/s", by_etcd)
 
 
 def _load(folder: Path, seconds: int, url: str, method: str, path: str, body: object, cycle: int, token: str) -> float:

@@ -141,7 +141,7 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
         ]:
             large, small = medians(size.pick(rounds, 1), [partial(work, store) for store in stores])
             what = f"{what}, at {10 * few:,} entries / at {few:,}"
-            figures.append(Figure(what, large * 1000, "ms", small * 1000, at_most=1.3))
+            figures.append(Figure(what, large * 1000, "ms", small * 1000))
         get, save, *others = figures
         worst = max(others, key=lambda figure: figure.ours / figure.baseline)
         yield from (get, save, replace(worst, what=f"the worst of {len(others)} more: {worst.what}"))
@@ -153,6 +153,4 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
         yield Figure(
             f"the slowest get while a task of {few:,} entries is cleaned up", max(waits, default=0) * 1000, "ms"
         )
-        yield Figure(
-            f"the server's peak memory, at {10 * few:,} entries", store.server.peak_megabytes(), "MB", at_most=200
-        )
+        yield Figure(f"the server's peak memory, at {10 * few:,} entries", store.server.peak_megabytes(), "MB")

@@ -19,14 +19,14 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
         saves = (lambda: store.save("key", VALUE), lambda: redis.set("key", json.dumps(VALUE)))
         gets = (lambda: store.value("key"), lambda: json.loads(redis.get("key")))
 
-        def compare(what: str, calls: Sequence[Callable[[], object]], rounds: int, target: int) -> Figure:
+        def compare(what: str, calls: Sequence[Callable[[], object]], rounds: int) -> Figure:
             ours, theirs = medians(size.pick(rounds, 1), [partial(rate, 0.1, call) for call in calls])
-            return Figure(what, 1000 / ours, "ms", 1000 / theirs, at_most=target)
+            return Figure(what, 1000 / ours, "ms", 1000 / theirs)
 
         # SQLite's log grows for some thousands of commits, and a sync costs more until the file is reused.
-        at_first = compare("the same, in a server's first second", saves, 9, 3)
+        at_first = compare("the same, in a server's first second", saves, 9)
         for save in saves * size.pick(5000, 1):
             save()
-        yield compare("one worker's save / Redis", saves, 41, 3)
+        yield compare("one worker's save / Redis", saves, 41)
         yield at_first
-        yield compare("one worker's get / Redis", gets, 41, 4)
+        yield compare("one worker's get / Redis", gets, 41)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 import socket
 import subprocess
 from collections.abc import Callable, Iterator
@@ -44,14 +46,32 @@ def redis_server(folder: Path) -> Iterator[int]:
 
 
 @contextmanager
-def _running(command: list[str | Path], probe: Callable[[], object]) -> Iterator[None]:
+def postgresql_server(folder: Path) -> Iterator[int]:
+    """Gives the port. The user and the database are `postgres`, with no password."""
+    (port,) = _free_ports(1)
+    data = folder / "postgresql"
+    data.mkdir()
+    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
+    if user:
+        folder.chmod(0o711)
+        shutil.chown(data, user)
+    create = [tool("postgresql", "initdb"), "--username=postgres", "--auth=trust", "--encoding=UTF8", data]
+    subprocess.run(create, stdout=subprocess.DEVNULL, check=True, user=user)
+    command = [tool("postgresql", "postgres"), "-D", data, "-h", "127.0.0.1", "-p", str(port), "-k", ""]
+    ready = [tool("postgresql", "pg_isready"), "--quiet", "--host=127.0.0.1", f"--port={port}"]
+    with _running(command, lambda: subprocess.run(ready).returncode == 0, user):
+        yield port
+
+
+@contextmanager
+def _running(command: list[str | Path], probe: Callable[[], object], user: str | None = None) -> Iterator[None]:
     def answers() -> object:
         assert process.poll() is None, f"{command[0]} has ended"
         with suppress(httpx.TransportError, RedisError):
             return probe()
         return False
 
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, user=user) as process:
         try:
             eventually(answers, command[0])
             yield

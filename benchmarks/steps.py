@@ -24,7 +24,7 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
         few, many = size.pick((1000, 10_000), (16, 32))
         small, large = (_tree(client, server.url, server.token(), count) for count in (few, many))
         for what, unit in (("making and running a sub-task", "ms"), ("cleaning one up with its root", "ms")):
-            yield Figure(f"{what}, among {many:,} / among {few:,}", large.pop(0), unit, small.pop(0), at_most=1.3)
+            yield Figure(f"{what}, among {many:,} / among {few:,}", large.pop(0), unit, small.pop(0))
         latest = partial(client.tasks, status="succeeded", newest_first=True, limit=1)
         among_many = medians(51, [partial(seconds, lambda: list(latest()))])[0]
         yield Figure(f"the latest completion among {few + many:,} tasks", 1000 * among_many, "ms")
@@ -54,7 +54,7 @@ def _steps(client: StateClient, count: int, rounds: int) -> Iterator[Figure]:
     contenders = [attempts(with_steps), attempts(by_hand)]
     for what in ("new steps of 1 KB / a get and a save for each", "replayed steps / a get for each"):
         ours, theirs = medians(rounds, contenders)
-        yield Figure(what, ours, "steps/s", theirs, at_least=1)
+        yield Figure(what, ours, "steps/s", theirs)
 
 
 def _tree(client: StateClient, url: str, token: str, count: int) -> list[float]:

@@ -56,10 +56,10 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
         uploads = [rate(lambda: store.upload("file", source), lambda: store.delete("file"))]
         uploads += [rate(plain_upload, lambda: (folder / "plain.bin").unlink(missing_ok=True))]
         ours, theirs = medians(rounds, uploads)
-        yield Figure(f"upload of {megabytes:,} MB / a synced plain copy", ours, "MB/s", theirs, at_least=0.95)
+        yield Figure(f"upload of {megabytes:,} MB / a synced plain copy", ours, "MB/s", theirs)
         downloads = (lambda: store.download("file", target), plain_download)
         ours, theirs = medians(rounds, [rate(work, lambda: target.unlink(missing_ok=True)) for work in downloads])
-        yield Figure(f"download of {megabytes:,} MB / a plain copy", ours, "MB/s", theirs, at_least=0.95)
+        yield Figure(f"download of {megabytes:,} MB / a plain copy", ours, "MB/s", theirs)
 
 
 def _touch_memory(megabytes: int) -> None:

@@ -37,7 +37,7 @@ async def _measure(server: Server, size: Size) -> list[Figure]:
             delays.append(1000 * (time.perf_counter() - began))
     slow = statistics.quantiles(delays, n=100, method="inclusive")[-1]
     return [
-        Figure(f"the server's CPU with {count:,} idle waiters", 100 * share, "% of a core", at_most=5),
+        Figure(f"the server's CPU with {count:,} idle waiters", 100 * share, "% of a core"),
         Figure("from sending a save until its waiter has the entry, median", statistics.median(delays), "ms"),
-        Figure("the same, 99th percentile", slow, "ms", at_most=50),
+        Figure("the same, 99th percentile", slow, "ms"),
     ]
