@@ -24,6 +24,7 @@ from taskstate.integrations.airflow.installation import (
     own_name,
     publish_installation,
     published_installation,
+    published_installations,
     recorded_installations,
 )
 from taskstate.integrations.airflow.runs import FILES, began_id, run_task_id, store_name
@@ -76,7 +77,8 @@ class Listener:
         """Looks up the installation early, because Airflow refuses a blocking call while an async one is under way."""
         if _is_configured():
             with suppress(Exception):  # a task that needs the installation asks again, and gets the error
-                published_installation()
+                if published_installation() is None:
+                    _name_installation_without_a_scheduler()
 
     def _handle(self, run: DagRun, status: _Status) -> None:
         if _is_configured():
@@ -125,6 +127,16 @@ class Listener:
 def _is_configured() -> bool:
     """Airflow loads a provider that is merely installed."""
     return bool(os.environ.get("TASKSTATE_URL"))
+
+
+def _name_installation_without_a_scheduler() -> None:
+    """For a first `airflow dags test`, whose tasks have the database. On a worker, which has none, this raises."""
+    from airflow.utils.session import create_session
+
+    with create_session(scoped=False) as session:
+        publish_installation(session)
+    published_installations.cache_clear()
+    published_installations()
 
 
 def _session_of(run: DagRun) -> Session:

@@ -294,7 +294,6 @@ def a_new_name(airflow, client):
 
 def test_the_manual_in_the_rehearsal(tmp_path, rehearsal):
     env = install(tmp_path)
-    clean_up(env)  # it names the installation, as a scheduler would
     subprocess.run([AIRFLOW, "dags", "test", "export"], env=env, check=True)
     [task] = rehearsal.tasks(prefix="airflow-~exact~")
     assert_completed(rehearsal, task.task_id, "succeeded")
