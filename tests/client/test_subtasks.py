@@ -10,6 +10,7 @@ import pytest
 
 from taskstate import (
     AsyncStateClient,
+    AttemptRunning,
     Forbidden,
     InvalidRequest,
     NoMoreAttempts,
@@ -94,16 +95,41 @@ def test_a_subtasks_attempt_goes_on_in_the_process_of_a_superseded_parent(client
             worker.save("x", 1)
 
     with pytest.raises(Superseded), store.task("Jo b").running() as job:
-        begun, delivered = job.subtask("begun"), job.subtask("delivered")
+        begun, delivered, by_hand = job.subtask("begun"), job.subtask("delivered"), job.subtask("by hand")
         with begun.running() as part:
             httpx.post(f"{server.url}/api/v1/tasks/Jo b/attempts", headers={"authorization": f"Bearer {token}"})
             part.save("x", 1)
             store.task(part.id).save("y", 1)
             part.progress(1)
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(client.begin_attempt, delivered.id).result()
+            thread.submit(client.begin_attempt, by_hand.id).result()
             thread.submit(serve_its_message, delivered.id).result()
     assert [client.get_task(one.id).status for one in (begun, delivered)] == ["succeeded"] * 2
+    assert client.get_task(by_hand.id).status == "running"
+
+
+def test_a_superseded_parents_threads_take_nothing_from_its_retry(client, store, server, token):
+    def run(task_id, attempt=None):
+        with store.task(task_id, attempt=attempt).running(reopen=True):
+            pass
+
+    elsewhere = httpx.Client(base_url=f"{server.url}/api/v1/tasks/", headers={"authorization": f"Bearer {token}"})
+    with elsewhere, ThreadPoolExecutor(1) as thread, pytest.raises(Superseded), store.task("job").running() as job:
+        live, done = job.subtask("live").id, job.subtask("done").id
+        thread.submit(run, done).result()
+        elsewhere.post(f"/{live}/attempts").raise_for_status()
+        thread.submit(run, live).result()  # while the parent is current, a thread takes over as any delivery does
+
+        elsewhere.post("job/attempts").raise_for_status()
+        retry = elsewhere.post(f"/{live}/attempts", json={"reopen": True}).json()["attempt"]
+        with pytest.raises(AttemptRunning):
+            thread.submit(run, live).result()
+        with pytest.raises(TaskCompleted):
+            thread.submit(run, done).result()
+        assert client.get_task(live).attempt == retry
+
+        thread.submit(run, live, attempt=0).result()
+        assert client.get_task(live).status == "succeeded"
 
 
 def test_a_subtasks_own_token_works_inside_its_parents_block(client, store, server):

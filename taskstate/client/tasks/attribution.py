@@ -59,6 +59,18 @@ def guarded_by_ancestor(session: Session, task_id: str, *, on_any_thread: bool =
         return session
     if (block := _only(blocks.of_ancestor(TaskAddress(session, task_id), on_any_thread=on_any_thread))) is None:
         return session
+    return _guarded_by(session, block)
+
+
+def guarded_by_possible_ancestor(session: Session, task_id: str) -> Session | None:
+    """The session as guarded by the oldest block of a parent whose work this thread may be doing, if there is one."""
+    if SEPARATOR not in task_id or GUARD in session.write_headers:
+        return None
+    found = blocks.of_ancestor(TaskAddress(session, task_id), on_any_thread=True)
+    return _guarded_by(session, min(found, key=lambda block: block.number)) if found else None
+
+
+def _guarded_by(session: Session, block: Block) -> Session:
     guard = f"{block.number}@{in_path(block.address.task_id)}"
     return replace(session, write_headers={**session.write_headers, GUARD: guard})
 

@@ -14,7 +14,11 @@ from taskstate.client.http.write_names import NamedWrite, WriteName
 from taskstate.client.results import TaskInfo
 from taskstate.client.tasks import blocks, failures
 from taskstate.client.tasks.attempts import Attempt
-from taskstate.client.tasks.attribution import guarded_by_ancestor, without_ancestors_guard
+from taskstate.client.tasks.attribution import (
+    guarded_by_ancestor,
+    guarded_by_possible_ancestor,
+    without_ancestors_guard,
+)
 from taskstate.client.tasks.blocks import Block, TaskAddress
 from taskstate.client.tasks.leases import LeasedBlock, this_worker
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
@@ -63,16 +67,35 @@ def attempt_fields(options: RunningOptions) -> dict[str, Any]:
 
 
 async def request_attempt(
-    session: Session, task_id: str, fields: dict[str, Any], write_name: WriteName | NamedWrite
+    session: Session, task_id: str, fields: dict[str, Any], write_name: WriteName | NamedWrite, attributed: bool = True
 ) -> TaskInfo:
-    # Another thread may be serving a sub-task's own message, which its parent's end must not refuse.
+    """Begins an attempt. Unless `attributed`, it is not taken for the work of any block that this process runs."""
+
+    async def request(sender: Session, body: dict[str, Any]) -> TaskInfo:
+        return await sender.fetch(TaskInfo, "POST", f"{task_path(task_id)}/attempts", json=body, write_name=write_name)
+
+    if not attributed:
+        return await request(session, fields)
     session = guarded_by_ancestor(session, task_id, on_any_thread=False)
-    return await session.fetch(TaskInfo, "POST", f"{task_path(task_id)}/attempts", json=fields, write_name=write_name)
+    if (as_parent := guarded_by_possible_ancestor(session, task_id)) is None:
+        return await request(session, fields)
+    try:
+        return await request(as_parent, fields)
+    except (Superseded, TaskCanceled):
+        # This thread is either the stopped parent's work, or serves the sub-task's message, which must not be lost. So
+        # it may run a sub-task that nobody else is running, and takes nothing away from the parent's retry.
+        return await request(session, fields | {"takeOver": False, "reopen": False})
 
 
 class RunningBlock(LeasedBlock[T]):
     def __init__(
-        self, session: Session, place: Place, options: RunningOptions, job: Callable[[Attempt, Block], T]
+        self,
+        session: Session,
+        place: Place,
+        options: RunningOptions,
+        job: Callable[[Attempt, Block], T],
+        *,
+        attributed: bool,
     ) -> None:
         """`job` makes the handle that the block is given."""
         super().__init__(session)
@@ -83,6 +106,7 @@ class RunningBlock(LeasedBlock[T]):
         self._keep_error = options.get("keep_error", True)
         self._body = attempt_fields(options)
         self._job = job
+        self._attributed = attributed
         self._reset()
 
     def _reset(self) -> None:
@@ -102,7 +126,7 @@ class RunningBlock(LeasedBlock[T]):
         return self._job(attempt, self._block)
 
     async def _request_attempt(self, session: Session) -> Attempt:
-        task = await request_attempt(session, self._task_id, self._body, self._beginning)
+        task = await request_attempt(session, self._task_id, self._body, self._beginning, self._attributed)
         own = without_ancestors_guard(self._session, self._task_id)
         self._attempt = Attempt(own, self._path, task.attempt, self._body["lease"], task.incarnation)
         self._ordinal = task.attempts[-1].number

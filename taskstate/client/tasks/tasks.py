@@ -98,7 +98,7 @@ class AsyncTask(AsyncSteps, AsyncLocks):
             self._attribution.last_run = block, attempt
             return handle
 
-        return RunningBlock(self._own_session, self._place, options, job)
+        return RunningBlock(self._own_session, self._place, options, job, attributed=self._own_attempt.number != 0)
 
     async def subtask(self, name: Id) -> AsyncTask:
         """The sub-task of this name, which is made if there is none. Put its `id` in a message for another worker.
