@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -20,6 +20,7 @@ from taskstate.archive.ledger import Ledger, temporary_ledger
 from taskstate.archive.work import SMALL_FILE, ClientFor, Pipeline, Progress, Totals, about, pipelined, tenant_header
 from taskstate.archive.writer import ArchiveWriter, FileWriter, writing
 from taskstate.client.files.downloading import Writable
+from taskstate.client.steps import stored as steps
 from taskstate.protocol import views
 from taskstate.protocol.enums import Kind
 from taskstate.protocol.errors import (
@@ -185,13 +186,9 @@ class _Export:
 
     def _copy_entries(self, name: str, header: str | None) -> None:
         store, task_id = self._client_for(name).store(name, isolation_key=header), self._selection.task_id
-        sources: Iterable[Store | Task] = [store]
-        if task_id is not None:
-            below = self._descendants(task, header) if (task := self._find_task(task_id, header)) else ()
-            sources = chain([store.task(task_id)], map(store.task, below))
-        for source in sources:
-            for entry in source.list(kind=Kind.ALL if source is store else None, values=True, consistency="strong"):
-                self._copy_entry(store if entry.task_id is None else store.task(entry.task_id), entry)
+        source = store if task_id is None else store.task(task_id)
+        for entry in source.list(kind=Kind.ALL, values=True, consistency="strong"):
+            self._copy_entry(store if entry.task_id is None else store.task(entry.task_id), entry)
 
     def _copy_entry(self, namespace: Store | Task, entry: Entry) -> None:
         _require_whole(entry)
@@ -221,7 +218,7 @@ class _Export:
                 ttl=entry.ttl,
                 ttl_is_task_default=entry.ttl_is_task_default,
                 expires_at=None if entry.ttl == NEVER else entry.ttl_expires_at or entry.expires_at,
-                tags=entry.tags,
+                tags=steps.tags_for_a_copy(entry),
                 sensitive=entry.sensitive,
                 keep_after_task=entry.keep_after_task,
                 json=None if file else bytes(entry.json).decode(),

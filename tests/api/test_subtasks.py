@@ -223,6 +223,28 @@ async def test_a_removal_takes_the_kept_entries_of_subtasks_that_have_been_forgo
     assert await api.value("kept", scope(A)) == ABSENT
 
 
+async def test_a_listing_of_all_has_the_entries_below_a_task_even_if_their_tasks_are_forgotten(app, api):
+    await make(api, A, DEEP)
+    for task in ("job", A, DEEP, "job2", "job-"):
+        await api.save("kept", 1, scope(task), keepAfterTask=True)
+    ok(await api.report("succeeded", 0))
+    for _ in range(4):
+        await app.sweep(after=31 * DAY)
+    assert (await api.get(f"/tasks/{A}")).status_code == 404
+
+    async def tasks_listed(task, **query):
+        found, cursor = [], ""
+        while cursor is not None:
+            page = ok(await api.get(f"{scope(task)}/state", params={"limit": 1, "cursor": cursor, **query}))
+            found, cursor = found + [item["taskId"] for item in page["items"]], page["cursor"]
+        return found
+
+    assert await tasks_listed("job") == ["job"]
+    assert await tasks_listed("job", kind="all") == ["job", A, DEEP]
+    assert await tasks_listed("job", kind="all", reverse=True) == [DEEP, A, "job"]
+    assert await tasks_listed(A, kind="all") == [A, DEEP]
+
+
 async def test_removing_one_subtask_lets_its_parent_make_it_again(app, api):
     await make(api, A, B)
     ok(await api.report("failed", task=A, retry=False))

@@ -29,6 +29,7 @@ async def test_it_reads_its_ancestors_and_has_its_scopes_below(app, api):
     ok(await worker.post(f"{scope(A)}/state/mine/copy", json={"source": {"stateId": "input", "taskId": "job"}}))
     ok(await worker.transact({"op": "get", "id": "input"}, scope=TASK))
     await worker.save("x", 1, scope(DEEP))
+    assert len(ok(await worker.get(f"{scope(A)}/state", params={"kind": "all"}))["items"]) == 2
     ok(await worker.report("succeeded", task=DEEP))
 
     for request in (
@@ -40,6 +41,7 @@ async def test_it_reads_its_ancestors_and_has_its_scopes_below(app, api):
         worker.delete("/tasks/job"),
         worker.put("/tasks/job/subtasks/c"),
         worker.get("/tasks/job/subtasks"),
+        worker.get(f"{TASK}/state", params={"kind": "all"}),
         worker.get(f"{scope(B)}/state/input"),
         worker.get(f"/tasks/{B}"),
         worker.post(f"{scope(A)}/state/x/copy", json={"source": {"stateId": "input", "taskId": B}}),

@@ -119,6 +119,8 @@ def test_a_tree_moves_whole_and_goes_on(server, tree, target, tmp_path, selectio
     out(server.command("export", tmp_path / "tree.zip", *selection))
     out(target.command("import", tmp_path / "tree.zip"))
     assert described(target.api) == described(server.api) and len(described(target.api)) == 5
+    [before], [after] = (one.api.store().task("tree").steps() for one in (server, target))
+    assert (after.started, after.finished) == (before.started, before.finished)
 
     with target.api.store().task("tree").running(cleanup_after=0) as job:
         assert (job.step_key("a"), job.step("a", str)) == (tree, 0)
@@ -134,3 +136,12 @@ def test_a_subtask_moves_with_the_tasks_above_it_but_not_their_state(server, tre
     out(target.command("import", tmp_path / "deep.zip"))
     assert len(described(target.api)) == 3
     assert [entry.state_id for entry in target.api.store().list(kind="task")] == ["x"]
+
+
+def test_a_task_moves_with_the_kept_entries_of_subtasks_that_have_no_record(server, target, tmp_path):
+    with server.api.store().task("old").running():
+        server.api.store().task("old::subtask::forgotten").save("result", 1, keep_after_task=True)
+    out(server.command("export", tmp_path / "old.zip", "--task", "old"))
+    out(target.command("import", tmp_path / "old.zip"))
+    assert target.api.store().task("old::subtask::forgotten").value("result") == 1
+    assert out(target.command("ls", "--task", "old", "--all")).startswith("old::subtask::forgotten\tresult\t")

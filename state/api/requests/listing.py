@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -37,6 +37,10 @@ class ListQuery(_EntryQuery, kw_only=True):
 
 class GenericListQuery(ListQuery, kw_only=True):
     kind: Kind = Kind.GENERIC
+
+
+class TaskListQuery(ListQuery, kw_only=True):
+    kind: Annotated[Literal["task", "all"], Meta(description="`all` adds the entries of every task below it.")] = "task"
 
 
 class ChildrenQuery(_EntryQuery, kw_only=True):

@@ -8,7 +8,7 @@ from state.api import inputs, waiting
 from state.api.audit import of_namespace
 from state.api.call import Call
 from state.api.endpoints import GENERIC, NAMESPACES, TASK, Endpoints
-from state.api.requests.listing import ChildrenQuery, GenericListQuery, ListQuery
+from state.api.requests.listing import ChildrenQuery, GenericListQuery, ListQuery, TaskListQuery
 from state.model.values.where import Where
 from state.model.writes.operations import Found
 from state.service.entries.listing import EntryFilter, Listing
@@ -38,9 +38,9 @@ async def list_entries(call: Call, query: GenericListQuery) -> Response:
 
 
 @routes.add("GET", "/state", Permission.READ, views.EntryPage, under=(TASK,), statuses=(200, 304), headers=(PREFER,))
-async def list_state(call: Call, query: ListQuery) -> Response:
+async def list_state(call: Call, query: TaskListQuery) -> Response:
     """List a task's entries in key order. Go on until the cursor is null: a page may be short or empty."""
-    return await _page(call, query, _filter(query, Kind.TASK, normal_prefixes(query.prefix)))
+    return await _page(call, query, _filter(query, Kind(query.kind), normal_prefixes(query.prefix)))
 
 
 @routes.add(
@@ -84,8 +84,8 @@ def _filter(query: ListQuery | ChildrenQuery, kind: Kind, prefixes: tuple[str, .
 async def _page(
     call: Call, query: ListQuery | ChildrenQuery, wanted: EntryFilter, parent: str | None = None
 ) -> Response:
-    if call.namespace.task_id is None and wanted.kind is not Kind.GENERIC:
-        call.caller.require_task(None)
+    if wanted.includes_tasks_below(call.namespace):
+        call.caller.require_task(call.namespace.task_id)
     for prefix in wanted.prefixes:
         call.caller.require_listable(call.namespace, prefix)
     after, eventual = from_cursor(query.cursor), not query.wait and call.eventual(query.consistency)

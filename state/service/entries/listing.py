@@ -26,7 +26,7 @@ from state.service.stores.store import Store
 from taskstate.protocol import limits
 from taskstate.protocol.enums import Kind
 from taskstate.protocol.errors import BlobDamaged, BlobMissing, NotFound, StateError
-from taskstate.protocol.keys import SEPARATOR, Namespace, stored_key
+from taskstate.protocol.keys import SEPARATOR, SUBTASK, Namespace, stored_key
 
 PAGE_FILTERED_BYTES = 32 * limits.MIB
 """A page ends once its `where` filter has read this many bytes of values."""
@@ -65,12 +65,17 @@ class EntryFilter(Struct, frozen=True):
             and (self.modified_before is None or entry.modified < self.modified_before)
         )
 
+    def includes_tasks_below(self, namespace: Namespace) -> bool:
+        """Whether a store's listing has its tasks' entries, or a task's listing those of its sub-tasks."""
+        return self.kind is not Kind.GENERIC if namespace.task_id is None else self.kind is Kind.ALL
+
     def ranges(self, namespace: Namespace) -> list[str]:
-        """Returns the prefixes of the full keys to scan, in key order: `state::` sorts before `task::`."""
+        """Returns the prefixes of the full keys to scan, in key order: `state::` sorts first."""
         own = [namespace.prefix + commonprefix(self.prefixes)]  # noqa: RUF071 - these are not paths
-        if namespace.task_id is not None or self.kind is Kind.GENERIC:
+        if not self.includes_tasks_below(namespace):
             return own
-        return (own if self.kind is Kind.ALL else []) + [f"{namespace.tenant_prefix}task::"]
+        below = f"{namespace.tenant_prefix}task::" if namespace.task_id is None else namespace.task_key + SUBTASK
+        return [*own, below] if self.kind is Kind.ALL else [below]
 
 
 @dataclass

@@ -31,7 +31,7 @@ def list_entries(
     conditions: where.Where = None,
     tag: options.Tag = None,
     everything: Annotated[
-        bool, typer.Option("--all", "-a", help="Every task's state too, with the task first.")
+        bool, typer.Option("--all", "-a", help="Every task's state too, or with --task, its sub-tasks'.")
     ] = False,
     values: Annotated[bool, typer.Option("--values", help="Show values too.")] = False,
     limit: Annotated[int | None, typer.Option("--limit", min=1, help="Stop after this many.")] = None,
@@ -64,7 +64,7 @@ def list_entries(
     wanted: dict[str, Any] = {"start": start, "end": end, "reverse": reverse, "limit": limit, "values": values}
     wanted |= {"where": where.parse(conditions), "tags": options.tags(tag)}
     with open_namespace(data, isolation, store, task) as namespace:
-        kind = Kind.ALL if everything and task is None else None
+        kind = Kind.ALL if everything else None
         found = namespace.children(prefix, **wanted) if children else namespace.list(prefix, kind=kind, **wanted)
         if as_json:
             output.print_json_array(

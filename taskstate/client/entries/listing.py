@@ -50,8 +50,9 @@ class AsyncListing(Handle):
         kind: KindName | None = None,
         **options: Unpack[ListOptions],
     ) -> AsyncIterator[Entry]:
-        """Every matching entry, or the first `limit`, in key order. On a store, `kind` is generic, task or all.
+        """Every matching entry, or the first `limit`, in key order.
 
+        On a store, `kind` is generic, task or all. On a task, all adds the entries of the tasks below it.
         Ids run from `start` up to but not including `end`, with `reverse` too. `where` tests the value, as in
         `{"status": "open", "customer.tier": {"in": ["gold"]}, "total": {"gt": 100}}`.
         """

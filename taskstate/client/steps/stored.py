@@ -13,9 +13,10 @@ from taskstate.protocol.keys import exact, normal_id
 
 PREFIX = "step::"
 
-ARGUMENTS, ATTEMPT, INCARNATION, NAME, RESULT, STARTED = (
+ARGUMENTS, ATTEMPT, FINISHED, INCARNATION, NAME, RESULT, STARTED = _TAGS = (
     "arguments",
     "attempt",
+    "finished",
     "incarnation",
     "name",
     "result",
@@ -45,13 +46,11 @@ class StepInfo(views.View, gc=True):
 
     @classmethod
     def of(cls, entry: Entry) -> StepInfo:
-        started = None
-        with suppress(KeyError, ValueError):  # another client may have left the tag out
-            started = datetime.fromisoformat(entry.tags[STARTED])
+        started, finished = _time(entry, STARTED), _time(entry, FINISHED) or entry.modified
         name = entry.segments[-1]
         if entry.state_id.startswith(_HASHED):
             name = f"{entry.tags.get(NAME, '')} [sha256:{name}]"
-        return cls(name, started, entry.modified, entry.size, entry.keep_after_task, entry)
+        return cls(name, started, finished, entry.size, entry.keep_after_task, entry)
 
 
 def state_id(name: str) -> str:
@@ -73,6 +72,14 @@ def is_step(entry: Entry) -> bool:
     return len(entry.segments) == 2 or entry.state_id.startswith(_HASHED)
 
 
+def tags_for_a_copy(entry: Entry) -> dict[str, str]:
+    """An entry's tags. A step's also say when it finished, since the copy will have a `modified` of its own."""
+    is_under_prefix = entry.task_id is not None and entry.state_id.startswith(PREFIX)
+    if not (is_under_prefix and is_step(entry) and entry.tags and entry.tags.keys() <= set(_TAGS)):
+        return entry.tags
+    return {FINISHED: entry.modified.isoformat()} | entry.tags
+
+
 def name_tag(name: str) -> dict[str, str]:
     """The start of the name for people to read, if the id does not show it."""
     if not state_id(name).startswith(_HASHED):
@@ -82,3 +89,9 @@ def name_tag(name: str) -> dict[str, str]:
 
 def result_kind(entry: Entry) -> str:
     return entry.tags.get(RESULT, BYTES if entry.has_blob else JSON)
+
+
+def _time(entry: Entry, tag: str) -> datetime | None:
+    with suppress(KeyError, ValueError):  # every tag is optional
+        return datetime.fromisoformat(entry.tags[tag])
+    return None
