@@ -41,12 +41,11 @@ from taskstate.protocol.errors import (
     UploadIncomplete,
     ValueTooLarge,
 )
-from taskstate.protocol.keys import NO_ISOLATION, as_typed, exact
 
 if TYPE_CHECKING:
     from taskstate.client import *
 else:
-    # Loaded on first use, since the app imports this package for its protocol alone, and pays for it at each start.
+    # Loaded on first use, since the app and the pytest plugin import this package at each start, without needing it.
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module 'taskstate' has no attribute {name!r}")

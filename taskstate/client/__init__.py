@@ -16,8 +16,10 @@ from taskstate.client.tasks.failures import AttemptError, SubtaskFailed
 from taskstate.client.tasks.locks import AsyncHeldLock, LockTimeout
 from taskstate.client.tasks.running import RunningOptions, check_running_options
 from taskstate.client.tasks.tasks import AsyncTask
+from taskstate.protocol.keys import NO_ISOLATION, as_typed, exact
 
 __all__ = [
+    "NO_ISOLATION",
     "AsyncHeldLock",
     "AsyncReader",
     "AsyncStateClient",
@@ -54,6 +56,8 @@ __all__ = [
     "TextWriter",
     "Transaction",
     "Writer",
+    "as_typed",
     "check_running_options",
+    "exact",
     "run_now",
 ]

@@ -12,10 +12,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
-from taskstate import Forbidden, StateClient
+if TYPE_CHECKING:
+    from taskstate import StateClient
 
 _NO_SERVER = (
     "The taskstate fixtures need a server. Install the full taskstate distribution, which lets them start one, "
@@ -59,6 +61,8 @@ def taskstate_server(tmp_path_factory: pytest.TempPathFactory, pytestconfig: pyt
 @pytest.fixture
 def taskstate_client(taskstate_server: Server, monkeypatch: pytest.MonkeyPatch) -> Iterator[StateClient]:
     """A client that sees only this test's state and tasks. TASKSTATE_URL and TASKSTATE_TOKEN are set to match."""
+    from taskstate import Forbidden, StateClient  # here, because pytest loads this plugin in every session
+
     tenant = f"pytest-{uuid.uuid4().hex}"
     with StateClient(taskstate_server.url, taskstate_server.token) as owner:
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import codecs
 import errno
 import io
@@ -18,6 +17,7 @@ from taskstate.client.files.file_version import FileVersion
 from taskstate.client.files.sources import Bytes, byte_view
 from taskstate.client.files.uploading import BLOCK_BYTES, Uploader
 from taskstate.client.results import Entry
+from taskstate.client.runtime import lazy_asyncio as asyncio
 from taskstate.protocol import limits
 from taskstate.protocol.errors import InvalidRequest, quoted
 

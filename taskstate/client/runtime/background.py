@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextvars
 import queue
 import threading
@@ -10,6 +9,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
+
+from taskstate.client.runtime import lazy_asyncio as asyncio
 
 THREAD_NAME = "taskstate-lease"
 

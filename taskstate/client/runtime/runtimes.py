@@ -5,7 +5,6 @@ Under the blocking runtime none of them ever suspends, so `run_now` can run one 
 
 from __future__ import annotations
 
-import asyncio
 import contextvars
 import threading
 import time
@@ -16,6 +15,7 @@ from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Generic, Protocol, TypeVar
 
 from taskstate.client.http.transport import Request, Response
+from taskstate.client.runtime import lazy_asyncio as asyncio
 from taskstate.client.runtime.background import Repeater, Step, TaskRepeater, ThreadRepeater, in_event_loop
 
 T = TypeVar("T")

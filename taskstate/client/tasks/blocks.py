@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import threading
 import weakref
@@ -12,6 +11,7 @@ from urllib.parse import urlsplit
 
 from taskstate.client.entries.handle import same_tenant
 from taskstate.client.http.session import Session
+from taskstate.client.runtime import lazy_asyncio as asyncio
 from taskstate.client.runtime.background import THREAD_NAME, in_event_loop
 from taskstate.client.tasks.attempts import Attempt
 from taskstate.protocol.keys import SUBTASK, is_below, normal_task_id
