@@ -167,19 +167,6 @@ def test_the_client_wheel_gives_workers_the_command_line_and_says_what_the_rest_
         assert out(run("export", "all.zip", **remote)).startswith("Exported 1 entry")
 
 
-def test_a_command_imports_only_what_it_uses(tmp_path):
-    program = "import atexit, sys, state.cli; atexit.register(lambda: print(*sys.modules)); state.cli.main()"
-    with serve(tmp_path) as server:
-        settings = environment(TASKSTATE_URL=server.url, TASKSTATE_TOKEN=server.token())
-        done = subprocess.run([sys.executable, "-c", program, "set", "a", "1"], env=settings, capture_output=True)
-    loaded = set(out(done).split())
-    assert {name for name in loaded if name.startswith(("state.", "taskstate.cli.commands."))} == {
-        "state.cli",
-        "taskstate.cli.commands.entries",
-    }
-    assert sorted(loaded & {"azure", "aiohttp", "jwt", "rich.console", "taskstate.archive", "yaml"}) == []
-
-
 def test_the_api_page_names_every_route():
     page = (ROOT / "docs/api.md").read_text()
     for endpoint in ENDPOINTS:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from taskstate import cli
+from taskstate.loading import loading
 
 if TYPE_CHECKING:
     from taskstate.cli.connection import LocalServer
@@ -21,6 +22,7 @@ def main() -> None:
     cli.main(cli.Extension(_COMMANDS, _load_local_server))
 
 
+@loading()
 def _load_local_server() -> LocalServer:
     from state.cli import local_server
 

@@ -21,6 +21,7 @@ from state.local.listening import listen, local_url
 from taskstate.cli import options
 from taskstate.cli.options import DEFAULT_DATA
 from taskstate.cli.posix import require_posix
+from taskstate.loading import loading
 from taskstate.protocol.deployment import CONSOLE_PATH
 
 app = typer.Typer()
@@ -45,7 +46,8 @@ def serve(
 ) -> None:
     """Run the whole app here: on SQLite and files, or on Cosmos and Blob Storage when the settings name them."""
     require_posix("serve")
-    from state.local.server import Server
+    with loading():
+        from state.local.server import Server
 
     given = {PUBLIC_URL: public_url, MANAGED_IDENTITY: "true" if managed_identity else None}
     settings = Settings.read({**os.environ, **{name: value for name, value in given.items() if value}})

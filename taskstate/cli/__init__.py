@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
+from taskstate.loading import loading
+
 if TYPE_CHECKING:
     from taskstate.cli.connection import LocalServer
 
@@ -25,6 +27,7 @@ def main(extension: Extension | None = None) -> None:
         sys.exit(
             "taskstate: The command line needs an extra. Install taskstate-client[cli] in place of taskstate-client."
         )
-    from taskstate.cli.root import run
+    with loading():
+        from taskstate.cli.root import run
 
     sys.exit(run(sys.argv[1:], extension))

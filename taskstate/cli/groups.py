@@ -10,13 +10,17 @@ from typing import Any, NamedTuple
 
 import typer
 from typer.core import TyperGroup
-from typer.main import get_group
+from typer.main import get_command_from_info, get_group
+from typer.models import CommandInfo
 
 from taskstate.cli import exits
+from taskstate.loading import loading
 from taskstate.protocol.errors import InvalidRequest
 
 FULL_DISTRIBUTION = "(the full distribution)"
 """Stands in place of a module for a command that needs the server's code."""
+_PLAIN_HELP = None
+"""Rich's tables cut long option names short, and show flags as if they took a value."""
 
 
 class Subcommands(NamedTuple):
@@ -55,7 +59,8 @@ class _LazyCommands(UserDict[str, Any]):
 def new_group(app: typer.Typer, sections: Sections, added: Mapping[str, str], words: str = "") -> TyperGroup:
     """Makes `app` a group of commands. `added` is `Extension.commands`, and `words` lead from the top to this group."""
     app.info.cls, app.info.no_args_is_help = _Group, True
-    group = _build(app)
+    app.rich_markup_mode = _PLAIN_HELP
+    group = get_group(app)
     assert isinstance(group, _Group)
     loaders: dict[str, Callable[[], Any]] = {
         name: partial(_load, name, source, added, f"{words} {name}".strip())
@@ -66,6 +71,7 @@ def new_group(app: typer.Typer, sections: Sections, added: Mapping[str, str], wo
     return group
 
 
+@loading()
 def _load(name: str, source: str | Subcommands, added: Mapping[str, str], words: str) -> Any:
     if isinstance(source, Subcommands):
         return new_group(typer.Typer(name=name, help=source.help), {"Commands": source.modules}, added, words)
@@ -75,7 +81,14 @@ def _load(name: str, source: str | Subcommands, added: Mapping[str, str], words:
         app = import_module(added[words]).app
     else:
         app = _not_installed(name, words)
-    return _build(app).commands[name]
+    # Only this command of the module is built, because Typer makes a validator for every option.
+    (info,) = (one for one in app.registered_commands if _name_of(one) == name)
+    return get_command_from_info(info, pretty_exceptions_short=True, rich_markup_mode=_PLAIN_HELP)
+
+
+def _name_of(command: CommandInfo) -> str:
+    assert command.callback is not None
+    return command.name or command.callback.__name__
 
 
 def _not_installed(name: str, words: str) -> typer.Typer:
@@ -89,9 +102,3 @@ def _not_installed(name: str, words: str) -> typer.Typer:
         )
 
     return app
-
-
-def _build(app: typer.Typer) -> TyperGroup:
-    # Plain help, because Rich's tables cut long option names short, and show flags as if they took a value.
-    app.rich_markup_mode = None
-    return get_group(app)

@@ -17,6 +17,7 @@ def in_process(server, *arguments, stdin=b"", **settings):
         chdir(server.folder),
         mock.patch.dict(os.environ, settings),
         mock.patch.multiple(sys, argv=["taskstate", *map(str, arguments)], stdin=io.TextIOWrapper(io.BytesIO(stdin))),
+        mock.patch("gc.freeze"),  # or the garbage of earlier tests would stay for good
         redirect_stdout(stdout),
         redirect_stderr(stderr),
     ):
