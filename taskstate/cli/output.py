@@ -8,12 +8,13 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-from rich import filesize
 
 from taskstate import Entry
 
 encode_json = msgspec.json.Encoder(enc_hook=str).encode
 """The hook is for an entry's or a task's `id`, which is a subclass of `str`."""
+
+_ENTRY_FIELDS = Entry.__struct_encode_fields__
 
 
 class Bytes(int):
@@ -53,38 +54,22 @@ def print_json_array(items: Iterable[Any]) -> None:
 
 
 def entry_fields(entry: Entry) -> dict[str, Any]:
-    fields = {field.encode_name: getattr(entry, field.name) for field in msgspec.structs.fields(entry)}
-    return {name: value for name, value in fields.items() if name != "value" or value}
+    fields = dict(zip(_ENTRY_FIELDS, msgspec.structs.astuple(entry), strict=True))
+    if not entry.json:
+        del fields["value"]
+    return fields
 
 
 def print_rows(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
-    if not for_people():
-        for row in rows:
-            print("\t".join(_plain(cell) for cell in row))
-        return
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    if for_people():
+        from taskstate.cli.tables import print_table
 
-    from taskstate.cli.progress_bars import counting
-
-    table = Table(box=None, header_style="bold", pad_edge=False)
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    with counting("Listing") as count:
-        for row in rows:
-            table.add_row(*(Text(_friendly(cell)) for cell in row))
-            count(table.row_count)
-    Console().print(table if table.row_count else Text(empty))
+        print_table(headings, rows, empty)
+    else:
+        sys.stdout.writelines("\t".join(map(plain_text, row)) + "\n" for row in rows)
 
 
-def _plain(cell: object) -> str:
+def plain_text(cell: object) -> str:
     if isinstance(cell, datetime):
         return cell.isoformat(timespec="seconds").replace("+00:00", "Z")
     return "-" if cell is None else printable(str(cell))
-
-
-def _friendly(cell: object) -> str:
-    if isinstance(cell, datetime):
-        return cell.astimezone().strftime("%Y-%m-%d %H:%M:%S")
-    return filesize.decimal(cell) if isinstance(cell, Bytes) else _plain(cell)

@@ -123,6 +123,16 @@ def test_a_terminal_gets_tables_and_progress_and_stored_text_stays_text(server):
     assert all(text in shown for text in ("MODIFIED", "text/plain", "2.0 kB", "k:[red]\\x1b[2J"))
 
 
+def test_a_long_table_has_every_row_in_columns_and_stored_text_stays_text(server):
+    ids = [*(f"n{number:03}" for number in range(600)), "名前"]
+    with server.client() as client:
+        client.store().save_many(dict.fromkeys(ids, 1), tags={"k": "[red]\x1b[2J"})
+    heading, *rows = on_a_terminal(server, "ls").splitlines()[-len(ids) - 1 :]
+    assert "ID    TYPE   " in heading
+    assert [row.partition("application/json")[0] for row in rows] == [f"{one}  " for one in ids]
+    assert all(row.endswith("  k:[red]\\x1b[2J") for row in rows)
+
+
 def test_a_token_is_printed_alone_and_can_be_revoked(server):
     token = out(
         server.run("token", "create", "--name", "w", "--task", "job", "--scopes", "state:read, tasks:read")
