@@ -17,6 +17,8 @@ from taskstate.protocol.errors import InvalidRequest, quoted
 _ENDING = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")
 _OTHERS = ("SIGUSR1", "SIGUSR2", "SIGTSTP", "SIGWINCH")
 _POLL_SECONDS = 0.05
+_FIRST_POLL_SECONDS = 0.001
+"""The pauses grow from this, so that a short program's end is seen soon."""
 
 
 def require_runnable(command: Sequence[str]) -> None:
@@ -55,11 +57,13 @@ def run_program(
     ):
         try:
             relay.pass_to(process.pid)
+            pause = _FIRST_POLL_SECONDS
             while process.poll() is None:
                 if must_stop():
                     _stop(process, grace)
                     return None
-                time.sleep(_POLL_SECONDS)
+                time.sleep(pause)
+                pause = min(1.5 * pause, _POLL_SECONDS)
             # A child can outlive the signal that ended the program: a shell's background jobs ignore Ctrl-C.
             if process.returncode < 0 or relay.asked_to_end:
                 _stop(process, grace)
