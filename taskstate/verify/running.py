@@ -114,14 +114,20 @@ async def _problem(check: Check, probe: Probe) -> str | None:
 async def _remove_everything(probe: Probe) -> None:
     if ids := [item["stateId"] for item in await probe.list(probe.store, prefix=probe.prefix)]:
         await probe.json("POST", f"{probe.store}/bulk/delete", {"ids": ids})
-    for task_id in probe.task_ids:
-        cursor = ""
-        while cursor is not None:
-            cursor = (await probe.json("DELETE", f"/tasks/{task_id}", query={"cursor": cursor or None}))["cursor"]
+    # The app waits over a second in each removal, so they go together. One that fails does not stop the others.
+    for failure in await asyncio.gather(*(_remove_task(probe, one) for one in probe.task_ids), return_exceptions=True):
+        if failure is not None:
+            raise failure
     expect("What is left of the entries", await probe.list(probe.store, prefix=probe.prefix), [])
     if probe.task_ids:
         tasks = await probe.json("GET", "/tasks", query={"prefix": probe.prefix})
         expect("What is left of the tasks", [task["taskId"] for task in tasks["items"]], [])
+
+
+async def _remove_task(probe: Probe, task_id: str) -> None:
+    cursor = ""
+    while cursor is not None:
+        cursor = (await probe.json("DELETE", f"/tasks/{task_id}", query={"cursor": cursor or None}))["cursor"]
 
 
 REMOVAL = Check(
