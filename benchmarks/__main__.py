@@ -19,6 +19,7 @@ NAMES = (
     "job",
     "steps",
     "growth",
+    "command-line",
     "cold-start",
     "bill",
     "calls",

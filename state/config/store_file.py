@@ -1,5 +1,7 @@
 """The shape of state-stores.yaml. The descriptions are what an editor shows, from state-stores.schema.json.
 
+Attribute docstrings would read better, but pydantic would parse this file for them at every start.
+
 After a change here, write that file again with `python -m state.config.store_file`.
 """
 
@@ -127,7 +129,7 @@ _Ttl = Annotated[_Delay, AfterValidator(_not_zero), Field(json_schema_extra={"no
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, alias_generator=to_camel, extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, alias_generator=to_camel, extra="forbid")
 
     others_allowed: ClassVar[bool] = False
 
@@ -161,12 +163,15 @@ class DelayByStatus(_Section):
 class Environment(_Section):
     """Where a store's data is. In the file, each of these is an item with a `name` and a `value`."""
 
-    account_name: Annotated[Annotated[str, AfterValidator(_account_name)] | None, _Given] = None
-    """Dedicated Cosmos and storage accounts, shared by the stores that name them."""
-    storage_tier: Annotated[StorageTier | None, _one_of(StorageTier), _Given] = None
-    """The SKU of the storage account."""
-    container_name: Annotated[str | None, _Given] = None
-    """The name of the store's Cosmos container and of its blob container."""
+    account_name: Annotated[Annotated[str, AfterValidator(_account_name)] | None, _Given] = Field(
+        default=None, description="Dedicated Cosmos and storage accounts, shared by the stores that name them."
+    )
+    storage_tier: Annotated[StorageTier | None, _one_of(StorageTier), _Given] = Field(
+        default=None, description="The SKU of the storage account."
+    )
+    container_name: Annotated[str | None, _Given] = Field(
+        default=None, description="The name of the store's Cosmos container and of its blob container."
+    )
 
     @classmethod
     def _pairs(cls, node: Any) -> list[tuple[str, Any]]:
@@ -190,28 +195,34 @@ class Environment(_Section):
 class StoreSection(_Section):
     """One store."""
 
-    environment: Annotated[Environment, _Given] = Environment.model_construct()
-    """Where the store's data is, if not in the hub's accounts under the store's name."""
-    scopes: Annotated[list[Annotated[str, _Given]] | None, _Given] = None
-    """The names of the tokens that may use the store. Without this key, every token may."""
-    partition_depth: Annotated[Annotated[int, Field(ge=1, le=256)] | None, _Given] = None
-    """How many segments of a generic id make its partition."""
-    concurrency: Annotated[Concurrency, _one_of(Concurrency), _Given] = Concurrency.LAST_WRITE
-    """With firstWrite, a save without an etag only creates."""
-    consistency: Annotated[Consistency, _one_of(Consistency), _Given] = Consistency.STRONG
-    """With eventual, callers' reads cost half as much and may be behind."""
-    default_ttl: Annotated[_Ttl, _Given] = NEVER
-    """The TTL in seconds of a save that gives none. -1 is never."""
-    default_task_state_ttl: Annotated[_Ttl | None, _Given] = None
-    """The same for task state that is not kept after its task."""
-    audit: Annotated[bool, _Given] = False
-    """Whether the audit log also gets every delete, and every read of sensitive content."""
-    type: Any = None
-    """A key of Taskurai solution files. It has no effect."""
-    kind: Any = None
-    """A key of Taskurai solution files. It has no effect."""
-    hub: Any = None
-    """A key of Taskurai solution files. It has no effect."""
+    environment: Annotated[Environment, _Given] = Field(
+        default=Environment.model_construct(),
+        description="Where the store's data is, if not in the hub's accounts under the store's name.",
+    )
+    scopes: Annotated[list[Annotated[str, _Given]] | None, _Given] = Field(
+        default=None, description="The names of the tokens that may use the store. Without this key, every token may."
+    )
+    partition_depth: Annotated[Annotated[int, Field(ge=1, le=256)] | None, _Given] = Field(
+        default=None, description="How many segments of a generic id make its partition."
+    )
+    concurrency: Annotated[Concurrency, _one_of(Concurrency), _Given] = Field(
+        default=Concurrency.LAST_WRITE, description="With firstWrite, a save without an etag only creates."
+    )
+    consistency: Annotated[Consistency, _one_of(Consistency), _Given] = Field(
+        default=Consistency.STRONG, description="With eventual, callers' reads cost half as much and may be behind."
+    )
+    default_ttl: Annotated[_Ttl, _Given] = Field(
+        default=NEVER, description="The TTL in seconds of a save that gives none. -1 is never."
+    )
+    default_task_state_ttl: Annotated[_Ttl | None, _Given] = Field(
+        default=None, description="The same for task state that is not kept after its task."
+    )
+    audit: Annotated[bool, _Given] = Field(
+        default=False, description="Whether the audit log also gets every delete, and every read of sensitive content."
+    )
+    type: Any = Field(default=None, description="A key of Taskurai solution files. It has no effect.")
+    kind: Any = Field(default=None, description="A key of Taskurai solution files. It has no effect.")
+    hub: Any = Field(default=None, description="A key of Taskurai solution files. It has no effect.")
 
 
 # The brackets keep these tags out of the path in an error's message.
@@ -228,14 +239,18 @@ class StoreFile(_Section):
 
     others_allowed = True
 
-    cleanup_state_after_seconds: Annotated[_CleanupAfter | None, _Given] = None
-    """Seconds from a task's completion to its cleanup, unless the task says otherwise. The default is 30 days."""
-    fail_stale_after_seconds: Annotated[_Delay, _Given] = DEFAULT_FAIL_STALE_SECONDS
-    """Seconds from the end of a task's lease until the task fails. -1 is never."""
+    cleanup_state_after_seconds: Annotated[_CleanupAfter | None, _Given] = Field(
+        default=None,
+        description="Seconds from a task's completion to its cleanup, unless the task says otherwise. "
+        "The default is 30 days.",
+    )
+    fail_stale_after_seconds: Annotated[_Delay, _Given] = Field(
+        default=DEFAULT_FAIL_STALE_SECONDS,
+        description="Seconds from the end of a task's lease until the task fails. -1 is never.",
+    )
     state_stores: Annotated[
         dict[Annotated[str, AfterValidator(_store_name)], StoreSection], BeforeValidator(_mapping), _Given
-    ] = {}
-    """The stores, by name. DefaultStateStore exists whether or not it is named here."""
+    ] = Field(default={}, description="The stores, by name. DefaultStateStore exists whether or not it is named here.")
 
 
 class _SchemaForEditors(GenerateJsonSchema):

@@ -7,8 +7,6 @@ import gc
 import logging
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +15,7 @@ import azure.functions as func
 
 from state.functions.exchange import Exchange
 from state.functions.paths import sent_path
+from taskstate.loading import loading
 from taskstate.protocol.coordination import HOSTED_WAIT_SECONDS
 from taskstate.protocol.errors import Misconfigured, OutcomeUnknown
 
@@ -34,17 +33,6 @@ COLLECT_AFTER_BYTES = 32 * 1024 * 1024
 
 _BLOB_SUBJECT = re.compile(r"/blobServices/default/containers/([^/]+)/blobs/(.+)")
 _APP_FOLDER = Path(__file__).parents[2]
-
-
-@contextmanager
-def _loading() -> Iterator[None]:
-    """Imports make many objects and hardly any garbage. The collector need not walk them now, or ever again."""
-    gc.disable()
-    try:
-        yield
-        gc.freeze()
-    finally:
-        gc.enable()
 
 
 class Host:
@@ -99,7 +87,7 @@ class Host:
             gc.collect()
 
     @cached_property
-    @_loading()
+    @loading()
     def _services(self) -> Services:
         from state.adapters.azure.credentials import Identity, managed_identity
         from state.config.settings import Settings
@@ -120,7 +108,7 @@ class Host:
     @cached_property
     def _app(self) -> ASGIApp:
         services = self._services
-        with _loading():
+        with loading():
             from state.api.app import create_app
             from state.api.auth.tokens import Keyring
 
