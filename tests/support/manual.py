@@ -3,10 +3,14 @@
 import re
 from pathlib import Path
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
+DOCS = ROOT / "docs"
 
 
-def example(heading, index=0, page="integrations.md"):
-    """The text of a code block in the section with that heading."""
-    section = (DOCS / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    return re.findall(r"^```\w+\n(.*?)^```$", section, re.DOTALL | re.MULTILINE)[index]
+def blocks(page):
+    """The language and the text of each code block of a page, which is named by its path under docs/."""
+    return re.findall(r"^```(\w+)\n(.*?)^```$", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def example(page, index=0):
+    return blocks(page)[index][1]
