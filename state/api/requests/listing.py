@@ -39,7 +39,7 @@ class GenericListQuery(ListQuery, kw_only=True):
     kind: Kind = Kind.GENERIC
 
 
-class TaskListQuery(ListQuery, kw_only=True):
+class TaskStateListQuery(ListQuery, kw_only=True):
     kind: Annotated[Literal["task", "all"], Meta(description="`all` adds the entries of every task below it.")] = "task"
 
 

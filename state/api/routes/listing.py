@@ -8,7 +8,7 @@ from state.api import inputs, waiting
 from state.api.audit import of_namespace
 from state.api.call import Call
 from state.api.endpoints import GENERIC, NAMESPACES, TASK, Endpoints
-from state.api.requests.listing import ChildrenQuery, GenericListQuery, ListQuery, TaskListQuery
+from state.api.requests.listing import ChildrenQuery, GenericListQuery, ListQuery, TaskStateListQuery
 from state.model.values.where import Where
 from state.model.writes.operations import Found
 from state.service.entries.listing import EntryFilter, Listing
@@ -38,7 +38,7 @@ async def list_entries(call: Call, query: GenericListQuery) -> Response:
 
 
 @routes.add("GET", "/state", Permission.READ, views.EntryPage, under=(TASK,), statuses=(200, 304), headers=(PREFER,))
-async def list_state(call: Call, query: TaskListQuery) -> Response:
+async def list_state(call: Call, query: TaskStateListQuery) -> Response:
     """List a task's entries in key order. Go on until the cursor is null: a page may be short or empty."""
     return await _page(call, query, _filter(query, Kind(query.kind), normal_prefixes(query.prefix)))
 
