@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from contextlib import suppress
 from decimal import Decimal
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -81,22 +82,59 @@ def test_the_suites_under_the_lowest_body_limit(low_limit, tmp_path, name):
     run("node", PROGRAMS / f"{name}.test.js", cwd=tmp_path, url=low_limit.url, token=token)
 
 
-def test_through_a_misbehaving_proxy_every_write_applies_once(low_limit, tmp_path):
-    token = low_limit.token(isolation=secrets.token_hex(4))
-    with network_to(low_limit.url, 0.2) as network:
+@pytest.mark.parametrize(
+    "command",
+    ["{} unhandledRejection", "{} uncaughtException", "--unhandled-rejections=none {}"],
+)
+@embedded
+def test_no_attempt_succeeds_after_a_write_has_failed_unseen(node, command):
+    node(*(word.format(PROGRAMS / "unhandled.js") for word in command.split()))
+
+
+@embedded
+def test_an_unhandled_rejection_still_ends_the_process_by_default(client, node):
+    with pytest.raises(AssertionError, match="precondition_failed"):
+        node(PROGRAMS / "unhandled.js")
+    assert [task.status for task in client.tasks()] == ["running"]
+
+
+@embedded
+def test_a_long_step_is_forgotten_by_the_name_that_a_listing_gives(store, node):
+    job = store.task("listed")
+    job.step("é" * 300, lambda: 1)
+    (step,) = job.steps()
+    program = f"""
+        import {{ store }} from "{(PROGRAMS / "support.js").as_uri()}";
+        console.log(await store.task("listed", {{ attempt: 0 }}).forgetStep(process.argv[1]));
+    """
+    assert node("--input-type=module", "--eval", program, step.name) == "true\n"
+    assert list(job.steps()) == []
+
+
+@on_both
+def test_through_a_misbehaving_proxy_every_write_applies_once(request, server, tmp_path):
+    if request.node.callspec.params["server"] == "embedded":
+        server = request.getfixturevalue("low_limit")
+    token = server.token(isolation=secrets.token_hex(4))
+    with network_to(server.url, 0.2) as network:
         run("node", PROGRAMS / "through-faults.js", cwd=tmp_path, url=network.open_port(1), token=token)
     assert set(FAULTS) <= set(network.faults)
-    with StateClient(low_limit.url, token) as client:
+    with StateClient(server.url, token) as client:
         store = client.store()
         assert (store.value("count"), store.value("transactions")) == (1000, 20)
         assert [(task.status, len(task.attempts)) for task in client.tasks()] == [("succeeded", 1)] * 20
         assert [store.task(f"task-{worker}").value("locked") for worker in range(20)] == [1] * 20
 
 
-@embedded
+@on_both
 def test_200_mb_arrive_whole_through_that_proxy_in_flat_memory(server, store, node):
-    with network_to(server.url, 0.2) as network:
-        sent, received, megabytes = node(PROGRAMS / "transfer.js", url=network.open_port(1)).split()
+    store.upload("probe", b"where is storage?")
+    storage = store.download_url("probe").url
+    with network_to(server.url, 0.2) as to_app, network_to(storage, 0.2) as to_storage:
+        ports = [str(urlsplit(url).port) for url in (storage, to_storage.open_port(1))]
+        sent, received, megabytes = node(PROGRAMS / "transfer.js", *ports, url=to_app.open_port(1)).split()
+    carried = sum(len(request.body) for network in (to_app, to_storage) for request in network.requests)
+    assert carried > 208_000_000, "The blocks pass through a proxy, which has at least one of them sent again."
     assert (store.get("large").size, store.get("large").sha256, received) == (200_000_000, sent, sent)
     assert int(megabytes) < 200
     store.delete("large")
@@ -123,6 +161,7 @@ def shared_steps(task, huge):
         file = job.step_file("file", lambda file: file.write(noting("file", b"f" * 200_000)()))
         assert job.download_bytes(file) == b"f" * 200_000
         assert job.step("size", noting("size", file.size), file, job) == 200_000
+        assert job.step("entry", noting("entry", 1), job.get("input")) == 1
         key = job.step_key("A::b~3A:")
         raise TaskFailed("Leave the steps for the next attempt.")
     return [ran, key]
@@ -132,12 +171,13 @@ def shared_steps(task, huge):
 @pytest.mark.parametrize("first", ["Python", "JavaScript"])
 def test_a_step_replays_in_the_other_language(request, store, node, first):
     huge = request.node.callspec.params["server"] == "embedded"
+    store.task("Shared").save("input", {"b": 1.0, "10": [0.5, 2**64], "9": "é"})
     languages = {
         "Python": lambda: shared_steps(store.task("Shared"), huge),
         "JavaScript": lambda: json.loads(node(PROGRAMS / "shared-steps.js", "Shared", "huge" * huge)),
     }
     ran, key = languages.pop(first)()
-    assert len(ran) == 6 + huge
+    assert len(ran) == 7 + huge
     assert languages.popitem()[1]() == [[], key]
 
 

@@ -10,13 +10,27 @@ WORKER = """async (token) => {
     await job.lock("lock", {}, (held) => held.save("id", 2n ** 64n));
     const bytes = await job.step("bytes", (size) => new Uint8Array(size).fill(7), 2_000_000);
     const read = await job.downloadBytes("step::bytes");
-    const isSameAttempt = store.task("In a tab").attempt === job.attempt;
-    return [`${(await waiting).value}`, bytes.length, read.length, read.at(-1), isSameAttempt];
+    const unnamed = await store.task("In a tab").save("id", 0).catch((error) => error.code);
+    return [`${(await waiting).value}`, bytes.length, read.length, read.at(-1), unnamed];
   });
+}"""
+
+HASTY = """async (token) => {
+  const { StateClient } = await import("./client/index.js");
+  addEventListener("unhandledrejection", (event) => event.preventDefault());
+  const task = new StateClient({ url: location.origin, token }).store().task("hasty");
+  return task.running({}, (job) => void job.step("slow", () => new Promise(() => {}))).catch((error) => error.code);
 }"""
 
 
 def test_an_attempt_with_a_wait_a_lock_a_step_and_a_download(page, server, api, tenant):
     page.goto(server.url + CONSOLE_PATH)
-    assert page.evaluate(WORKER, server.token(isolation=tenant)) == [str(2**64), 2_000_000, 2_000_000, 7, True]
+    results = page.evaluate(WORKER, server.token(isolation=tenant))
+    assert results == [str(2**64), 2_000_000, 2_000_000, 7, "invalid_request"]
     assert api.task("in a tab")["status"] == "succeeded"
+
+
+def test_an_attempt_fails_with_a_step_that_nothing_awaited(page, server, api, tenant):
+    page.goto(server.url + CONSOLE_PATH)
+    assert page.evaluate(HASTY, server.token(isolation=tenant)) == "block_ended"
+    assert api.task("hasty")["status"] == "failed"

@@ -2,15 +2,14 @@
 
 import { textOf } from "./bytes.js";
 import { first, states } from "./entries/waiting.js";
-import { shown } from "./errors.js";
+import { invalid, shown } from "./errors.js";
 import { Session } from "./http/session.js";
 import { WriteName } from "./http/write-names.js";
 import { idText, inPath, storedId, taskPath } from "./ids.js";
 import { parse } from "./json.js";
 import { only, REPORT, reportFields, WAIT } from "./options.js";
 import { State } from "./state.js";
-import { attributed } from "./tasks/attribution.js";
-import { Block } from "./tasks/block.js";
+import { Attempt, UNNAMED } from "./tasks/attempt.js";
 import { GUARDED, Task } from "./tasks/task.js";
 
 /** @typedef {{ isolationKey?: T.Id }} Tenant */
@@ -21,16 +20,16 @@ export class Store extends State {
 
   /** @param {Session} session @param {string} name */
   constructor(session, name) {
-    super(`/stores/${inPath(name, "store's name")}`, () => session);
+    super(`/stores/${inPath(name, "store's name")}`, session);
     /** @readonly */
     this.name = idText(name);
     this.#session = session;
   }
 
   /**
-   * One task's state. With `attempt`, the handle always writes as that attempt, or with 0 as none.
+   * One task's state. The handle writes only if it names an `attempt`, and begins attempts only if it names none.
    * @param {T.Id} id
-   * @param {{ attempt?: number }} [options]
+   * @param {T.Writer} [options]
    */
   task(id, options = {}) {
     return new Task(this.#session, this.name, id, only(options, "attempt").attempt);
@@ -73,18 +72,19 @@ export class StateClient {
 
   /**
    * Sets a task's status, and makes the task if there is none. With `retry: false`, a failure is final.
+   * Like a write to the task, it has to name its `attempt`, unless it cancels the task.
    * @param {T.Id} id
    * @param {T.Status} status
-   * @param {Tenant & T.ReportOptions & { failure?: string, retry?: boolean }} [options]
+   * @param {Tenant & T.Writer & T.ReportOptions & { failure?: string, retry?: boolean }} [options]
    * @returns {Promise<T.TaskInfo>}
    */
   async reportTask(id, status, options = {}) {
-    const caller = this.#begin(options, ...REPORT, "failure", "retry");
-    const { session, attempt } = attributed(caller, storedId(idText(id, "task id")));
-    // Cancelling and reopening are an orchestrator's orders, also inside an attempt of the same task.
-    const sender = attempt && (status === "canceled" || options.reopen) ? caller : session;
+    const caller = this.#begin(options, ...REPORT, "attempt", "failure", "retry");
+    if (options.attempt === undefined && status !== "canceled") throw invalid(UNNAMED);
+    const { attempt = 0 } = options;
+    const session = new Attempt(caller, storedId(idText(id, "task id")), attempt).bound(caller);
     const json = { status, failure: options.failure, retry: options.retry, ...reportFields(options) };
-    return Block.track(sender, sender.fetch("PUT", taskPath(id), { json, name: new WriteName() }));
+    return session.fetch("PUT", taskPath(id), { json, name: new WriteName() });
   }
 
   /** @param {T.Id} id @param {Tenant & T.ReportOptions & { failure?: string }} [options] */

@@ -1,4 +1,4 @@
-// Finds the parts of a JSON text without parsing it.
+// Finds and changes the parts of a JSON text without parsing it.
 
 /**
  * The start and end of each token.
@@ -18,17 +18,38 @@ export function* tokens(text) {
   }
 }
 
-/** The text of an object's member. @param {string} text @param {string} name */
-export function memberText(text, name) {
-  const quoted = JSON.stringify(name);
-  let [depth, from, previous] = [0, 0, ""];
+/** The texts of an object's members, by name. Any other value has none. @param {string} text */
+export function membersOf(text) {
+  /** @type {Map<string, string>} */
+  const members = new Map();
+  if (!isObject(text)) return members;
+  let [depth, from, name, previous] = [0, 0, "", ""];
   for (const [start, end] of tokens(text)) {
     const token = text.slice(start, end);
-    if (depth === 1 && from && (token === "," || token === "}")) return text.slice(from, start).trim();
-    if (depth === 1 && token === ":" && previous === quoted) from = end;
+    if (depth === 1 && token === ":") [name, from] = [JSON.parse(previous), end];
+    if (depth === 1 && from && (token === "," || token === "}")) members.set(name, text.slice(from, start).trim());
     if (token === "{" || token === "[") depth++;
     if (token === "}" || token === "]") depth--;
     previous = token;
   }
-  return undefined;
+  return members;
 }
+
+/**
+ * Applies a JSON merge patch (RFC 7396). As in the app, the members that it does not name keep their text.
+ * @param {string} target
+ * @param {string} patch
+ * @returns {string}
+ */
+export function merged(target, patch) {
+  if (!isObject(patch)) return patch;
+  const members = membersOf(target);
+  for (const [name, change] of membersOf(patch)) {
+    if (change === "null") members.delete(name);
+    else members.set(name, merged(members.get(name) ?? "null", change));
+  }
+  return `{${Array.from(members, ([name, text]) => `${JSON.stringify(name)}:${text}`).join(",")}}`;
+}
+
+/** @param {string} text */
+const isObject = (text) => text.trimStart().startsWith("{");

@@ -113,6 +113,11 @@ function magnitude(text) {
  * @param {boolean} [canonical] Writes the one text that a step's digest is made from in every language.
  */
 export function stringify(value, canonical = false) {
+  if (!canonical && isOrdinary(value, MOST_LEVELS)) {
+    const text = JSON.stringify(value);
+    // That is how a lone surrogate is written. Whether it is one, and where, is found out below.
+    if (!text.includes("\\ud")) return text;
+  }
   /** @type {(string | number)[]} */
   const path = [];
   const refuse = (/** @type {string} */ what) =>
@@ -147,6 +152,26 @@ export function stringify(value, canonical = false) {
   }
 
   return write(value);
+}
+
+/**
+ * Whether `JSON.stringify`, which is several times as fast, writes the value just as `stringify` would.
+ * @param {Value} value
+ * @param {number} levels
+ * @returns {boolean}
+ */
+function isOrdinary(value, levels) {
+  if (typeof value === "number") return value === 0 || (Math.abs(value) >= 1e-5 && Math.abs(value) < 2 ** 53);
+  if (typeof value === "string" || typeof value === "boolean" || value === null) return true;
+  if (value?.toJSON === Date.prototype.toJSON) return !Number.isNaN(Number(value));
+  if (typeof value !== "object" || value.toJSON || levels === 0) return false;
+  if (Array.isArray(value)) {
+    for (const item of value) if (!isOrdinary(item, levels - 1)) return false;
+    return true;
+  }
+  if (Object.getPrototypeOf(value) !== Object.prototype) return false;
+  for (const name in value) if (value[name] !== undefined && !isOrdinary(value[name], levels - 1)) return false;
+  return true;
 }
 
 /**

@@ -2,8 +2,8 @@
 /** @import * as T from "./types.js" */
 
 import { getEntry, listEntries, valueIn } from "./entries/reading.js";
-import { first, states, waitForCount } from "./entries/waiting.js";
-import { frozenValue, patch, transact, update, writeEntry } from "./entries/writing.js";
+import { first, states } from "./entries/waiting.js";
+import { frozenValue, onlyReads, transact, update, writeEntry } from "./entries/writing.js";
 import { ignoring, invalid, shown } from "./errors.js";
 import { download, downloadBytes, signedUrl } from "./files/downloading.js";
 import { upload } from "./files/uploading.js";
@@ -32,10 +32,7 @@ export class State {
   #scope;
   #session;
 
-  /**
-   * @param {string} scope The path of the store or the task.
-   * @param {() => Session} session Gives the session for a call that begins now.
-   */
+  /** @param {string} scope The path of the store or the task. @param {Session} session */
   constructor(scope, session) {
     this.#scope = scope;
     this.#session = session;
@@ -87,7 +84,7 @@ export class State {
    */
   patch(id, options) {
     return this.#write(options, [...WRITE, ...PATCH], (session) =>
-      patch(session, this.#path(id), patchFields(options), options.idempotencyKey),
+      writeEntry(session, "PATCH", this.#path(id), patchFields(options), options.idempotencyKey),
     );
   }
 
@@ -97,11 +94,14 @@ export class State {
    * @param {[] | [by: T.Numeric, options?: T.WriteOptions & { ttlOnCreate?: number }]} rest
    * @returns {Promise<T.Value>}
    */
-  async increment(id, ...rest) {
+  increment(id, ...rest) {
     // A default parameter would turn an amount that is undefined by mistake into 1.
     const [by, options = {}] = rest.length === 0 ? [1] : rest;
-    if (by == null) throw invalid(`An increment is a number, not ${by}.`);
-    return (await this.patch(id, { ...only(options, ...WRITE, "ttlOnCreate"), increment: by })).value;
+    return this.#write(options, [...WRITE, "ttlOnCreate"], async (session) => {
+      if (by == null) throw invalid(`An increment is a number, not ${by}.`);
+      const fields = patchFields({ ...options, increment: by });
+      return (await writeEntry(session, "PATCH", this.#path(id), fields, options.idempotencyKey)).value;
+    });
   }
 
   /**
@@ -152,7 +152,9 @@ export class State {
    * @param {T.Operation[]} operations
    * @param {T.WriteOptions} [options]
    */
-  transaction(operations, options = {}) {
+  async transaction(operations, options = {}) {
+    if (onlyReads(operations, options?.idempotencyKey))
+      return transact(this.#begin(options, ...WRITE), this.#scope, operations);
     return this.#write(options, WRITE, (session) => transact(session, this.#scope, operations, options.idempotencyKey));
   }
 
@@ -216,7 +218,7 @@ export class State {
    * @returns {AsyncGenerator<T.Entry | null, never>}
    */
   watch(id, options = {}) {
-    return states(this.#session(), this.#path(id), only(options, ...WAIT), `the entry ${shown(id)}`);
+    return states(this.#session, this.#path(id), only(options, ...WAIT), `the entry ${shown(id)}`);
   }
 
   /**
@@ -230,23 +232,6 @@ export class State {
   }
 
   /**
-   * The entries under a prefix, without their values, once there are at least `count`.
-   * @param {T.Id} prefix
-   * @param {number} count
-   * @param {T.WaitOptions} [options]
-   */
-  async waitForCount(prefix, count, options = {}) {
-    if (!Number.isInteger(count) || count < 0) throw invalid(`The count is a whole number, not ${shown(count)}.`);
-    return waitForCount(
-      this.#session(),
-      `${this.#scope}/state`,
-      idText(prefix, "prefix"),
-      count,
-      only(options, ...WAIT),
-    );
-  }
-
-  /**
    * Holds a lock while `work` runs. Writes through `held` commit only while the lock is still held.
    * @template R
    * @param {T.Id} name
@@ -255,16 +240,15 @@ export class State {
    * @returns {Promise<Awaited<R>>}
    */
   async lock(name, options, work) {
-    only(options, ...WAIT, "lease", "worker");
-    requireFunction(work, "What follows a lock's options");
-    const session = this.#session();
-    // A write names one lock, so the inner lock's writes would silently lose the outer one's protection.
-    if (session.writeHeaders["x-lock"])
-      throw invalid("Take a second lock on the store or the task, not on a held lock.");
-    const holding = holdLock(session, this.#scope, inPath(name, "lock's name"), options, (held, fence, signal) =>
-      work(Object.assign(new State(this.#scope, () => held), { fence, signal })),
-    );
-    return await Block.track(session, holding);
+    return await this.#write(options, [...WAIT, "lease", "worker"], () => {
+      requireFunction(work, "What follows a lock's options");
+      // A write names one lock, so the inner lock's writes would silently lose the outer one's protection.
+      if (this.#session.writeHeaders["x-lock"])
+        throw invalid("Take a second lock on the store or the task, not on a held lock.");
+      return holdLock(this.#session, this.#scope, inPath(name, "lock's name"), options, (held, fence, signal) =>
+        work(Object.assign(new State(this.#scope, held), { fence, signal })),
+      );
+    });
   }
 
   /** @param {T.Id} id */
@@ -274,7 +258,7 @@ export class State {
 
   /** Checks a call's options, and returns its session. @param {T.Abortable} options @param {...string} names */
   #begin(options, ...names) {
-    return this.#session().until(only(options, ...names).signal);
+    return this.#session.until(only(options, ...names).signal);
   }
 
   /**
@@ -283,8 +267,7 @@ export class State {
    * @param {string[]} names
    * @param {(session: Session) => Promise<R>} write
    */
-  async #write(options, names, write) {
-    const session = this.#begin(options, ...names);
-    return Block.track(session, write(session));
+  #write(options, names, write) {
+    return Block.track(this.#session, () => write(this.#begin(options, ...names)), options?.signal);
   }
 }

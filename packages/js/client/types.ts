@@ -176,6 +176,11 @@ export interface LockOptions extends WaitOptions {
   worker?: string;
 }
 
+export interface Writer {
+  /** The number in `job.attempt`, for a write as that attempt, or 0 for a write as none, such as an orchestrator's. */
+  attempt?: number;
+}
+
 export interface ReportOptions extends Abortable {
   /** The time from the task's completion to its cleanup. -1 is never. */
   cleanupAfter?: number | { succeeded?: number; failed?: number; canceled?: number };
@@ -235,8 +240,10 @@ export interface Platform {
   readFile(path: string): AsyncIterable<Uint8Array>;
   /** Leaves the path as it was, unless all the pieces arrive. */
   writeFile(path: string, pieces: AsyncIterable<Uint8Array>): Promise<void>;
-  /** Holds a value for a function and for all the asynchronous work that it starts. */
-  context: { getStore(): Value; run<T>(value: unknown, work: () => T): T };
+  /** Sets the one function that is told of unhandled rejections. The platform treats them as it would without it. */
+  watchRejections(listener: ((reason: unknown) => void) | undefined): void;
+  /** Waits until the promises that have settled have run their callbacks, or have been told of as unhandled. */
+  nextTurn(): Promise<void>;
   variables: Record<string, string | undefined>;
   worker: string;
   /** The origin of the page. A browser applies CORS to requests that go to any other. */

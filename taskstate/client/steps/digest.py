@@ -19,14 +19,18 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 def digest_of(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     """Refuses an argument that has no lasting form. Its `repr` would not do, since that can hold an address."""
     try:
-        plain = _decode(to_json([_described(args), _described(kwargs)]))
+        return _json_digest(to_json([_described(args), _described(kwargs)]))
     except (InvalidRequest, RecursionError) as error:
         cause = error.detail if isinstance(error, InvalidRequest) else "One of them holds itself."
         raise InvalidRequest(
             f"The arguments of the step {quoted(name)} cannot be compared with those of a retry. {cause} "
             "Pass JSON, bytes and entries, and give the function anything else through a lambda."
         ) from None
-    return _sha256(msgspec.json.encode(plain, order="sorted"))
+
+
+def _json_digest(text: bytes | msgspec.Raw) -> str:
+    """The same in every language, however its client orders the members and writes a whole number."""
+    return _sha256(msgspec.json.encode(_decode(text), order="sorted"))
 
 
 def _described(value: Any) -> Any:
@@ -35,7 +39,7 @@ def _described(value: Any) -> Any:
     if isinstance(value, bytes | bytearray | memoryview):
         return {"$sha256": _sha256(bytes(value))}
     if isinstance(value, Entry):
-        content = value.sha256 or (_sha256(bytes(value.json)) if value.json else None)
+        content = value.sha256 or (_json_digest(value.json) if value.json else None)
         return {"$etag": value.etag} if content is None else {"$sha256": content}
     if isinstance(value, AsyncWrapper):
         return _described(value._async)

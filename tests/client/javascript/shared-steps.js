@@ -29,6 +29,7 @@ const running = new StateClient()
     }
     const file = await job.stepFile("file", noting("file", [Buffer.alloc(200_000, "f")]));
     assert.equal(await job.step("size", noting("size", file.size), file, job), 200_000);
+    assert.equal(await job.step("entry", noting("entry", 1), await job.get("input")), 1);
     console.log(JSON.stringify([ran, await job.stepKey("A::b~3A:")]));
     throw new TaskFailed("Leave the steps for the next attempt.");
   });

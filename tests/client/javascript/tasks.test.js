@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { AsyncResource } from "node:async_hooks";
+import { EventEmitter } from "node:events";
 import { PassThrough } from "node:stream";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -8,8 +8,6 @@ import { aborted, all, client, refused, store } from "./support.js";
 
 const takeOver = (id) => client.request("POST", `/tasks/${id}/attempts`, { json: {}, named: true });
 const never = () => assert.fail("The step ran again.");
-/** Runs a function outside every attempt's context, as a pool that was made earlier does. */
-const fromPool = AsyncResource.bind((work) => work());
 
 /** An attempt's end reaches writes to other targets within a second. */
 async function untilRefused(write, code) {
@@ -93,58 +91,72 @@ test("an attempt that is told to stop has failed, even if its function returns",
 });
 
 test("after a takeover, no handle writes for the stale attempt", async () => {
-  const task = store.task("Stale");
-  let late;
-  const running = task.running({}, async (job) => {
-    const part = await job.subtask("Part");
+  const running = store.task("Stale").running({}, async (job) => {
+    const [part, input] = [await job.subtask("Part"), await job.subtask("Part", { attempt: 0 })];
+    await input.save("a", 0);
     await takeOver("stale");
-    await untilRefused(() => new StateClient().store().task("STALE").save("a", 1), "superseded");
-    assert.equal(job.signal.reason.code, "superseded");
-    await refused(
-      fromPool(() => store.task("stale").save("a", 1)),
-      "superseded",
-    );
-    for (const target of [job, job.guard(store), part, store.task(part.id)]) {
+    const elsewhere = new StateClient().store().task("STALE", { attempt: job.attempt });
+    for (const target of [elsewhere, job, job.guard(store), input]) {
       await untilRefused(() => target.save("a", 1), "superseded");
     }
+    assert.equal(job.signal.reason.code, "superseded");
+    await refused(part.running({}, never), "superseded");
+    await refused(client.reportTask("stale", "failed", { attempt: job.attempt }), "superseded");
     await store.task("stale", { attempt: 0 }).save("order", 1);
-    late = AsyncResource.bind(() => store.task("stale").save("a", 1));
   });
   await assert.rejects(running, (error) => error.code === "superseded" && error.newerAttempt > 0);
-  await refused(late(), "superseded");
-  await refused(task.save("a", 1), "superseded");
-  await refused(store.task("stale").save("a", 1), "superseded");
-  await store.task("stale", { attempt: 0 }).save("a", 1);
   assert.equal((await client.getTask("stale")).status, "running");
 });
 
-test("a write that could belong to two attempts is refused", async () => {
-  const twice = store.task("twice").running({}, () =>
-    store.task("twice").running({}, () =>
-      refused(
-        fromPool(() => store.task("twice").save("a", 1)),
-        "invalid_request",
-        /unclear/,
+test("a listener that a failed attempt left behind cannot harm the retry, during it or after its success", async () => {
+  const [emitter, task] = [new EventEmitter(), store.task("left")];
+  const failing = task.running({}, (job) => {
+    emitter.on("late", (writes) =>
+      writes.push(
+        refused(job.save("result", "stale"), "superseded"),
+        refused(task.save("result", "stale"), "invalid_request", /name its attempt/),
+        refused(new StateClient().store().task("LEFT").delete("result"), "invalid_request", /name its attempt/),
+        refused(client.reportTask("left", "failed"), "invalid_request", /name its attempt/),
       ),
-    ),
-  );
-  await assert.rejects(twice);
-  assert.equal((await client.getTask("twice")).status, "succeeded");
-  await assert.rejects(store.task("again").running({}, never));
-  await store.task("again").running({}, async () => {
-    await store.task("again").save("a", 1);
-    await refused(
-      fromPool(() => store.task("again").save("a", 2)),
-      "invalid_request",
-      /unclear/,
     );
+    throw new TaskFailed("Once more.");
   });
+  await assert.rejects(failing, TaskFailed);
+  const late = (writes = []) => emitter.emit("late", writes) && Promise.all(writes);
+  await task.running({}, (job) => job.save("result", "fresh").then(() => late()));
+  assert.equal((await late()).length, 4);
+  assert.deepEqual([await task.value("result"), (await client.getTask("left")).status], ["fresh", "succeeded"]);
+});
+
+test("a handle either writes or begins attempts", async () => {
+  const part = await store.task("either", { attempt: 0 }).subtask("part");
+  for (const task of [store.task("either"), part]) {
+    const writes = [
+      task.upload("a", Buffer.of(1)),
+      task.transaction([{ op: "delete", id: "a" }]),
+      task.step("a", never),
+      task.forgetStep("a"),
+      task.subtask("a"),
+      task.lock("a", {}, never),
+    ];
+    await Promise.all(writes.map((write) => refused(write, "invalid_request", /name its attempt/)));
+    assert.throws(() => task.progress(1), /name its attempt/);
+    assert.throws(() => task.guard(store), /name its attempt/);
+    assert.equal((await task.transaction([{ op: "get", id: "a" }]))[0].status, 404);
+  }
+  for (const other of [new StateClient().store(), client.store(undefined, { isolationKey: "other" })]) {
+    assert.throws(() => store.task("either", { attempt: 1 }).guard(other), /same client and isolation key/);
+  }
+  await refused(store.task("either", { attempt: 0 }).running({}, never), "invalid_request", /begins none/);
+  assert.throws(() => store.task("either", { attempt: null }), /or 0 for none/);
+  assert.equal((await client.reportTask("either", "running", { attempt: 0 })).status, "running");
 });
 
 test("success waits for writes that were not awaited, and their failure is the attempt's", async () => {
   await store.task("hasty").running({}, (job) => {
     ["a", "b"].forEach(async (id) => {
-      await job.save(id, await job.step(id, () => sleep(50, id)));
+      await job.upload(id, Buffer.from(id));
+      await job.save(`${id}::done`, true);
     });
   });
   assert.equal((await all(store.task("hasty").list())).length, 4);
@@ -152,6 +164,44 @@ test("success waits for writes that were not awaited, and their failure is the a
     job.save("a", 1, { etag: "0" }).catch(() => {});
   });
   await refused(failing, "precondition_failed");
+});
+
+test("the loser of a race holds no attempt up, and stores nothing", async () => {
+  let [begin, finish] = [];
+  const begun = new Promise((resolve) => {
+    begin = resolve;
+  });
+  const slow = () => {
+    begin();
+    return new Promise((resolve) => {
+      finish = resolve;
+    });
+  };
+  const job = await store.task("race").running({}, async (job) => {
+    const stop = new AbortController();
+    await Promise.race([
+      job.lock("lock", {}, () => job.step("slow", slow)),
+      job.step("patient", () => aborted(job.signal)),
+      job.upload("stalled", new PassThrough(), { signal: stop.signal }),
+      begun,
+    ]);
+    stop.abort();
+    return job;
+  });
+  finish("late");
+  await refused(job.step("later", never), "block_ended");
+  assert.deepEqual([(await client.getTask("race")).status, await all(job.list())], ["succeeded", []]);
+});
+
+test("a step that outlasts a failure is still stored for the retry", async () => {
+  let sibling;
+  const failing = store.task("sibling").running({}, (job) => {
+    sibling = job.step("slow", () => failing.catch(() => "done"));
+    throw new TaskFailed("Once more.");
+  });
+  await assert.rejects(failing, TaskFailed);
+  await sibling;
+  assert.equal(await store.task("sibling").running({}, (job) => job.step("slow", never)), "done");
 });
 
 test("a step runs once, and gives the same result each time", async () => {

@@ -20,4 +20,7 @@ await times(20, async (worker) => {
   });
 });
 await times(3, (index) => store.save(`large::${index}`, "x".repeat(200_000), { createOnly: true }));
+await store.save("merged", { text: "x".repeat(1_200_000) });
+await times(3, (index) => store.patch("merged", { merge: { [index]: index } }));
+assert.deepEqual(Object.keys(await store.value("merged")), ["0", "1", "2", "text"]);
 assert.equal(new Set(sums).size, 1000);

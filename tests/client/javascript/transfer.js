@@ -2,7 +2,13 @@
 
 import { createHash, randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
+import http from "node:http";
+import { connect } from "node:net";
 import { StateClient } from "taskstate";
+
+// Signed URLs name storage's own port, so the test gives that port and the port of a proxy before it.
+const [storage, proxy] = process.argv.slice(2).map(Number);
+http.globalAgent.createConnection = ({ host, port }) => connect(Number(port) === storage ? proxy : port, host);
 
 const store = new StateClient({ retries: 30 }).store();
 const [sent, received] = [createHash("sha256"), createHash("sha256")];

@@ -36,7 +36,7 @@ test("updates side by side lose nothing", async () => {
 
 test("any id names its own entry, and what is no id is refused", async () => {
   const ids = [".", "..", "%41", "a", "a/b?c#d", " é😀 ", "x.", exact("A::b"), 7, 2n ** 64n];
-  const task = store.task("..");
+  const task = store.task("..", { attempt: 0 });
   for (const id of ids) await task.save(id, `${id}`);
   for (const id of ids) assert.equal(await task.value(id), `${id}`);
   assert.equal((await all(task.list())).length, ids.length);
@@ -102,15 +102,66 @@ test("a merge of any size applies once, and keeps its condition", async () => {
   assert.deepEqual(await store.value("merged"), { text, id: 2n ** 60n, inner: { kept: 2 }, a: text, b: text });
 });
 
+test("a merge of any size takes an idempotency key, and leaves the other members' text", async () => {
+  const text = "x".repeat(1_200_000);
+  await store.save("keyed", new RawJson(`{"text":"${text}","float":1.0,"2":0,"1":{"__proto__":1}}`));
+  for (const [idempotencyKey, merge] of Object.entries({ small: { n: 1 }, large: { n: text } })) {
+    assert.equal((await store.patch("keyed", { merge, idempotencyKey })).value.n, merge.n);
+    await store.patch("keyed", { merge: { n: 2 } });
+    await store.patch("keyed", { merge, idempotencyKey });
+    const stored = (await store.value("keyed", { raw: true })).text;
+    assert.equal(stored.replace(text, ""), '{"text":"","float":1.0,"2":0,"1":{"__proto__":1},"n":2}');
+  }
+});
+
+test("a transaction gets and merges values of any size, all together or not at all", async () => {
+  const text = "x".repeat(1_200_000);
+  await store.save("both::x::a", { text });
+  await store.save("both::x::small", { n: 1 });
+  const operations = [
+    { op: "patch", id: "both::x::a", merge: { n: 1 } },
+    { op: "patch", id: "both::x::a", merge: { more: text, text: null } },
+    { op: "get", id: "both::x::a" },
+    { op: "get", id: "both::x::small" },
+    { op: "save", id: "both::x::b", value: { n: 2 } },
+    { op: "patch", id: "both::x::b", merge: { text } },
+    { op: "get", id: "both::x::none" },
+  ];
+  const unmet = { op: "check", id: "both::x::none", exists: true };
+  await assert.rejects(store.transaction([...operations, unmet]), { operationIndex: 7 });
+  assert.deepEqual([await store.value("both::x::a"), await store.find("both::x::b")], [{ text }, null]);
+  const values = async (all) => (await store.transaction(all)).map(({ entry }) => entry?.value);
+  const [a, b] = [
+    { n: 1, more: text },
+    { n: 2, text },
+  ];
+  assert.deepEqual(await values(operations), [{ text, n: 1 }, a, a, { n: 1 }, { n: 2 }, b, undefined]);
+  assert.deepEqual(await values(["a", "b"].map((id) => ({ op: "get", id: `both::x::${id}` }))), [a, b]);
+});
+
+test("an ordinary value is written as it is beside one that needs care", async () => {
+  const numbers = [-0, 1e-5, 9e-6, 0.5, 2 ** 53 - 1, 2 ** 53, 1e21];
+  for (const value of [...numbers, "\\ud800", "😀\n", new Date(0), { a: undefined, b: [{}] }, { toJSON: () => 1 }]) {
+    await store.transaction([
+      { op: "save", id: "text::x::alone", value: [value] },
+      { op: "save", id: "text::x::beside", value: [value, 1n] },
+    ]);
+    const [alone, beside] = await Promise.all(
+      ["alone", "beside"].map((id) => store.value(`text::x::${id}`, { raw: true })),
+    );
+    assert.equal(alone.text, beside.text.replace(/,1]$/, "]"));
+  }
+  await refused(store.save("bad", { "\ud800": 1 }), "invalid_request", /lone surrogate/);
+});
+
 test("a copy does not turn an exact number into an object", () => {
   assert.throws(() => structuredClone(new ExactNumber("0.10000000000000000001")), { name: "DataCloneError" });
 });
 
 test("listing and waiting", async () => {
-  const three = store.waitForCount("part::", 3);
   const second = store.waitFor("part::2", { until: ({ value }) => value.n === 2 });
   for (const n of [1, 2, 3]) await store.save(`part::${n}`, { n });
-  assert.deepEqual([(await three).length, (await second).value], [3, { n: 2 }]);
+  assert.deepEqual((await second).value, { n: 2 });
   const found = await all(store.list("part::", { where: { n: { lt: 3 } }, reverse: true, limit: 1 }));
   assert.deepEqual(
     found.map((entry) => entry.stateId),

@@ -7,10 +7,10 @@ import { checksum, textOf } from "../bytes.js";
 import { ignoring, invalid, StateError, shown } from "../errors.js";
 import { idText, inPath } from "../ids.js";
 import { parse, RawJson, stringify } from "../json.js";
-import { memberText } from "../json-tokens.js";
+import { membersOf } from "../json-tokens.js";
 import { tagQuery } from "../options.js";
 
-export const PAGE_ENTRIES = 1000;
+const PAGE_ENTRIES = 1000;
 const MOST_READS = 5;
 
 /** A value's URL no longer gives that value. Reading the entry again finds the new value, or the cause. */
@@ -21,7 +21,7 @@ export const getEntry = (session, path, { consistency, raw } = {}) =>
   untilWhole(async () => {
     const text = textOf((await session.call("GET", path, { query: { consistency } })).body);
     const entry = parse(text);
-    if (raw && "value" in entry) entry.value = new RawJson(memberText(text, "value") ?? "");
+    if (raw && "value" in entry) entry.value = new RawJson(membersOf(text).get("value") ?? "");
     return withValue(session, entry, raw ? (json) => new RawJson(json) : parse);
   });
 

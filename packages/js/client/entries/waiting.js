@@ -1,19 +1,23 @@
 // Waits for a change: by long polls, or by short ones where the app has no room for a waiter.
 
 /** @import { Session } from "../http/session.js" */
-/** @import { Entry, Query, Value, WaitOptions } from "../types.js" */
+/** @import { Value, WaitOptions } from "../types.js" */
 
 import { textOf } from "../bytes.js";
 import { hasCode, ignoring, OUTAGES, StateError } from "../errors.js";
 import { parse } from "../json.js";
 import { duration } from "../options.js";
 import { now, sleep } from "../timing.js";
-import { items, PAGE_ENTRIES, untilWhole, withValue } from "./reading.js";
+import { untilWhole, withValue } from "./reading.js";
 
 /** How long one request waits. The Functions host holds none for longer, and common proxies allow as much. */
-export const LONG_POLL_SECONDS = 20;
+const LONG_POLL_SECONDS = 20;
 /** How far past a wait's own time limit a server that has stopped answering is waited for. */
 const ANSWER_SECONDS = 10;
+
+/** How long the next request waits, in whole milliseconds. @param {number} deadline */
+export const secondsToWait = (deadline) =>
+  Math.ceil(Math.max(0, Math.min(LONG_POLL_SECONDS, deadline - now())) * 1000) / 1000;
 
 /**
  * A session for a call that waits, with the moment at which it gives up.
@@ -33,10 +37,9 @@ export function waitingSession(session, { timeout = Infinity, signal }) {
  * @param {string} path
  * @param {WaitOptions} options
  * @param {string} what Names the thing in a timeout's message.
- * @param {Query} [query]
  * @returns {AsyncGenerator<Value, never>}
  */
-export async function* states(caller, path, options, what, query) {
+export async function* states(caller, path, options, what) {
   const { session, deadline } = waitingSession(caller, options);
   /** @type {string | undefined} */
   let etag;
@@ -47,7 +50,7 @@ export async function* states(caller, path, options, what, query) {
   async function look(through, waits) {
     const before = etag;
     await untilWhole(async () => {
-      const call = { query: { ...query, wait: waits || null }, headers: { "if-none-match": before }, accept: [304] };
+      const call = { query: { wait: waits || null }, headers: { "if-none-match": before }, accept: [304] };
       const reply = await through.call("GET", path, { ...call, waits }).catch(ignoring("not_found"));
       if (reply?.status === 304) return;
       state = reply ? await withValue(caller.until(session.signal), parse(textOf(reply.body))) : null;
@@ -60,10 +63,7 @@ export async function* states(caller, path, options, what, query) {
   yield state;
   // The last look comes after the deadline, so that a pause never hides a change that came in time.
   for (let isLast = false; !isLast; ) {
-    // A change on a listing's later pages does not end a wait on its first, so those are looked at every second.
-    const hasMorePages = Boolean(state?.cursor);
-    const waits =
-      Math.ceil(Math.max(0, Math.min(hasMorePages ? 1 : LONG_POLL_SECONDS, deadline - now())) * 1000) / 1000;
+    const waits = secondsToWait(deadline);
     const due = now() + waits;
     isLast = waits === 0;
     let [changed, pause] = [false, 0.75 + Math.random() / 2];
@@ -74,8 +74,8 @@ export async function* states(caller, path, options, what, query) {
       pause = Math.max(pause, /** @type {StateError} */ (error).retryAfter ?? 0);
     }
     // An answer that came early and has no change means an outage, or that the app has no room for another waiter.
-    if (!changed) await sleep(Math.min(pause, due - now()), session.signal);
-    if (changed || hasMorePages) yield state;
+    if (changed) yield state;
+    else await sleep(Math.min(pause, due - now()), session.signal);
   }
   throw new StateError("timeout", `Waited ${options.timeout} s for ${what}.`);
 }
@@ -91,28 +91,4 @@ export async function first(changes, wanted) {
     const { value } = await changes.next();
     if (value !== null && (await wanted(value))) return value;
   }
-}
-
-/**
- * @param {Session} session
- * @param {string} path
- * @param {string} prefix
- * @param {number} count
- * @param {WaitOptions} options
- */
-export async function waitForCount(session, path, prefix, count, options) {
-  const query = { prefix, values: false, limit: PAGE_ENTRIES };
-  /** @type {Entry[]} */
-  let entries = [];
-  await first(states(session, path, options, `${count} entries`, query), async (page) => {
-    entries = page.cursor ? [] : page.items;
-    try {
-      if (page.cursor) for await (const entry of items(session.until(options.signal), path, query)) entries.push(entry);
-    } catch (error) {
-      if (hasCode(error, ...OUTAGES)) return false;
-      throw error;
-    }
-    return entries.length >= count;
-  });
-  return entries;
 }

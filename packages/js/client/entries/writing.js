@@ -1,25 +1,17 @@
-// Writes of values. Those that do not fit in the request's body go straight to storage, and the body names them.
+// Writes of values: one entry's, a transaction's, and a compare-and-swap.
 
 /** @import { Session } from "../http/session.js" */
 /** @import { Entry, Id, Operation, Result, Settings, Value } from "../types.js" */
 
-import { bytesOf, checksum } from "../bytes.js";
-import { hasCode, ignoring, invalid, StateError, shown } from "../errors.js";
-import { backoff } from "../http/retrying.js";
-import { LOWEST_BODY_LIMIT, PREFIX } from "../http/session.js";
+import { ignoring, invalid, StateError, shown } from "../errors.js";
+import { conflictPause } from "../http/retrying.js";
 import { namingEntryWrite, WriteName } from "../http/write-names.js";
 import { idText, inPath } from "../ids.js";
 import { parse, RawJson, stringify } from "../json.js";
 import { only, PATCH, patchFields, SAVE, saveFields } from "../options.js";
 import { now, sleep } from "../timing.js";
-import { getEntry, valueIn, withValue } from "./reading.js";
-
-export const MOST_VALUE_BYTES = 31 * 2 ** 20;
-const MOST_LOST_UPLOADS = 5;
-/** The most that the fields which name an upload add to a body. */
-const STAND_IN_BYTES = 150;
-
-/** @typedef {{ path: string, fields: Record<string, Value> }} Part The path of an entry, and what is sent for it. */
+import { getEntry, valueIn } from "./reading.js";
+import { sendWrite } from "./sending.js";
 
 /**
  * Saves or patches one entry.
@@ -31,47 +23,14 @@ const STAND_IN_BYTES = 150;
  * @returns {Promise<Entry>}
  */
 export async function writeEntry(session, method, path, fields, key) {
-  const part = { path, fields: frozen(fields) };
-  const entry = await namingEntryWrite(key, (name) => send(session, method, path, [part], ([one]) => one, name));
-  return withWrittenValue(session, entry, part);
+  const parts = [{ path, fields: frozen(fields) }];
+  const [{ entry }] = await namingEntryWrite(key, (name) => sendWrite(session, { method, path, parts, name }));
+  return /** @type {Entry} */ (entry);
 }
 
-/**
- * A merge that is past the deployment's limits is done here, by compare-and-swap. That is another request each time, so
- * a caller's idempotency key could not make it apply once.
- * @param {Session} session
- * @param {string} path
- * @param {ReturnType<typeof patchFields>} given
- * @param {Id} [key]
- */
-export async function patch(session, path, given, key) {
-  const merge = given.merge === undefined ? undefined : frozenValue(given.merge);
-  try {
-    return await writeEntry(session, "PATCH", path, { ...given, merge }, key);
-  } catch (error) {
-    if (!merge || key !== undefined || !hasCode(error, "too_large", "value_too_large")) throw error;
-  }
-  const { ttl, tags, keepAfterTask, etag } = given;
-  const change = (/** @type {Value} */ value) => merged(value, parse(merge.text));
-  if (etag === undefined) return update(session, path, change, { ttl, tags, keepAfterTask, timeout: session.timeout });
-  const replace = change(valueIn(await getEntry(session, path, { consistency: "strong" })));
-  return writeEntry(session, "PATCH", path, { ttl, tags, keepAfterTask, etag, replace });
-}
-
-/** A JSON merge patch applied (RFC 7396). @param {Value} target @param {Value} changes @returns {Value} */
-function merged(target, changes) {
-  if (!isRecord(changes)) return changes;
-  // A Map, since a member may be named __proto__.
-  const members = new Map(isRecord(target) ? Object.entries(target) : []);
-  for (const [name, change] of Object.entries(changes)) {
-    if (change === null) members.delete(name);
-    else members.set(name, merged(members.get(name), change));
-  }
-  return Object.fromEntries(members);
-}
-
-/** @param {Value} value */
-const isRecord = (value) => value != null && Object.getPrototypeOf(value) === Object.prototype;
+/** Whether a transaction changes nothing, and leaves no receipt. @param {Operation[]} operations @param {Id} [key] */
+export const onlyReads = (operations, key) =>
+  key === undefined && Array.isArray(operations) && operations.every((one) => ["get", "check"].includes(one?.op));
 
 /**
  * @param {Session} session
@@ -87,14 +46,8 @@ export async function transact(session, scope, operations, key) {
     path: `${scope}/state/${inPath(id)}`,
     fields: frozen({ op, id: idText(id), ...operationFields(op, rest) }),
   }));
-  const reads = key === undefined && operations.every(({ op }) => op === "get" || op === "check");
-  const name = reads ? undefined : await WriteName.of(key);
-  /** @type {{ results: Result[] }} */
-  const { results } = await send(session, "POST", `${scope}/transaction`, parts, (all) => ({ operations: all }), name);
-  for (const [index, { entry }] of results.entries()) {
-    if (entry) await (reads ? withValue(session, entry) : withWrittenValue(session, entry, parts[index]));
-  }
-  return results;
+  const name = onlyReads(operations, key) ? undefined : await WriteName.of(key);
+  return sendWrite(session, { method: "POST", path: `${scope}/transaction`, parts, name });
 }
 
 /**
@@ -118,7 +71,7 @@ export async function update(session, path, change, { default: initial, timeout,
     ).catch(ignoring("precondition_failed", "not_found"));
     if (written) return written;
     if (now() >= deadline) throw new StateError("precondition_failed", `Other writers came first for ${timeout} s.`);
-    await sleep(Math.random() * backoff(Math.min(conflicts / 2, 3)), session.signal);
+    await sleep(conflictPause(conflicts), session.signal);
   }
 }
 
@@ -144,90 +97,3 @@ const frozen = (fields) =>
 
 /** Wraps text that is known to be JSON, which saves parsing it. @param {string} text @returns {RawJson} */
 const trusted = (text) => Object.assign(Object.create(RawJson.prototype), { text });
-
-/**
- * All the sends have one name, so at most one of them applies.
- * @param {Session} session
- * @param {string} method
- * @param {string} path
- * @param {Part[]} parts
- * @param {(fields: object[]) => object} wrap Makes the body from the fields of all the parts.
- * @param {WriteName | undefined} name
- */
-async function send(session, method, path, parts, wrap, name) {
-  const encode = (/** @type {object[]} */ fields) => bytesOf(PREFIX + stringify(wrap(fields)));
-  const call = (/** @type {Uint8Array} */ body) => session.fetch(method, path, { body, name, reads: !name });
-  const whole = encode(parts.map((part) => part.fields));
-  const limit = whole.length > LOWEST_BODY_LIMIT ? await session.bodyLimit() : Infinity;
-  if (whole.length <= limit) return call(whole);
-  const moved = largestParts(parts, whole.length - limit);
-  for (let rounds = 1; ; rounds++) {
-    try {
-      const fields = [];
-      for (const part of parts) fields.push(moved.has(part) ? await uploaded(session, part) : part.fields);
-      return await call(encode(fields));
-    } catch (error) {
-      // The upload expired, or made way for others to the same key.
-      if (hasCode(error, "upload_incomplete") && rounds < MOST_LOST_UPLOADS) continue;
-      if (!name?.inDoubt || !hasCode(error, "unavailable", "throttled")) throw error;
-      throw new StateError("outcome_unknown", "The write may have been applied, but no reply says so.");
-    }
-  }
-}
-
-/** @param {Part} part @returns {string} */
-const valueText = ({ fields }) => (fields.value ?? fields.replace)?.text ?? "";
-
-/**
- * Picks the fewest parts whose values make up for the bytes that a body has too many.
- * @param {Part[]} parts
- * @param {number} excess
- */
-function largestParts(parts, excess) {
-  const sized = parts.map((part) => ({ part, size: bytesOf(valueText(part)).length }));
-  const picked = new Set();
-  let left = excess;
-  for (const { part, size } of sized.sort((one, other) => other.size - one.size)) {
-    if (size > MOST_VALUE_BYTES) {
-      throw new StateError("too_large", `A value is at most 31 MiB, and this one has ${size} bytes. Upload a file.`);
-    }
-    if (left <= 0 || size <= STAND_IN_BYTES) break;
-    picked.add(part);
-    left -= size - STAND_IN_BYTES;
-  }
-  if (left <= 0) return picked;
-  throw new StateError(
-    "too_large",
-    "The request is past this deployment's body limit. For a large merge, use `update`.",
-  );
-}
-
-/**
- * Sends a part's value to storage, and returns its fields with the upload in the value's place.
- * @param {Session} session
- * @param {Part} part
- */
-async function uploaded(session, part) {
-  const { value, replace: _, ...fields } = part.fields;
-  const [body, json] = [bytesOf(valueText(part)), { sensitive: fields.sensitive, keepAfterTask: fields.keepAfterTask }];
-  const ticket = await session.fetch("POST", `${part.path}/value-uploads`, { json, repeatable: true });
-  // Storage refuses the resend of bytes that have arrived. Only the write can tell whether they did.
-  await session.storage("PUT", ticket.url, { headers: ticket.headers, body }).catch(ignoring("forbidden"));
-  const upload = { uploadId: ticket.uploadId, size: body.length, sha256: await checksum(body) };
-  return { ...fields, [value ? "valueUpload" : "replaceUpload"]: upload };
-}
-
-/**
- * Gives the entry in a write's answer its value.
- * @param {Session} session
- * @param {Entry & { valueUrl?: string }} entry
- * @param {Part} part
- */
-async function withWrittenValue(session, entry, part) {
-  const text = valueText(part);
-  // The write has been applied, so a failure to read its result must not look like a failure to write.
-  if (!text) return withValue(session, entry).catch(() => entry);
-  delete entry.valueUrl;
-  if (entry.value === undefined) entry.value = parse(text);
-  return entry;
-}

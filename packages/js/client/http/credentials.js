@@ -2,7 +2,6 @@
 
 /** @import { ClientOptions } from "../types.js" */
 
-import { textOf } from "../bytes.js";
 import { StateError } from "../errors.js";
 import { platform } from "../platforms/current.js";
 
@@ -25,7 +24,6 @@ export class Bearer {
   /** @param {ClientOptions["token"]} token */
   constructor(token = platform.variables.TASKSTATE_TOKEN) {
     this.#token = typeof token === "function" ? token : usable(token);
-    this.tenant = typeof token === "string" ? tenantOf(token) : "*";
   }
 
   async header() {
@@ -37,19 +35,4 @@ export class Bearer {
 function usable(token) {
   if (typeof token === "string" && /^[!-~]+$/.test(token.trim())) return token.trim();
   throw new StateError("misconfigured", "There is no usable token. Set TASKSTATE_TOKEN, or pass `token`.");
-}
-
-/**
- * The isolation key that a token says it is bound to: null for none, and `*` for any.
- * @param {string} token
- * @returns {string | null}
- */
-function tenantOf(token) {
-  try {
-    const binary = atob(token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/"));
-    const claims = JSON.parse(textOf(Uint8Array.from(binary, (byte) => byte.charCodeAt(0))));
-    return claims.iss === "taskstate" ? (claims.isolation ?? null) : "*";
-  } catch {
-    return "*";
-  }
 }

@@ -11,6 +11,9 @@ const LONGEST_PAUSE = 60;
  */
 export const backoff = (failures) => (0.5 + Math.random() / 2) * Math.min(0.01 * 4 ** failures, 5);
 
+/** The pause after another writer has come first. @param {number} conflicts */
+export const conflictPause = (conflicts) => Math.random() * backoff(Math.min(conflicts / 2, 3));
+
 /**
  * Makes one call's allowance: a function that gives the pause before the next try, or null if the call should give up.
  * A failure uses up one of `retries`. A 429 does not, since the caller's turn will come, so it uses up `patience`.

@@ -8,7 +8,7 @@
 
 import { bytesOf, textOf } from "../bytes.js";
 import { hasCode, invalid, STOPS, StateError, shown } from "../errors.js";
-import { idText, inPath, storedId } from "../ids.js";
+import { idText, inPath } from "../ids.js";
 import { parse, stringify } from "../json.js";
 import { anySignal, now, sleep } from "../timing.js";
 import { appUrl, Bearer } from "./credentials.js";
@@ -100,16 +100,14 @@ export class Session {
     return this.with({ guardedBy: undefined });
   }
 
-  /** The stored form of the isolation key that requests are under: null for none, and `*` if it is not known. */
-  get tenant() {
-    if (this.isolationKey === undefined) return this.bearer.tenant;
-    return this.isolationKey === NO_TENANT ? null : storedId(idText(this.isolationKey, "isolation key"));
+  /** Throws if the session is one that may only read. */
+  requireWriter() {
+    if (this.refusal) throw invalid(this.refusal);
   }
 
   /** A request to the API. @param {string} method @param {string} path @param {Call} [call] */
   async call(method, path, call = {}) {
     const { json, reads = method === "GET", waits = 0 } = call;
-    if (this.refusal && !reads) throw invalid(this.refusal);
     const url = `${this.url}/api/v1${path}${queryText(call.query)}`;
     const body = json === undefined ? call.body : bytesOf(PREFIX + stringify(json));
     const tenant = this.isolationKey;

@@ -2,7 +2,7 @@
 
 import { invalid, NoAnswer } from "../errors.js";
 import { hex } from "../ids.js";
-import { onAbort } from "../timing.js";
+import { onAbort, sleep } from "../timing.js";
 
 /** A browser can hash only what it holds in memory. */
 const MOST_HASHED_BYTES = 256 * 2 ** 20;
@@ -14,7 +14,9 @@ export const browser = {
   allocate: (size) => new Uint8Array(size),
   readFile: noFiles,
   writeFile: noFiles,
-  context: { getStore: () => undefined, run: (_, work) => work() },
+  watchRejections,
+  // A browser tells of a rejection in a task of its own, which may come after the first timer.
+  nextTurn: () => sleep(0).then(() => sleep(0)),
   variables: {},
   worker: "browser",
   origin: globalThis.location?.origin,
@@ -76,6 +78,17 @@ function hash() {
     digest: async () =>
       pieces && hex(new Uint8Array(await crypto.subtle.digest("SHA-256", await new Blob(pieces).arrayBuffer()))),
   };
+}
+
+let stopWatching = () => {};
+
+/** @type {Platform["watchRejections"]} */
+function watchRejections(listener) {
+  stopWatching();
+  if (!listener) return;
+  const hear = (/** @type {PromiseRejectionEvent} */ event) => listener(event.reason);
+  addEventListener("unhandledrejection", hear);
+  stopWatching = () => removeEventListener("unhandledrejection", hear);
 }
 
 /** @returns {never} */

@@ -1,6 +1,5 @@
-/** @import { Platform, Reply, Request } from "../types.js" */
+/** @import { Platform, Reply, Request, Value } from "../types.js" */
 
-import { AsyncLocalStorage } from "node:async_hooks";
 import { createHash } from "node:crypto";
 import { createReadStream } from "node:fs";
 import * as files from "node:fs/promises";
@@ -8,6 +7,7 @@ import http from "node:http";
 import https from "node:https";
 import { hostname } from "node:os";
 import { dirname, join } from "node:path";
+import { setImmediate } from "node:timers/promises";
 import { invalid, NoAnswer, shown } from "../errors.js";
 import { randomId } from "../ids.js";
 import { onAbort } from "../timing.js";
@@ -22,7 +22,8 @@ export const node = {
   allocate: (size) => new Uint8Array(Buffer.allocUnsafeSlow(size).buffer),
   readFile: (path) => createReadStream(path, { highWaterMark: 2 ** 20 }),
   writeFile,
-  context: new AsyncLocalStorage(),
+  watchRejections,
+  nextTurn: setImmediate,
   variables: process.env,
   worker: `${hostname()}:${process.pid}`.slice(-200),
   origin: undefined,
@@ -72,6 +73,26 @@ function send({ method, url, headers, body, timeout, signal }) {
     if (body) request.setHeader("content-length", body.length);
     request.end(body);
   });
+}
+
+let stopWatching = () => {};
+
+/**
+ * A listener of `unhandledRejection` would keep Node from ending the process. So that event is used only where the
+ * program has already chosen so. Otherwise Node raises the rejection as an uncaught exception, which can be monitored.
+ * @type {Platform["watchRejections"]}
+ */
+function watchRejections(listener) {
+  stopWatching();
+  if (!listener) return;
+  const isLenient = /unhandled.rejections.(warn|none)/.test(`${process.execArgv} ${process.env.NODE_OPTIONS}`);
+  const isHandled = isLenient || process.listenerCount("unhandledRejection") > 0;
+  const event = isHandled ? "unhandledRejection" : "uncaughtExceptionMonitor";
+  // For a value that is no Error, Node raises an error of its own, whose message shows that value.
+  const hear = (/** @type {Value} */ error) =>
+    listener(error?.code === "ERR_UNHANDLED_REJECTION" ? error.message : error);
+  process.on(event, hear);
+  stopWatching = () => process.off(event, hear);
 }
 
 /** @type {Platform["writeFile"]} */

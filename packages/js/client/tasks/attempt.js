@@ -12,6 +12,14 @@ const SHORTEST_PAUSE = 1;
 /** The text as the app takes it for progress or a failure. @param {string} text */
 export const asMessage = (text) => text.slice(0, 1000).toWellFormed();
 
+/**
+ * A timer or a listener that a dead attempt left behind looks like any other code, and the app would accept its write
+ * over the retry's. So the client never guesses whose a write to a task is.
+ */
+export const UNNAMED =
+  "A write to a task has to name its attempt. Inside `running`, write through `job`. To write as no attempt, as an " +
+  "orchestrator does, pass `{ attempt: 0 }` to `task`, `subtask` or `reportTask`.";
+
 /** One attempt of a task, as its worker sees it. */
 export class Attempt extends Block {
   /**
@@ -43,22 +51,18 @@ export class Attempt extends Block {
    */
   constructor(session, taskId, number) {
     super(STOPS);
-    this.url = session.url;
-    this.tenant = session.tenant;
+    if (!(Number.isSafeInteger(number) && number >= 0)) {
+      throw invalid(`\`attempt\` is the number in \`job.attempt\`, or 0 for none, not ${shown(number)}.`);
+    }
     this.taskId = taskId;
     this.number = number;
     this.#session = this.bound(session);
   }
 
-  /**
-   * A session whose requests are this attempt's.
-   * @param {Session} session
-   * @param {"headers" | "writeHeaders"} which
-   * @returns {Session}
-   */
-  bound(session, which = "headers") {
-    const headers = { ...session[which], "x-attempt": this.number ? `${this.number}` : undefined };
-    return session.with({ [which]: headers, blocks: [...session.blocks, this] });
+  /** A session whose requests are this attempt's. @param {Session} session @returns {Session} */
+  bound(session) {
+    const headers = { "x-attempt": this.number ? `${this.number}` : undefined };
+    return session.with({ headers, blocks: [this] });
   }
 
   /** The header by which a write to any other target is refused once this attempt has been stopped. */

@@ -3,7 +3,7 @@
 /** @import { Session } from "../http/session.js" */
 /** @import { LockOptions } from "../types.js" */
 
-import { LONG_POLL_SECONDS, waitingSession } from "../entries/waiting.js";
+import { secondsToWait, waitingSession } from "../entries/waiting.js";
 import { hasCode, ignoring, STOPS, StateError } from "../errors.js";
 import { backoff } from "../http/retrying.js";
 import { randomId } from "../ids.js";
@@ -73,7 +73,7 @@ async function acquire(caller, path, asking, options) {
   }
 
   for (let tries = 1; ; tries++) {
-    const waits = Math.round(Math.max(0, Math.min(deadline - now(), LONG_POLL_SECONDS)) * 1000) / 1000;
+    const waits = secondsToWait(deadline);
     const due = now() + waits;
     try {
       const { fence, since, granted } = await ask(waits, Math.min(lease, LEASE_AFTER_WAIT));

@@ -5,12 +5,11 @@
 
 import { hasCode, STOPS, StateError, TaskFailed } from "../errors.js";
 import { WriteName } from "../http/write-names.js";
-import { storedId, taskPath } from "../ids.js";
+import { taskPath } from "../ids.js";
 import { reportFields } from "../options.js";
 import { platform } from "../platforms/current.js";
 import { onAbort } from "../timing.js";
 import { Attempt } from "./attempt.js";
-import { enteredAncestor, inside, noteSuccess } from "./attribution.js";
 import { failureReport, keepError } from "./failures.js";
 
 /** These tell a caller what to do with its queue's message, so they must concern the attempt's own task. */
@@ -31,14 +30,12 @@ export async function runAttempt(caller, taskId, scope, options, work) {
   // The signal does not cut this request short, since that could leave an attempt which nobody ends.
   caller.until(signal).signal?.throwIfAborted();
   /** @type {TaskInfo} */
-  const task = await caller
-    .with({ guardedBy: caller.guardedBy ?? enteredAncestor(caller, storedId(taskId)) })
-    .fetch("POST", `${path}/attempts`, { json, name: new WriteName() });
+  const task = await caller.fetch("POST", `${path}/attempts`, { json, name: new WriteName() });
 
   // Once it has begun, a sub-task's attempt goes on whatever becomes of its parent's.
   const session = caller.guardedBy?.isAbove(task.taskId) ? caller.unguarded() : caller;
   const attempt = new Attempt(session, task.taskId, task.attempt ?? 0);
-  Object.assign(attempt, { tenant: task.isolationKey, incarnation: task.incarnation, steps: new Map() });
+  Object.assign(attempt, { incarnation: task.incarnation, steps: new Map() });
   const own = attempt.bound(session);
   const report = (/** @type {object} */ body) => own.call("PUT", path, { json: body, name: new WriteName() });
   const stopListening = onAbort(signal, () => attempt.abort(signal?.reason));
@@ -46,13 +43,15 @@ export async function runAttempt(caller, taskId, scope, options, work) {
 
   let result;
   try {
-    result = await inside(attempt, () => {
-      attempt.signal.throwIfAborted();
-      return work(attempt, session);
-    }).finally(() => {
-      stopListening();
-      return attempt.finish();
-    });
+    result = await attempt
+      .run(() => {
+        attempt.signal.throwIfAborted();
+        return work(attempt, session);
+      })
+      .finally(() => {
+        stopListening();
+        return attempt.finish();
+      });
     // A function that returns because it was told to stop has not done its work.
     signal?.throwIfAborted();
   } catch (failure) {
@@ -71,6 +70,5 @@ export async function runAttempt(caller, taskId, scope, options, work) {
     throw failure;
   }
   await report({ status: "succeeded" });
-  noteSuccess(attempt);
   return result;
 }

@@ -5,8 +5,9 @@
 import { sha256 } from "../bytes.js";
 import { invalid, shown } from "../errors.js";
 import { exact, storedId } from "../ids.js";
-import { isBytes, MOST_LEVELS, stringify } from "../json.js";
+import { isBytes, MOST_LEVELS, parse, RawJson, stringify } from "../json.js";
 
+const HASHED = "step::sha256::";
 const CONTROL = /\p{Cc}/gu;
 
 /**
@@ -18,7 +19,16 @@ export async function stepId(name) {
   const size = new TextEncoder().encode(name).length;
   if (size > 0 && size <= 128 && !name.match(CONTROL)) return { id: storedId(`step::${exact(name)}`), tags: {} };
   const start = [...name.slice(0, 500)].slice(0, 250).join("");
-  return { id: `step::sha256::${await sha256(name)}`, tags: { name: start.replace(CONTROL, " ") } };
+  return { id: HASHED + (await sha256(name)), tags: { name: start.replace(CONTROL, " ") } };
+}
+
+/**
+ * As `stepId`, but it also takes a name as a listing of steps gives it, with the hash of a long one at its end.
+ * @param {string} name
+ */
+export async function listedStepId(name) {
+  const hash = /\[sha256:([0-9a-f]{64})\]$/.exec(name)?.[1];
+  return hash ? HASHED + hash : (await stepId(name)).id;
 }
 
 /**
@@ -47,7 +57,7 @@ async function described(value, depth) {
   if (depth > MOST_LEVELS) throw invalid("One of them holds itself.");
   if (isBytes(value)) return { $sha256: await sha256(value) };
   if (value?.stateReference && value.etag) {
-    const content = value.sha256 ?? (value.value === undefined ? null : await sha256(stringify(value.value)));
+    const content = value.sha256 ?? (value.value === undefined ? null : await valueDigest(value.value));
     return content ? { $sha256: content } : { $etag: value.etag };
   }
   const isPlain = Object.prototype.toString.call(value) === "[object Object]" && !value.toJSON;
@@ -58,3 +68,6 @@ async function described(value, depth) {
   }
   return copy;
 }
+
+/** The same for every way to write the value, since the text that was stored is not at hand. @param {unknown} value */
+const valueDigest = (value) => sha256(stringify(value instanceof RawJson ? parse(value.text) : value, true));

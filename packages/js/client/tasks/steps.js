@@ -6,7 +6,8 @@
 
 import { bytesOf, sha256, textOf } from "../bytes.js";
 import { valueIn } from "../entries/reading.js";
-import { frozenValue, MOST_VALUE_BYTES, writeEntry } from "../entries/writing.js";
+import { MOST_VALUE_BYTES } from "../entries/sending.js";
+import { frozenValue, writeEntry } from "../entries/writing.js";
 import { hasCode, ignoring, invalid, StateError, shown } from "../errors.js";
 import { downloadBytes } from "../files/downloading.js";
 import { upload } from "../files/uploading.js";
@@ -14,8 +15,9 @@ import { namingEntryWrite } from "../http/write-names.js";
 import { idText, inPath, taskPath } from "../ids.js";
 import { isBytes, parse, stringify } from "../json.js";
 import { only, requireFunction, saveFields } from "../options.js";
+import { unlessAborted } from "../timing.js";
 import { findStep, KnownSteps } from "./known-steps.js";
-import { argumentsDigest, stepId } from "./step-format.js";
+import { argumentsDigest, listedStepId, stepId } from "./step-format.js";
 
 /**
  * @typedef {{ session: Session, scope: string, store: string, attempt: Attempt }} Place Where steps are stored, and as
@@ -39,7 +41,6 @@ export async function runStep(place, step, work, args, asFile) {
   } = only(options, "name", "keepAfterTask", "ttl", "sensitive", "contentType");
   const name = idText(given, "step's name");
   requireFunction(work, "What follows a step's name");
-  if (session.refusal) throw invalid(session.refusal);
   if (attempt.stoppedBy) throw attempt.stoppedBy;
   const [digest, { id, tags: nameTag }] = await Promise.all([argumentsDigest(name, args), stepId(name)]);
   const path = `${scope}/state/${inPath(id)}`;
@@ -64,7 +65,9 @@ export async function runStep(place, step, work, args, asFile) {
     if (attempt.incarnation || settings.keepAfterTask) tags.incarnation = `${await incarnationOf(place)}`;
     const condition = replacing ? { etag: replacing.etag } : { createOnly: true };
     const saving = { keepAfterTask: false, sensitive: false, ...settings, ...condition, ttl };
-    const result = await work(...args);
+    // The loser of a `Promise.race` may never end, so the attempt does not wait for it, and its result is not stored.
+    attempt.stepSignal.throwIfAborted();
+    const result = await unlessAborted(Promise.resolve(work(...args)), attempt.stepSignal);
     try {
       return await store(session, path, result, asFile, (kind) => ({ ...saving, tags: { ...tags, result: kind } }));
     } catch (error) {
@@ -124,14 +127,13 @@ async function store(session, path, result, asFile, optionsFor) {
 
 /** @param {Place} place @param {Id} name */
 export async function stepKey(place, name) {
-  if (place.session.refusal) throw invalid(place.session.refusal);
   const { id } = await stepId(idText(name, "step's name"));
   return (await sha256(stringify([place.attempt.taskId, await incarnationOf(place), id]))).slice(0, 32);
 }
 
 /** @param {Place} place @param {Id} name */
 export async function forgetStep(place, name) {
-  const { id } = await stepId(idText(name, "step's name"));
+  const id = await listedStepId(idText(name, "step's name"));
   const path = `${place.scope}/state/${inPath(id)}`;
   const reply = await namingEntryWrite(undefined, (name) => place.session.call("DELETE", path, { name }));
   knownSteps(place)?.drop(id);

@@ -6,8 +6,7 @@ import { invalid, shown } from "../errors.js";
 import { exact, idText, inPath, storedId, taskPath } from "../ids.js";
 import { only, REPORT, requireFunction, WAIT } from "../options.js";
 import { State } from "../state.js";
-import { Attempt } from "./attempt.js";
-import { attributed } from "./attribution.js";
+import { Attempt, UNNAMED } from "./attempt.js";
 import { Block } from "./block.js";
 import { runAttempt } from "./running.js";
 import { forgetStep, runStep, stepKey } from "./steps.js";
@@ -20,42 +19,36 @@ const RUNNING = [...REPORT, "lease", "takeOver", "worker", "maxAttempts", "timeL
 /** Makes a copy of a store's or a task's handle whose writes an attempt guards. */
 export const GUARDED = Symbol("guarded");
 
-/** One task's state in one store. */
+/** One task's state in one store. A handle either names an attempt and writes as it, or reads and begins attempts. */
 export class Task extends State {
+  /** The session without the attempt. */
   #session;
   #store;
-  #scope;
-  /** The attempt that the handle always writes as, if it has one. */
-  #fixed;
-  /** Stands for no attempt, or for the one that the token is bound to. */
-  #none;
-  /** The last attempt that `running` began on this handle. @type {Attempt | undefined} */
-  #last;
+  /** The attempt that the handle names, if it names one. */
+  #named;
+  /** Where the handle writes, and as which attempt. */
+  #place;
 
-  /** @param {Session} session @param {string} store @param {T.Id} id @param {Attempt | number} [attempt] */
-  constructor(session, store, id, attempt) {
+  /** @param {Session} session @param {string} store @param {T.Id} id @param {Attempt | number} [named] */
+  constructor(session, store, id, named) {
     const scope = `/stores/${inPath(store)}${taskPath(id)}`;
-    super(scope, () => this.#place().session);
+    const attempt =
+      named instanceof Attempt ? named : new Attempt(session, storedId(idText(id)), named === undefined ? 0 : named);
+    const own = named === undefined ? session.with({ refusal: UNNAMED }) : attempt.bound(session);
+    super(scope, own);
     /** @readonly */
     this.id = idText(id);
+    /** The number of the attempt that this handle writes as, or null. @readonly */
+    this.attempt = attempt.number || null;
     this.#session = session;
     this.#store = store;
-    this.#scope = scope;
-    this.#none = new Attempt(session, storedId(this.id), 0);
-    if (attempt !== undefined && !(attempt instanceof Attempt) && !(Number.isSafeInteger(attempt) && attempt >= 0)) {
-      throw invalid(`\`attempt\` is the number in \`job.attempt\`, or 0 for none, not ${shown(attempt)}.`);
-    }
-    this.#fixed = typeof attempt === "number" ? new Attempt(session, storedId(this.id), attempt) : attempt;
-  }
-
-  /** The number of the attempt that this handle writes as, or null. */
-  get attempt() {
-    return this.#place().attempt.number || null;
+    this.#named = named === undefined ? undefined : attempt;
+    this.#place = { session: own, attempt, scope, store: store.toLowerCase() };
   }
 
   /** Is aborted once the attempt is over: superseded, canceled, or at its function's end. */
   get signal() {
-    return this.#place().attempt.signal;
+    return this.#place.attempt.signal;
   }
 
   /**
@@ -68,10 +61,11 @@ export class Task extends State {
    */
   async running(options, work) {
     requireFunction(work, "What follows the options of `running`");
-    return await runAttempt(this.#session, this.id, this.#scope, only(options, ...RUNNING), (attempt, session) => {
-      this.#last = attempt;
-      return work(new Task(session, this.#store, this.id, attempt));
-    });
+    // The function could write through this handle by mistake, and that write would not be the new attempt's.
+    if (this.#named) throw invalid("A handle that names an attempt begins none. Call `running` on `store.task(id)`.");
+    return await runAttempt(this.#session, this.id, this.#place.scope, only(options, ...RUNNING), (attempt, session) =>
+      work(new Task(session, this.#store, this.id, attempt)),
+    );
   }
 
   /**
@@ -80,9 +74,8 @@ export class Task extends State {
    * @param {string} [message]
    */
   progress(fraction, message) {
-    const { session, attempt } = this.#place();
-    if (session.refusal) throw invalid(session.refusal);
-    attempt.reportProgress(fraction, message);
+    this.#place.session.requireWriter();
+    this.#place.attempt.reportProgress(fraction, message);
   }
 
   /**
@@ -94,9 +87,10 @@ export class Task extends State {
    * @param {A} args
    * @returns {Promise<T.Stored<Awaited<R>>>}
    */
-  async step(name, work, ...args) {
-    const place = this.#place();
-    return Block.track(place.session, runStep(place, name, /** @type {T.Value} */ (work), args, false));
+  step(name, work, ...args) {
+    return Block.track(this.#place.session, () =>
+      runStep(this.#place, name, /** @type {T.Value} */ (work), args, false),
+    );
   }
 
   /**
@@ -107,9 +101,10 @@ export class Task extends State {
    * @param {A} args
    * @returns {Promise<T.Entry>}
    */
-  async stepFile(name, work, ...args) {
-    const place = this.#place();
-    return Block.track(place.session, runStep(place, name, /** @type {T.Value} */ (work), args, true));
+  stepFile(name, work, ...args) {
+    return Block.track(this.#place.session, () =>
+      runStep(this.#place, name, /** @type {T.Value} */ (work), args, true),
+    );
   }
 
   /**
@@ -117,25 +112,29 @@ export class Task extends State {
    * @param {T.Id} name
    */
   async stepKey(name) {
-    return stepKey(this.#place(), name);
+    return stepKey(this.#place, name);
   }
 
   /** Deletes the step's result, so that it runs again. Returns whether it had one. @param {T.Id} name */
-  async forgetStep(name) {
-    const place = this.#place();
-    return Block.track(place.session, forgetStep(place, name));
+  forgetStep(name) {
+    return Block.track(this.#place.session, () => forgetStep(this.#place, name));
   }
 
   /**
    * The sub-task of this name, which is made if there is none. Put its `id` in a message for another worker.
    * @param {T.Id} name
+   * @param {T.Writer} [options] As for `store.task`. The handle's writes also end with this handle's attempt.
    * @returns {Promise<Task>}
    */
-  async subtask(name) {
-    const { session, attempt } = this.#place();
-    const path = `${taskPath(this.id)}/subtasks/${inPath(exact(name), "sub-task's name")}`;
-    const { taskId } = await Block.track(session, session.fetch("PUT", path, { repeatable: true }));
-    return new Task(attempt.number ? this.#session.with({ guardedBy: attempt }) : this.#session, this.#store, taskId);
+  subtask(name, options = {}) {
+    const { session, attempt } = this.#place;
+    return Block.track(session, async () => {
+      const named = only(options, "attempt").attempt;
+      const path = `${taskPath(this.id)}/subtasks/${inPath(exact(name), "sub-task's name")}`;
+      const { taskId } = await session.fetch("PUT", path, { repeatable: true });
+      const guarded = attempt.number ? this.#session.with({ guardedBy: attempt }) : this.#session;
+      return new Task(guarded, this.#store, taskId, named);
+    });
   }
 
   /**
@@ -153,7 +152,7 @@ export class Task extends State {
    * @param {T.WaitOptions} [options]
    */
   async waitSubtasks(options = {}) {
-    await waitSubtasks(this.#place().session, this.id, only(options, ...WAIT));
+    await waitSubtasks(this.#place.session, this.id, only(options, ...WAIT));
   }
 
   /**
@@ -163,32 +162,25 @@ export class Task extends State {
    * @returns {H}
    */
   guard(target) {
-    const { session, attempt } = this.#place();
-    if (session.refusal) throw invalid(session.refusal);
+    const { session, attempt } = this.#place;
+    session.requireWriter();
     if (!target?.[GUARDED]) throw invalid(`The target is a store or a task, not ${shown(target)}.`);
     const guarding = (/** @type {Session} */ other) => {
       // A guard is sent without its tenant, so under another tenant it would name that tenant's task.
-      if (other.url === session.url && other.tenant === session.tenant) return other.with({ guardedBy: attempt });
-      throw invalid("The target is a store or a task of the same app and tenant.");
+      const isAlike = other.shared === session.shared && other.isolationKey === session.isolationKey;
+      if (isAlike) return other.with({ guardedBy: attempt });
+      throw invalid("The target is a store or a task of the same client and isolation key.");
     };
     return /** @type {H} */ (target[GUARDED](guarding));
   }
 
   /** @param {(session: Session) => Session} guarding @returns {Task} */
   [GUARDED](guarding) {
-    return new Task(guarding(this.#session), this.#store, this.id, this.#fixed);
+    return new Task(guarding(this.#session), this.#store, this.id, this.#named);
   }
 
   /** The handle as it counts among a step's arguments. */
   toJSON() {
-    return { $store: this.#store.toLowerCase(), $task: this.#none.taskId };
-  }
-
-  /** Where a call that begins now writes, and as which attempt. */
-  #place() {
-    const { session, attempt = this.#none } = this.#fixed
-      ? { session: this.#fixed.bound(this.#session), attempt: this.#fixed }
-      : attributed(this.#session, this.#none.taskId, this.#last);
-    return { session, attempt, scope: this.#scope, store: this.#store.toLowerCase() };
+    return { $store: this.#place.store, $task: storedId(this.id) };
   }
 }

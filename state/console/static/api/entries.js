@@ -77,4 +77,6 @@ export const downloadUrl = (entry) => at(placeOf(entry), READING, (state) => sta
  * @returns {Promise<any>}
  */
 const at = ({ store, tenant, task }, patience, work) =>
-  withClient(tenant, patience, (client) => work(task ? client.store(store).task(task) : client.store(store)));
+  withClient(tenant, patience, (client) =>
+    work(task ? client.store(store).task(task, { attempt: 0 }) : client.store(store)),
+  );
