@@ -11,6 +11,7 @@ from benchmarks.common import ROOT, Size
 NAMES = (
     "etcd",
     "client",
+    "javascript",
     "redis",
     "locks",
     "waiters",

@@ -245,6 +245,21 @@ test("a parent waits for its sub-tasks, and fails for good with one", async () =
   await refused(store.task("parent").running({}, never), "no_more_attempts");
 });
 
+test("a stopped parent's work takes no sub-task away from the retry", async () => {
+  const ids = [];
+  const stopped = store.task("stopped").running({}, async (job) => {
+    for (const name of ["live", "waiting"]) ids.push((await job.subtask(name)).id);
+    await takeOver("stopped");
+  });
+  await refused(stopped, "superseded");
+  const [live, waiting] = ids;
+  const retry = (await takeOver(live)).json();
+  await refused(store.task(live).running({}, never), "attempt_running");
+  assert.equal((await client.getTask(live)).attempt, retry.attempt);
+  assert.equal(await store.task(waiting).running({}, () => "its message is served"), "its message is served");
+  await refused(store.task(waiting).running({ reopen: true }, never), "task_completed");
+});
+
 test("a lock has one holder at a time, and its loss is noticed", async () => {
   const add = () =>
     store.lock("sum", {}, async (held) => held.save("sum", (await held.value("sum", { default: 0 })) + 1));

@@ -1,7 +1,7 @@
 // Runs a function as an attempt of a task, and reports how it ended.
 
 /** @import { Session } from "../http/session.js" */
-/** @import { RunningOptions, TaskInfo } from "../types.js" */
+/** @import { RunningOptions } from "../types.js" */
 
 import { hasCode, STOPS, StateError, TaskFailed } from "../errors.js";
 import { WriteName } from "../http/write-names.js";
@@ -11,6 +11,7 @@ import { platform } from "../platforms/current.js";
 import { onAbort } from "../timing.js";
 import { Attempt } from "./attempt.js";
 import { failureReport, keepError } from "./failures.js";
+import { beginAttempt, forgetParent } from "./parents.js";
 
 /** These tell a caller what to do with its queue's message, so they must concern the attempt's own task. */
 const VERDICTS = [...STOPS, "task_completed", "no_more_attempts"];
@@ -29,8 +30,7 @@ export async function runAttempt(caller, taskId, scope, options, work) {
   const path = taskPath(taskId);
   // The signal does not cut this request short, since that could leave an attempt which nobody ends.
   caller.until(signal).signal?.throwIfAborted();
-  /** @type {TaskInfo} */
-  const task = await caller.fetch("POST", `${path}/attempts`, { json, name: new WriteName() });
+  const task = await beginAttempt(caller, taskId, json);
 
   // Once it has begun, a sub-task's attempt goes on whatever becomes of its parent's.
   const session = caller.guardedBy?.isAbove(task.taskId) ? caller.unguarded() : caller;
@@ -70,5 +70,6 @@ export async function runAttempt(caller, taskId, scope, options, work) {
     throw failure;
   }
   await report({ status: "succeeded" });
+  forgetParent(session, attempt);
   return result;
 }

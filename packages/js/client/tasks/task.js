@@ -8,6 +8,7 @@ import { only, REPORT, requireFunction, WAIT } from "../options.js";
 import { State } from "../state.js";
 import { Attempt, UNNAMED } from "./attempt.js";
 import { Block } from "./block.js";
+import { noteParent } from "./parents.js";
 import { runAttempt } from "./running.js";
 import { forgetStep, runStep, stepKey } from "./steps.js";
 import { waitSubtasks } from "./subtasks.js";
@@ -132,6 +133,7 @@ export class Task extends State {
       const named = only(options, "attempt").attempt;
       const path = `${taskPath(this.id)}/subtasks/${inPath(exact(name), "sub-task's name")}`;
       const { taskId } = await session.fetch("PUT", path, { repeatable: true });
+      noteParent(this.#session, attempt);
       const guarded = attempt.number ? this.#session.with({ guardedBy: attempt }) : this.#session;
       return new Task(guarded, this.#store, taskId, named);
     });
