@@ -23,7 +23,7 @@ RUN_ELSEWHERE = re.compile(r"^(docker |scripts/(test|rehearse)\b).*\n", re.MULTI
 SERVING = re.compile(r"^(?:.*\\\n)*.*\b(?:taskstate |scripts/)serve\b.*\n", re.MULTILINE)
 LOGIN = "export TASKSTATE_URL=http://127.0.0.1:7071 TASKSTATE_TOKEN=$(taskstate token create --name me --scopes '*')"
 UNTIL_CLEANED_UP = """sleep() {  # a reader waits a moment, which may be too short on a busy machine
-  while [ -n "$(taskstate task ls --cleanup scheduled)$(taskstate task ls --cleanup running)" ]; do command sleep 0.1; done
+  until [ -n "$(taskstate task ls --cleanup done)" ]; do command sleep 0.1; done
 }"""
 END = "-- the end of a block --"
 
@@ -74,7 +74,7 @@ def collector():
 def test_a_pages_examples_run_as_written(page, tmp_path, collector):
     (tmp_path / ".venv").symlink_to(ROOT / ".venv")
     path = f"{ROOT / '.venv/bin'}:{environment()['PATH']}"
-    env = environment(PATH=path, BROWSER="true", OTEL_METRIC_EXPORT_INTERVAL="500")
+    env = environment(PATH=path, BROWSER="curl --silent --location --output /dev/null %s", OTEL_METRIC_EXPORT_INTERVAL="500")
     code, printed = [], {}
     for language, text in examples(page):
         if language == "text":
