@@ -96,6 +96,14 @@ async def test_cancels_and_reopenings_however_they_are_asked_for(app, api, lines
     assert lines("action", "caller", "task") == [("cancel_task", None, "job"), ("reopen_task", None, "job")]
 
 
+async def test_a_task_that_is_only_remembered_as_ended_is_not_logged_as_reopened(app, api, lines):
+    ok(await api.report("succeeded"))
+    ok(await app.another().api.report("running", reopen=True))
+    assert lines("action") == [("reopen_task",)]
+    ok(await api.report("running", reopen=True))
+    assert lines() == []
+
+
 async def test_an_audited_store_logs_every_delete_with_its_own_outcome(make_app, lines):
     api = make_app(AUDITED).api
     for state_id in ("p::1::a", "p::1::b", "p::1::c", 'p::1::"d'):

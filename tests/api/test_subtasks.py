@@ -288,7 +288,7 @@ async def stopped_app(backend, tmp_path):
 
 
 async def test_a_parent_that_was_read_just_before_it_was_made_does_not_pass_for_a_forgotten_one(app, api, monkeypatch):
-    await make(api, A)
+    await make(app.another().api, A)  # this instance has not seen the two, so it must read them
     records, tears = app.services.stores.tasks.records, []
     read = records.read
 

@@ -179,3 +179,19 @@ async def test_tasks_are_listed_by_status_cleanup_and_age(app, api):
     assert await listed(modifiedBefore=between, cursor=ok(await api.get("/tasks?limit=1"))["cursor"]) == [("b", True)]
     await api.save("generic", 1)
     assert ok(await api.get(f"{STATE}/generic"))["expiresAt"] is None
+
+
+@pytest.mark.parametrize("document_id", ["task::job", "task::JOB"])
+async def test_a_request_is_judged_after_a_report_that_the_feed_has_not_brought(app, api, document_id):
+    await app.orchestrate(document_id, status="running")
+    await app.feed()
+    await app.orchestrate(document_id, status="canceled")
+    assert problem(await api.post("/tasks/job/attempts")) == (409, "task_canceled")
+
+
+async def test_an_orchestrator_who_edits_its_document_can_fail_a_retry_too(app, api):
+    for _ in range(2):
+        ok(await api.post("/tasks/job/attempts"))
+        document = await app.services.stores.tasks.reports.documents.read("task::job")
+        await app.orchestrate("task::job", **(document.fields if document else {}) | {"status": "failed"})
+        assert (await task(api))["status"] == "failed"

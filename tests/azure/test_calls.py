@@ -2,11 +2,16 @@
 
 import json
 import re
+from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
+from aiohttp import web
 
 from state.config import containers
-from tests.support.app import STATE, STORE, TASK, ok
+from taskstate import AsyncStateClient, TaskFailed
+from tests.support.app import ORIGIN, STATE, STORE, TASK, ok
+from tests.support.loopback import serving
 
 
 @pytest.fixture
@@ -180,6 +185,61 @@ async def test_a_subtask_costs_the_same_however_many_there_are(app, api, direct,
     for n in range(20):
         await direct.api.put(f"/tasks/job/subtasks/{n}")
     await api.get("/tasks/job/subtask-summary")
-    assert await calls(api.put("/tasks/job/subtasks/new")) == 2
+    assert await calls(api.put("/tasks/job/subtasks/new")) == 1
     assert await calls(api.get("/tasks/job/subtask-summary")) == 1
     assert await calls(api.report("canceled")) == await calls(api.report("canceled", task="alone"))
+
+
+@pytest.fixture
+async def client(app):
+    """The Python client, and the `requests` that it has sent."""
+    requests = []
+
+    async def forward(request):
+        requests.append(request)
+        answer = await app.anonymous.request(
+            request.method, ORIGIN + request.raw_path, headers=request.headers.items(), content=await request.read()
+        )
+        return web.Response(status=answer.status_code, headers=answer.headers, body=answer.content)
+
+    async with serving(forward) as url, AsyncStateClient(url, app.token()) as client:
+        yield SimpleNamespace(task=client.store().task, requests=requests)
+
+
+async def test_an_empty_running_block_is_five_calls_and_wakes_the_trigger_once(app, client, cosmos):
+    async with client.task("earlier").running():  # the instance opens its containers
+        pass
+    app.instance.feed.take()
+    cosmos.sent.clear()
+    async with client.task("job").running():
+        assert [request.writes for request in cosmos.sent] == [False, True]
+        assert app.instance.feed.take() == []
+    assert [request.writes for request in cosmos.sent] == [False, True, False, True, True]
+    assert app.instance.feed.take() == ["task::job"]
+
+
+async def test_a_report_to_an_instance_that_knows_the_task_less_well(api, direct, calls):
+    async def begin(on, task):
+        return {"x-attempt": str(ok(await on.post(f"/tasks/{task}/attempts"))["attempt"])}
+
+    attempt = await begin(direct.api, "unseen")
+    assert await calls(api.put("/tasks/unseen", json={"status": "succeeded"}, headers=attempt)) == 4
+    attempt = await begin(api, "changed")
+    ok(await direct.api.post("/tasks/changed/heartbeat", json={"progress": 0.5}, headers=attempt))
+    assert await calls(api.put("/tasks/changed", json={"status": "failed"}, headers=attempt)) == 5
+    assert await calls(api.post("/tasks/changed/attempts")) == 6, "a retry"
+
+
+async def test_a_new_step_is_one_request_and_a_thousand_replay_in_two(client):
+    with suppress(TaskFailed):
+        async with client.task("job").running() as job:
+            await job.step("n0", abs, 0)
+            client.requests.clear()
+            await job.step("n1", abs, 1)
+            assert len(client.requests) == 1
+            await job.save_many({f"step::n{n}": n for n in range(2, 1000)})
+            raise TaskFailed("to be retried")
+    async with client.task("job").running() as job:
+        client.requests.clear()
+        assert [await job.step(f"n{n}", lambda n: None, n) for n in range(1000)] == list(range(1000))
+        assert len(client.requests) == 2

@@ -81,6 +81,18 @@ async def test_a_full_disk_refuses_new_data_but_can_be_freed(tmp_path, monkeypat
     await app.aclose()
 
 
+async def test_a_half_spent_reserve_refuses_a_new_task_but_not_an_unseen_one(tmp_path, monkeypatch):
+    app = App(tmp_path)
+    ok(await app.another().api.report("running"))
+    await app.api.ids()
+    monkeypatch.setattr(Reserve, "free", lambda _: 0)
+    monkeypatch.setattr(sqlite_database, "_PLENTY_BYTES", float("inf"))
+    monkeypatch.setattr(sqlite_database.Database, "reserve_half_spent", True)
+    assert problem(await app.api.report("running", task="new")) == (507, "storage_full")
+    assert ok(await app.api.report("succeeded"))["status"] == "succeeded"
+    await app.aclose()
+
+
 def test_the_reserve_is_spent_in_portions_and_filled_again(tmp_path):
     reserve = Reserve.for_server(tmp_path, 3 * 2**20)
     assert (tmp_path / "reserve").stat().st_blocks * 512 >= 3 * 2**20

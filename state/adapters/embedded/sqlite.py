@@ -131,6 +131,7 @@ class SqliteTable:
         elif self._container in (containers.CONTROL, containers.OUTBOX):
             # Completing a task is what frees a disk, but new tasks must not use up the reserve.
             if all(write.revision is None for write in writes) and database.reserve_half_spent:
+                self._stored_size(connection, writes[0])  # the writer may only have guessed that its task is new
                 raise no_room()
         elif any(self._adds_data(connection, write) for write in writes):
             raise no_room()
@@ -140,11 +141,15 @@ class SqliteTable:
         row = write.row
         if row is None or (row.disposable and not row.listed):
             return False
+        return len(row.body) + len(row.value or b"") > self._stored_size(connection, write) + _SLACK_BYTES
+
+    def _stored_size(self, connection: sqlite3.Connection, write: Write) -> int:
+        """Returns the size of the row that the write would replace. Raises `Conflict` if it expects another."""
         select = f"SELECT length(body) + ifnull(length(value), 0), revision FROM {self._name} WHERE key = ?"
         size, revision = connection.execute(select, (write.key,)).fetchone() or (0, None)
         if revision != write.revision:
             raise Conflict
-        return len(row.body) + len(row.value or b"") > size + _SLACK_BYTES
+        return int(size)
 
     def _apply(self, connection: sqlite3.Connection, partition: str, write: Write) -> str | None:
         row, revision = write.row, None

@@ -30,7 +30,7 @@ from state.model.writes.callers import AttemptGuard
 from state.ports import Clock, Document, Table
 from state.service.commit.key_queue import KeyQueue
 from state.service.commit.record_table import Changes, Slot
-from state.service.tasks.documents import Reports, parse_report
+from state.service.tasks.documents import Reports, is_fresh, parse_report
 from state.service.tasks.table import Decide, TaskTable
 from state.telemetry import audit, log
 from taskstate.protocol.enums import Status
@@ -39,6 +39,10 @@ from taskstate.protocol.keys import Namespace
 from taskstate.protocol.views import TaskSnapshot
 
 T = TypeVar("T")
+
+
+class _SettleFirst(Exception):
+    """A request has met a task that must be read and brought up to date before the request is judged."""
 
 
 class Tasks:
@@ -232,12 +236,16 @@ class Tasks:
 
         Returns the task as it is now, and the number of its attempt just after the request's first send.
         """
-        await self.settle(namespace)
+        document = await self.reports.documents.read(namespace.document_id)
+        must_settle = document is not None and is_fresh(document)
 
         async def decide(
             task: TaskRecord | None, parent: TaskRecord | None
         ) -> tuple[TaskRecord | None, tuple[TaskRecord, int]]:
             now = self._clock.now()
+            # A task that has ended is read first too, since a reopening is audited even if its commit then fails.
+            if task and not must_settle and (task.status.completed or task.report_id or task.unsettled(now)):
+                raise _SettleFirst
             if task and request_id and (first := first_send(task, request_id, sender, now)):
                 return None, (task, first.attempt)
             task = task and with_latest_listed(task)
@@ -247,10 +255,19 @@ class Tasks:
             needed = after != task or request_id is not None
             return (remembering(after, request_id, sender, now) if needed else None), (after, after.view.attempt_number)
 
-        task, attempt = await self._change_in_turn(namespace, decide, repeatable=False)
+        while True:
+            if must_settle:
+                await self.settle(namespace)
+            try:
+                task, attempt = await self._change_in_turn(namespace, decide, repeatable=False)
+                break
+            except _SettleFirst:
+                must_settle = True
         try:
             if not task.removed:
-                await self.reports.announce(namespace.document_id, task)
+                if must_settle:  # settling may have marked the document
+                    document = await self.reports.documents.read(namespace.document_id)
+                await self.reports.announce(namespace.document_id, document, task)
         except StateError as error:
             # The record is committed, and the sweep will find it due.
             log(logging.WARNING, "task_document_not_written", task=namespace.task_key, reason=error.detail)
@@ -294,7 +311,7 @@ class Tasks:
 
     async def _change_in_turn(self, namespace: Namespace, decide: Decide[T], *, repeatable: bool) -> T:
         """Commits a change that may alter a parent's counts. Siblings queue for it, or they would only conflict."""
-        change = partial(self._table.change, namespace, decide, repeatable=repeatable)
+        change = partial(self._table.change, namespace, decide, repeatable=repeatable, guess=True)
         if namespace.parent is None:
             return await change()
         await self._lineage(namespace.parent)

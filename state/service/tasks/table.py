@@ -31,8 +31,11 @@ class TaskTable:
         self.recent = RecentTasks(self.records, clock)
         self._clock = clock
 
-    async def change(self, namespace: Namespace, decide: Decide[T], *, repeatable: bool) -> T:
-        """Commits what `decide` makes of the task, together with its parent's counts if those change."""
+    async def change(self, namespace: Namespace, decide: Decide[T], *, repeatable: bool, guess: bool = False) -> T:
+        """Commits what `decide` makes of the task, together with its parent's counts if those change.
+
+        `repeatable` and `guess` are as in `RecordTable.update`.
+        """
         key, waited_for = namespace.task_key, 0
         parent_key = None if namespace.parent is None else namespace.parent.task_key
         changes: Changes[TaskRecord] = {}
@@ -65,7 +68,10 @@ class TaskTable:
         try:
             while True:
                 with suppress(_TornRead):
-                    return (await self.records.update(namespace.root_key, keys, decide_both, repeatable=repeatable))[0]
+                    result, _ = await self.records.update(
+                        namespace.root_key, keys, decide_both, repeatable=repeatable, guess=guess
+                    )
+                    return result
         finally:
             for changed in (key, *changes):
                 self.recent.forget(changed)
