@@ -24,7 +24,7 @@ class Triggers:
         self._attendant = TaskAttendant(stores)
         self._bookmark = Bookmark(stores.control, stores.clock)
 
-    async def tasks_changed(self, document_ids: Iterable[str], time_allowed: int = TIME_ALLOWED) -> None:
+    async def tasks_changed(self, document_ids: Iterable[str], time_allowed: int = TIME_ALLOWED) -> Run:
         """Tries every document, then raises if one could not be folded, so that the host sends the batch again."""
         run = Run(self._stores.clock, time_allowed)
 
@@ -41,6 +41,7 @@ class Triggers:
             await self._stores.ready()
             if not all(await each(dict.fromkeys(document_ids), attend, 8)):
                 raise Unavailable("Some task documents could not be attended to.")
+        return run
 
     async def blob_changed(self, container: str, name: str) -> None:
         with traced("blob_changed", background=False):  # an uploader may be waiting for its entry

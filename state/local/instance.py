@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from starlette.types import ASGIApp
@@ -83,13 +84,18 @@ class Instance:
     async def play_triggers(self, *, sweeps: bool) -> None:
         """Until it is cancelled. The sweep goes first, for what fell due while the app was stopped."""
         triggers, pause = self.services.triggers, self.services.settings.sweep_seconds
+        left_over = asyncio.Event()  # the feed ran out of time, and the sweep is to go on with its work at once
 
         async def feed() -> None:
-            await triggers.tasks_changed(await self.feed.next_batch(), _TIME_SLICE)
+            if (await triggers.tasks_changed(await self.feed.next_batch(), _TIME_SLICE)).out_of_time:
+                left_over.set()
 
         async def timer() -> None:
+            left_over.clear()
             if not (await triggers.sweep(_TIME_SLICE)).out_of_time:
-                await asyncio.sleep(pause)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await left_over.wait()
 
         await asyncio.gather(_forever(feed, 0), *([_forever(timer, pause)] if sweeps else []))
 
