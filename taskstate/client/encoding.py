@@ -70,7 +70,7 @@ class LongFloat(float):
 def to_json(value: Any, *, text_keys: bool = False) -> Raw:
     """The value's JSON text. With `text_keys`, a key such as 7 is refused, since it would come back as "7"."""
     try:
-        return Raw(_encoder.encode(_plain(value, text_keys)))
+        return Raw(_encoder.encode(value if _is_plain(value) else _plain(value, text_keys)))
     except RecursionError:
         raise InvalidRequest("The value cannot be written as JSON: it holds itself, or is nested too deep.") from None
     except (TypeError, ValueError, OverflowError, msgspec.EncodeError) as error:
@@ -123,6 +123,22 @@ def plain_scalar(value: Any) -> Any:
             raise ValueError(f"Python's own times cannot hold numpy's {value}")
         return item
     return value
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether msgspec writes the value as it is without loss. Most are such, and looking is quicker than copying."""
+    kind = type(value)
+    if kind is dict:
+        for key, item in value.items():
+            if type(key) is not str or not (type(item) in _AS_THEY_ARE or _is_plain(item)):
+                return False
+        return True
+    if kind is list or kind is tuple:
+        for item in value:  # noqa: SIM110 - a generator would take twice as long
+            if not (type(item) in _AS_THEY_ARE or _is_plain(item)):
+                return False
+        return True
+    return math.isfinite(value) if kind is float else kind in _AS_THEY_ARE
 
 
 def _plain(value: Any, text_keys: bool) -> Any:

@@ -132,7 +132,9 @@ class Structure:
 def _checking_structure(value: bytes) -> Steps[bytes]:
     structure, in_string, escape = Structure(), 0, b""
     for start in range(0, len(value), CHUNK_BYTES):
-        chunk = (escape + value[start : start + CHUNK_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        chunk = escape + value[start : start + CHUNK_BYTES]
+        if b"\\" in chunk:  # looking for one byte is many times quicker than looking for two
+            chunk = chunk.replace(b"\\\\", b"").replace(b'\\"', b"")
         escape = b"\\" if chunk.endswith(b"\\") else b""
         pieces = chunk.split(b'"')
         structure.add(b"".join(pieces[in_string::2]))
