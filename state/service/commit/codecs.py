@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 import msgspec
@@ -19,6 +19,7 @@ R = TypeVar("R")
 
 _encode = msgspec.json.Encoder().encode
 _unwrap = msgspec.json.Decoder(tuple[int, Raw]).decode
+_THIS_FORMAT = b"[%d," % FORMAT
 
 
 def require_readable(stored_format: int, what: str) -> None:
@@ -33,14 +34,18 @@ class Codec(Generic[R]):
 
     def __init__(self, kind: type[R]) -> None:
         self._decode = msgspec.json.Decoder(kind).decode
+        self._decode_with_format: Callable[[bytes], tuple[int, R]] = msgspec.json.Decoder(
+            tuple[int, kind]  # type: ignore[valid-type]
+        ).decode
 
     def decode(self, row: Row) -> R:
         try:
+            if row.body.startswith(_THIS_FORMAT):
+                return self._decode_with_format(row.body)[1]
             if not row.body.startswith(b"["):
                 return self._decode(row.body)
             stored_format, fields = _unwrap(row.body)
-            if stored_format != FORMAT:
-                require_readable(stored_format, f"The record {quoted(row.key)}")
+            require_readable(stored_format, f"The record {quoted(row.key)}")
             return self._decode(fields)
         except msgspec.DecodeError as error:
             raise Misconfigured(f"The stored record {quoted(row.key)} cannot be read: {error}.") from None

@@ -72,6 +72,10 @@ class RecordTable(Generic[R]):
             count_inline_value(len(found.row.value))
         return self._codec.decode(found.row)
 
+    def records(self, rows: Sequence[Versioned]) -> list[R]:
+        count_inline_value(sum([len(found.row.value or b"") for found in rows]))
+        return [self._codec.decode(found.row) for found in rows]
+
     async def get(self, partition: str, key: str, *, eventual: bool = False) -> R | None:
         return (await self.read(partition, (key,), eventual=eventual))[key].record
 

@@ -59,8 +59,8 @@ class EntryFilter(Struct, frozen=True):
             state_id.startswith(self.prefixes)
             and self.start <= state_id
             and (self.end is None or state_id < self.end)
-            and all(entry.tags.get(name) == value for name, value in self.tags)
-            and self.has_blob in (None, entry.is_file)
+            and (not self.tags or all(entry.tags.get(name) == value for name, value in self.tags))
+            and (self.has_blob is None or self.has_blob == entry.is_file)
             and (self.modified_after is None or entry.modified > self.modified_after)
             and (self.modified_before is None or entry.modified < self.modified_before)
         )
@@ -97,13 +97,15 @@ class Listing:
         """Returns the items after the cursor, and the next page's cursor, which is None after the last page."""
         self._position = cursor
         page: list[Item] = []
-        budget = self._budget()
-        async with aclosing(self._batches()) as batches:
+        budget, where = self._budget(), self.wanted.where
+        async with aclosing(self._batches(page)) as batches:
             async for rows in batches:
-                for key, found in zip((found.row.key for found in rows), await self._visible(rows), strict=True):
-                    if self._is_passed(key):
+                for key, found in zip([found.row.key for found in rows], await self._visible(rows), strict=True):
+                    if self.parent is not None and self._is_passed(key):
                         continue
-                    item = found and await self._item(found)
+                    if found is not None and where is not None:
+                        found = await self._filtered(found, where)
+                    item = None if found is None else self._item(found)
                     if item is not None:
                         if len(page) == self.limit or (isinstance(item, Found) and not budget.takes(item)):
                             return await self._with_values(page, self._position)
@@ -115,7 +117,7 @@ class Listing:
                     return await self._with_values(page, self._position)
         return await self._with_values(page, None)
 
-    async def _batches(self) -> AsyncGenerator[list[Versioned], None]:
+    async def _batches(self, page: list[Item]) -> AsyncGenerator[list[Versioned], None]:
         """Yields the rows in batches.
 
         Each scan begins at the position that the page has reached, which skips the remaining rows of a sub-prefix that
@@ -147,7 +149,7 @@ class Listing:
                     yield rows
                 if len(rows) < size:
                     break
-                size = self._next_size(size, rows)
+                size = self._next_size(size, rows, len(page))
 
     def _partition(self, prefix: str) -> str | None:
         if not prefix.startswith(own := self.namespace.prefix):
@@ -167,9 +169,10 @@ class Listing:
             lows.append(past_prefix(self._position) if self._is_at_sub_prefix() else self._position)
         return max(lows), min(highs, default=None)
 
-    def _next_size(self, size: int, rows: list[Versioned]) -> int:
+    def _next_size(self, size: int, rows: list[Versioned], listed: int) -> int:
         if self.parent is None:
-            return max(size, BATCH)
+            # While every row has been listed, the rest of the page is likely to need no more rows than it has room for.
+            return self.limit + 1 - listed if listed == self._rows_examined else max(size, BATCH)
         # One row is enough to list a sub-prefix, so scans stay small while they find few children. They double while
         # the page is inside a sub-prefix in which no entry has matched yet.
         children = {self._sub_prefix(found.row.key) or found.row.key for found in rows}
@@ -190,7 +193,7 @@ class Listing:
 
     async def _visible(self, rows: list[Versioned]) -> list[Found | None]:
         """Returns each row's entry, or None if it is not visible or fails a condition other than `where`."""
-        records = ((stored_key(found.row.key), self.store.records.record(found)) for found in rows)
+        records = zip([stored_key(found.row.key) for found in rows], self.store.records.records(rows), strict=True)
         return await reads.all_visible(
             self.store,
             [
@@ -199,13 +202,10 @@ class Listing:
             ],
         )
 
-    async def _item(self, found: Found) -> Item | None:
-        matching = found if self.wanted.where is None else await self._filtered(found, self.wanted.where)
-        if matching is None:
-            return None
-        return self._sub_prefix(found.key.full) or (
-            matching if self.values else replace(matching, value=None, value_url=None)
-        )
+    def _item(self, found: Found) -> Item:
+        if self.parent is not None and (sub_prefix := self._sub_prefix(found.key.full)):
+            return sub_prefix
+        return found if self.values else replace(found, value=None, value_url=None)
 
     async def _filtered(self, found: Found, where: Where) -> Found | None:
         # A value that the caller may not read is not counted, or the place where a page ends would reveal its size.

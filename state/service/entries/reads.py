@@ -85,7 +85,10 @@ async def all_visible(store: Store, records: Sequence[tuple[Key, Record | None]]
         views = await each(by_task, lambda namespace: _task(store, namespace, by_task[namespace]))
         tasks = dict(zip(by_task, views, strict=True))
     now = store.clock.now()
-    return [_found(key, record, tasks.get(key.namespace, NO_TASK), now) if record else None for key, record in records]
+    return [
+        _found(key, record, tasks.get(key.namespace, NO_TASK) if tasks else NO_TASK, now) if record else None
+        for key, record in records
+    ]
 
 
 def _is_task_state(key: Key, record: Record) -> bool:

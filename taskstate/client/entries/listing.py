@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from taskstate.client.arguments import ConsistencyName, KindName, Tags, moment, refuse_unknown, tag_fields
 from taskstate.client.encoding import to_json
-from taskstate.client.entries import value_urls
 from taskstate.client.entries.handle import EntryId, Handle
+from taskstate.client.entries.pages import Pages
 from taskstate.client.results import Entry, EntryPage
 from taskstate.protocol import limits
 from taskstate.protocol.errors import InvalidRequest, quoted
@@ -90,17 +91,19 @@ class AsyncListing(Handle):
         limit, page_size = options.get("limit"), options.get("page_size", limits.PAGE_ENTRIES)
         if limit is not None and limit < 0:
             raise InvalidRequest(f"`limit` cannot be negative, as {limit} is. Leave it out to list everything.")
-        cursor, count = None, 0
-        while count != limit:
-            size = page_size if limit is None else min(page_size, limit - count)
-            page = await value_urls.read(
-                self._session, shape, f"{self._path}/{route}", {**query, "limit": size, "cursor": cursor}
-            )
-            for item in items_of(page):
-                count += 1
-                yield item
-            if (cursor := page.cursor) is None:
-                return
+        pages = Pages(self._session, shape, f"{self._path}/{route}", query)
+        cursor, left = None, sys.maxsize if limit is None else limit
+        try:
+            while left:
+                # Many callers stop within the first page, so only one who has gone past it is read ahead of.
+                page = await pages.read(cursor, min(page_size, left), ahead=bool(cursor) and left >= 2 * page_size)
+                for item in items_of(page):
+                    left -= 1
+                    yield item
+                if (cursor := page.cursor) is None:
+                    return
+        finally:
+            await pages.abandon()
 
 
 def _query(handle: Handle, prefix: EntryId | None, options: ListOptions) -> dict[str, Any]:

@@ -120,7 +120,10 @@ class BlockingRuntime:
         return blocking()
 
     def start(self, work: Coroutine[Any, Any, T]) -> Job[T]:
-        return _Thread(work)
+        try:
+            return _Thread(work)
+        except RuntimeError:  # Python starts no thread once the main one has ended
+            return _Deferred(work)
 
     def repeater(self, step: Step) -> Repeater:
         return ThreadRepeater(lambda: run_now(step()))
@@ -210,6 +213,17 @@ class _Thread(Generic[T]):
 
     async def abandon(self) -> None:
         """A thread cannot be stopped, and its request ends by itself."""
+
+
+class _Deferred(Generic[T]):
+    def __init__(self, work: Coroutine[Any, Any, T]) -> None:
+        self._work = work
+
+    async def result(self) -> T:
+        return await self._work
+
+    async def abandon(self) -> None:
+        self._work.close()
 
 
 class _Task(Generic[T]):
