@@ -43,7 +43,8 @@ _ENCODED = "::b64:"
 _SAFE_IN_PATH = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@~-]*(?<!\.)")
 _SAFE_IN_COSMOS_ID = re.compile(r"(?:[A-Za-z0-9_.:@+~-]|[^\x00-\x7f])+")
 
-_PLAIN_ID = re.compile(r"[a-z0-9_.@+-]+(?:::[a-z0-9_.@+-]+)*")
+_PLAIN_SEGMENT = re.compile(r"[a-z0-9_.@+-]+")
+_PLAIN_ID = re.compile(rf"{_PLAIN_SEGMENT.pattern}(?:::{_PLAIN_SEGMENT.pattern})*")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _ONE = r"(?:[^:]|:(?!:))*"
 _TASK_ID = rf"{_ONE}(?:{SUBTASK}{_ONE})*"
@@ -341,6 +342,8 @@ def _split(text: str, what: str) -> list[str]:
 
 
 def _stored_segment(segment: str, what: str) -> str:
+    if _PLAIN_SEGMENT.fullmatch(segment):
+        return segment
     text = _text_of(segment) if _is_exact(segment, what) else _fold(segment)
     if not text:
         raise InvalidKey(f"The {what} is empty, or has an empty segment beside a '::'. {_USE_EXACT}")

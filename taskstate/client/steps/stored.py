@@ -56,10 +56,13 @@ class StepInfo(views.View, gc=True):
 
 def state_id(name: str) -> str:
     """The id of the step's entry. A name that would not fit in an id stands there as its hash."""
-    text = name.encode(errors="surrogatepass")
-    if 0 < len(text) <= _LONGEST_NAME_BYTES and not _NOT_IN_AN_ID.search(name):
+    if _fits_an_id(name):
         return normal_id(PREFIX + exact(name))
-    return _HASHED + hashlib.sha256(text).hexdigest()
+    return _HASHED + hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()
+
+
+def _fits_an_id(name: str) -> bool:
+    return not _NOT_IN_AN_ID.search(name) and 0 < len(name.encode()) <= _LONGEST_NAME_BYTES
 
 
 def state_id_as_listed(name: str) -> str:
@@ -75,7 +78,7 @@ def is_step(entry: Entry) -> bool:
 
 def name_tag(name: str) -> dict[str, str]:
     """The start of the name for people to read, if the id does not show it."""
-    if not state_id(name).startswith(_HASHED):
+    if _fits_an_id(name):
         return {}
     return {NAME: _NOT_IN_AN_ID.sub(" ", name[:_SHOWN_CHARACTERS])}
 
