@@ -16,7 +16,7 @@ from state.model.writes.rules import Actor, absent
 from state.ports import Versioned
 from state.service.commit.record_table import CommitTooLarge
 from state.service.entries import reads
-from state.service.entries.responses import ResponseBudget, loaded
+from state.service.entries.responses import OTHER_FIELDS_BYTES, ResponseBudget, loaded
 from state.service.entries.writes import batch_size, write_each
 from state.service.runtime.concurrency import chunks, each
 from state.service.runtime.memory import RoomToRead
@@ -44,16 +44,16 @@ async def get_many(store: Store, actor: Actor, keys: Sequence[Key], *, eventual:
             return [kept(entry) if entry else absent(key) for entry, (key, _) in zip(found, records, strict=True)]
 
     def kept(found: Found) -> Found | StateError:
-        """Keeps only a response's worth of the values that came with their rows."""
+        """Keeps only a response's worth of entries, after which no more rows are read."""
         nonlocal held
         if held > store.response_limit:
             return _response_full()
         if not actor.may_read(found.entry):
-            return replace(found, value=None)
-        held += len(found.value or b"")
+            found = replace(found, value=None)
+        held += OTHER_FIELDS_BYTES + len(found.value or b"")
         return found
 
-    results = _fitted(store, await _by_partition(store, keys, read, _hundreds), actor)
+    results = _fitted(store, await _by_partition(store, keys, read, _hundreds, in_order=False), actor)
     large = {
         i: found for i, found in enumerate(results) if isinstance(found, Found) and reads.needs_loading(found, actor)
     }
@@ -144,19 +144,23 @@ async def _by_partition(
     run: Callable[[str, Sequence[int]], Awaitable[list[T | StateError]]],
     batches: Callable[[list[int]], list[Sequence[int]]],
     *,
+    in_order: bool = True,
     first_alone: bool = False,
 ) -> list[T | StateError]:
-    """Calls `run` on batches of each partition's keys, and returns a result for each key, in the keys' order."""
+    """Calls `run` on batches of each partition's keys, and returns a result for each key, in the keys' order.
+
+    `in_order`: the batches of one partition go one after another.
+    """
     groups: dict[str, list[int]] = {}
     for index, key in enumerate(keys):
         groups.setdefault(store.partition(key), []).append(index)
     results: dict[int, T | StateError] = {}
     deadline = store.clock.monotonic() + _TIME_ALLOWED
 
-    async def run_group(partition: str) -> None:
+    async def run_series(series: tuple[str, list[Sequence[int]]]) -> None:
         # This loops rather than recurses: a closure that calls itself is a reference cycle, which would keep the
         # request in memory until a garbage collection.
-        waiting = batches(groups[partition])
+        partition, waiting = series
         while waiting:
             indexes = waiting.pop(0)
             try:
@@ -168,10 +172,12 @@ async def _by_partition(
             except StateError as error:
                 results.update(dict.fromkeys(indexes, detached(error)))
 
-    partitions = list(groups)
-    if first_alone and partitions:
-        await run_group(partitions.pop(0))
-    await each(partitions, run_group)
+    work = [(partition, batches(indexes)) for partition, indexes in groups.items()]
+    if not in_order:
+        work = [(partition, [batch]) for partition, series in work for batch in series]
+    if first_alone and work:
+        await run_series(work.pop(0))
+    await each(work, run_series)
     return [results[index] for index in range(len(keys))]
 
 

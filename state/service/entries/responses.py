@@ -11,7 +11,7 @@ from state.service.stores.store import Store
 from taskstate.protocol import limits
 from taskstate.protocol.errors import StateError, detached
 
-_OTHER_FIELDS_BYTES = 800
+OTHER_FIELDS_BYTES = 800
 """The names of an entry's fields, and the fields whose length has a small bound."""
 _URL_BYTES = 2500
 
@@ -33,7 +33,7 @@ class ResponseBudget:
         """Returns whether the entry fits, and counts it if so."""
         entry, used, behind_urls = found.entry, self._used, self._behind_urls
         texts = entry.created_by, entry.modified_by, entry.content_type, entry.spelling, entry.tags
-        used += _OTHER_FIELDS_BYTES + 12 * len(found.key.full.encode()) + len(msgspec.json.encode(texts))
+        used += OTHER_FIELDS_BYTES + 12 * len(found.key.full.encode()) + len(msgspec.json.encode(texts))
         if self._values and self._actor.may_read_value(entry):
             if entry.size > self._limit:
                 used, behind_urls = used + _URL_BYTES, behind_urls + entry.size

@@ -18,6 +18,7 @@ from taskstate.client.http.retrying import NOTHING_WRITTEN, Retries
 from taskstate.client.http.session import PastBodyLimit, Session, after_doubt
 from taskstate.client.http.write_names import NamedWrite, WriteName
 from taskstate.client.results import Entry, Result, Results
+from taskstate.client.runtime.runtimes import Window
 from taskstate.protocol import limits, views
 from taskstate.protocol.errors import InvalidRequest, OutcomeUnknown, StateError, Throttled, TooLarge, quoted
 from taskstate.protocol.keys import refuse_two_spellings
@@ -73,12 +74,18 @@ async def read_in_parts(session: Session, path: str, ids: Sequence[Raw], query: 
 
         return (await value_urls.until_whole(read)).results
 
+    async def keep(settled: dict[int, Result]) -> None:
+        results.update(settled)
+
     results: dict[int, Result] = {}
     waiting, sizes = list(range(len(ids))), [len(text) for text in ids]
     while waiting:
         # A thousand ids of a usual length fit the lowest limit, so it is not worth a request to learn of a higher one.
-        for part in _parts(waiting, sizes, limits.LOWEST_BODY_LIMIT):
-            results |= await _settle(session, send, part, None)
+        *earlier, last = _parts(waiting, sizes, limits.LOWEST_BODY_LIMIT)
+        async with Window(session.runtime, keep) as window:
+            for part in earlier:
+                await window.add(_settle(session, send, part, None))
+            await keep(await _settle(session, send, last, None))  # here, so that a call of one part needs no thread
         # These did not fit into their response. Each response has room for at least one.
         waiting = [index for index in waiting if isinstance(results[index].error, TooLarge)]
     return [results[index] for index in range(len(ids))]
