@@ -1,5 +1,6 @@
 """What each operation costs in Cosmos calls, counted at the wire."""
 
+import asyncio
 import json
 import re
 from contextlib import suppress
@@ -185,7 +186,7 @@ async def test_a_subtask_costs_the_same_however_many_there_are(app, api, direct,
     for n in range(20):
         await direct.api.put(f"/tasks/job/subtasks/{n}")
     await api.get("/tasks/job/subtask-summary")
-    assert await calls(api.put("/tasks/job/subtasks/new")) == 1
+    assert await calls(api.put("/tasks/job/subtasks/new")) == await calls(api.put("/tasks/job/subtasks/next")) == 1
     assert await calls(api.get("/tasks/job/subtask-summary")) == 1
     assert await calls(api.report("canceled")) == await calls(api.report("canceled", task="alone"))
 
@@ -243,3 +244,34 @@ async def test_a_new_step_is_one_request_and_a_thousand_replay_in_two(client):
         client.requests.clear()
         assert [await job.step(f"n{n}", lambda n: None, n) for n in range(1000)] == list(range(1000))
         assert len(client.requests) == 2
+
+
+async def test_a_subtasks_empty_block_is_five_calls_too(client, cosmos):
+    async with client.task("job").running() as job:
+        subtask = await job.subtask("part")
+        cosmos.sent.clear()
+        async with subtask.running():
+            pass
+        assert len(cosmos.sent) == 5
+
+
+async def test_a_page_of_values_reads_one_row_more_than_it_lists(api, direct, cosmos):
+    for part in "ab":
+        ok(await direct.api.post(f"{TASK}/bulk/save", json=items(400, part)))
+    cosmos.sent.clear()
+    assert len(ok(await api.get(f"{TASK}/state?values=true&limit=600"))["items"]) == 600
+    assert re.findall(rb"TOP (\d+)", b"".join(request.body for request in cosmos.sent)) == [b"250", b"250", b"101"]
+
+
+async def test_a_bulk_get_reads_a_partitions_batches_at_once(app, api, direct, monkeypatch):
+    ok(await direct.api.post(f"{TASK}/bulk/save", json=items(300)))
+    table, all_begun = (await app.store()).records.table, asyncio.Barrier(3)
+    read = table.read
+
+    async def read_together(*arguments, **options):
+        await asyncio.wait_for(all_begun.wait(), 30)
+        return await read(*arguments, **options)
+
+    monkeypatch.setattr(table, "read", read_together)
+    results = ok(await api.post(f"{TASK}/bulk/get", json={"ids": [f"k{n}" for n in range(300)]}))["results"]
+    assert [result["entry"]["stateId"] for result in results] == [f"k{n}" for n in range(300)]

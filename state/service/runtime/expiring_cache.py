@@ -31,10 +31,12 @@ class ExpiringCache(Generic[K, V]):
         self._items[key] = (now if read_at is None else read_at) + self._lifetime, value
         return value
 
-    def swap(self, key: K, old: V, new: V) -> None:
-        """Puts `new` in the place of `old` for the rest of its lifetime, unless `old` was replaced or forgotten."""
-        if (item := self._items.get(key)) is not None and item[1] is old:
-            self._items[key] = item[0], new
+    def swap(self, key: K, old: V, new: V) -> bool:
+        """Puts `new` in the place of `old` for the rest of its lifetime. False if `old` was replaced or forgotten."""
+        if (item := self._items.get(key)) is None or item[1] is not old:
+            return False
+        self._items[key] = item[0], new
+        return True
 
     def forget(self, key: K) -> None:
         self._items.pop(key, None)

@@ -36,7 +36,7 @@ class RecentTasks:
     def updater(self, key: str) -> Callable[[Slot[TaskRecord]], None]:
         """Gives a writer a function that remembers the record it wrote, which saves the next reader a call.
 
-        The function has no effect if the task was read again or forgotten meanwhile.
+        If the task was read again, written or forgotten meanwhile, either record may be the later, so it forgets both.
         """
         held = self._readings.get(key)
 
@@ -44,7 +44,7 @@ class RecentTasks:
             async def known() -> Slot[TaskRecord]:
                 return slot
 
-            if held is not None:
-                self._readings.swap(key, held, SharedResult(known))
+            if held is None or not self._readings.swap(key, held, SharedResult(known)):
+                self.forget(key)
 
         return remember

@@ -65,12 +65,17 @@ class TaskTable:
             return changes, result
 
         keys = (key,) if parent_key is None else (key, parent_key)
+        # A parent is remembered as written, or each of its sub-tasks' changes would cost the next one a read.
+        remember_parent = None if parent_key is None else self.recent.updater(parent_key)
         try:
             while True:
                 with suppress(_TornRead):
-                    result, _ = await self.records.update(
+                    result, slots = await self.records.update(
                         namespace.root_key, keys, decide_both, repeatable=repeatable, guess=guess
                     )
+                    if remember_parent and parent_key in changes:
+                        remember_parent(slots[parent_key])
+                        del changes[parent_key]
                     return result
         finally:
             for changed in (key, *changes):
