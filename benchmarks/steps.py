@@ -1,18 +1,23 @@
-"""Steps beside the reads and writes that they replace, and sub-tasks and completions at two sizes."""
+"""Steps beside DBOS and beside the reads and writes that they replace, and sub-tasks and completions at two sizes."""
 
 from __future__ import annotations
 
 import asyncio
 import itertools
+import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from benchmarks.common import VALUE, Figure, Size, medians, seconds
-from benchmarks.servers import our_server
+from benchmarks.delay import delayed
+from benchmarks.environments import figures_from
+from benchmarks.servers import our_server, postgresql_server
 from taskstate import AsyncStateClient, StateClient, Task, TaskFailed
 from tests.support.processes import eventually
+from tests.support.server import Server
 
 _AT_ONCE = 16
 
@@ -28,6 +33,21 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
         latest = partial(client.tasks, status="succeeded", newest_first=True, limit=1)
         among_many = medians(51, [partial(seconds, lambda: list(latest()))])[0]
         yield Figure(f"the latest completion among {few + many:,} tasks", 1000 * among_many, "ms")
+    with our_server(folder / "beside-dbos") as server:
+        yield from _beside_dbos(folder, server, size)
+
+
+def _beside_dbos(folder: Path, server: Server, size: Size) -> Iterator[Figure]:
+    def compare(what: str, url: str, database: str, count: int) -> Iterator[Figure]:
+        arguments = (what, url, server.token(), database, size.pick(count, 10), size.pick(5, 1))
+        return figures_from("dbos", "benchmarks.beside_dbos", *arguments)
+
+    with closing(sqlite3.connect(file := folder / "dbos.sqlite")) as database:
+        database.execute("PRAGMA journal_mode = WAL")  # the file keeps this, and each commit is still synced
+    yield from compare("a new step of 1 KB / DBOS on SQLite", server.url, f"sqlite:///{file}", 1000)
+    with postgresql_server(folder) as port, delayed(port) as theirs, delayed(urlsplit(server.url).port) as ours:
+        database = f"postgresql://postgres@127.0.0.1:{theirs}/postgres"
+        yield from compare("the same, +5 ms / DBOS on PostgreSQL", f"http://127.0.0.1:{ours}", database, 50)
 
 
 def _steps(client: StateClient, count: int, rounds: int) -> Iterator[Figure]:
