@@ -53,16 +53,15 @@ class Reports:
             await self.mark_seen(document, reason)
 
     async def announce(self, document_id: str, document: Document | None, task: TaskRecord) -> None:
-        """Writes the task's status to its document, unless that has a fresh report. `document` is it as last read.
+        """Writes the task's status to its document to wake the trigger, unless the document has a fresh report.
 
-        A completion is written to wake the trigger. Any other status only replaces an earlier one, so that an
-        orchestrator who says that one again makes a fresh report.
+        `document` is the document as the caller last read it. The write's condition checks that.
         """
         said = msgspec.to_builtins(Report(task.status, task.cleanup_after))
         for attempt in range(_MOST_ATTEMPTS):
             if attempt:
                 document = await self.documents.read(document_id)
-            if is_fresh(document) if document else not task.status.completed:
+            if document is not None and is_fresh(document):
                 return
             document = document or Document(document_id, {})
             theirs = {name: value for name, value in document.fields.items() if _report_field(name) is None}

@@ -178,7 +178,7 @@ class Tasks:
                 on_reopen()
             return after
 
-        task, attempt = await self._request(namespace, request_id, change)
+        task, attempt = await self._request(namespace, request_id, change, begins=True)
         if task.final:
             raise no_more_attempts()
         require_current(attempt, task.view)  # or a repeat would be given a later attempt's number as its own
@@ -231,8 +231,13 @@ class Tasks:
         request_id: str | None,
         change: Callable[[TaskRecord | None, TaskRecord | None, int], TaskRecord],
         sender: int = 0,
+        *,
+        begins: bool = False,
     ) -> tuple[TaskRecord, int]:
         """Commits a caller's change of the task's status, and then writes the task's document to wake the trigger.
+
+        A request that `begins` an attempt gives the trigger nothing to do, so it makes no document. It only replaces an
+        earlier status, so that an orchestrator who says that one again makes a fresh report.
 
         Returns the task as it is now, and the number of its attempt just after the request's first send.
         """
@@ -264,9 +269,9 @@ class Tasks:
             except _SettleFirst:
                 must_settle = True
         try:
-            if not task.removed:
-                if must_settle:  # settling may have marked the document
-                    document = await self.reports.documents.read(namespace.document_id)
+            if must_settle:  # settling may have marked the document
+                document = await self.reports.documents.read(namespace.document_id)
+            if not task.removed and (document is not None or task.status.completed or not begins):
                 await self.reports.announce(namespace.document_id, document, task)
         except StateError as error:
             # The record is committed, and the sweep will find it due.
