@@ -100,9 +100,9 @@ async def a_write_lands_at_the_very_bound_after_a_close(world, callers, behind, 
     await writing
 
 
-async def close_late(world, callers, closer, writer):
+async def close_late(world, callers, closer):
     """Returns just before the close lands."""
-    await callers.report(writer, "running")
+    await callers.report(closer, "running")  # so the closer guesses the record right, and its first commit is the close
     next_calls(world, commit=Fate(before=50))
     world.later(0, lambda: callers.report(closer, "failed"))
     await asyncio.sleep(49.9)
@@ -110,7 +110,7 @@ async def close_late(world, callers, closer, writer):
 
 @judged
 async def a_write_is_in_flight_when_a_close_lands_late(world, callers, closer, writer):
-    await close_late(world, callers, closer, writer)
+    await close_late(world, callers, closer)
     next_calls(world, commit=Fate(before=89))
     writing = asyncio.create_task(callers.do(writer, "task", Step("save", "n")))
     await asyncio.sleep(1)
@@ -120,7 +120,7 @@ async def a_write_is_in_flight_when_a_close_lands_late(world, callers, closer, w
 
 @judged
 async def a_task_reopens_just_after_its_close_landed_late(world, callers, closer, writer):
-    await close_late(world, callers, closer, writer)
+    await close_late(world, callers, closer)
     await callers.do(writer, "task", Step("save", "a"))
     await asyncio.sleep(0.2)
     await callers.report(closer, "running")

@@ -206,7 +206,7 @@ def polling_for_other_instances_writes(patch):
         (generation_check_in_cleanup, "no order explains"),
         (recognising_a_lost_reply, "no order explains|an etag changed"),
         (noting_a_blob_before_writing_it, "a blob has no record"),
-        (forgetting_a_task_after_a_second, "no order explains|is left"),
+        (forgetting_a_task_after_a_second, "no order explains|is left|a superseded attempt wrote"),
         (the_attempt_check_on_writes, "a superseded attempt wrote|no order explains"),
         (the_attempt_check_on_reports, "a superseded attempt reported"),
         (the_lock_in_a_guarded_commit, "landed without its lock"),
