@@ -275,3 +275,11 @@ async def test_a_bulk_get_reads_a_partitions_batches_at_once(app, api, direct, m
     monkeypatch.setattr(table, "read", read_together)
     results = ok(await api.post(f"{TASK}/bulk/get", json={"ids": [f"k{n}" for n in range(300)]}))["results"]
     assert [result["entry"]["stateId"] for result in results] == [f"k{n}" for n in range(300)]
+
+
+async def test_a_bulk_get_stops_reading_once_its_response_is_full(app, direct, calls):
+    api = app.another(settings={"TASKSTATE_BODY_LIMIT_BYTES": "65536"}).api
+    ids = [f"p::1::{n}" for n in range(1000)]
+    ok(await direct.api.post(f"{STORE}/bulk/save", json={"items": [{"id": one, "value": "x" * 1000} for one in ids]}))
+    await api.ids()
+    assert await calls(api.post(f"{STORE}/bulk/get", json={"ids": ids})) <= 8, "of ten batches, two at a time"
