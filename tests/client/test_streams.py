@@ -137,6 +137,22 @@ def test_an_exception_leaves_nothing_even_if_a_wrapper_closes_the_file(store, si
     assert store.value("a") == "before" and [part.uploading.entries for part in store.usage()] == [0]
 
 
+def test_a_generator_that_is_closed_inside_the_block_raises_unless_it_aborted(store):
+    def rows(abort):
+        with store.open("a", "w") as file:
+            file.write("half")
+            if abort:
+                file.abort()
+            yield
+
+    next(aborted := rows(True))
+    aborted.close()
+    next(generator := rows(False))
+    with pytest.raises(InvalidRequest, match="not saved"):
+        generator.close()
+    assert store.find("a") is None
+
+
 def test_only_a_clean_close_saves(store):
     file = store.open("a", "w")
     file.write("dropped")

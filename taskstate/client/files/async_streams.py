@@ -236,8 +236,12 @@ class AsyncWriter(_AsyncFile):
         return self
 
     async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        self._in_block = False
+        self._in_block, unsaved = False, not (self._ended or self.inherited)
         await (self.close() if failure is None else self.abort())
+        if failure is GeneratorExit and unsaved:  # Python swallows this one, so nobody would learn of the loss
+            raise InvalidRequest(
+                "The file was not saved, because the generator that wrote it was closed before its end."
+            )
 
     async def _finish(self) -> Entry:
         if self._unawaited:

@@ -22,8 +22,9 @@ from fsspec.utils import check_contained
 
 from taskstate import Entry, InvalidKey, InvalidRequest, NotFound, PreconditionFailed, StateClient, Store, Task
 from taskstate.integrations.common import environment, environment_client
-from taskstate.integrations.fsspec import copying, errors, patterns
+from taskstate.integrations.fsspec import caches, copying, errors, patterns
 from taskstate.integrations.fsspec.appending import Appender
+from taskstate.integrations.fsspec.async_files import AsyncReadFile, AsyncWriteFile
 from taskstate.integrations.fsspec.concurrency import ThreadedFileSystem
 from taskstate.integrations.fsspec.directories import EmptyDirectories
 from taskstate.integrations.fsspec.paths import Info, Location, Names, info_of
@@ -197,6 +198,12 @@ class TaskStateFileSystem(ThreadedFileSystem):
         file = self._open(path, mode.replace("t", "") + "b", block_size, **kwargs)
         return TextWriteFile(file, encoding, kwargs.get("errors"), kwargs.get("newline"))
 
+    async def open_async(self, path: str, mode: str = "rb", **kwargs: Any) -> AsyncReadFile | AsyncWriteFile:
+        if "b" not in mode or kwargs.get("compression"):
+            raise ValueError("An asynchronous file is binary, and is not compressed.")
+        file = await asyncio.to_thread(self.open, path, mode, **kwargs)
+        return AsyncReadFile(file) if mode == "rb" else AsyncWriteFile(file)
+
     def _open(
         self, path: str, mode: str = "rb", block_size: int | None = None, autocommit: bool = True, **kwargs: Any
     ) -> Any:
@@ -269,6 +276,7 @@ class TaskStateFileSystem(ThreadedFileSystem):
         self._upload(path, value, mode, DEFAULT_CALLBACK, kwargs)
 
     def put(self, lpath: Any, rpath: Any, *args: Any, **kwargs: Any) -> None:
+        caches.require_whole(lpath if isinstance(lpath, list) else [])
         namespaces = self._as_this_thread(rpath if isinstance(rpath, list) else [rpath])
         super().put(lpath, rpath, *args, namespaces=namespaces, **kwargs)
 

@@ -69,7 +69,9 @@ class ReadFile(AbstractBufferedFile):
         if self.closed:  # fsspec keeps the file of an archive open
             self._reader.close()
 
-    def _fetch_range(self, start: int, end: int) -> bytes:
+    def read_range(self, start: int, end: int) -> bytes:
         with self._reading:
             self._reader.seek(start)
             return self._reader.read(max(0, end - start))
+
+    _fetch_range = read_range

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import io
-import sys
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
@@ -16,6 +15,7 @@ from fsspec.spec import AbstractBufferedFile
 from taskstate import Entry, PreconditionFailed, Writer
 from taskstate.integrations.fsspec import errors
 from taskstate.integrations.fsspec.appending import Appender
+from taskstate.integrations.fsspec.closing import Opened, not_saved
 
 
 class WriteFile(AbstractBufferedFile):
@@ -38,8 +38,8 @@ class WriteFile(AbstractBufferedFile):
         # The compressor is inside this file, because some of fsspec's never close the file that they wrap.
         self._stream = self._writer if compression is None else compr[compression](self._writer, mode="w")
         self._on_saved = on_saved
-        self._handled_at_open = sys.exception()
-        self._in_block = self._ended = False
+        self._opened = Opened()
+        self._in_block = self._ended = self._wrapper_dropped = False
         super().__init__(fs, path, mode, block_size)
         self.loc = position
 
@@ -59,20 +59,20 @@ class WriteFile(AbstractBufferedFile):
         """Nothing is visible before the file is closed."""
 
     def close(self) -> None:
-        """Saves the file, unless an exception that was raised since it was opened is being handled.
-
-        pandas and `fsspec.open` close their file in the same way whether or not the write raised. The exception is
-        raised again, so that a handler which would have swallowed it cannot take the file for saved.
-        """
+        if self._wrapper_dropped:
+            self._wrapper_dropped = False
+            return
         was_closed, self.closed = self.closed, True
         if was_closed or self._in_block:
-            return None
-        failure = sys.exception()
-        if failure is None or failure is self._handled_at_open:
-            return self.commit()
-        self.discard()
-        failure.add_note(f"{self.full_name} was not saved, because it was closed while this exception was handled.")
-        raise failure
+            return
+        if (interruption := self._opened.interruption()) is not None:
+            self.discard()
+            raise not_saved(self.full_name, interruption)
+        self.commit()
+
+    def _dealloc_warn(self, _wrapper: object) -> None:
+        """A `TextIOWrapper` that was dropped calls this before it closes its file, which would save half of it."""
+        self._wrapper_dropped = True
 
     def commit(self) -> None:
         if self._ended:
@@ -105,11 +105,13 @@ class WriteFile(AbstractBufferedFile):
         self._in_block = True
         return self
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, _: object, failure: BaseException | None, __: object = None) -> None:
         if failure is None:
             self.commit()
-        else:
+        elif not self._ended:
             self.discard()
+            if isinstance(failure, GeneratorExit):
+                raise not_saved(self.full_name, failure)
 
     def __hash__(self) -> int:
         """fsspec's own would look the file up, in any mode but `w`."""
@@ -161,8 +163,8 @@ class TextWriteFile(io.TextIOBase):
         self._file.__enter__()
         return self
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        self._file.__exit__(failure)
+    def __exit__(self, *failure: Any) -> None:
+        self._file.__exit__(*failure)
 
     def __del__(self) -> None:
         """`io` would close the file here, and so save half of it."""

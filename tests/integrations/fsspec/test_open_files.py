@@ -1,7 +1,9 @@
 """What `open` gives: a write is saved whole or not at all, and an append loses nothing."""
 
+import asyncio
 import gc
 import gzip
+import io
 import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +13,7 @@ import pandas as pd
 import pytest
 from fsspec.spec import AbstractBufferedFile
 
-from taskstate import PreconditionFailed
+from taskstate import InvalidRequest, PreconditionFailed
 
 
 class Unprintable:
@@ -65,6 +67,102 @@ def test_a_dropped_file_is_not_saved(fs, job, mode, content):
         fs.open(job.url("a"), mode).write(content)
         gc.collect()
     assert job.find("a") is None
+
+
+def test_a_dropped_text_wrapper_neither_saves_nor_closes_its_file(fs, job):
+    file = fs.open(job.url("a"), "wb")
+    io.TextIOWrapper(file).write("half")
+    assert job.find("a") is None
+    file.write(b" and half")
+    file.close()
+    assert job.download_bytes("a") == b"half and half"
+
+
+@pytest.mark.parametrize("mode", ["w", "wb", "ab"])
+@pytest.mark.parametrize("through", ["fs.open", "fsspec.open", "simplecache"])
+def test_a_generator_that_is_closed_inside_the_block_raises(fs, job, through, mode):
+    def rows():
+        url = f"simplecache::{job.url('a')}" if through == "simplecache" else job.url("a")
+        with (fs.open if through == "fs.open" else fsspec.open)(url, mode) as file:
+            yield file.write("half" if mode == "w" else b"half")
+
+    job.upload("a", b"whole")
+    next(generator := rows())
+    with pytest.raises(InvalidRequest, match="was not saved"):
+        generator.close()
+    assert job.download_bytes("a") == b"whole"
+
+
+@pytest.fixture(params=["simplecache", "filecache"])
+def cached(request, job, tmp_path):
+    """A URL through a cache, and its options."""
+    return f"{request.param}::{job.url('a')}", {request.param: {"cache_storage": str(tmp_path)}}
+
+
+@pytest.mark.parametrize("through", ["to_csv", "to_parquet", "open", "open_files"])
+def test_a_write_through_a_cache_that_raises_leaves_the_old_file(job, cached, through):
+    (url, options), table = cached, pd.DataFrame({"a": [1, 2, Unprintable()]})
+    job.upload("a", b"whole")
+    with pytest.raises((ZeroDivisionError, ValueError), match="was not saved"):
+        if through == "to_csv":
+            table.to_csv(url, chunksize=1, storage_options=options)
+        elif through == "to_parquet":
+            pd.DataFrame({"a": [pd.Timestamp(1)]}).to_parquet(url, storage_options=options, coerce_timestamps="ms")
+        else:
+            with fsspec.open(url, "wb", **options) if through == "open" else fsspec.open_files([url], "wb", **options):
+                raise ZeroDivisionError
+    assert job.download_bytes("a") == b"whole"
+    with fsspec.open(url, **options) as file:
+        assert file.read() == b"whole"
+
+
+def test_a_handler_can_write_through_a_cache_and_put_a_file(fs, job, cached, tmp_path):
+    url, options = cached
+    (tmp_path / "log").write_text("absent")
+    try:
+        pd.read_csv(url, storage_options=options)
+    except FileNotFoundError:
+        pd.DataFrame({"a": [1]}).to_csv(url, index=False, storage_options=options)
+        fs.put([str(tmp_path / "log")], [job.url("log")])
+    assert (job.download_bytes("a"), job.download_bytes("log")) == (b"a\n1\n", b"absent")
+
+
+def test_asynchronous_files(fs, job):
+    async def use():
+        async with await fs.open_async(job.url("a"), "wb", ttl=500) as file:
+            await asyncio.gather(*(file.write(b"%d" % digit) for digit in range(8)))
+        file = await fs.open_async(job.url("a"), "ab")
+        await file.write(b"89")
+        await file.close()
+        assert (file.tell(), file.entry.ttl) == (10, 500)
+        async with await fs.open_async(job.url("a")) as file:
+            file.seek(2)
+            return file.size, await file.read(3), await file.read()
+
+    assert asyncio.run(use()) == (10, b"234", b"56789")
+
+
+@pytest.mark.parametrize("ending", ["block", "finally", "cancelled write"])
+def test_an_asynchronous_write_that_is_interrupted_leaves_the_old_file(fs, job, ending):
+    async def write():
+        file = await fs.open_async(job.url("a"), "wb")
+        await file.write(b"half")
+        if ending == "block":
+            async with file:
+                raise ZeroDivisionError
+        try:
+            if ending == "finally":
+                raise ZeroDivisionError
+            writing = asyncio.create_task(file.write(b"more"))
+            await asyncio.sleep(0)
+            writing.cancel()
+        finally:
+            await file.close()
+
+    job.upload("a", b"whole")
+    with pytest.raises(InvalidRequest if ending == "cancelled write" else ZeroDivisionError):
+        asyncio.run(write())
+    assert job.download_bytes("a") == b"whole"
 
 
 def test_of_two_exclusive_writers_the_second_is_refused(fs, job):
