@@ -138,6 +138,7 @@ async def test_an_audited_store_logs_every_way_to_sensitive_content(make_app, li
         (["value"], api.patch(f"{STATE}/value", json={"merge": {}})),
         (["file"], api.get(f"{STATE}/file/blob")),
         (["file"], api.get(f"{STATE}/file/blob-url")),
+        (["file"], api.get(f"{STATE}/file/download")),
     ):
         await request
         assert lines("action", "key") == [("read_sensitive", key) for key in keys]

@@ -1,4 +1,5 @@
 import hashlib
+import json
 
 import pytest
 
@@ -21,6 +22,20 @@ async def test_a_blob_comes_back_with_its_type_and_options(api):
         assert (response.content, response.headers["content-type"]) == (b"\xff<p>", "text/html")
         assert response.headers["content-security-policy"] == "sandbox"
         assert (await api.get(path, headers={"if-none-match": response.headers["etag"]})).status_code == 304
+
+
+@pytest.mark.parametrize("data", [b"", b"\n\xff\n"])
+async def test_a_download_has_the_entry_and_then_the_bytes_or_a_url(app, api, data):
+    entry = ok(await api.put(f"{TASK}/state/a/blob", params={"tag": "lines:a\nb"}, content=data))
+    for path in (f"{TASK}/state/a/download", f"{STORE}/references/{entry['id']}/download?upTo={len(data)}"):
+        line, _, rest = (await api.get(path)).content.partition(b"\n")
+        assert (json.loads(line), rest) == ({"entry": entry, "url": None}, data)
+    if data:
+        found = ok(await api.get(f"{TASK}/state/a/download?upTo={len(data) - 1}"))
+        assert (found["entry"], (await app.anonymous.get(found["url"])).content) == (entry, data)
+    await api.save("value", 1)
+    for name in ("value", "absent"):
+        assert problem(await api.get(f"{STATE}/{name}/download")) == (404, "not_found")
 
 
 async def test_an_empty_untyped_blob_is_a_blob(api):

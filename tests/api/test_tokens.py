@@ -42,7 +42,8 @@ async def test_a_sensitive_blob_merge_and_increment_are_forbidden(app):
     await app.api.save_blob("file", sensitive=True)
     await app.api.save("n", 1, sensitive=True)
     api = app.caller("state:read", "state:write")
-    for path in (f"{STATE}/file/blob", f"{STATE}/file/blob-url", f"{STORE}/references/state::file/blob"):
+    routes = (f"{STATE}/file/{route}" for route in ("blob", "blob-url", "download"))
+    for path in (*routes, f"{STORE}/references/state::file/blob"):
         assert problem(await api.get(path)) == problem(await api.get(path, headers={"range": "bytes=99-"})) == FORBIDDEN
     for change in ({"increment": 1}, {"merge": {}}):
         assert problem(await api.patch(f"{STATE}/n", json=change)) == FORBIDDEN

@@ -183,3 +183,8 @@ async def test_a_subtask_costs_the_same_however_many_there_are(app, api, direct,
     assert await calls(api.put("/tasks/job/subtasks/new")) == 2
     assert await calls(api.get("/tasks/job/subtask-summary")) == 1
     assert await calls(api.report("canceled")) == await calls(api.report("canceled", task="alone"))
+
+
+async def test_a_file_is_read_with_its_entry_in_one_call(api, direct, calls):
+    await direct.api.save_blob("file")
+    assert await calls(api.get(f"{STATE}/file/download")) == 1

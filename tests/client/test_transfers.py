@@ -69,6 +69,17 @@ def test_any_source_of_any_size_comes_back(store, tap, tmp_path, size, source):
     assert bool(tap.signed) == (size >= BLOCK_BYTES)
 
 
+@pytest.mark.parametrize("size", [0, 256 * 1024])
+def test_a_small_file_is_read_in_one_request(store, tap, tmp_path, size):
+    entry = store.upload("a", LARGE[:size], tags={"k": "v"})
+    tap.requests.clear()
+    assert store.download_bytes("a") == LARGE[:size]
+    assert (store.download("a", tmp_path / "out"), (tmp_path / "out").read_bytes()) == (entry, LARGE[:size])
+    with store.open("a", "rb") as file:
+        assert (file.entry, file.read()) == (entry, LARGE[:size])
+    assert len(tap.requests) == 3
+
+
 def test_the_token_never_goes_to_a_signed_url_and_neither_reaches_a_log(server, store, tap, token, caplog):
     caplog.set_level(logging.DEBUG)
     store.upload("a", LARGE)
@@ -86,7 +97,8 @@ def test_a_corrupt_download_leaves_the_target_as_it_was(store, tap, tmp_path, si
     def corrupt(request, response):
         if response.headers["content-type"] != "application/octet-stream":
             return response
-        return Response(response.status, response.headers, response.content[::-1])
+        start = 0 if "sig=" in request.url else response.content.index(b"\n") + 1
+        return Response(response.status, response.headers, response.content[:start] + response.content[start:][::-1])
 
     tap.alter = corrupt
     with pytest.raises(ChecksumMismatch):
@@ -197,6 +209,15 @@ def test_under_a_lower_body_limit_smaller_files_go_straight_to_storage(tmp_path,
             store.upload("a", LARGE[:size])
             assert (store.download_bytes("a"), len(tap.signed)) == (LARGE[:size], signed)
         assert max(len(request.content or b"") for request in tap.requests if request not in tap.signed) == 2**20
+
+
+def test_the_app_relays_no_file_past_its_response_limit(tmp_path, tap):
+    with serve(tmp_path, settings={"TASKSTATE_BODY_LIMIT_BYTES": "65536"}) as server, tap.on(server.client()) as client:
+        for size, from_storage in ((2**20, 0), (2**20 + 1, 1)):
+            client.store().upload("a", LARGE[:size])
+            tap.requests.clear()
+            assert client.store().download_bytes("a") == LARGE[:size]
+            assert (len(tap.requests), len(tap.signed)) == (1 + from_storage, from_storage)
 
 
 def test_a_long_upload_renews_its_url(store, tap, monkeypatch):

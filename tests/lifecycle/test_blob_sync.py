@@ -48,7 +48,7 @@ async def touch(app, blobs, data):
 
 
 async def reads(api):
-    paths = (f"{STATE}/a/blob", f"{STATE}/a/blob-url")
+    paths = [f"{STATE}/a/{route}" for route in ("blob", "blob-url", "download", "download?upTo=0")]
     responses = [await api.get(path) for path in paths] + [await api.get(paths[0], headers={"range": "bytes=0-0"})]
     return {"served" if response.is_success else problem(response) for response in responses}
 

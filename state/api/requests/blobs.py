@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from state.api.requests.base import (
     ExpiresAt,
+    ReadQuery,
     Sha256,
     Shape,
     TagTexts,
@@ -15,6 +16,7 @@ from state.api.requests.base import (
     TtlIsTaskDefault,
 )
 from state.api.requests.entries import Saving
+from taskstate.protocol import limits
 from taskstate.protocol.enums import Concurrency
 
 
@@ -29,6 +31,10 @@ class SaveBlobQuery(Shape, kw_only=True):
     prefixed: Annotated[bool, Meta(description="The body begins with a byte 0x1E, which is no part of the file.")] = (
         False
     )
+
+
+class DownloadQuery(ReadQuery, kw_only=True):
+    up_to: Annotated[int, Meta(ge=0, description="A file of more bytes than this comes as a URL.")] = limits.MIB
 
 
 class BeginUploadBody(Saving, kw_only=True):

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from urllib.parse import quote
 
+import msgspec
 from starlette.responses import Response
 
 from state.api import inputs
@@ -13,7 +14,7 @@ from state.api.call import Call
 from state.api.endpoints import NAMESPACES, REPEATABLE_BY_ENTRY, Endpoints
 from state.api.rendering import json_response, problem_response
 from state.api.requests.base import ReadQuery
-from state.api.requests.blobs import SaveBlobQuery
+from state.api.requests.blobs import DownloadQuery, SaveBlobQuery
 from state.api.routes.entries import ENTRY, REFERENCE, not_modified, saved
 from state.model.times import to_datetime
 from state.model.writes.operations import Content, Found, Save
@@ -97,6 +98,29 @@ async def get_blob_url(call: Call, query: ReadQuery) -> Response:
         signed, expires_at = await reads.download_url(call.store, found, content_disposition(found))
         view = views.DownloadUrl(call.absolute(signed.url), to_datetime(expires_at))
         return json_response(view, etag=found.entry.etag)
+
+    return await reads.using(call.store, call.key, respond, eventual=call.eventual(query.consistency))
+
+
+@routes.add("GET", f"{REFERENCE}/download", Permission.READ, bytes)
+@routes.add("GET", f"{ENTRY}/download", Permission.READ, bytes, under=NAMESPACES)
+async def download(call: Call, query: DownloadQuery) -> Response:
+    """Get a file's entry and its bytes, of one version.
+
+    The body's first line is the JSON `{"entry": ..., "url": null}`, and the bytes follow it. A file that is past `upTo`
+    or too large for a response has a signed `url` in their place.
+    """
+
+    async def respond(found: Found) -> Response:
+        _require_readable_file(call, found)
+        url, data = None, b""
+        if found.entry.size > min(query.up_to, call.store.response_limit):
+            url = call.absolute((await reads.download_url(call.store, found, content_disposition(found)))[0].url)
+        else:
+            data = await reads.fetch(call.store, found.key, found.entry, 0, found.entry.size)
+        # The entry is not in a header, since its tags alone may be more than a proxy takes there.
+        line = msgspec.json.encode({"entry": call.entry(found), "url": url})
+        return Response(b"\n".join((line, data)), headers=UNTRUSTED, media_type="application/octet-stream")
 
     return await reads.using(call.store, call.key, respond, eventual=call.eventual(query.consistency))
 

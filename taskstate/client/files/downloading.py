@@ -9,8 +9,7 @@ import secrets
 import shutil
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from pathlib import Path
+from contextlib import asynccontextmanager, suppress
 from typing import BinaryIO, Protocol
 
 from taskstate.client.files.file_version import FileVersion
@@ -66,15 +65,20 @@ async def _opened(target: Target, runtime: Runtime) -> AsyncIterator[Writable]:
         with stream:
             yield stream
         return
-    final, draft = await runtime.offload(lambda: _final_and_draft(Path(path)))
+    final = await runtime.offload(lambda: _final(path))
+    draft = os.path.join(os.path.dirname(final), f".taskstate-{secrets.token_hex(6)}.part")
     try:
-        with await runtime.offload(lambda: open(draft, "wb")) as file:
+        with await runtime.offload(lambda: _create(draft)) as file:
+            with suppress(FileNotFoundError):
+                await runtime.offload(lambda: shutil.copymode(final, draft))
             yield _WriteBehind(file)
             file.flush()
             await runtime.offload(lambda: os.fsync(file.fileno()))
-        await runtime.offload(lambda: draft.replace(final))
-    finally:
-        draft.unlink(missing_ok=True)
+        await runtime.offload(lambda: os.replace(draft, final))
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise
 
 
 class _WriteBehind:
@@ -98,12 +102,15 @@ def _in_place(path: str) -> BinaryIO | None:
     return open(path, "wb") if os.path.exists(path) and not os.path.isfile(path) else None
 
 
-def _final_and_draft(target: Path) -> tuple[Path, Path]:
-    final = target.resolve()
-    if not final.parent.is_dir():
-        raise FileNotFoundError(errno.ENOENT, "No such folder", str(target.parent))
-    draft = final.with_name(f".taskstate-{secrets.token_hex(6)}.part")
-    draft.touch(exist_ok=False)
-    if final.exists():
-        shutil.copymode(final, draft)
-    return final, draft
+def _final(path: str) -> str:
+    """The file that is to be replaced, which a link leads to. The path stays right if the working folder changes."""
+    if os.path.islink(path):
+        return os.path.realpath(path)
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
+def _create(draft: str) -> BinaryIO:
+    try:
+        return open(draft, "xb")
+    except (FileNotFoundError, NotADirectoryError):
+        raise FileNotFoundError(errno.ENOENT, "No such folder", os.path.dirname(draft)) from None

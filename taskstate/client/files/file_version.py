@@ -17,32 +17,41 @@ from taskstate.client.runtime.runtimes import Window
 from taskstate.protocol import views
 from taskstate.protocol.errors import Forbidden, NotFound, PreconditionFailed, StateError
 
-_MOST_STARTS = 5
+
+class _DownloadLine(msgspec.Struct):
+    """The first line of a download. The file's bytes follow it, unless it has a URL."""
+
+    entry: Entry
+    url: str | None
 
 
 class FileVersion:
     """One version of a file. Reading it in order to its end checks its bytes against the entry's hash."""
 
-    def __init__(self, session: Session, path: str, entry: Entry) -> None:
+    def __init__(self, session: Session, path: str, entry: Entry, url: str) -> None:
         self.entry = entry
         self.size = entry.size or 0
         self._session = session
         self._path = path
         self._content: bytes | None = None
-        self._url = ""
+        self._url = url
         self._blob_etags: set[str | None] = set()
         self._hash = hashlib.sha256()
         self._hashed = 0
 
     @classmethod
     async def current(cls, session: Session, path: str, whole_up_to: int) -> FileVersion:
-        """A file of up to `whole_up_to` bytes is fetched at once, through the API."""
-        for _ in range(_MOST_STARTS):
-            version = cls(session, path, await session.fetch(Entry, "GET", path))
-            with suppress(PreconditionFailed):  # it was replaced since we read the entry
-                await version._hold(whole_up_to)
-                return version
-        raise version._replaced()
+        """One request, which also brings a file of up to `whole_up_to` bytes, if the app's responses hold it."""
+        response = await session.call("GET", f"{path}/download", query={"upTo": whole_up_to})
+        line, _, content = response.content.partition(b"\n")
+        found = session.decoded(_DownloadLine, Response(response.status, response.headers, line))
+        version = cls(session, path, found.entry, found.url or "")
+        if found.url is None:
+            if len(content) != version.size:
+                raise await version._mismatch()
+            await version._check(0, content)
+            version._content = content
+        return version
 
     async def read(self, start: int, end: int, deliver: Callable[[bytes], Awaitable[None]]) -> None:
         """Hands the range to `deliver`, in order."""
@@ -60,32 +69,12 @@ class FileVersion:
                 for offset in range(start, end, BLOCK_BYTES):
                     await window.add(self._fetch(offset, min(end, offset + BLOCK_BYTES)))
 
-    async def _hold(self, whole_up_to: int) -> None:
-        if self.size <= whole_up_to or not self.entry.has_blob:  # the API says why a value cannot be downloaded
-            headers = {"if-match": self.entry.etag}
-            response = await self._session.call("GET", f"{self._path}/blob", headers=headers, accept=(307,))
-            if response.status == 307:  # it is too large for this deployment's responses
-                self._url = response.headers["location"]
-            elif len(response.content) != self.size:
-                raise await self._mismatch()
-            else:
-                await self._check(0, response.content)
-                self._content = response.content
-        else:
-            self._url, etag = await self._signed_url()
-            if etag != self.entry.etag:
-                raise self._replaced()
-
-    async def _signed_url(self) -> tuple[str, str]:
-        response = await self._session.call("GET", f"{self._path}/blob-url")
-        return msgspec.json.decode(response.content, type=views.DownloadUrl).url, response.headers["etag"].strip('"')
-
     async def _fetch(self, start: int, end: int) -> tuple[int, bytes]:
         try:
             response = await self._get(start, end)
         except (Forbidden, NotFound):  # the URL ran out, or the blob went; the API knows which
             try:
-                url, _ = await self._signed_url()
+                url = (await self._session.fetch(views.DownloadUrl, "GET", f"{self._path}/blob-url")).url
             except NotFound:
                 await self._session.call("GET", self._path)  # raises, unless a value has taken the file's place
                 raise self._replaced() from None

@@ -7,6 +7,8 @@ ROWS = [
     in_namespaces("POST /state/{id}/uploads/{uploadId}/renew", "writer"),
     in_namespaces("POST /state/{id}/copy", body={"source": "a"}),
     in_namespaces("POST /state/{id}/blob/accept", "writer"),
+    in_namespaces("GET /state/{id}/download", "reader"),
+    route("GET /stores/{store}/references/{fullKey}/download", "this task", "reader"),
     in_namespaces("POST /state/{id}/blob/verify", "reader"),
     route("POST /stores/{store}/references/{fullKey}/blob/verify", "this task", "reader"),
 ]
