@@ -28,7 +28,7 @@ _SECOND_NS = 10**9
 
 
 class FileBlobs:
-    """Drafts and blocks wait in a folder of the blob's own, which deleting the blob removes: a crash leaks none."""
+    """Drafts and blocks wait under a name of the blob's own, which deleting the blob removes: a crash leaks none."""
 
     def __init__(self, data: Path, folder: str, signer: UrlSigner) -> None:
         self._folder = folder
@@ -46,9 +46,23 @@ class FileBlobs:
             await asyncio.to_thread(durable_files.make_folder, self._root)
 
     async def put(self, name: str, data: bytes, content_type: str, metadata: Mapping[str, str]) -> BlobInfo:
-        with self._draft(name) as draft:
-            await asyncio.to_thread(draft.write_bytes, data)
-            return await self._publish(draft, name, overwrite=True)
+        def write() -> BlobInfo:
+            draft = self._whole_draft(name)
+            try:
+                try:
+                    draft.write_bytes(data)
+                except FileNotFoundError:
+                    self._staging.mkdir(parents=True, exist_ok=True)
+                    draft.write_bytes(data)
+                info = _info(name, draft.stat())
+                durable_files.publish(draft, self.path(name), overwrite=True)
+            except OSError:
+                draft.unlink(missing_ok=True)
+                raise
+            return info
+
+        with _translated():
+            return await asyncio.to_thread(write)
 
     async def put_stream(self, name: str, chunks: AsyncIterable[bytes]) -> BlobInfo:
         with self._draft(name) as draft:
@@ -163,6 +177,10 @@ class FileBlobs:
     def _staging_for(self, name: str) -> Path:
         return self._staging / hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
 
+    def _whole_draft(self, name: str) -> Path:
+        """The draft of a blob that the app writes itself. It has one writer, so it needs no folder."""
+        return self._staging_for(name).with_suffix(".draft")
+
     @asynccontextmanager
     async def _block(self, name: str, block_id: bytes, size: int, offset: int | None) -> AsyncIterator[BinaryIO]:
         try:
@@ -182,7 +200,9 @@ class FileBlobs:
 
     def _clear_staging(self, name: str) -> bool:
         shutil.rmtree(self._staging_for(name), ignore_errors=True)
-        return not self._staging_for(name).exists()
+        with suppress(OSError):
+            self._whole_draft(name).unlink()
+        return not (self._staging_for(name).exists() or self._whole_draft(name).exists())
 
     @contextmanager
     def _draft(self, name: str) -> Iterator[Path]:
@@ -193,11 +213,11 @@ class FileBlobs:
             finally:
                 draft.unlink(missing_ok=True)
 
-    async def _publish(self, draft: Path, name: str, *, overwrite: bool = False) -> BlobInfo:
+    async def _publish(self, draft: Path, name: str) -> BlobInfo:
         def publish() -> BlobInfo:
             info = _info(name, draft.stat())
             try:
-                durable_files.publish(draft, self.path(name), overwrite=overwrite)
+                durable_files.publish(draft, self.path(name), overwrite=False)
             except FileExistsError:
                 raise InvalidRequest("Another request has made the blob.") from None
             self._clear_staging(name)
