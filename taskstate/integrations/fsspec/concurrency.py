@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 from fsspec.asyn import AsyncFileSystem, get_loop
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 AT_ONCE = 16
 
@@ -42,6 +45,7 @@ class ThreadedFileSystem(AsyncFileSystem):
     _cat_file = _on_thread("cat_file")
     _copy = _on_thread("copy")
     _cp_file = _on_thread("cp_file")
+    _du = _on_thread("du")
     _exists = _on_thread("exists")
     _expand_path = _on_thread("expand_path")
     _find = _on_thread("find")
@@ -90,6 +94,20 @@ class ThreadedFileSystem(AsyncFileSystem):
         **kwargs: Any,
     ) -> None:
         self._run(self._put(lpath, rpath, recursive, callback, maxdepth=maxdepth, **kwargs), kwargs)
+
+    def sizes(self, paths: Any) -> list[int]:
+        return self._each(self.size, list(paths))
+
+    def _each(self, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
+        """Works on several items at once. After a failure, those that have begun end, and no others begin."""
+        if len(items) <= 1:
+            return [work(item) for item in items]
+        threads = ThreadPoolExecutor(self.batch_size if self.batch_size > 0 else AT_ONCE)
+        try:
+            begun = [threads.submit(contextvars.copy_context().run, work, item) for item in items]
+            return [future.result() for future in begun]
+        finally:
+            threads.shutdown(cancel_futures=True)
 
     def _run(self, work: Coroutine[Any, Any, Any], call: dict[str, Any]) -> Any:
         """Runs a coroutine on threads that end with it, so that no write goes on after the call has raised.

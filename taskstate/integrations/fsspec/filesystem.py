@@ -6,8 +6,10 @@ import asyncio
 import codecs
 import glob
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache, partial
 from itertools import groupby
@@ -27,8 +29,9 @@ from taskstate.integrations.fsspec.appending import Appender
 from taskstate.integrations.fsspec.async_files import AsyncReadFile, AsyncWriteFile
 from taskstate.integrations.fsspec.concurrency import ThreadedFileSystem
 from taskstate.integrations.fsspec.directories import EmptyDirectories
+from taskstate.integrations.fsspec.listed import listed_by, remembering_listings
 from taskstate.integrations.fsspec.paths import Info, Location, Names, info_of
-from taskstate.integrations.fsspec.reading import ReadFile, open_entry
+from taskstate.integrations.fsspec.reading import ReadFile, read_part, read_whole
 from taskstate.integrations.fsspec.writing import TextWriteFile, WriteFile
 from taskstate.protocol import urls
 from taskstate.protocol.keys import normal_segment, normal_task_id
@@ -97,6 +100,8 @@ class TaskStateFileSystem(ThreadedFileSystem):
 
     def info(self, path: str, **_: Any) -> Info:
         path = self._strip_protocol(path)
+        if path in (listed := listed_by(self)):
+            return info_of(path, listed.files.get(path))
         if (location := self._locate(path)) is None or path.count("/") == 1:
             stores = {normal_segment(store.name, "store name") for store in self.client.stores()}
             if not path or normal_segment(urls.text_of(path.split("/")[0]), "store name") in stores:
@@ -140,20 +145,28 @@ class TaskStateFileSystem(ThreadedFileSystem):
     def find(
         self, path: str, maxdepth: int | None = None, withdirs: bool = False, detail: bool = False, **kwargs: Any
     ) -> Any:
-        """One listing, where fsspec would make one for each directory."""
-        if maxdepth is not None or (location := self._locate(path)) is None:
+        """One listing, where fsspec would make one for each directory. With `maxdepth`, a level is listed at once."""
+        if (location := self._locate(path)) is None or (maxdepth is not None and maxdepth < 1):
             return super().find(path, maxdepth, withdirs, detail, **kwargs)
-        files = dict(location.descendants())
-        parents = {*(names[:-1] for names in files), *self._empty.under(location)} if withdirs else ()
-        entries: dict[Names, Entry | None] = {
-            names[:depth]: None for names in parents for depth in range(len(location.names), len(names) + 1)
-        }
-        entries |= files
-        if not files and (entry := location.entry()):
-            entries[location.names] = entry
-        by_path = {location.at(names).path: entry for names, entry in entries.items()}
-        found = {name: info_of(name, by_path[name]) for name in sorted(by_path)}
-        return found if detail else list(found)
+        listed, top = listed_by(self), location.path
+        if top in listed.files and top not in listed.directories:
+            files, directories = {top: listed.files[top]}, set[str]()
+        else:
+            files, directories = self._below(location, maxdepth)
+            listed.files |= files
+            listed.directories |= directories - {top}
+            if not files and (entry := location.entry()):
+                files[top] = entry
+        names = sorted({*files, *directories} if withdirs else files)
+        return {name: info_of(name, files.get(name)) for name in names} if detail else names
+
+    def expand_path(self, *args: Any, **kwargs: Any) -> Any:
+        with remembering_listings(self):
+            return super().expand_path(*args, **kwargs)
+
+    def du(self, *args: Any, **kwargs: Any) -> Any:
+        with remembering_listings(self):
+            return super().du(*args, **kwargs)
 
     def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
         stripped = self._strip_protocol(path)
@@ -232,10 +245,8 @@ class TaskStateFileSystem(ThreadedFileSystem):
             return WriteFile(self, file.path, mode, writer, block_size, kwargs.get("compression"), position, on_saved)
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
-        with self._file(path) as file, open_entry(file)[0] as reader:
-            start, end, _step = slice(start, end).indices(reader.seek(0, os.SEEK_END))
-            reader.seek(start)
-            return reader.read(max(0, end - start))
+        with self._file(path) as file:
+            return read_whole(file) if not start and end is None else read_part(file, slice(start, end))
 
     def get_file(
         self, rpath: str, lpath: Any = None, callback: Callback = DEFAULT_CALLBACK, outfile: Any = None, **kwargs: Any
@@ -246,8 +257,10 @@ class TaskStateFileSystem(ThreadedFileSystem):
             callback.set_size(total)
             callback.absolute_update(done)
 
-        if outfile is None and isinstance(lpath, str | os.PathLike) and (file := self._locate(rpath)) and file.names:
-            os.makedirs(os.path.dirname(os.path.abspath(lpath)), exist_ok=True)
+        is_path = outfile is None and isinstance(lpath, str | os.PathLike)
+        if is_path and (file := self._locate(rpath)) and file.names and not self._listed_as_directory(file):
+            if not os.path.isdir(folder := os.path.dirname(os.path.abspath(lpath))):
+                os.makedirs(folder, exist_ok=True)
             # fsspec's own method serves a value or a directory, or finds nothing.
             with suppress(NotFound, IsADirectoryError):
                 file.namespace.download(file.state_id, lpath, progress=progress)
@@ -260,7 +273,8 @@ class TaskStateFileSystem(ThreadedFileSystem):
         if targets is not lpath and not isinstance(lpath, list):
             targets = [make_path_posix(target) for target in targets]
             check_contained(make_path_posix(lpath), targets)
-        return await super()._get(sources, targets, recursive, *args, **kwargs)
+        with remembering_listings(self):
+            return await super()._get(sources, targets, recursive, *args, **kwargs)
 
     def pipe(self, path: Any, value: bytes | None = None, **kwargs: Any) -> None:
         if isinstance(path, dict):
@@ -310,7 +324,8 @@ class TaskStateFileSystem(ThreadedFileSystem):
         **kwargs: Any,
     ) -> None:
         skip_missing = recursive if on_error is None else on_error != "raise"
-        self._copy_files(self._pairs(path1, path2, recursive, maxdepth), kwargs, skip_missing=skip_missing)
+        with remembering_listings(self):
+            self._copy_files(self._pairs(path1, path2, recursive, maxdepth), kwargs, skip_missing=skip_missing)
 
     def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
         """A file keeps its `ttl` and `keep_after_task`. Only the version that was copied is deleted."""
@@ -319,8 +334,9 @@ class TaskStateFileSystem(ThreadedFileSystem):
         for source in path1 if isinstance(path1, list) else [path1]:
             if patterns.is_absent_name(self, source):
                 raise errors.not_found(source)
-        pairs = self._pairs(path1, path2, recursive, maxdepth)
-        moved = self._copy_files(pairs, kwargs, moving=True)
+        with remembering_listings(self):
+            pairs = self._pairs(path1, path2, recursive, maxdepth)
+            moved = self._copy_files(pairs, kwargs, moving=True)
         if not (moved or recursive) and isinstance(path1, str) and self.isdir(path1):
             raise errors.is_directory(path1)
         copying.delete_sources(moved)
@@ -378,6 +394,28 @@ class TaskStateFileSystem(ThreadedFileSystem):
         # The attempt 0 alone would drop the guard of a parent's block, and the task's guard that of `task_id`.
         return self._guarded(task.guard(store.task(task.id, attempt=task.attempt or 0)))
 
+    def _below(self, top: Location, maxdepth: int | None) -> tuple[dict[str, Entry], set[str]]:
+        """The files and the directories, by path. The directories include `top`, if it is one."""
+        found: list[tuple[Names, Entry | None]] = [(names, None) for names in self._empty.under(top)]
+        if maxdepth is None:
+            found += top.descendants()
+        level = [top]
+        for _ in range(maxdepth or 0):
+            children = [child for some in self._each(lambda parent: [*parent.children()], level) for child in some]
+            found += children
+            if not (level := [top.at(names) for names in {names for names, entry in children if entry is None}]):
+                break
+        parents = {names if entry is None else names[:-1] for names, entry in found}
+        depths = range(len(top.names), sys.maxsize if maxdepth is None else len(top.names) + maxdepth + 1)
+        directories = {
+            top.at(names[:depth]).path for names in parents for depth in depths[: len(names) - depths[0] + 1]
+        }
+        return {top.at(names).path: entry for names, entry in found if entry is not None}, directories
+
+    def _listed_as_directory(self, location: Location) -> bool:
+        listed = listed_by(self)
+        return location.path in listed.directories and location.path not in listed.files
+
     def _top_directories(self, path: str) -> list[str]:
         if not path:
             return [urls.name_for(store.name) for store in self.client.stores()]
@@ -431,11 +469,23 @@ class TaskStateFileSystem(ThreadedFileSystem):
             kept = {"tags": entry.tags} | (_lifetime(entry) if moving else {})
             return self._write_options(target, call, kept) | {"create_only": False}
 
+        def source_of(path: str) -> tuple[Location | None, Entry | None]:
+            if (source := self._locate(path)) is None:
+                return None, None
+            return source, listed.files.get(source.path) if source.path in listed else source.entry()
+
+        def run(copy: copying.Copy) -> None:
+            copy.run(options_for)
+            self._empty.file_saved(copy.target)
+
+        listed, namespaces = listed_by(self), self._as_this_thread(target for _, target in pairs)
+        sources = self._each(source_of, [path for path, _ in pairs])
         copies, directories = [], []
-        for path, target in pairs:
-            if (source := self._locate(path)) and (entry := source.entry()):
+        for (path, target), (source, entry) in zip(pairs, sources, strict=True):
+            if source and entry:
                 with self._file(target) as file:
-                    copies.append(copying.Copy(source, entry, file))
+                    bound = replace(file, namespace=namespaces.get(file.root, file.namespace))
+                    copies.append(copying.Copy(source, entry, bound))
             elif self.isdir(path):
                 directories.append(target)
             elif not skip_missing:
@@ -443,9 +493,7 @@ class TaskStateFileSystem(ThreadedFileSystem):
         copying.refuse_overlap(copies)
         for directory in directories:
             self.mkdir(directory)
-        for copy in copies:
-            copy.run(options_for)
-            self._empty.file_saved(copy.target)
+        self._each(run, copies)
         return copies
 
     def _upload(self, path: str, source: str | bytes, mode: str, callback: Callback, call: dict[str, Any]) -> None:

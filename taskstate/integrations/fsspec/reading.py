@@ -25,6 +25,22 @@ def open_entry(file: Location) -> tuple[IO[bytes], Entry]:
     return reader, reader.entry
 
 
+def read_whole(file: Location) -> bytes:
+    try:
+        return file.namespace.download_bytes(file.state_id)
+    except NotFound:
+        if not (text := file.namespace.get(file.state_id).json):
+            raise
+        return bytes(text)
+
+
+def read_part(file: Location, part: slice) -> bytes:
+    with open_entry(file)[0] as reader:
+        start, end, _step = part.indices(reader.seek(0, io.SEEK_END))
+        reader.seek(start)
+        return reader.read(max(0, end - start))
+
+
 class ReadFile(AbstractBufferedFile):
     """One version of a file. It has no cache of fsspec's by default, since the client reads ahead by itself."""
 

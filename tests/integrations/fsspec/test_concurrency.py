@@ -1,6 +1,7 @@
 """Many files go at once, and each write is still the attempt's that asked for it."""
 
 import asyncio
+import itertools
 import multiprocessing
 import subprocess
 import sys
@@ -31,15 +32,54 @@ def test_many_files_are_transferred_at_once(fs, monkeypatch, tmp_path):
 
         return waiting
 
-    for name in ("upload", "download", "open"):
+    for name in ("upload", "download", "download_bytes", "copy"):
         monkeypatch.setattr(Task, name, once_all_have_begun(getattr(Task, name)))
     threads = set(threading.enumerate())
     fs.pipe(FILES)
     assert fs.cat(list(FILES)) == FILES
     fs.get(f"{TASK}/in/*", f"{tmp_path}/")
     fs.put(f"{tmp_path}/*", f"{TASK}/back/")
-    assert list(fs.cat(f"{TASK}/back/*").values()) == [FILES[path] for path in sorted(FILES)]
+    fs.mv(f"{TASK}/back", f"{TASK}/moved", recursive=True)
+    assert list(fs.cat(f"{TASK}/moved/*").values()) == [FILES[path] for path in sorted(FILES)]
     assert set(threading.enumerate()) <= threads
+
+
+def test_a_call_does_not_ask_again_about_the_paths_that_it_has_listed(fs, requests_made, tmp_path):
+    def cost(call):
+        before = requests_made()
+        call()
+        return requests_made() - before
+
+    def costs(count):
+        top, local = f"{TASK}/{count}", tmp_path / str(count)
+        fs.pipe(
+            {f"{top}/{kind}/{n}{end}": b"1" for n in range(count) for kind, end in (("flat", ""), ("deep", "/a/b"))}
+        )
+        return [
+            cost(lambda: fs.get(f"{top}/deep", str(local / "deep"), recursive=True)) - count,
+            cost(lambda: fs.get(f"{top}/flat/*", f"{local}/flat/")) - count,
+            cost(lambda: fs.cat(f"{top}/flat/*", recursive=True)) - count,
+            cost(lambda: fs.cp(f"{top}/deep", f"{top}/copy", recursive=True)) - count,
+            cost(lambda: fs.du(top)),
+        ]
+
+    assert costs(2) == costs(9)
+    assert (tmp_path / "9/deep/8/a/b").read_bytes() == (tmp_path / "9/flat/8").read_bytes() == b"1"
+
+
+def test_a_listing_is_forgotten_when_its_call_ends(fs, job):
+    job.upload("in::a", b"1")
+    assert fs.du(f"{TASK}/in") == 1
+    job.delete("in::a")
+    assert not fs.exists(f"{TASK}/in/a")
+
+
+def test_find_with_a_depth_gives_what_fsspecs_own_does(fs):
+    fs.pipe({f"{TASK}/{path}": b"1" for path in ("a", "b/c", "b/d/e", "b/d/f/g", f"b/{'h' * 600}/i/j")})
+    fs.mkdir(f"{TASK}/b/empty/below")
+    for path, depth, withdirs in itertools.product(("", "/a", "/b", "/b/empty", "/none"), (1, 2, 3, 9), (False, True)):
+        arguments = TASK + path, depth, withdirs
+        assert fs.find(*arguments) == fsspec.AbstractFileSystem.find(fs, *arguments), arguments
 
 
 def test_coroutines_and_blocking_calls_both_work_inside_an_event_loop(taskstate_client):
@@ -64,7 +104,11 @@ def test_a_forked_child_uses_its_parents_file_system(fs):
 
 def test_many_files_are_written_as_the_attempt_of_the_thread_that_asks(fs, job, tmp_path):
     (tmp_path / "a").write_text("late")
-    writes = [lambda: fs.pipe(FILES), lambda: fs.put(str(tmp_path / "a"), f"{TASK}/a")]
+    writes = [
+        lambda: fs.pipe(FILES),
+        lambda: fs.put(str(tmp_path / "a"), f"{TASK}/a"),
+        lambda: fs.cp([f"{TASK}/early"] * 2, [f"{TASK}/b", f"{TASK}/c"]),
+    ]
     with ThreadPoolExecutor(1) as left_behind:
         with pytest.raises(Superseded), job.running():
             left_behind.submit(fs.pipe, {f"{TASK}/early": b"1"}).result()
