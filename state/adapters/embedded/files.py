@@ -49,11 +49,8 @@ class FileBlobs:
         def write() -> BlobInfo:
             draft = self._whole_draft(name)
             try:
-                try:
-                    draft.write_bytes(data)
-                except FileNotFoundError:
-                    self._staging.mkdir(parents=True, exist_ok=True)
-                    draft.write_bytes(data)
+                self._staging.mkdir(parents=True, exist_ok=True)
+                draft.write_bytes(data)
                 info = _info(name, draft.stat())
                 durable_files.publish(draft, self.path(name), overwrite=True)
             except OSError:
