@@ -6,7 +6,9 @@ import asyncio
 import contextvars
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from fsspec.asyn import AsyncFileSystem, get_loop
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
@@ -16,10 +18,16 @@ U = TypeVar("U")
 
 AT_ONCE = 16
 
+_threads: WeakKeyDictionary[asyncio.AbstractEventLoop, ThreadPoolExecutor] = WeakKeyDictionary()
+"""Each event loop's threads for requests. Its default ones are as few as six, which suits work for the processor."""
+
 
 def _on_thread(name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
     async def method(self: AsyncFileSystem, *args: Any, **kwargs: Any) -> Any:
-        return await asyncio.to_thread(getattr(self, name), *args, **kwargs)
+        if (loop := asyncio.get_running_loop()) not in _threads:
+            _threads[loop] = ThreadPoolExecutor(max(AT_ONCE, self.batch_size))
+        call = partial(getattr(self, name), *args, **kwargs)
+        return await loop.run_in_executor(_threads[loop], contextvars.copy_context().run, call)
 
     return method
 
@@ -116,7 +124,8 @@ class ThreadedFileSystem(AsyncFileSystem):
         """
         runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         loop = runner.get_loop()
-        loop.set_default_executor(ThreadPoolExecutor(max(AT_ONCE, call.get("batch_size") or self.batch_size)))
+        _threads[loop] = ThreadPoolExecutor(max(AT_ONCE, call.get("batch_size") or self.batch_size))
+        loop.set_default_executor(_threads[loop])  # which the runner waits for
         with ThreadPoolExecutor(1) as thread:
             result = thread.submit(runner.run, work, context=contextvars.copy_context())
             try:

@@ -6,7 +6,6 @@ import asyncio
 import codecs
 import glob
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -24,13 +23,13 @@ from fsspec.utils import check_contained
 
 from taskstate import Entry, InvalidKey, InvalidRequest, NotFound, PreconditionFailed, StateClient, Store, Task
 from taskstate.integrations.common import environment, environment_client
-from taskstate.integrations.fsspec import caches, copying, errors, patterns
+from taskstate.integrations.fsspec import caches, copying, errors, patterns, trees
 from taskstate.integrations.fsspec.appending import Appender
 from taskstate.integrations.fsspec.async_files import AsyncReadFile, AsyncWriteFile
 from taskstate.integrations.fsspec.concurrency import ThreadedFileSystem
 from taskstate.integrations.fsspec.directories import EmptyDirectories
 from taskstate.integrations.fsspec.listed import listed_by, remembering_listings
-from taskstate.integrations.fsspec.paths import Info, Location, Names, info_of
+from taskstate.integrations.fsspec.paths import Info, Location, info_of
 from taskstate.integrations.fsspec.reading import ReadFile, read_part, read_whole
 from taskstate.integrations.fsspec.writing import TextWriteFile, WriteFile
 from taskstate.protocol import urls
@@ -149,10 +148,10 @@ class TaskStateFileSystem(ThreadedFileSystem):
         if (location := self._locate(path)) is None or (maxdepth is not None and maxdepth < 1):
             return super().find(path, maxdepth, withdirs, detail, **kwargs)
         listed, top = listed_by(self), location.path
-        if top in listed.files and top not in listed.directories:
+        if listed.only_file(top):
             files, directories = {top: listed.files[top]}, set[str]()
         else:
-            files, directories = self._below(location, maxdepth)
+            files, directories = trees.below(location, maxdepth, self._empty.under(location), self._each)
             listed.files |= files
             listed.directories |= directories - {top}
             if not files and (entry := location.entry()):
@@ -258,7 +257,7 @@ class TaskStateFileSystem(ThreadedFileSystem):
             callback.absolute_update(done)
 
         is_path = outfile is None and isinstance(lpath, str | os.PathLike)
-        if is_path and (file := self._locate(rpath)) and file.names and not self._listed_as_directory(file):
+        if is_path and (file := self._locate(rpath)) and file.names and not listed_by(self).only_directory(file.path):
             if not os.path.isdir(folder := os.path.dirname(os.path.abspath(lpath))):
                 os.makedirs(folder, exist_ok=True)
             # fsspec's own method serves a value or a directory, or finds nothing.
@@ -393,28 +392,6 @@ class TaskStateFileSystem(ThreadedFileSystem):
         store = self.client.store(urls.text_of(root.split("/")[0]))
         # The attempt 0 alone would drop the guard of a parent's block, and the task's guard that of `task_id`.
         return self._guarded(task.guard(store.task(task.id, attempt=task.attempt or 0)))
-
-    def _below(self, top: Location, maxdepth: int | None) -> tuple[dict[str, Entry], set[str]]:
-        """The files and the directories, by path. The directories include `top`, if it is one."""
-        found: list[tuple[Names, Entry | None]] = [(names, None) for names in self._empty.under(top)]
-        if maxdepth is None:
-            found += top.descendants()
-        level = [top]
-        for _ in range(maxdepth or 0):
-            children = [child for some in self._each(lambda parent: [*parent.children()], level) for child in some]
-            found += children
-            if not (level := [top.at(names) for names in {names for names, entry in children if entry is None}]):
-                break
-        parents = {names if entry is None else names[:-1] for names, entry in found}
-        depths = range(len(top.names), sys.maxsize if maxdepth is None else len(top.names) + maxdepth + 1)
-        directories = {
-            top.at(names[:depth]).path for names in parents for depth in depths[: len(names) - depths[0] + 1]
-        }
-        return {top.at(names).path: entry for names, entry in found if entry is not None}, directories
-
-    def _listed_as_directory(self, location: Location) -> bool:
-        listed = listed_by(self)
-        return location.path in listed.directories and location.path not in listed.files
 
     def _top_directories(self, path: str) -> list[str]:
         if not path:

@@ -24,6 +24,12 @@ class Listed:
     def __contains__(self, path: str) -> bool:
         return path in self.files or path in self.directories
 
+    def only_file(self, path: str) -> bool:
+        return path in self.files and path not in self.directories
+
+    def only_directory(self, path: str) -> bool:
+        return path in self.directories and path not in self.files
+
 
 _current: ContextVar[Listed | None] = ContextVar("listed", default=None)
 

@@ -42,6 +42,7 @@ def test_many_files_are_transferred_at_once(fs, monkeypatch, tmp_path):
     fs.mv(f"{TASK}/back", f"{TASK}/moved", recursive=True)
     assert list(fs.cat(f"{TASK}/moved/*").values()) == [FILES[path] for path in sorted(FILES)]
     assert set(threading.enumerate()) <= threads
+    assert asyncio.run(fs._cat(list(FILES))) == FILES
 
 
 def test_a_call_does_not_ask_again_about_the_paths_that_it_has_listed(fs, requests_made, tmp_path):
