@@ -8,6 +8,7 @@ import glob
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache, partial
 from itertools import groupby
@@ -22,12 +23,14 @@ from fsspec.utils import check_contained
 
 from taskstate import Entry, InvalidKey, InvalidRequest, NotFound, PreconditionFailed, StateClient, Store, Task
 from taskstate.integrations.common import environment, environment_client
-from taskstate.integrations.fsspec import copying, errors, patterns
+from taskstate.integrations.fsspec import caches, copying, errors, patterns, trees
 from taskstate.integrations.fsspec.appending import Appender
+from taskstate.integrations.fsspec.async_files import AsyncReadFile, AsyncWriteFile
 from taskstate.integrations.fsspec.concurrency import ThreadedFileSystem
 from taskstate.integrations.fsspec.directories import EmptyDirectories
-from taskstate.integrations.fsspec.paths import Info, Location, Names, info_of
-from taskstate.integrations.fsspec.reading import ReadFile, open_entry
+from taskstate.integrations.fsspec.listed import listed_by, remembering_listings
+from taskstate.integrations.fsspec.paths import Info, Location, info_of
+from taskstate.integrations.fsspec.reading import ReadFile, read_part, read_whole
 from taskstate.integrations.fsspec.writing import TextWriteFile, WriteFile
 from taskstate.protocol import urls
 from taskstate.protocol.keys import normal_segment, normal_task_id
@@ -96,6 +99,8 @@ class TaskStateFileSystem(ThreadedFileSystem):
 
     def info(self, path: str, **_: Any) -> Info:
         path = self._strip_protocol(path)
+        if path in (listed := listed_by(self)):
+            return info_of(path, listed.files.get(path))
         if (location := self._locate(path)) is None or path.count("/") == 1:
             stores = {normal_segment(store.name, "store name") for store in self.client.stores()}
             if not path or normal_segment(urls.text_of(path.split("/")[0]), "store name") in stores:
@@ -139,20 +144,28 @@ class TaskStateFileSystem(ThreadedFileSystem):
     def find(
         self, path: str, maxdepth: int | None = None, withdirs: bool = False, detail: bool = False, **kwargs: Any
     ) -> Any:
-        """One listing, where fsspec would make one for each directory."""
-        if maxdepth is not None or (location := self._locate(path)) is None:
+        """One listing, where fsspec would make one for each directory. With `maxdepth`, a level is listed at once."""
+        if (location := self._locate(path)) is None or (maxdepth is not None and maxdepth < 1):
             return super().find(path, maxdepth, withdirs, detail, **kwargs)
-        files = dict(location.descendants())
-        parents = {*(names[:-1] for names in files), *self._empty.under(location)} if withdirs else ()
-        entries: dict[Names, Entry | None] = {
-            names[:depth]: None for names in parents for depth in range(len(location.names), len(names) + 1)
-        }
-        entries |= files
-        if not files and (entry := location.entry()):
-            entries[location.names] = entry
-        by_path = {location.at(names).path: entry for names, entry in entries.items()}
-        found = {name: info_of(name, by_path[name]) for name in sorted(by_path)}
-        return found if detail else list(found)
+        listed, top = listed_by(self), location.path
+        if listed.only_file(top):
+            files, directories = {top: listed.files[top]}, set[str]()
+        else:
+            files, directories = trees.below(location, maxdepth, self._empty.under(location), self._each)
+            listed.files |= files
+            listed.directories |= directories - {top}
+            if not files and (entry := location.entry()):
+                files[top] = entry
+        names = sorted({*files, *directories} if withdirs else files)
+        return {name: info_of(name, files.get(name)) for name in names} if detail else names
+
+    def expand_path(self, *args: Any, **kwargs: Any) -> Any:
+        with remembering_listings(self):
+            return super().expand_path(*args, **kwargs)
+
+    def du(self, *args: Any, **kwargs: Any) -> Any:
+        with remembering_listings(self):
+            return super().du(*args, **kwargs)
 
     def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
         stripped = self._strip_protocol(path)
@@ -197,6 +210,12 @@ class TaskStateFileSystem(ThreadedFileSystem):
         file = self._open(path, mode.replace("t", "") + "b", block_size, **kwargs)
         return TextWriteFile(file, encoding, kwargs.get("errors"), kwargs.get("newline"))
 
+    async def open_async(self, path: str, mode: str = "rb", **kwargs: Any) -> AsyncReadFile | AsyncWriteFile:
+        if "b" not in mode or kwargs.get("compression"):
+            raise ValueError("An asynchronous file is binary, and is not compressed.")
+        file = await asyncio.to_thread(self.open, path, mode, **kwargs)
+        return AsyncReadFile(file) if mode == "rb" else AsyncWriteFile(file)
+
     def _open(
         self, path: str, mode: str = "rb", block_size: int | None = None, autocommit: bool = True, **kwargs: Any
     ) -> Any:
@@ -225,10 +244,8 @@ class TaskStateFileSystem(ThreadedFileSystem):
             return WriteFile(self, file.path, mode, writer, block_size, kwargs.get("compression"), position, on_saved)
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
-        with self._file(path) as file, open_entry(file)[0] as reader:
-            start, end, _step = slice(start, end).indices(reader.seek(0, os.SEEK_END))
-            reader.seek(start)
-            return reader.read(max(0, end - start))
+        with self._file(path) as file:
+            return read_whole(file) if not start and end is None else read_part(file, slice(start, end))
 
     def get_file(
         self, rpath: str, lpath: Any = None, callback: Callback = DEFAULT_CALLBACK, outfile: Any = None, **kwargs: Any
@@ -239,8 +256,10 @@ class TaskStateFileSystem(ThreadedFileSystem):
             callback.set_size(total)
             callback.absolute_update(done)
 
-        if outfile is None and isinstance(lpath, str | os.PathLike) and (file := self._locate(rpath)) and file.names:
-            os.makedirs(os.path.dirname(os.path.abspath(lpath)), exist_ok=True)
+        is_path = outfile is None and isinstance(lpath, str | os.PathLike)
+        if is_path and (file := self._locate(rpath)) and file.names and not listed_by(self).only_directory(file.path):
+            if not os.path.isdir(folder := os.path.dirname(os.path.abspath(lpath))):
+                os.makedirs(folder, exist_ok=True)
             # fsspec's own method serves a value or a directory, or finds nothing.
             with suppress(NotFound, IsADirectoryError):
                 file.namespace.download(file.state_id, lpath, progress=progress)
@@ -253,7 +272,8 @@ class TaskStateFileSystem(ThreadedFileSystem):
         if targets is not lpath and not isinstance(lpath, list):
             targets = [make_path_posix(target) for target in targets]
             check_contained(make_path_posix(lpath), targets)
-        return await super()._get(sources, targets, recursive, *args, **kwargs)
+        with remembering_listings(self):
+            return await super()._get(sources, targets, recursive, *args, **kwargs)
 
     def pipe(self, path: Any, value: bytes | None = None, **kwargs: Any) -> None:
         if isinstance(path, dict):
@@ -269,6 +289,7 @@ class TaskStateFileSystem(ThreadedFileSystem):
         self._upload(path, value, mode, DEFAULT_CALLBACK, kwargs)
 
     def put(self, lpath: Any, rpath: Any, *args: Any, **kwargs: Any) -> None:
+        caches.require_whole(lpath if isinstance(lpath, list) else [])
         namespaces = self._as_this_thread(rpath if isinstance(rpath, list) else [rpath])
         super().put(lpath, rpath, *args, namespaces=namespaces, **kwargs)
 
@@ -302,7 +323,8 @@ class TaskStateFileSystem(ThreadedFileSystem):
         **kwargs: Any,
     ) -> None:
         skip_missing = recursive if on_error is None else on_error != "raise"
-        self._copy_files(self._pairs(path1, path2, recursive, maxdepth), kwargs, skip_missing=skip_missing)
+        with remembering_listings(self):
+            self._copy_files(self._pairs(path1, path2, recursive, maxdepth), kwargs, skip_missing=skip_missing)
 
     def mv(self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
         """A file keeps its `ttl` and `keep_after_task`. Only the version that was copied is deleted."""
@@ -311,8 +333,9 @@ class TaskStateFileSystem(ThreadedFileSystem):
         for source in path1 if isinstance(path1, list) else [path1]:
             if patterns.is_absent_name(self, source):
                 raise errors.not_found(source)
-        pairs = self._pairs(path1, path2, recursive, maxdepth)
-        moved = self._copy_files(pairs, kwargs, moving=True)
+        with remembering_listings(self):
+            pairs = self._pairs(path1, path2, recursive, maxdepth)
+            moved = self._copy_files(pairs, kwargs, moving=True)
         if not (moved or recursive) and isinstance(path1, str) and self.isdir(path1):
             raise errors.is_directory(path1)
         copying.delete_sources(moved)
@@ -423,11 +446,23 @@ class TaskStateFileSystem(ThreadedFileSystem):
             kept = {"tags": entry.tags} | (_lifetime(entry) if moving else {})
             return self._write_options(target, call, kept) | {"create_only": False}
 
+        def source_of(path: str) -> tuple[Location | None, Entry | None]:
+            if (source := self._locate(path)) is None:
+                return None, None
+            return source, listed.files.get(source.path) if source.path in listed else source.entry()
+
+        def run(copy: copying.Copy) -> None:
+            copy.run(options_for)
+            self._empty.file_saved(copy.target)
+
+        listed, namespaces = listed_by(self), self._as_this_thread(target for _, target in pairs)
+        sources = self._each(source_of, [path for path, _ in pairs])
         copies, directories = [], []
-        for path, target in pairs:
-            if (source := self._locate(path)) and (entry := source.entry()):
+        for (path, target), (source, entry) in zip(pairs, sources, strict=True):
+            if source and entry:
                 with self._file(target) as file:
-                    copies.append(copying.Copy(source, entry, file))
+                    bound = replace(file, namespace=namespaces.get(file.root, file.namespace))
+                    copies.append(copying.Copy(source, entry, bound))
             elif self.isdir(path):
                 directories.append(target)
             elif not skip_missing:
@@ -435,9 +470,7 @@ class TaskStateFileSystem(ThreadedFileSystem):
         copying.refuse_overlap(copies)
         for directory in directories:
             self.mkdir(directory)
-        for copy in copies:
-            copy.run(options_for)
-            self._empty.file_saved(copy.target)
+        self._each(run, copies)
         return copies
 
     def _upload(self, path: str, source: str | bytes, mode: str, callback: Callback, call: dict[str, Any]) -> None:
