@@ -18,6 +18,7 @@ NAMES = (
     "transfers",
     "values",
     "job",
+    "fsspec",
     "steps",
     "growth",
     "command-line",
