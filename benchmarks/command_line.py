@@ -19,7 +19,7 @@ from tests.support.processes import environment
 _COMMAND = "import state.cli; state.cli.main()"
 """What the installed script runs."""
 _BASELINE = "import http.client"
-_LIBRARIES = "import msgspec, typer, urllib3\ndef get(key: str): pass\ntyper.run(get)"
+_LIBRARIES = "import click, msgspec, urllib3\nclick.Command('get', params=[click.Argument(['key'])]).main()"
 _FIRST_GET = "import taskstate; taskstate.StateClient().store().get('one')"
 _LISTING = "import taskstate\nfor entry in taskstate.StateClient().store().list('listed'): pass"
 
@@ -37,7 +37,7 @@ def measure(folder: Path, size: Size) -> Iterator[Figure]:
 def _starts(python: Python, rounds: int) -> Iterator[Figure]:
     programs = {
         "`taskstate get`": (_COMMAND, "get", "one"),
-        "an empty Typer command that imports urllib3 and msgspec": (_LIBRARIES, "one"),
+        "an empty Click command that imports urllib3 and msgspec": (_LIBRARIES, "one"),
         "a Python program's first get": (_FIRST_GET,),
     }
     sides = [partial(python, *program) for program in (*programs.values(), (_BASELINE,))]

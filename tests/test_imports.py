@@ -11,7 +11,17 @@ from tests.support.server import serve
 
 FULL = "import state.cli; state.cli.main()"
 CLIENT_ONLY = "import taskstate.cli; taskstate.cli.main()"
-NOT_FOR_BLOCKING = {"aiohttp", "asyncio", "azure", "jwt", "opentelemetry", "rich", "taskstate.archive", "yaml"}
+NOT_FOR_BLOCKING = {
+    "aiohttp",
+    "asyncio",
+    "azure",
+    "jwt",
+    "opentelemetry",
+    "pydantic",
+    "rich",
+    "taskstate.archive",
+    "yaml",
+}
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +66,7 @@ with contextlib.suppress(ZeroDivisionError), store.task("failing").running() as 
     job.save("a", store.value("a"))
     1 / 0
 """
-    assert loaded_by(program) & {*NOT_FOR_BLOCKING, "pydantic", "typer"} == set()
+    assert loaded_by(program) & {*NOT_FOR_BLOCKING, "click"} == set()
 
 
 @pytest.mark.parametrize("module", ["taskstate", "taskstate.integrations.pytest_plugin"])

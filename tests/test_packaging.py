@@ -67,7 +67,7 @@ def test_the_deployed_app_gets_what_it_imports_and_nothing_for_the_command_line(
     app = [path for path in (ROOT / "state").rglob("*.py") if not any(map(path.is_relative_to, local))]
     pinned = {pin.name for pin in pins("requirements.txt")}
     assert [module for module, providers in imported_packages(app).items() if not providers & pinned] == []
-    assert not pinned & {"typer", "rich", "uvicorn", "uvloop", "httptools", "httpx"}
+    assert not pinned & {"click", "rich", "uvicorn", "uvloop", "httptools", "httpx"}
 
 
 def test_a_full_install_gets_what_the_app_imports():

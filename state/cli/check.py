@@ -6,9 +6,10 @@ import asyncio
 import dataclasses
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
+from click.exceptions import Exit
 
 from state.cli.local_server import served_config
 from state.config.settings import Settings
@@ -16,28 +17,23 @@ from state.config.stores import Config, config_in_force, load_config
 from state.ports import Clock
 from taskstate.cli import options, output, progress_bars
 from taskstate.cli.connection import data_was_typed
-from taskstate.cli.options import DEFAULT_DATA
 from taskstate.cli.posix import require_posix
 from taskstate.protocol.errors import InvalidRequest, Misconfigured
 
 if TYPE_CHECKING:
     from state.lifecycle.check import Findings
 
-app = typer.Typer()
 
-
-@app.command()
-def check(
-    repair: Annotated[
-        bool,
-        typer.Option("--repair", help="Update entries to match their blobs, and have unaccounted blobs go in a week."),
-    ] = False,
-    hashes: Annotated[bool, typer.Option("--hashes", help="Read every blob, to find silent damage.")] = False,
-    store: Annotated[str | None, typer.Option("--store", "-s", help="Only this store.")] = None,
-    config: options.ConfigFile = None,
-    as_json: options.Json = False,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command()
+@click.option(
+    "--repair", is_flag=True, help="Update entries to match their blobs, and have unaccounted blobs go in a week."
+)
+@click.option("--hashes", is_flag=True, help="Read every blob, to find silent damage.")
+@options.only_store
+@options.config_file
+@options.as_json
+@options.data
+def check(repair: bool, hashes: bool, store: str | None, config: Path | None, as_json: bool, data: Path) -> None:
     """Compare records with blobs, straight in storage. Exits 1 if anything is missing, damaged or unaccounted."""
     settings = Settings.read(os.environ)
     if not settings.names_azure:
@@ -60,7 +56,7 @@ def check(
         for findings in results:
             _print(findings, repair)
     if not all(findings.sound for findings in results):
-        raise typer.Exit(1)
+        raise Exit(1)
 
 
 async def _check(

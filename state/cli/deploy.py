@@ -2,10 +2,8 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
-import typer
-from typer import Option
+import click
 
 from state.config import settings, variables
 from state.config.stores import find_config
@@ -17,102 +15,106 @@ from state.deploy.retry import Retry
 from state.deploy.sizing import parse_body_limit
 from state.deploy.summary import summarize
 from state.deploy.tags import parse_tags
+from taskstate.cli import options, values
 from taskstate.cli.posix import is_posix
 from taskstate.protocol.deployment import CONSOLE_PATH
 from taskstate.protocol.errors import Misconfigured
 
-app = typer.Typer()
 
-_KEPT = "Kept from the last deployment when left out"
-
-
-@app.command()
+@click.command()
+@click.option("--resource-group", "-g", required=True, help="Created if it does not exist.")
+@click.option("--location", "-l", required=True, help="A region that has Flex Consumption.")
+@click.option("--config", type=options.PATH, show_default="./state-stores.yaml", help="The store file.")
+@click.option("--source", type=options.PATH, default=".", help="The checkout of taskstate to publish.")
+@click.option("--remote-build", is_flag=True, help="Have Azure install the dependencies, and build none here.")
+@click.option(
+    "--no-build", is_flag=True, help="Publish the dependencies in the checkout's .python_packages as they are."
+)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@click.option("--what-if", is_flag=True, help="Show what would change, and change nothing.")
+@click.option(
+    "--export", type=options.PATH, help="Write the templates and their parameters to this folder, and deploy nothing."
+)
+@click.option(
+    "--wait-minutes",
+    type=values.WholeNumber(0),
+    default=10,
+    help="How long to keep trying a step while new roles take effect and the app starts.",
+)
+@click.option(
+    "--secret-days",
+    type=values.WholeNumber(1, 36500),
+    help="If this run makes the signing key's secret, have it expire in so many days.",
+)
+@click.option("--instance-memory", type=values.integer, metavar="MB", show_default="512", help="512, 2048 or 4096.")
+@click.option(
+    "--body-limit",
+    metavar="SIZE",
+    show_default="64KiB on 512 MB",
+    help="The largest request, as 256KiB or a number of MiB. A lower one lets an instance take more at once.",
+)
+@click.option(
+    "--max-instances",
+    type=values.WholeNumber(1, 1000),
+    show_default="20, or 100 with autoscale",
+    help="The most instances that Azure adds for requests, which caps their cost.",
+)
+@click.option(
+    "--always-ready", type=values.WholeNumber(0, 1000), show_default="0", help="Instances that never scale to zero."
+)
+@click.option("--tag", multiple=True, metavar="NAME=VALUE", help="Tag every resource. Repeats.")
+@click.option("--purge-protection", is_flag=True, help="Protect the vault from purging. It cannot be undone.")
+@click.option(
+    "--telemetry-cap", type=values.WholeNumber(1), metavar="GB", show_default="1", help="The most telemetry in a day."
+)
+@click.option(
+    "--task-reporter", multiple=True, metavar="OBJECT_ID", help="Let this principal write task documents. Repeats."
+)
+@click.option(
+    "--cosmos-autoscale",
+    type=values.integer,
+    metavar="RU/S",
+    help="Autoscale each container up to this, not serverless.",
+)
+@click.option("--entra-tenant-id", help="Also accept Microsoft Entra ID tokens of this tenant.")
+@click.option("--entra-audience", help="The audience of those tokens.")
+@click.option("--no-entra", is_flag=True, help="Stop accepting them.")
+@click.option(
+    "--lifecycle-events/--no-lifecycle-events", default=None, help="Publish lifecycle events to an Event Grid topic."
+)
 def deploy(
-    resource_group: Annotated[str, Option("--resource-group", "-g", help="Created if it does not exist.")],
-    location: Annotated[str, Option("--location", "-l", help="A region that has Flex Consumption.")],
-    config: Annotated[Path | None, Option(help="The store file.", show_default="./state-stores.yaml")] = None,
-    source: Annotated[Path, Option(help="The checkout of taskstate to publish.")] = Path(),
-    remote_build: Annotated[
-        bool, Option("--remote-build", help="Have Azure install the dependencies, and build none here.")
-    ] = False,
-    no_build: Annotated[
-        bool, Option("--no-build", help="Publish the dependencies in the checkout's .python_packages as they are.")
-    ] = False,
-    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
-    what_if: Annotated[bool, Option("--what-if", help="Show what would change, and change nothing.")] = False,
-    export: Annotated[
-        Path | None, Option(help="Write the templates and their parameters to this folder, and deploy nothing.")
-    ] = None,
-    wait_minutes: Annotated[
-        int, Option(min=0, help="How long to keep trying a step while new roles take effect and the app starts.")
-    ] = 10,
-    secret_days: Annotated[
-        int | None,
-        Option(min=1, max=36500, help="If this run makes the signing key's secret, have it expire in so many days."),
-    ] = None,
-    instance_memory: Annotated[
-        int | None, Option(metavar="MB", help="512, 2048 or 4096.", show_default="512", rich_help_panel=_KEPT)
-    ] = None,
-    body_limit: Annotated[
-        str | None,
-        Option(
-            metavar="SIZE",
-            help="The largest request, as 256KiB or a number of MiB. A lower one lets an instance take more at once.",
-            show_default="64KiB on 512 MB",
-            rich_help_panel=_KEPT,
-        ),
-    ] = None,
-    max_instances: Annotated[
-        int | None,
-        Option(
-            min=1,
-            max=1000,
-            help="The most instances that Azure adds for requests, which caps their cost.",
-            show_default="20, or 100 with autoscale",
-            rich_help_panel=_KEPT,
-        ),
-    ] = None,
-    always_ready: Annotated[
-        int | None,
-        Option(min=0, max=1000, help="Instances that never scale to zero.", show_default="0", rich_help_panel=_KEPT),
-    ] = None,
-    tag: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="Tag every resource. Repeats.", rich_help_panel=_KEPT)
-    ] = None,
-    purge_protection: Annotated[
-        bool,
-        Option(
-            "--purge-protection", help="Protect the vault from purging. It cannot be undone.", rich_help_panel=_KEPT
-        ),
-    ] = False,
-    telemetry_cap: Annotated[
-        int | None,
-        Option(metavar="GB", min=1, help="The most telemetry in a day.", show_default="1", rich_help_panel=_KEPT),
-    ] = None,
-    task_reporter: Annotated[
-        list[str] | None,
-        Option(metavar="OBJECT_ID", help="Let this principal write task documents. Repeats.", rich_help_panel=_KEPT),
-    ] = None,
-    cosmos_autoscale: Annotated[
-        int | None,
-        Option(metavar="RU/S", help="Autoscale each container up to this, not serverless.", rich_help_panel=_KEPT),
-    ] = None,
-    entra_tenant_id: Annotated[
-        str | None, Option(help="Also accept Microsoft Entra ID tokens of this tenant.", rich_help_panel=_KEPT)
-    ] = None,
-    entra_audience: Annotated[str | None, Option(help="The audience of those tokens.", rich_help_panel=_KEPT)] = None,
-    no_entra: Annotated[bool, Option("--no-entra", help="Stop accepting them.", rich_help_panel=_KEPT)] = False,
-    lifecycle_events: Annotated[
-        bool | None, Option(help="Publish lifecycle events to an Event Grid topic.", rich_help_panel=_KEPT)
-    ] = None,
+    resource_group: str,
+    location: str,
+    config: Path | None,
+    source: Path,
+    remote_build: bool,
+    no_build: bool,
+    yes: bool,
+    what_if: bool,
+    export: Path | None,
+    wait_minutes: int,
+    secret_days: int | None,
+    instance_memory: int | None,
+    body_limit: str | None,
+    max_instances: int | None,
+    always_ready: int | None,
+    tag: tuple[str, ...],
+    purge_protection: bool,
+    telemetry_cap: int | None,
+    task_reporter: tuple[str, ...],
+    cosmos_autoscale: int | None,
+    entra_tenant_id: str | None,
+    entra_audience: str | None,
+    no_entra: bool,
+    lifecycle_events: bool | None,
 ) -> None:
     """Create or update everything in Azure, in the Azure CLI's current subscription. Safe to run again."""
-    say = partial(typer.echo, err=True)
+    say = partial(click.echo, err=True)
 
     entra = {variables.ENTRA_TENANT: entra_tenant_id or "", variables.ENTRA_AUDIENCE: entra_audience or ""}
     if (entra_tenant_id, entra_audience) != (None, None) and not all(map(str.strip, entra.values())):
         raise Misconfigured("Give both --entra-tenant-id and --entra-audience, or neither.")
-    options = Options(
+    wanted = Options(
         autoscale=cosmos_autoscale,
         entra=settings.Settings.read(entra).entra,
         no_entra=no_entra,
@@ -121,11 +123,11 @@ def deploy(
         body_limit=None if body_limit is None else parse_body_limit(body_limit),
         max_instances=max_instances,
         always_ready=always_ready,
-        tags=parse_tags(tag or ()),
+        tags=parse_tags(tag),
         purge_protection=purge_protection,
         secret_days=secret_days,
         telemetry_gb_per_day=telemetry_cap,
-        task_reporters=tuple(dict.fromkeys(reporter.strip().lower() for reporter in task_reporter or ())),
+        task_reporters=tuple(dict.fromkeys(reporter.strip().lower() for reporter in task_reporter)),
     )
     if remote_build and no_build:
         raise Misconfigured("--remote-build contradicts --no-build.")
@@ -137,18 +139,18 @@ def deploy(
 
     login = survey.current_login()
     az, names = tools.Az(login.subscription), Names(login.subscription, resource_group)
-    plan = make_plan(names, survey.flex_region(az, location), login.object_id, file, options, survey.survey(az, names))
+    plan = make_plan(names, survey.flex_region(az, location), login.object_id, file, wanted, survey.survey(az, names))
     say(summarize(plan, login))
 
     if export:
         templates.export(plan, export)
         say(f"Wrote the templates and their parameters to {export}.")
     if what_if:
-        typer.echo(steps.what_if(az, plan))
+        click.echo(steps.what_if(az, plan))
     if export or what_if:
         return
     if not yes:
-        typer.confirm("Deploy?", abort=True, err=True)
+        click.confirm("Deploy?", abort=True, err=True)
 
     url = steps.apply(az, plan, code, Retry(wait_minutes * 60, say), say)
     read_keys = f"az keyvault secret show --vault-name {names.app} --name {SIGNING_KEYS_SECRET} --query value -o tsv"
@@ -156,4 +158,4 @@ def deploy(
     with_keys = f'{keys}="$({read_keys})"' if is_posix() else f"$env:{keys} = ({read_keys});"  # PowerShell
     say(f"\nDeployed. To make a token:\n  {with_keys} taskstate token create --name NAME")
     say(f"The console is at {url}{CONSOLE_PATH}\n")
-    typer.echo(f"TASKSTATE_URL={url}")
+    click.echo(f"TASKSTATE_URL={url}")

@@ -9,40 +9,43 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from state.config import stores
 from state.config.settings import Settings
 from state.config.variables import MANAGED_IDENTITY, PUBLIC_URL
 from state.local.data_folder import DataFolder
 from state.local.listening import listen, local_url
-from taskstate.cli import options
-from taskstate.cli.options import DEFAULT_DATA
+from taskstate.cli import options, values
 from taskstate.cli.posix import require_posix
 from taskstate.loading import loading
 from taskstate.protocol.deployment import CONSOLE_PATH
 
-app = typer.Typer()
 
-
-@app.command()
+@click.command()
+@options.data
+@click.option("--host", default="127.0.0.1", help="The address to listen on. 0.0.0.0 is every IPv4 one.")
+@click.option("--port", type=values.WholeNumber(0, 65535), default=7071, help="With 0, any that is free.")
+@click.option("--public-url", help="Where callers reach it through a proxy. Signed URLs then begin with this.")
+@options.config_file
+@click.option(
+    "--processes",
+    type=values.WholeNumber(1, 64),
+    default=1,
+    help="How many processes answer requests. Each can use a core.",
+)
+@click.option("--managed-identity", is_flag=True, help="Reach Azure with this machine's identity, not your az login.")
+@click.option("--verbose", "-v", is_flag=True, help="Log every request and cleanup.")
 def serve(
-    data: options.Data = DEFAULT_DATA,
-    host: Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 is every IPv4 one.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="With 0, any that is free.")] = 7071,
-    public_url: Annotated[
-        str | None, typer.Option(help="Where callers reach it through a proxy. Signed URLs then begin with this.")
-    ] = None,
-    config: options.ConfigFile = None,
-    processes: Annotated[
-        int, typer.Option(min=1, max=64, help="How many processes answer requests. Each can use a core.")
-    ] = 1,
-    managed_identity: Annotated[
-        bool, typer.Option("--managed-identity", help="Reach Azure with this machine's identity, not your az login.")
-    ] = False,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log every request and cleanup.")] = False,
+    data: Path,
+    host: str,
+    port: int,
+    public_url: str | None,
+    config: Path | None,
+    processes: int,
+    managed_identity: bool,
+    verbose: bool,
 ) -> None:
     """Run the whole app here: on SQLite and files, or on Cosmos and Blob Storage when the settings name them."""
     require_posix("serve")

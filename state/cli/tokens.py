@@ -3,36 +3,37 @@
 from __future__ import annotations
 
 import os
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
 from state.api.auth.tokens import DEFAULT_MINUTES, Keyring, new_grant
 from state.config.settings import Settings
 from state.local.data_folder import DataFolder
 from state.model import times
 from state.ports import Clock
-from taskstate.cli import options, output
-from taskstate.cli.options import DEFAULT_DATA
+from taskstate.cli import options, output, values
 from taskstate.protocol.errors import InvalidRequest
 
-app = typer.Typer()
 
-
-@app.command()
+@click.command()
+@click.option("--name", required=True, help="Who it is for. It becomes createdBy, and stores list it.")
+@click.option("--scopes", default="state:read,state:write,state:delete", help="Separated by commas, or * for all.")
+@click.option("--isolation", help="Bind it to a tenant, or * to let it pick one.")
+@click.option("--task", help="Bind it to one task.")
+@options.duration("--valid-for", help="How long it lasts; 30d unless given.")
+@click.option("--valid-minutes", type=values.number, metavar="NUMBER", help="The same, in minutes.")
+@options.as_json
+@options.data
 def create(
-    name: Annotated[str, typer.Option(help="Who it is for. It becomes createdBy, and stores list it.")],
-    scopes: Annotated[
-        str, typer.Option(help="Separated by commas, or * for all.")
-    ] = "state:read,state:write,state:delete",
-    isolation: Annotated[str | None, typer.Option(help="Bind it to a tenant, or * to let it pick one.")] = None,
-    task: Annotated[str | None, typer.Option(help="Bind it to one task.")] = None,
-    valid_for: Annotated[
-        int | None, options.duration("--valid-for", help="How long it lasts; 30d unless given.")
-    ] = None,
-    valid_minutes: Annotated[float | None, typer.Option(help="The same, in minutes.")] = None,
-    as_json: options.Json = False,
-    data: options.Data = DEFAULT_DATA,
+    name: str,
+    scopes: str,
+    isolation: str | None,
+    task: str | None,
+    valid_for: int | None,
+    valid_minutes: float | None,
+    as_json: bool,
+    data: Path,
 ) -> None:
     """Print a new token, signed with TASKSTATE_SIGNING_KEYS or else with the data folder's key."""
     if valid_for is not None and valid_minutes is not None:

@@ -23,7 +23,7 @@ class Extension(NamedTuple):
 
 def main(extension: Extension | None = None) -> None:
     # A distribution cannot make a script depend on an extra, so this script is installed without its libraries too.
-    if not (find_spec("typer") and find_spec("rich")):
+    if not (find_spec("click") and find_spec("rich")):
         sys.exit(
             "taskstate: The command line needs an extra. Install taskstate-client[cli] in place of taskstate-client."
         )

@@ -16,6 +16,8 @@ CANCELED = 9
 REPLACED = 10
 ALREADY_SUCCEEDED = 11
 FAILED_FOR_GOOD = 12
+INTERRUPTED = 130
+"""What a shell shows for any program that Ctrl-C has ended."""
 READER_GONE = 141
 """What a shell shows for any program that SIGPIPE has ended."""
 

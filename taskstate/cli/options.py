@@ -1,151 +1,102 @@
-"""Options that several commands share."""
+"""Options and arguments that several commands share. Each is a decorator."""
 
 from __future__ import annotations
 
-import re
-from contextlib import suppress
-from decimal import Decimal
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import TypedDict
 
-import typer
+import click
 
-from taskstate.client.arguments import CompletedStatus
-from taskstate.protocol import limits
-from taskstate.protocol.coordination import LONGEST_LEASE_SECONDS, SHORTEST_LEASE_SECONDS
-from taskstate.protocol.enums import Status
-from taskstate.protocol.errors import InvalidRequest, quoted
-from taskstate.protocol.limits import NEVER
+from taskstate.cli import values
+from taskstate.protocol.keys import DEFAULT_STORE
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_NUMBER = re.compile(r"[0-9]{1,12}(?:\.[0-9]{1,6})?")
-_PART = re.compile(rf"({_NUMBER.pattern})([smhdw])")
-_DURATION = re.compile(rf"(?:{_PART.pattern})+")
+Function = Callable[..., None]
+Decorator = Callable[[Function], Function]
+
+PATH = click.Path(path_type=Path)
 
 
-def seconds(text: str | int) -> int:
-    """A duration such as 90, 90s, 1.5h or 1h30m, in whole seconds."""
-    spelling = "".join(str(text).lower().split())
-    spelling += "s" if _NUMBER.fullmatch(spelling) else ""
-    if not _DURATION.fullmatch(spelling):
-        raise typer.BadParameter(f"{quoted(text)} is not a duration such as 90s, 15m, 1h or 7d.")
-    total = sum(Decimal(number) * _UNITS[unit] for number, unit in _PART.findall(spelling))
-    if total % 1:
-        raise typer.BadParameter(f"{quoted(text)} is not a whole number of seconds.")
-    if total > limits.SECONDS:
-        raise typer.BadParameter(f"{quoted(text)} is over the longest duration, which is 68 years.")
-    return int(total)
+class Place(TypedDict):
+    """Where an entry or a lock is. A command gets these keywords from the options in `place`."""
+
+    store: str
+    task: str | None
+    isolation: str | None
+    data: Path
 
 
-def seconds_or_never(text: str | int) -> int:
-    return NEVER if str(text).strip().lower() in ("-1", "never") else seconds(text)
-
-
-def lease_seconds(text: str | float) -> int:
-    if not SHORTEST_LEASE_SECONDS <= (lease := seconds(str(text))) <= LONGEST_LEASE_SECONDS:
-        raise typer.BadParameter(f"A lease is from {SHORTEST_LEASE_SECONDS:,g} to {LONGEST_LEASE_SECONDS:,g} seconds.")
-    return lease
-
-
-def fraction(text: str) -> float:
-    with suppress(ValueError):
-        if 0 <= (value := float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)) <= 1:
-            return value
-    raise typer.BadParameter(f"{quoted(text)} is not a fraction such as 0.4 or 40%.")
-
-
-def duration(*names: str, help: str, never: bool = False) -> Any:
+def duration(name: str, *, help: str, never: bool = False, default: int | None = None) -> Decorator:
     """An option that gives whole seconds. With `never`, it also takes that word, and gives -1."""
-    return typer.Option(*names, parser=seconds_or_never if never else seconds, metavar="<duration>", help=help)
+    parse = values.seconds_or_never if never else values.seconds
+    return click.option(name, type=parse, default=default, metavar="DURATION", help=help)
 
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="A state id, such as order::7.")]
-IdOrReference = Annotated[
-    str, typer.Argument(metavar="ID", help='A state id, or a reference: {"stateStoreName": ..., "id": ...}.')
-]
-Store = Annotated[str, typer.Option("--store", "-s", envvar="TASKSTATE_STORE", help="The store.")]
-Task = Annotated[
-    str | None, typer.Option("--task", "-t", envvar="TASKSTATE_TASK", help="A task id, for that task's state.")
-]
-Isolation = Annotated[str | None, typer.Option("--isolation", help="The tenant's isolation key.")]
-Data = Annotated[Path, typer.Option("--data", envvar="TASKSTATE_DATA", help="The local data folder.")]
-ConfigFile = Annotated[Path | None, typer.Option("--config", help="The store file, if not ./state-stores.yaml.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
+def lease(default: float) -> Decorator:
+    help = "How long its claim outlives this process."
+    return click.option("--lease", type=values.lease_seconds, default=default, metavar="DURATION", help=help)
 
-Ttl = Annotated[int | None, duration("--ttl", help="Until it expires, such as 90s, 1h or 7d; or never.", never=True)]
-Tag = Annotated[list[str] | None, typer.Option("--tag", help="name:value. Repeat it for each tag.")]
-Keep = Annotated[
-    bool | None,
-    typer.Option(
+
+def _together(*options: Decorator) -> Decorator:
+    def decorate(function: Function) -> Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+state_id = click.argument("state_id", metavar="ID", help="A state id, such as order::7.")
+id_or_reference = click.argument(
+    "state_id", metavar="ID", help='A state id, or a reference: {"stateStoreName": ..., "id": ...}.'
+)
+task_id = click.argument("task_id", metavar="TASK", help="The task's id.")
+
+store = click.option(
+    "--store", "-s", default=DEFAULT_STORE, envvar="TASKSTATE_STORE", show_envvar=True, help="The store."
+)
+task = click.option("--task", "-t", envvar="TASKSTATE_TASK", show_envvar=True, help="A task id, for that task's state.")
+isolation = click.option("--isolation", help="The tenant's isolation key.")
+data = click.option(
+    "--data", type=PATH, default=".taskstate", envvar="TASKSTATE_DATA", show_envvar=True, help="The local data folder."
+)
+place = _together(store, task, isolation, data)
+
+only_store = click.option("--store", "-s", help="Only this store.")
+only_task = click.option("--task", "-t", help="Only this task.")
+config_file = click.option("--config", type=PATH, help="The store file, if not ./state-stores.yaml.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+yes = click.option("--yes", "-y", is_flag=True, help="Go ahead without asking.")
+
+tag = click.option("--tag", multiple=True, help="name:value. Repeat it for each tag.")
+etag = click.option("--etag", help="Only if the entry still has this etag.")
+saving = _together(
+    duration("--ttl", never=True, help="Until it expires, such as 90s, 1h or 7d; or never."),
+    tag,
+    click.option(
         "--keep-after-task/--no-keep-after-task",
+        default=None,
         help="Keep it when the task's state is cleaned up. Left out, it stays as it was.",
     ),
-]
-Sensitive = Annotated[
-    bool | None,
-    typer.Option(
-        "--sensitive/--no-sensitive", help="Readable only with the scope sensitive:read. Left out, it stays as it was."
+    click.option(
+        "--sensitive/--no-sensitive",
+        default=None,
+        help="Readable only with the scope sensitive:read. Left out, it stays as it was.",
     ),
-]
-Etag = Annotated[str | None, typer.Option("--etag", help="Only if the entry still has this etag.")]
-CreateOnly = Annotated[
-    bool | None, typer.Option("--create-only/--overwrite", help="Refuse or replace an entry that exists.")
-]
+    etag,
+    click.option("--create-only/--overwrite", default=None, help="Refuse or replace an entry that exists."),
+)
 
-TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
-CleanupAfter = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="<delays>",
-        help="From the task's completion until its state goes, such as succeeded=0,failed=1d. "
-        "A duration alone, or never, is for every status.",
-    ),
-]
+cleanup_after = click.option(
+    "--cleanup-after",
+    multiple=True,
+    metavar="DELAYS",
+    help="From the task's completion until its state goes, such as succeeded=0,failed=1d. A status that is left out "
+    "gets the configured delay. A duration alone, or never, is for succeeded, failed and canceled alike.",
+)
 
-Command = Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")]
-Worker = Annotated[str | None, typer.Option(help="A name for people to see, if not the host and process id.")]
-Lease = Annotated[
-    float, typer.Option(parser=lease_seconds, metavar="<duration>", help="How long its claim outlives this process.")
-]
-Grace = Annotated[int, duration(help="When the program must stop: the time from SIGTERM to SIGKILL.")]
-
-GRACE_SECONDS = 10
-DEFAULT_DATA = Path(".taskstate")
-
-
-def tags(texts: list[str] | None) -> dict[str, str] | None:
-    pairs: dict[str, str] = {}
-    for text in texts or ():
-        name, colon, value = text.partition(":")
-        if not colon or pairs.setdefault(name, value) != value:
-            raise InvalidRequest(f"--tag takes name:value, once for each name; not {quoted(text)}.")
-    return pairs or None
-
-
-def cleanup_delays(texts: list[str] | None) -> int | dict[CompletedStatus, int] | None:
-    """--cleanup-after in seconds: one delay for every status, or a delay for each status that is named."""
-    if not texts:
-        return None
-    parts = ",".join(texts).split(",")
-    try:
-        if len(parts) == 1 and "=" not in parts[0]:
-            return seconds_or_never(parts[0])
-        delays: dict[CompletedStatus, int] = {}
-        for part in parts:
-            name, equals, delay = part.partition("=")
-            if not equals:
-                raise typer.BadParameter(f"{quoted(part)} names no status. Write it as in succeeded=0,failed=1d.")
-            if (status := _completed_status(name.strip())) in delays:
-                raise typer.BadParameter(f"It has {status} twice.")
-            delays[status] = seconds_or_never(delay)
-    except typer.BadParameter as error:
-        raise typer.BadParameter(error.message, param_hint="'--cleanup-after'") from None
-    return delays
-
-
-def _completed_status(name: str) -> CompletedStatus:
-    with suppress(ValueError):
-        if (status := Status(name)).completed:
-            return cast("CompletedStatus", status.value)
-    raise typer.BadParameter(f"A task completes as succeeded, failed or canceled, not as {quoted(name)}.")
+command = click.argument(
+    "command", metavar="-- COMMAND...", nargs=-1, required=True, help="The program and its arguments."
+)
+worker = click.option("--worker", help="A name for people to see, if not the host and process id.")
+grace = duration("--grace", default=10, help="When the program must stop: the time from SIGTERM to SIGKILL.")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import re
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 
-import typer
+import click
+from click.exceptions import Exit, NoArgsIsHelpError
 
 from taskstate.cli import Extension, connection, exits, streams
-from taskstate.cli.groups import FULL_DISTRIBUTION, Subcommands, new_group
+from taskstate.cli.groups import FULL_DISTRIBUTION, LazyGroup, Subcommands
 from taskstate.cli.output import say
 from taskstate.protocol.errors import StateError
 
@@ -61,26 +62,17 @@ def run(arguments: list[str], extension: Extension | None) -> int:
     """Runs one command line, and returns its exit code."""
     streams.prepare()
     connection.load_local_server = extension and extension.load_local_server
-    app = typer.Typer(
-        callback=_root_options("taskstate" if extension else "taskstate-client"),
-        help="Values and files for task workers, cleaned up when the task completes.",
-        epilog=exits.SUMMARY,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    root = new_group(app, _COMMANDS, extension.commands if extension else {})
     try:
-        # Given the arguments, Typer does not expand `*` and `~` in them as file names, which it would on Windows.
-        code: int = root.main(arguments, "taskstate", standalone_mode=False) or 0
+        code = _invoke(root_command(extension), arguments)
         streams.flush_output()
     except StateError as error:
         code = _fail(error.detail, exits.for_error(error))
-    except typer.TyperException as error:
-        message, code = error.format_message(), exits.BAD_INPUT
-        if message.startswith("Usage:"):  # the help, which is raised when no command is named
-            print(message, file=sys.stderr)
-        else:
-            _fail(message, code)
-    except typer.Abort:
+    except NoArgsIsHelpError as error:
+        print(error.message, file=sys.stderr)
+        code = exits.BAD_INPUT
+    except click.UsageError as error:
+        code = _fail(_describe(error), exits.BAD_INPUT)
+    except (click.Abort, EOFError):
         code = _fail("Stopped.", exits.FAILED)
     except TimeoutError as error:
         code = _fail(str(error), exits.TIMED_OUT)
@@ -91,20 +83,43 @@ def run(arguments: list[str], extension: Extension | None) -> int:
     return code
 
 
-def _root_options(distribution: str) -> Callable[..., None]:
-    def print_version(asked: bool) -> None:
-        if asked:
-            from importlib import metadata
+def root_command(extension: Extension | None) -> click.Command:
+    root = LazyGroup(
+        _COMMANDS,
+        extension.commands if extension else {},
+        help="Values and files for task workers, cleaned up when the task completes.",
+        epilog=exits.SUMMARY,
+        context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+    )
+    distribution = "taskstate" if extension else "taskstate-client"
+    return click.version_option(package_name=distribution, message="taskstate %(version)s")(root)
 
-            print(f"taskstate {metadata.version(distribution)}")
-            raise typer.Exit
 
-    option = typer.Option(False, "--version", callback=print_version, is_eager=True, help="Show the version and exit.")
+def _invoke(root: click.Command, arguments: list[str]) -> int:
+    """Stands in for Click's `main`, which reports Ctrl-C and a reader that has gone as failures, with the code 1."""
+    try:
+        with root.make_context("taskstate", arguments) as context:
+            root.invoke(context)
+    except Exit as ended:
+        return ended.exit_code
+    except KeyboardInterrupt:
+        return exits.INTERRUPTED
+    except BrokenPipeError:
+        return exits.READER_GONE
+    return 0
 
-    def root_options(version: bool = option) -> None:
-        pass
 
-    return root_options
+def _describe(error: click.UsageError) -> str:
+    """The error's line. Scripts may match these three, so their words do not follow Click's."""
+    if isinstance(error, click.NoSuchOption):
+        close = ", ".join(sorted(error.possibilities or ()))
+        return f"No such option: {error.option_name}" + (close and f" (Possible options: {close})")
+    if isinstance(error, click.NoSuchCommand) and error.ctx and isinstance(error.ctx.command, click.Group):
+        from difflib import get_close_matches
+
+        close = ", ".join(map(repr, get_close_matches(error.command_name, error.ctx.command.list_commands(error.ctx))))
+        return error.message + (close and f" Did you mean {close}?")
+    return re.sub(r"^(Got unexpected extra argument)s?", r"\1(s)", error.format_message())
 
 
 def _fail(message: str, code: int) -> int:

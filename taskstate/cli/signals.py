@@ -6,7 +6,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-import typer
+from click.exceptions import Exit
 
 
 @contextmanager
@@ -26,4 +26,4 @@ def interrupting() -> Iterator[None]:
                     restore.callback(signal.signal, number, signal.signal(number, interrupt))
             yield
     except KeyboardInterrupt:
-        raise typer.Exit(128 + received) from None
+        raise Exit(128 + received) from None

@@ -4,33 +4,33 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Any
 
+import click
 import msgspec
-import typer
 
 from taskstate.protocol import jsontext
 from taskstate.protocol.errors import InvalidRequest, quoted
 from taskstate.protocol.where import parse_fields
 
-Where = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--where",
-        help="A test of the value: status=open, 'total>100', or JSON such as '{\"a.b\": {\"in\": [1, 2]}}'. Repeat it.",
-    ),
-]
+option = click.option(
+    "--where",
+    "conditions",
+    multiple=True,
+    help="A test of the value: status=open, 'total>100', or JSON such as '{\"a.b\": {\"in\": [1, 2]}}'. Repeat it.",
+)
 
 _OPERATORS = {"==": "eq", "!=": "ne", ">=": "gte", "<=": "lte", "=": "eq", ">": "gt", "<": "lt"}
 _COMPARISON = re.compile(rf"(.*?)({'|'.join(_OPERATORS)})(.*)", re.DOTALL)
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
-def parse(texts: list[str] | None) -> dict[str, Any] | None:
+def parse(texts: Sequence[str]) -> dict[str, Any] | None:
     conditions: dict[str, dict[str, Any]] = {}
-    for text in texts or ():
+    for text in texts:
         for path, wanted in _fields(text.strip()).items():
             for name, operand in (wanted if isinstance(wanted, dict) else {"eq": wanted}).items():
                 if name in conditions.setdefault(path, {}):

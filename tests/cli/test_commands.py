@@ -9,11 +9,11 @@ from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib import metadata
 
+import click
 import pytest
-import typer
 
 from taskstate import StateClient
-from taskstate.cli import options
+from taskstate.cli import values
 from tests.support.commands import failure, in_process, out
 from tests.support.processes import TASKSTATE, environment, eventually
 from tests.support.server import serve, taskstate
@@ -170,11 +170,11 @@ def test_version_and_help(tmp_path):
 
 def test_durations_as_people_type_them():
     spellings = {"90": 90, "90s": 90, "15M": 900, "1.5h": 5400, " 1h 30m": 5400, "7d": 604_800, "2w": 1_209_600, "0": 0}
-    assert {text: options.seconds(text) for text in spellings} == spellings
-    assert [options.seconds_or_never(text) for text in ("-1", " -1", "Never", "1m")] == [-1, -1, -1, 60]
+    assert {text: values.seconds(text) for text in spellings} == spellings
+    assert [values.seconds_or_never(text) for text in ("-1", " -1", "Never", "1m")] == [-1, -1, -1, 60]
     for text in ("", "h", "-1", "-5s", "never", "1h30", "1y", "0.5s", "1e3", "nan", "٣", "9999999d"):
-        with pytest.raises(typer.BadParameter):
-            options.seconds(text)
+        with pytest.raises(click.BadParameter):
+            values.seconds(text)
 
 
 def test_get_takes_a_reference(server):

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import typer
-
 from state.cli.deploy import deploy
 from state.deploy.names import Names
 from tests.deploy.standin import SUBSCRIPTION, Cloud
@@ -59,9 +57,7 @@ class Terminal:
         return ["-g", NAMES.group, "-l", "westeurope", "--source", str(ROOT), "--wait-minutes", "0", *map(str, more)]
 
     def run(self, *more: object) -> None:
-        app = typer.Typer()
-        app.command()(deploy)
-        app(self.arguments(*more), standalone_mode=False)
+        deploy.main(self.arguments(*more), standalone_mode=False)
 
     def deploy(self, *more: object) -> Cloud:
         self.run("--yes", *more)

@@ -9,9 +9,9 @@ import subprocess
 import sys
 import sysconfig
 
+import click
 import httpx
 import pytest
-import typer
 
 from state.api.auth.tokens import issue_token
 from state.deploy import package, retry
@@ -142,7 +142,7 @@ def test_an_unusable_key_is_reported_and_not_replaced(terminal, value):
 @pytest.mark.parametrize("answer", ["n\n", "\n", ""])
 def test_it_shows_what_is_billed_and_changes_nothing_without_a_yes(terminal, answer, monkeypatch, capfd):
     monkeypatch.setattr(sys, "stdin", io.StringIO(answer))
-    with pytest.raises(typer.Abort):
+    with pytest.raises(click.Abort):
         terminal.run("--config", SAMPLE)
     assert commands(terminal.cloud) == [*LOOKING, "az group exists"]
     shown = " ".join(capfd.readouterr().err.split())

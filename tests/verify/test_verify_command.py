@@ -3,7 +3,7 @@ import json
 import signal
 
 import pytest
-import typer
+from click.exceptions import Exit
 
 from state.deploy.package import stage
 from taskstate.cli.commands.verify import verify
@@ -30,7 +30,7 @@ def run_checks(server, monkeypatch):
         monkeypatch.setattr(running, "CHECKS", [Check("mine", "Look here.", check) for check in checks])
         monkeypatch.setenv("TASKSTATE_URL", server.url)
         monkeypatch.setenv("TASKSTATE_TOKEN", token or server.token(isolation="*"))
-        verify(**options)
+        verify.make_context("verify", []).invoke(verify, **options)
 
     return run
 
@@ -47,7 +47,7 @@ def test_a_failed_check_exits_1_and_says_what_to_look_at(run_checks, capfd):
     async def failing(probe):
         expect("The value", await probe.value(probe.entry("absent")), 1)
 
-    with pytest.raises(typer.Exit) as ended:
+    with pytest.raises(Exit) as ended:
         run_checks(failing, store="Other", as_json=True)
     failed, removal = json.loads(capfd.readouterr().out)
     assert (ended.value.exit_code, failed["ok"], removal["ok"]) == (1, False, True)
@@ -67,7 +67,7 @@ def test_with_a_source_the_app_must_run_that_code(run_checks, tmp_path, capfd):
     run_checks(passing, store="Other", as_json=True, source=tmp_path)
     assert results() == [("the published code", True), ("mine", True)]
     (tmp_path / "host.json").write_text("{}")
-    with pytest.raises(typer.Exit):
+    with pytest.raises(Exit):
         run_checks(passing, store="Other", as_json=True, source=tmp_path)
     assert results() == [("the published code", False)]
 
@@ -88,7 +88,7 @@ def test_after_sigterm_it_still_removes_its_tasks_from_every_store(server, run_c
             signal.raise_signal(signal.SIGTERM)
         await asyncio.Event().wait()
 
-    with pytest.raises(typer.Exit) as ended:
+    with pytest.raises(Exit) as ended:
         run_checks(interrupted)
     with server.client() as client:
         assert (ended.value.exit_code, list(client.tasks())) == (143, [])

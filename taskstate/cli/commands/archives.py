@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 from rich import filesize
 
 from taskstate.cli import options, output, progress_bars, signals
 from taskstate.cli.connection import connect, restricted_stores
-from taskstate.cli.options import DEFAULT_DATA
 from taskstate.cli.output import counted
 from taskstate.client.files.paths import names_folder
 from taskstate.protocol.errors import TaskClosed, quoted
@@ -20,7 +19,6 @@ from taskstate.protocol.errors import TaskClosed, quoted
 if TYPE_CHECKING:
     from taskstate.archive.work import ClientFor, Progress, Totals
 
-app = typer.Typer()
 
 _ENTRY_WEIGHT = 20_000
 """An entry's weight in the progress bar: it takes about as long as this many bytes."""
@@ -29,26 +27,23 @@ _TASKS_NAMED = 20
 
 def _named_file(text: str) -> Path:
     if text == "-":
-        raise typer.BadParameter("An archive is a file, and cannot go through a pipe.")
+        raise click.BadParameter("An archive is a file, and cannot go through a pipe.")
     if names_folder(text):
-        raise typer.BadParameter(f"{quoted(text)} names a folder. Add the archive's name, such as all.zip.")
+        raise click.BadParameter(f"{quoted(text)} names a folder. Add the archive's name, such as all.zip.")
     return Path(text)
 
 
-File = Annotated[Path, typer.Argument(metavar="FILE", parser=_named_file, help="A zip archive.")]
+_file = click.argument("file", type=_named_file, help="A zip archive.")
 
 
-@app.command()
-def export(
-    file: File,
-    store: Annotated[str | None, typer.Option("--store", "-s", help="Only this store.")] = None,
-    isolation: Annotated[
-        str | None, typer.Option("--isolation", help="Only this tenant; or with ::, what has no tenant.")
-    ] = None,
-    task: Annotated[str | None, typer.Option("--task", "-t", help="Only this task.")] = None,
-    as_json: options.Json = False,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command()
+@_file
+@options.only_store
+@click.option("--isolation", help="Only this tenant; or with ::, what has no tenant.")
+@options.only_task
+@options.as_json
+@options.data
+def export(file: Path, store: str | None, isolation: str | None, task: str | None, as_json: bool, data: Path) -> None:
     """Write entries and tasks to an archive. It takes all of them, or one store, tenant or task."""
     from taskstate.archive.exporting import Selection, export_archive
 
@@ -60,13 +55,12 @@ def export(
         print(f"Exported {_describe(totals)}.")
 
 
-@app.command("import")
-def import_(
-    file: File,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the entries that exist.")] = False,
-    as_json: options.Json = False,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command("import")
+@_file
+@click.option("--overwrite", is_flag=True, help="Replace the entries that exist.")
+@options.as_json
+@options.data
+def import_(file: Path, overwrite: bool, as_json: bool, data: Path) -> None:
     """Load an archive. It never changes a task that exists, and can be run again after an interruption."""
     from taskstate.archive.importing import import_archive
 

@@ -6,37 +6,31 @@ import secrets
 import threading
 import webbrowser
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from typing import Annotated
+from pathlib import Path
 from urllib.parse import urlencode
 
-import typer
+import click
 
 from taskstate import StateClient
 from taskstate.cli import options
 from taskstate.cli.connection import find_server
-from taskstate.cli.options import DEFAULT_DATA
 from taskstate.client.http.credentials import api_root
 from taskstate.protocol.deployment import CONSOLE_PATH
 from taskstate.protocol.errors import Unavailable
 from taskstate.protocol.keys import ANY_ISOLATION, DEFAULT_STORE
 
-app = typer.Typer()
-
 _BROWSER_SECONDS = 60
 _TOKEN_MINUTES = 24 * 60
 
 
-@app.command()
-def console(
-    print_url: Annotated[
-        bool, typer.Option("--print-url", help="Print the address, which holds a token, and open nothing.")
-    ] = False,
-    isolation: options.Isolation = None,
-    store: Annotated[
-        str, typer.Option("--store", "-s", help="A local store with a `scopes` list, to sign in under a name on it.")
-    ] = DEFAULT_STORE,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command()
+@click.option("--print-url", is_flag=True, help="Print the address, which holds a token, and open nothing.")
+@options.isolation
+@click.option(
+    "--store", "-s", default=DEFAULT_STORE, help="A local store with a `scopes` list, to sign in under a name on it."
+)
+@options.data
+def console(print_url: bool, isolation: str | None, store: str, data: Path) -> None:
     """Open the web console in your browser, signed in."""
     url, token = find_server(data, isolation or ANY_ISOLATION, store, valid_minutes=_TOKEN_MINUTES)
     with StateClient(url, token, retries=3) as client:

@@ -6,32 +6,28 @@ import os
 import re
 import sys
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Unpack
 
+import click
 import msgspec
-import typer
 from msgspec import Raw
-from typer.core import TyperCommand, TyperOption
 
 from taskstate import Entry, Store, Task
-from taskstate.cli import options, output, progress_bars
+from taskstate.cli import options, output, progress_bars, values
 from taskstate.cli.connection import open_namespace
-from taskstate.cli.options import DEFAULT_DATA
+from taskstate.cli.options import Place
 from taskstate.cli.references import open_source
 from taskstate.protocol import jsontext, limits
 from taskstate.protocol.errors import InvalidRequest, TooLarge
-from taskstate.protocol.keys import DEFAULT_STORE
-
-app = typer.Typer()
 
 _NEGATIVE = re.compile(r"-\d[\d.eE+-]*")
 
 
-class _TakesNegativeNumbers(TyperCommand):
+class _TakesNegativeNumbers(click.Command):
     """Hides the dash of an argument that is a negative number from the option parser, behind a NUL that no word has."""
 
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        named = [param for param in self.params if isinstance(param, TyperOption)]
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        named = [param for param in self.params if isinstance(param, click.Option)]
         with_value = {name for option in named if not option.is_flag for name in option.opts}
         words = [
             f"\0{word}" if _NEGATIVE.fullmatch(word) and before not in with_value else word
@@ -39,37 +35,40 @@ class _TakesNegativeNumbers(TyperCommand):
         ]
         try:
             rest = super().parse_args(ctx, words)
-        except typer.TyperException as error:
-            error.message = error.message.replace("\\x00", "")  # as Typer has escaped it
+        except click.UsageError as error:
+            error.message = error.message.replace("\0", "")
             raise
         ctx.params |= {name: text.removeprefix("\0") for name, text in ctx.params.items() if isinstance(text, str)}
         return rest
 
 
-@app.command("set", cls=_TakesNegativeNumbers)
+@click.command("set", cls=_TakesNegativeNumbers)
+@options.state_id
+@click.argument("value", metavar="value", help="JSON, or plain text for a string, or - for standard input.")
+@click.option("--text", is_flag=True, help="Store it as a string even if it reads as JSON.")
+@options.saving
+@options.as_json
+@options.place
 def set_value(
-    state_id: options.Id,
-    value: Annotated[str, typer.Argument(help="JSON, or plain text for a string, or - for standard input.")],
-    text: Annotated[bool, typer.Option("--text", help="Store it as a string even if it reads as JSON.")] = False,
-    ttl: options.Ttl = None,
-    tag: options.Tag = None,
-    keep_after_task: options.Keep = None,
-    sensitive: options.Sensitive = None,
-    etag: options.Etag = None,
-    create_only: options.CreateOnly = None,
-    as_json: options.Json = False,
-    store: options.Store = DEFAULT_STORE,
-    task: options.Task = None,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
+    state_id: str,
+    value: str,
+    text: bool,
+    ttl: int | None,
+    tag: tuple[str, ...],
+    keep_after_task: bool | None,
+    sensitive: bool | None,
+    etag: str | None,
+    create_only: bool | None,
+    as_json: bool,
+    **place: Unpack[Place],
 ) -> None:
     """Save a value."""
-    with open_namespace(data, isolation, store, task) as namespace:
+    with open_namespace(**place) as namespace:
         entry = namespace.save(
             state_id,
             _value(value, text),
             ttl=ttl,
-            tags=options.tags(tag),
+            tags=values.tags(tag),
             sensitive=sensitive,
             keep_after_task=keep_after_task,
             etag=etag,
@@ -78,18 +77,14 @@ def set_value(
     report_saved(entry, as_json)
 
 
-@app.command()
-def get(
-    state_id: options.IdOrReference,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the whole entry, not only its value.")] = False,
-    raw: Annotated[bool, typer.Option("--raw", "-r", help="Print a string without its quotes.")] = False,
-    store: options.Store = DEFAULT_STORE,
-    task: options.Task = None,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command()
+@options.id_or_reference
+@click.option("--json", "as_json", is_flag=True, help="Print the whole entry, not only its value.")
+@click.option("--raw", "-r", is_flag=True, help="Print a string without its quotes.")
+@options.place
+def get(state_id: str, as_json: bool, raw: bool, **place: Unpack[Place]) -> None:
     """Print a value as JSON."""
-    with open_source(state_id, data, isolation, store, task) as source:
+    with open_source(state_id, **place) as source:
         entry = source.get(state_id)
     if as_json:
         output.print_json(output.entry_fields(entry))
@@ -99,32 +94,28 @@ def get(
         output.print_json(entry.json)
 
 
-@app.command("rm")
+@click.command("rm")
+@click.argument("ids", metavar="[ID]...", nargs=-1, help="State ids.")
+@click.option("--prefix", help="This entry and all under it, by whole segments.")
+@click.option("--yes", "-y", is_flag=True, help="Delete by prefix without asking.")
+@options.etag
+@options.as_json
+@options.place
 def remove(
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="State ids.")] = None,
-    prefix: Annotated[
-        str | None, typer.Option("--prefix", help="This entry and all under it, by whole segments.")
-    ] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Delete by prefix without asking.")] = False,
-    etag: options.Etag = None,
-    as_json: options.Json = False,
-    store: options.Store = DEFAULT_STORE,
-    task: options.Task = None,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
+    ids: tuple[str, ...], prefix: str | None, yes: bool, etag: str | None, as_json: bool, **place: Unpack[Place]
 ) -> None:
     """Delete entries and their blobs. One that is absent is no error."""
     if bool(ids) == (prefix is not None):
         raise InvalidRequest("Name ids, or give --prefix.")
-    if etag is not None and len(ids or ()) != 1:
+    if etag is not None and len(ids) != 1:
         raise InvalidRequest("--etag goes with one id.")
-    with open_namespace(data, isolation, store, task) as namespace:
+    with open_namespace(**place) as namespace:
         if prefix is not None:
             deleted = _remove_prefix(namespace, prefix, yes)
         elif ids and etag is not None:
             deleted = int(namespace.delete(ids[0], etag=etag))
         else:
-            deleted = sum(result.deleted for result in namespace.delete_many(ids or ()))
+            deleted = sum(result.deleted for result in namespace.delete_many(ids))
     if as_json:
         output.print_json({"deleted": deleted})
     else:
@@ -143,8 +134,8 @@ def _remove_prefix(namespace: Store | Task, prefix: str, yes: bool) -> int:
     if count.done and not count.deleted:
         return 0
     question = f"Delete {'' if count.done else 'over '}{_entries(count.deleted)} with the prefix {prefix}?"
-    if not yes and not typer.confirm(question, err=True):
-        raise typer.Abort
+    if not yes and not click.confirm(question, err=True):
+        raise click.Abort
     with progress_bars.counting("Deleting", count.deleted if count.done else None) as progress:
         return namespace.delete_prefix(prefix, progress=progress)
 

@@ -3,43 +3,44 @@
 from __future__ import annotations
 
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import Unpack
 
-import typer
+import click
 
-from taskstate.cli import options, output, progress_bars, signals
+from taskstate.cli import options, output, progress_bars, signals, values
 from taskstate.cli.commands.entries import report_saved
 from taskstate.cli.connection import connect, namespace_of, open_namespace
-from taskstate.cli.options import DEFAULT_DATA
+from taskstate.cli.options import Place
 from taskstate.cli.references import open_source
 from taskstate.client.files.paths import Descriptor
 from taskstate.protocol.errors import InvalidRequest
-from taskstate.protocol.keys import DEFAULT_STORE
-
-app = typer.Typer()
 
 
-@app.command()
+@click.command()
+@options.state_id
+@click.argument("file", metavar="file", help="A file of any size, or - for standard input.")
+@click.option("--content-type", help="If not what the file's name suggests.")
+@options.saving
+@options.as_json
+@options.place
 def upload(
-    state_id: options.Id,
-    file: Annotated[str, typer.Argument(help="A file of any size, or - for standard input.")],
-    content_type: Annotated[str | None, typer.Option(help="If not what the file's name suggests.")] = None,
-    ttl: options.Ttl = None,
-    tag: options.Tag = None,
-    keep_after_task: options.Keep = None,
-    sensitive: options.Sensitive = None,
-    etag: options.Etag = None,
-    create_only: options.CreateOnly = None,
-    as_json: options.Json = False,
-    store: options.Store = DEFAULT_STORE,
-    task: options.Task = None,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
+    state_id: str,
+    file: str,
+    content_type: str | None,
+    ttl: int | None,
+    tag: tuple[str, ...],
+    keep_after_task: bool | None,
+    sensitive: bool | None,
+    etag: str | None,
+    create_only: bool | None,
+    as_json: bool,
+    **place: Unpack[Place],
 ) -> None:
     """Save a file."""
     with (
         signals.interrupting(),
-        open_namespace(data, isolation, store, task) as namespace,
+        open_namespace(**place) as namespace,
         progress_bars.transferring(state_id) as progress,
     ):
         entry = namespace.upload(
@@ -47,7 +48,7 @@ def upload(
             sys.stdin.buffer if file == "-" else file,
             content_type=content_type,
             ttl=ttl,
-            tags=options.tags(tag),
+            tags=values.tags(tag),
             sensitive=sensitive,
             keep_after_task=keep_after_task,
             etag=etag,
@@ -57,23 +58,19 @@ def upload(
     report_saved(entry, as_json)
 
 
-@app.command()
-def download(
-    state_id: options.IdOrReference,
-    file: Annotated[str, typer.Argument(help="Where to write it, or - for standard output.")],
-    as_json: options.Json = False,
-    store: options.Store = DEFAULT_STORE,
-    task: options.Task = None,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command()
+@options.id_or_reference
+@click.argument("file", metavar="file", help="Where to write it, or - for standard output.")
+@options.as_json
+@options.place
+def download(state_id: str, file: str, as_json: bool, **place: Unpack[Place]) -> None:
     """Fetch a file, and verify it."""
     to_output = _is_standard_output(file)
     if to_output and as_json:
         raise InvalidRequest("The file and --json cannot both go to standard output.")
     with (
         signals.interrupting(),
-        open_source(state_id, data, isolation, store, task) as source,
+        open_source(state_id, **place) as source,
         progress_bars.transferring(state_id) as progress,
     ):
         entry = source.download(state_id, sys.stdout.buffer if to_output else file, progress=progress)
@@ -83,24 +80,32 @@ def download(
         print(f"Wrote {entry.size:,} bytes to {output.printable(file)}{', SHA-256 verified' if entry.sha256 else ''}.")
 
 
-@app.command("cp")
+@click.command("cp")
+@click.argument("source", metavar="source", help="A state id, where --store and --task say.")
+@click.argument("target", metavar="target", help="A state id, in the same place unless a --to option says otherwise.")
+@click.option("--to-store", help="Copy into this store.")
+@click.option("--to-task", help="Copy into this task's state.")
+@click.option("--to-generic", is_flag=True, help="Copy out of the task, into generic state.")
+@options.saving
+@options.as_json
+@options.place
 def copy(
-    source: Annotated[str, typer.Argument(help="A state id, where --store and --task say.")],
-    target: Annotated[str, typer.Argument(help="A state id, in the same place unless a --to option says otherwise.")],
-    to_store: Annotated[str | None, typer.Option("--to-store", help="Copy into this store.")] = None,
-    to_task: Annotated[str | None, typer.Option("--to-task", help="Copy into this task's state.")] = None,
-    to_generic: Annotated[bool, typer.Option("--to-generic", help="Copy out of the task, into generic state.")] = False,
-    ttl: options.Ttl = None,
-    tag: options.Tag = None,
-    keep_after_task: options.Keep = None,
-    sensitive: options.Sensitive = None,
-    etag: options.Etag = None,
-    create_only: options.CreateOnly = None,
-    as_json: options.Json = False,
-    store: options.Store = DEFAULT_STORE,
-    task: options.Task = None,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
+    source: str,
+    target: str,
+    to_store: str | None,
+    to_task: str | None,
+    to_generic: bool,
+    ttl: int | None,
+    tag: tuple[str, ...],
+    keep_after_task: bool | None,
+    sensitive: bool | None,
+    etag: str | None,
+    create_only: bool | None,
+    as_json: bool,
+    store: str,
+    task: str | None,
+    isolation: str | None,
+    data: Path,
 ) -> None:
     """Copy a value or a file, on the server. The copy keeps the tags and --sensitive."""
     if to_generic and to_task is not None:
@@ -115,7 +120,7 @@ def copy(
             target,
             to=namespace_of(client, to_store or store, target_task),
             ttl=ttl,
-            tags=options.tags(tag),
+            tags=values.tags(tag),
             sensitive=sensitive,
             keep_after_task=keep_after_task,
             etag=etag,
@@ -125,18 +130,14 @@ def copy(
     report_saved(entry, as_json)
 
 
-@app.command()
-def accept(
-    state_id: options.Id,
-    etag: options.Etag = None,
-    as_json: options.Json = False,
-    store: options.Store = DEFAULT_STORE,
-    task: options.Task = None,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command()
+@options.state_id
+@options.etag
+@options.as_json
+@options.place
+def accept(state_id: str, etag: str | None, as_json: bool, **place: Unpack[Place]) -> None:
     """Take a file that changed in storage as it now is, so that it can be read again."""
-    with open_namespace(data, isolation, store, task) as namespace:
+    with open_namespace(**place) as namespace:
         report_saved(namespace.accept_change(state_id, etag=etag), as_json)
 
 

@@ -2,50 +2,53 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Any, Unpack
 
+import click
 import msgspec
-import typer
 
 from taskstate import Entry
-from taskstate.cli import options, output, where
+from taskstate.cli import options, output, values, where
 from taskstate.cli.connection import open_namespace
-from taskstate.cli.options import DEFAULT_DATA
+from taskstate.cli.options import Place
 from taskstate.cli.output import Bytes
 from taskstate.protocol.enums import Kind
 from taskstate.protocol.errors import InvalidRequest
-from taskstate.protocol.keys import DEFAULT_STORE, as_typed
-
-app = typer.Typer()
+from taskstate.protocol.keys import as_typed
 
 
-@app.command("ls")
+@click.command("ls")
+@click.argument("prefix", required=False, help="The start of the state ids.")
+@click.option("--children", "-d", is_flag=True, help="One level only: deeper entries show as their prefix.")
+@click.option("--start", help="From this state id on.")
+@click.option("--end", help="Up to this state id, which is left out.")
+@click.option("--reverse", "-r", is_flag=True, help="From the highest id down.")
+@where.option
+@options.tag
+@click.option("--all", "-a", "everything", is_flag=True, help="Every task's state too, or with --task, its sub-tasks'.")
+@click.option("--values", "with_values", is_flag=True, help="Show values too.")
+@click.option("--limit", type=values.WholeNumber(1), help="Stop after this many.")
+@options.as_json
+@options.place
 def list_entries(
-    prefix: Annotated[str | None, typer.Argument(help="The start of the state ids.")] = None,
-    children: Annotated[
-        bool, typer.Option("--children", "-d", help="One level only: deeper entries show as their prefix.")
-    ] = False,
-    start: Annotated[str | None, typer.Option("--start", help="From this state id on.")] = None,
-    end: Annotated[str | None, typer.Option("--end", help="Up to this state id, which is left out.")] = None,
-    reverse: Annotated[bool, typer.Option("--reverse", "-r", help="From the highest id down.")] = False,
-    conditions: where.Where = None,
-    tag: options.Tag = None,
-    everything: Annotated[
-        bool, typer.Option("--all", "-a", help="Every task's state too, or with --task, its sub-tasks'.")
-    ] = False,
-    values: Annotated[bool, typer.Option("--values", help="Show values too.")] = False,
-    limit: Annotated[int | None, typer.Option("--limit", min=1, help="Stop after this many.")] = None,
-    as_json: options.Json = False,
-    store: options.Store = DEFAULT_STORE,
-    task: options.Task = None,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
+    prefix: str | None,
+    children: bool,
+    start: str | None,
+    end: str | None,
+    reverse: bool,
+    conditions: tuple[str, ...],
+    tag: tuple[str, ...],
+    everything: bool,
+    with_values: bool,
+    limit: int | None,
+    as_json: bool,
+    **place: Unpack[Place],
 ) -> None:
     """List entries. When piped, a line is: id, content type, bytes, modified, expires, notes."""
 
     if children and everything:
         raise InvalidRequest("--children lists generic state or one task's, so it does not go with --all.")
-    headings = ["TASK"] * everything + ["ID", "TYPE", "SIZE", "MODIFIED", "EXPIRES", "NOTES"] + ["VALUE"] * values
+    headings = ["TASK"] * everything + ["ID", "TYPE", "SIZE", "MODIFIED", "EXPIRES", "NOTES"] + ["VALUE"] * with_values
 
     def row(entry: Entry | str) -> list[object]:
         if isinstance(entry, str):
@@ -58,12 +61,14 @@ def list_entries(
         cells += [as_typed(entry.state_id, entry.segments), entry.content_type, size, entry.modified]
         cells += [entry.expires_at or "never", " ".join(notes) or None]
         return (
-            [*cells, msgspec.json.format(entry.json, indent=-1).decode() if entry.json else None] if values else cells
+            [*cells, msgspec.json.format(entry.json, indent=-1).decode() if entry.json else None]
+            if with_values
+            else cells
         )
 
-    wanted: dict[str, Any] = {"start": start, "end": end, "reverse": reverse, "limit": limit, "values": values}
-    wanted |= {"where": where.parse(conditions), "tags": options.tags(tag)}
-    with open_namespace(data, isolation, store, task) as namespace:
+    wanted: dict[str, Any] = {"start": start, "end": end, "reverse": reverse, "limit": limit, "values": with_values}
+    wanted |= {"where": where.parse(conditions), "tags": values.tags(tag)}
+    with open_namespace(**place) as namespace:
         kind = Kind.ALL if everything else None
         found = namespace.children(prefix, **wanted) if children else namespace.list(prefix, kind=kind, **wanted)
         if as_json:
@@ -71,5 +76,5 @@ def list_entries(
                 {"prefix": item} if isinstance(item, str) else output.entry_fields(item) for item in found
             )
         else:
-            hint = "" if task or everything else " For tasks' state, add --task or --all."
+            hint = "" if place["task"] or everything else " For tasks' state, add --task or --all."
             output.print_rows(headings, map(row, found), f"No entries.{hint}")

@@ -5,45 +5,39 @@ from __future__ import annotations
 from collections.abc import Callable
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 from rich import filesize
 
 from taskstate import StateClient, Store
 from taskstate.cli import options, output, progress_bars
 from taskstate.cli.connection import connect, restricted_stores
-from taskstate.cli.options import DEFAULT_DATA
 from taskstate.cli.output import counted
 from taskstate.protocol import limits, views
 from taskstate.protocol.errors import NotFound, quoted
 
-app = typer.Typer()
-
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")]
+_dry_run = click.option("--dry-run", is_flag=True, help="Only show what would go.")
 
 
-@app.command()
-def purge(
-    isolation: Annotated[str, typer.Option("--isolation", help="The tenant's isolation key.")],
-    yes: options.Yes = False,
-    dry_run: DryRun = False,
-    as_json: options.Json = False,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command()
+@click.option("--isolation", required=True, help="The tenant's isolation key.")
+@options.yes
+@_dry_run
+@options.as_json
+@options.data
+def purge(isolation: str, yes: bool, dry_run: bool, as_json: bool, data: Path) -> None:
     """Remove all that a tenant has, in every store. Its kept entries and its tasks go too."""
     _Removal(data, isolation, None).carry_out(yes, dry_run, as_json)
 
 
-@app.command("rm")
-def remove_task(
-    task_id: options.TaskId,
-    yes: options.Yes = False,
-    dry_run: DryRun = False,
-    as_json: options.Json = False,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command("rm")
+@options.task_id
+@options.yes
+@_dry_run
+@options.as_json
+@options.isolation
+@options.data
+def remove_task(task_id: str, yes: bool, dry_run: bool, as_json: bool, isolation: str | None, data: Path) -> None:
     """Remove a task and all its state. Its kept entries go too, in every store."""
     _Removal(data, isolation, task_id).carry_out(yes, dry_run, as_json)
 
@@ -68,9 +62,9 @@ class _Removal:
             raise NotFound(nothing)
         if not dry_run:
             if not (
-                yes or typer.confirm(output.printable(f"Remove {self._name}, with {_describe(result)}?"), err=True)
+                yes or click.confirm(output.printable(f"Remove {self._name}, with {_describe(result)}?"), err=True)
             ):
-                raise typer.Abort
+                raise click.Abort
             self._remove([name for name in restricted if name in result.stores], result.entries)
         if as_json:
             output.print_json(result)

@@ -7,14 +7,14 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
+from click.exceptions import Exit
 
 from taskstate import StateClient, Task, TaskFailed
-from taskstate.cli import exits, options, output, signals
+from taskstate.cli import exits, options, output, signals, values
 from taskstate.cli.connection import find_server
-from taskstate.cli.options import DEFAULT_DATA
 from taskstate.cli.posix import require_posix
 from taskstate.cli.program import exit_code, require_runnable, run_program
 from taskstate.cli.references import as_reference
@@ -35,8 +35,6 @@ from taskstate.protocol.errors import (
 )
 from taskstate.protocol.keys import DEFAULT_STORE
 
-app = typer.Typer()
-
 _OWN_CODES = (exits.CANCELED, exits.REPLACED, exits.ALREADY_SUCCEEDED, exits.FAILED_FOR_GOOD)
 """A queue's consumer acts on these, so a program's failure must not look like one of them."""
 _STOPPED = (AttemptState.CANCELED, AttemptState.SUPERSEDED)
@@ -49,33 +47,45 @@ _REVOKE_OWN_TOKEN = (
 )
 
 
-@app.command(context_settings={"allow_interspersed_args": False})
+@click.command(context_settings={"allow_interspersed_args": False})
+@options.command
+@click.option("--task", "-t", required=True, help="The task's id.")
+@options.lease(ATTEMPT_LEASE_SECONDS)
+@click.option("--take-over/--no-take-over", default=True, help="Supersede an attempt whose lease is live, or exit 4.")
+@click.option("--reopen", is_flag=True, help="Run it even if it succeeded, was canceled or failed for good.")
+@options.worker
+@options.cleanup_after
+@options.duration("--fail-stale-after", never=True, help="Fail the task once it has been stale this long; or never.")
+@click.option("--max-attempts", type=values.WholeNumber(1), help="Fail the task for good after this many.")
+@options.duration("--time-limit", help="Fail the attempt after this long.")
+@options.duration("--stall-after", help="Fail the attempt after this long with no progress and no write.")
+@click.option(
+    "--read",
+    multiple=True,
+    metavar="PREFIX",
+    help="Let the program also read this prefix, or this reference. It repeats.",
+)
+@options.grace
+@options.store
+@options.isolation
+@options.data
 def run(
-    command: options.Command,
-    task: Annotated[str, typer.Option("--task", "-t", help="The task's id.")],
-    lease: options.Lease = ATTEMPT_LEASE_SECONDS,
-    take_over: Annotated[bool, typer.Option(help="Supersede an attempt whose lease is live, or exit 4.")] = True,
-    reopen: Annotated[
-        bool, typer.Option("--reopen", help="Run it even if it succeeded, was canceled or failed for good.")
-    ] = False,
-    worker: options.Worker = None,
-    cleanup_after: options.CleanupAfter = None,
-    fail_stale_after: Annotated[
-        int | None, options.duration(help="Fail the task once it has been stale this long; or never.", never=True)
-    ] = None,
-    max_attempts: Annotated[int | None, typer.Option(min=1, help="Fail the task for good after this many.")] = None,
-    time_limit: Annotated[int | None, options.duration(help="Fail the attempt after this long.")] = None,
-    stall_after: Annotated[
-        int | None, options.duration(help="Fail the attempt after this long with no progress and no write.")
-    ] = None,
-    read: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PREFIX", help="Let the program also read this prefix, or this reference. It repeats."),
-    ] = None,
-    grace: options.Grace = options.GRACE_SECONDS,
-    store: options.Store = DEFAULT_STORE,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
+    command: tuple[str, ...],
+    task: str,
+    lease: int,
+    take_over: bool,
+    reopen: bool,
+    worker: str | None,
+    cleanup_after: tuple[str, ...],
+    fail_stale_after: int | None,
+    max_attempts: int | None,
+    time_limit: int | None,
+    stall_after: int | None,
+    read: tuple[str, ...],
+    grace: int,
+    store: str,
+    isolation: str | None,
+    data: Path,
 ) -> None:
     """Run a program as an attempt of a task.
 
@@ -85,8 +95,8 @@ def run(
     """
     require_posix("run")
     require_runnable(command)
-    delays = options.cleanup_delays(cleanup_after)
-    readable = [as_reference(text) or text for text in read or ()]
+    delays = values.cleanup_delays(cleanup_after)
+    readable = [as_reference(text) or text for text in read]
     url, token = find_server(data, isolation, store)
     with signals.interrupting(), StateClient(url, token, isolation_key=isolation) as client:
         # Checked before the attempt begins, so that a run which cannot work supersedes nobody.
@@ -140,13 +150,13 @@ def run(
         except (TaskCompleted, TaskCanceled, NoMoreAttempts) as refusal:
             output.say(f"taskstate: {refusal.detail.replace('send reopen: true', 'add --reopen')}")
             succeeded = isinstance(refusal, TaskCompleted)
-            raise typer.Exit(exits.ALREADY_SUCCEEDED if succeeded else exits.for_error(refusal)) from None
+            raise Exit(exits.ALREADY_SUCCEEDED if succeeded else exits.for_error(refusal)) from None
         except Superseded as refusal:
             if refusal.newer_attempt is not None:
                 raise
             # No other attempt has the task, so the queue has to deliver it again.
             output.say(f"taskstate: {_reported_failure(client, job) or refusal.detail}")
-            raise typer.Exit(exits.FAILED) from None
+            raise Exit(exits.FAILED) from None
         except OUTAGES as error:
             if code == 0:
                 raise type(error)(f"The program succeeded, but reporting that failed. {error.detail}") from None
@@ -156,7 +166,7 @@ def run(
                 output.say(f"taskstate: {note}")
             if code in _OWN_CODES:
                 output.say(f"taskstate: The program exited with {code}, which `run` keeps for itself.")
-            raise typer.Exit(exit_code(code) if code and code not in _OWN_CODES else exits.FAILED) from None
+            raise Exit(exit_code(code) if code and code not in _OWN_CODES else exits.FAILED) from None
 
 
 def _scopes_to_pass_on(client: StateClient) -> list[str]:

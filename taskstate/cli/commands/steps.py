@@ -5,58 +5,48 @@ from __future__ import annotations
 import shutil
 import subprocess
 import sys
-from typing import Annotated
+from typing import Unpack
 
-import typer
+import click
+from click.exceptions import Exit
 
 from taskstate import Step, Task, Writer
 from taskstate.cli import options, output
 from taskstate.cli.connection import open_namespace
-from taskstate.cli.options import DEFAULT_DATA
+from taskstate.cli.options import Place
 from taskstate.cli.program import exit_code, require_runnable
 from taskstate.protocol.errors import InvalidRequest, NotFound, quoted
-from taskstate.protocol.keys import DEFAULT_STORE
 
-app = typer.Typer()
-
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The step's name, which keeps its letter case.")]
+_name = click.argument("name", help="The step's name, which keeps its letter case.")
 
 
-@app.command()
-def step(
-    name: Name,
-    command: options.Command,
-    keep_after_task: Annotated[bool, typer.Option("--keep-after-task", help="Keep the output after the task.")] = False,
-    sensitive: Annotated[bool, typer.Option("--sensitive", help="Readable only with sensitive:read.")] = False,
-    store: options.Store = DEFAULT_STORE,
-    task: options.Task = None,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command()
+@_name
+@options.command
+@click.option("--keep-after-task", is_flag=True, help="Keep the output after the task.")
+@click.option("--sensitive", is_flag=True, help="Readable only with sensitive:read.")
+@options.place
+def step(name: str, command: tuple[str, ...], keep_after_task: bool, sensitive: bool, **place: Unpack[Place]) -> None:
     """Print a step's stored output, or else run the program and store what it prints.
 
     Nothing is stored unless the program exits with 0, and the command exits as the program did. A retry must give the
     same program and arguments, so pass what differs between attempts in the environment.
     """
-    with open_namespace(data, isolation, store, task) as state:
+    with open_namespace(**place) as state:
         job = _task(state)
-        entry = job.step_file(Step(name, keep_after_task=keep_after_task, sensitive=sensitive), _capture, command)
+        entry = job.step_file(Step(name, keep_after_task=keep_after_task, sensitive=sensitive), _capture, list(command))
         job.download(entry, sys.stdout.buffer)
 
 
-@app.command("ls")
-def list_steps(
-    as_json: options.Json = False,
-    store: options.Store = DEFAULT_STORE,
-    task: options.Task = None,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command("ls")
+@options.as_json
+@options.place
+def list_steps(as_json: bool, **place: Unpack[Place]) -> None:
     """List a task's finished steps.
 
     When piped, a line is: name, started, finished, size in bytes, whether it is kept after the task.
     """
-    with open_namespace(data, isolation, store, task) as state:
+    with open_namespace(**place) as state:
         steps = _task(state).steps()
         if as_json:
             output.print_json_array(dict(one) | {"entry": output.entry_fields(one.entry)} for one in steps)
@@ -67,16 +57,12 @@ def list_steps(
         output.print_rows(["STEP", "STARTED", "FINISHED", "BYTES", "KEPT"], rows, "No steps.")
 
 
-@app.command()
-def forget(
-    name: Name,
-    store: options.Store = DEFAULT_STORE,
-    task: options.Task = None,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command()
+@_name
+@options.place
+def forget(name: str, **place: Unpack[Place]) -> None:
     """Delete a step's result, so that the next attempt runs it again."""
-    with open_namespace(data, isolation, store, task) as state:
+    with open_namespace(**place) as state:
         if not _task(state).forget_step(name):
             raise NotFound(f"The task has no step {quoted(name)}.")
 
@@ -97,4 +83,4 @@ def _capture(file: Writer, command: list[str]) -> None:
             program.kill()
             raise
     if program.returncode:
-        raise typer.Exit(exit_code(program.returncode))
+        raise Exit(exit_code(program.returncode))

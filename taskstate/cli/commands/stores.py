@@ -7,27 +7,26 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
+import click
 import msgspec
-import typer
 from rich import filesize
 
 from taskstate.cli import options, output, progress_bars
 from taskstate.cli.connection import connect, restricted_stores
-from taskstate.cli.options import DEFAULT_DATA
 from taskstate.protocol import views
 from taskstate.protocol.errors import Forbidden
 from taskstate.protocol.keys import as_typed, normal_task_id
 from taskstate.protocol.limits import NEVER
 
-app = typer.Typer()
-
 _SHOWN = 25
 
 
-@app.command("stores")
-def list_stores(as_json: options.Json = False, data: options.Data = DEFAULT_DATA) -> None:
+@click.command("stores")
+@options.as_json
+@options.data
+def list_stores(as_json: bool, data: Path) -> None:
     """List the stores. When piped, a line is: name, concurrency, consistency, TTL, task state TTL."""
     stores = _visible_stores(data)
     if as_json:
@@ -37,14 +36,15 @@ def list_stores(as_json: options.Json = False, data: options.Data = DEFAULT_DATA
     output.print_rows(["STORE", "CONCURRENCY", "CONSISTENCY", "TTL", "TASK STATE TTL"], rows, "No stores.")
 
 
-@app.command()
+@click.command()
+@options.only_store
+@options.only_task
+@click.option("--all", "-a", "everything", is_flag=True, help=f"Show more than the {_SHOWN} largest.")
+@options.as_json
+@options.isolation
+@options.data
 def usage(
-    store: Annotated[str | None, typer.Option("--store", "-s", help="Only this store.")] = None,
-    task: Annotated[str | None, typer.Option("--task", "-t", help="Only this task.")] = None,
-    everything: Annotated[bool, typer.Option("--all", "-a", help=f"Show more than the {_SHOWN} largest.")] = False,
-    as_json: options.Json = False,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
+    store: str | None, task: str | None, everything: bool, as_json: bool, isolation: str | None, data: Path
 ) -> None:
     """Show what is stored and why it is still there. It scans.
 

@@ -5,43 +5,55 @@ from __future__ import annotations
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import islice
-from typing import Annotated, cast
+from pathlib import Path
+from typing import cast
 
-import typer
+import click
+from click.exceptions import Exit
 
 from taskstate import StateClient, SubtaskFailed, Task, TaskInfo
-from taskstate.cli import exits, options, output
+from taskstate.cli import exits, options, output, values
 from taskstate.cli.connection import attempt_of, connect, open_namespace
-from taskstate.cli.options import DEFAULT_DATA, TaskId
 from taskstate.cli.task_output import cells_for_people, piped_cells, print_attempts, print_task
 from taskstate.client.arguments import CleanupName, CompletedStatus, StatusName
 from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import InvalidRequest, NotFound, quoted
 from taskstate.protocol.keys import DEFAULT_STORE, as_typed
 
-app = typer.Typer()
+_create = click.option("--create", is_flag=True, help="Create the task if it does not exist.")
+_reason = click.option("--reason", help="Why it failed or was canceled.")
 
 
-Create = Annotated[bool, typer.Option("--create", help="Create the task if it does not exist.")]
-Reason = Annotated[str | None, typer.Option(help="Why it failed or was canceled.")]
-
-
-@app.command("ls")
+@click.command("ls")
+@click.argument("prefix", required=False, help="The start of the task ids.")
+@click.option("--status", help="created, running, succeeded, failed or canceled.")
+@click.option("--cleanup", help="none, scheduled, running or done.")
+@click.option("--stale", is_flag=True, help="Only those whose lease has run out.")
+@click.option("--overdue", is_flag=True, help="Only those whose cleanup is late.")
+@options.duration("--idle", help="Only those with no activity for this long.")
+@click.option("--newest", is_flag=True, help="Completed tasks, the latest completion first.")
+@options.duration("--since", help="Only those that completed within this long.")
+@click.option("--limit", type=values.WholeNumber(0), help="List at most this many.")
+@click.option("--parent", metavar="TASK", help="Only this task's sub-tasks.")
+@click.option("--all-tenants", is_flag=True, help="Every tenant's, with the tenant first.")
+@options.as_json
+@options.isolation
+@options.data
 def list_tasks(
-    prefix: Annotated[str | None, typer.Argument(metavar="[PREFIX]", help="The start of the task ids.")] = None,
-    status: Annotated[str | None, typer.Option(help="created, running, succeeded, failed or canceled.")] = None,
-    cleanup: Annotated[str | None, typer.Option(help="none, scheduled, running or done.")] = None,
-    stale: Annotated[bool, typer.Option("--stale", help="Only those whose lease has run out.")] = False,
-    overdue: Annotated[bool, typer.Option("--overdue", help="Only those whose cleanup is late.")] = False,
-    idle: Annotated[int | None, options.duration(help="Only those with no activity for this long.")] = None,
-    newest: Annotated[bool, typer.Option("--newest", help="Completed tasks, the latest completion first.")] = False,
-    since: Annotated[int | None, options.duration(help="Only those that completed within this long.")] = None,
-    limit: Annotated[int | None, typer.Option(min=0, help="List at most this many.")] = None,
-    parent: Annotated[str | None, typer.Option(metavar="TASK", help="Only this task's sub-tasks.")] = None,
-    all_tenants: Annotated[bool, typer.Option("--all-tenants", help="Every tenant's, with the tenant first.")] = False,
-    as_json: options.Json = False,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
+    prefix: str | None,
+    status: str | None,
+    cleanup: str | None,
+    stale: bool,
+    overdue: bool,
+    idle: int | None,
+    newest: bool,
+    since: int | None,
+    limit: int | None,
+    parent: str | None,
+    all_tenants: bool,
+    as_json: bool,
+    isolation: str | None,
+    data: Path,
 ) -> None:
     """List tasks.
 
@@ -82,14 +94,13 @@ def list_tasks(
         output.print_rows(["TENANT"] * all_tenants + headings, rows, f"No tasks.{hint}")
 
 
-@app.command()
-def show(
-    task_id: TaskId,
-    attempts: Annotated[bool, typer.Option("--attempts", help="List its last 20 attempts instead.")] = False,
-    as_json: options.Json = False,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command()
+@options.task_id
+@click.option("--attempts", is_flag=True, help="List its last 20 attempts instead.")
+@options.as_json
+@options.isolation
+@options.data
+def show(task_id: str, attempts: bool, as_json: bool, isolation: str | None, data: Path) -> None:
     """Show a task's status, attempt and cleanup."""
     with connect(data, isolation) as client:
         task = client.get_task(task_id)
@@ -101,14 +112,13 @@ def show(
         print_task(task, as_json)
 
 
-@app.command()
-def errors(
-    task_id: TaskId,
-    as_json: options.Json = False,
-    store: options.Store = DEFAULT_STORE,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command()
+@options.task_id
+@options.as_json
+@options.store
+@options.isolation
+@options.data
+def errors(task_id: str, as_json: bool, store: str, isolation: str | None, data: Path) -> None:
     """Print the tracebacks that ended a task's last attempts. It needs the scope sensitive:read."""
     with connect(data, isolation, store) as client:
         if not (found := client.store(store).task(task_id).errors()):
@@ -122,15 +132,14 @@ def errors(
         output.say(f"The task has no errors in the store {store}.")
 
 
-@app.command()
-def wait(
-    task_id: TaskId,
-    subtasks: Annotated[bool, typer.Option("--subtasks", help="Wait for all its sub-tasks instead.")] = False,
-    timeout: Annotated[int | None, options.duration(help="Exit 8 after this long. Left out, wait for ever.")] = None,
-    as_json: options.Json = False,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command()
+@options.task_id
+@click.option("--subtasks", is_flag=True, help="Wait for all its sub-tasks instead.")
+@options.duration("--timeout", help="Exit 8 after this long. Left out, wait for ever.")
+@options.as_json
+@options.isolation
+@options.data
+def wait(task_id: str, subtasks: bool, timeout: int | None, as_json: bool, isolation: str | None, data: Path) -> None:
     """Wait until a task completes. Exits 0 if it succeeded, 1 if it failed, and 9 if it was canceled.
 
     With --subtasks it exits 0 once all have succeeded, and 1 once one has failed for good or was canceled.
@@ -141,21 +150,20 @@ def wait(
                 client.store().task(task_id, attempt=attempt_of(task_id)).wait_subtasks(timeout=timeout)
             except SubtaskFailed as failed:
                 output.say(f"taskstate: {failed.reason}")
-                raise typer.Exit(exits.FAILED) from None
+                raise Exit(exits.FAILED) from None
             return
         if not _exists(client, task_id):
             output.say(f"There is no task {quoted(task_id)} yet. Waiting for it.")
         task = client.wait_task(task_id, timeout=timeout)
     print_task(task, as_json)
-    raise typer.Exit({Status.FAILED: exits.FAILED, Status.CANCELED: exits.CANCELED}.get(task.status, 0))
+    raise Exit({Status.FAILED: exits.FAILED, Status.CANCELED: exits.CANCELED}.get(task.status, 0))
 
 
-@app.command()
-def progress(
-    fraction: Annotated[float, typer.Argument(metavar="FRACTION", parser=options.fraction, help="Such as 0.4 or 40%.")],
-    message: Annotated[str | None, typer.Argument(metavar="[MESSAGE]")] = None,
-    task: options.Task = None,
-) -> None:
+@click.command()
+@click.argument("fraction", type=values.fraction, help="Such as 0.4 or 40%.")
+@click.argument("message", required=False)
+@options.task
+def progress(fraction: float, message: str | None, task: str | None) -> None:
     """Say how far the attempt is. For a program under `taskstate run`."""
     if task is None:
         raise InvalidRequest("This is for a program under `taskstate run`, which sets TASKSTATE_TASK.")
@@ -163,13 +171,12 @@ def progress(
         client.store().task(task, attempt=attempt_of(task)).progress(fraction, message)
 
 
-@app.command()
-def subtask(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The sub-task's name, which keeps its letter case.")],
-    task: options.Task = None,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command()
+@click.argument("name", help="The sub-task's name, which keeps its letter case.")
+@options.task
+@options.isolation
+@options.data
+def subtask(name: str, task: str | None, isolation: str | None, data: Path) -> None:
     """Make a sub-task, unless it exists, and print its id."""
     if task is None:
         raise InvalidRequest("Name the parent with --task, or run this under `taskstate run`.")
@@ -178,20 +185,77 @@ def subtask(
         print(parent.subtask(name).id)
 
 
-@app.command()
+@click.command()
+@options.task_id
+@click.option("--status", default="succeeded", help="succeeded, failed or canceled.")
+@_reason
+@click.option("--retry/--no-retry", default=True, help="Whether a failed task may run again without being reopened.")
+@options.cleanup_after
+@_create
+@options.as_json
+@options.isolation
+@options.data
 def complete(
-    task_id: TaskId,
-    status: Annotated[str, typer.Option(help="succeeded, failed or canceled.")] = "succeeded",
-    reason: Reason = None,
-    retry: Annotated[bool, typer.Option(help="Whether a failed task may run again without being reopened.")] = True,
-    cleanup_after: options.CleanupAfter = None,
-    create: Create = False,
-    as_json: options.Json = False,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
+    task_id: str,
+    status: str,
+    reason: str | None,
+    retry: bool,
+    cleanup_after: tuple[str, ...],
+    create: bool,
+    as_json: bool,
+    isolation: str | None,
+    data: Path,
 ) -> None:
     """Mark a task completed. That sets the deadline at which its state goes."""
-    delays = options.cleanup_delays(cleanup_after)
+    _complete(task_id, status, reason, retry, cleanup_after, create, as_json, isolation, data)
+
+
+@click.command()
+@options.task_id
+@_reason
+@options.cleanup_after
+@_create
+@options.as_json
+@options.isolation
+@options.data
+def cancel(
+    task_id: str,
+    reason: str | None,
+    cleanup_after: tuple[str, ...],
+    create: bool,
+    as_json: bool,
+    isolation: str | None,
+    data: Path,
+) -> None:
+    """Cancel a task and its sub-tasks. Its attempt is stopped, and no other begins until it is reopened."""
+    _complete(task_id, Status.CANCELED.value, reason, True, cleanup_after, create, as_json, isolation, data)
+
+
+@click.command()
+@options.task_id
+@_create
+@options.as_json
+@options.isolation
+@options.data
+def reopen(task_id: str, create: bool, as_json: bool, isolation: str | None, data: Path) -> None:
+    """Mark a task running again. Before its deadline, it keeps its state."""
+    with connect(data, isolation) as client:
+        _require(client, task_id, create)
+        print_task(client.reopen_task(task_id), as_json)
+
+
+def _complete(
+    task_id: str,
+    status: str,
+    reason: str | None,
+    retry: bool,
+    cleanup_after: tuple[str, ...],
+    create: bool,
+    as_json: bool,
+    isolation: str | None,
+    data: Path,
+) -> None:
+    delays = values.cleanup_delays(cleanup_after)
     with connect(data, isolation) as client:
         _require(client, task_id, create)
         ending = cast("CompletedStatus", status)  # the client and the app check it
@@ -200,34 +264,6 @@ def complete(
             client.complete_task(task_id, ending, cleanup_after=delays, failure=reason, retry=retry, attempt=attempt),
             as_json,
         )
-
-
-@app.command()
-def cancel(
-    task_id: TaskId,
-    reason: Reason = None,
-    cleanup_after: options.CleanupAfter = None,
-    create: Create = False,
-    as_json: options.Json = False,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
-    """Cancel a task and its sub-tasks. Its attempt is stopped, and no other begins until it is reopened."""
-    complete(task_id, Status.CANCELED.value, reason, True, cleanup_after, create, as_json, isolation, data)
-
-
-@app.command()
-def reopen(
-    task_id: TaskId,
-    create: Create = False,
-    as_json: options.Json = False,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
-    """Mark a task running again. Before its deadline, it keeps its state."""
-    with connect(data, isolation) as client:
-        _require(client, task_id, create)
-        print_task(client.reopen_task(task_id), as_json)
 
 
 def _exists(client: StateClient, task_id: str) -> bool:

@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
 from taskstate.cli import options, output
 from taskstate.cli.connection import connect
-from taskstate.cli.options import DEFAULT_DATA
 from taskstate.protocol.keys import as_typed
 
-app = typer.Typer()
 
-
-@app.command("tenants")
-def list_tenants(
-    release: Annotated[
-        str | None,
-        typer.Option(metavar="KEY", help="Drop this key's claim. Its data goes to the next spelling that writes."),
-    ] = None,
-    as_json: options.Json = False,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command("tenants")
+@click.option("--release", metavar="KEY", help="Drop this key's claim. Its data goes to the next spelling that writes.")
+@options.as_json
+@options.data
+def list_tenants(release: str | None, as_json: bool, data: Path) -> None:
     """List tenants. When piped, a line is: the key as --isolation takes it, when it was listed, notes."""
     with connect(data, None, all_tenants=True) as client:
         if release is not None:

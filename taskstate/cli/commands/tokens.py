@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import sys
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
 from taskstate.cli import options, output
 from taskstate.cli.connection import connect
-from taskstate.cli.options import DEFAULT_DATA
-
-app = typer.Typer()
 
 
-@app.command()
-def revoke(
-    token: Annotated[str, typer.Argument(help="The token, its id, or - for standard input.")],
-    as_json: options.Json = False,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command()
+@click.argument("token", metavar="token", help="The token, its id, or - for standard input.")
+@options.as_json
+@options.data
+def revoke(token: str, as_json: bool, data: Path) -> None:
     """Revoke a token and those minted from it. They stop working everywhere within 30 seconds."""
     with connect(data, None) as client:
         token_id = client.revoke_token(

@@ -6,13 +6,13 @@ import asyncio
 import signal
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
+from click.exceptions import Exit
 
 from taskstate.cli import options, output
 from taskstate.cli.connection import connect, find_server, restricted_stores
-from taskstate.cli.options import DEFAULT_DATA
 from taskstate.protocol.app_code import code_digest, require_checkout
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import Forbidden, StoreNotFound, quoted
@@ -21,16 +21,13 @@ from taskstate.protocol.keys import NO_ISOLATION
 if TYPE_CHECKING:
     from taskstate.verify.running import Result
 
-app = typer.Typer()
 
-
-@app.command()
-def verify(
-    store: Annotated[str | None, typer.Option("--store", "-s", help="Only this store.")] = None,
-    source: Annotated[Path | None, typer.Option(help="Also check that the app runs this checkout's code.")] = None,
-    as_json: options.Json = False,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command()
+@options.only_store
+@click.option("--source", type=options.PATH, help="Also check that the app runs this checkout's code.")
+@options.as_json
+@options.data
+def verify(store: str | None, source: Path | None, as_json: bool, data: Path) -> None:
     """Try every feature of a running app, in keys of its own that it removes. Exits 1 if a check fails."""
     if source is not None:
         require_checkout(source)
@@ -50,11 +47,11 @@ def verify(
     try:
         results = asyncio.run(_verify(servers, (lambda _: None) if as_json else _print, isolation, code))
     except asyncio.CancelledError:
-        raise typer.Exit(128 + signal.SIGTERM) from None
+        raise Exit(128 + signal.SIGTERM) from None
     if as_json:
         output.print_json(results)
     if not all(result.ok for result in results):
-        raise typer.Exit(1)
+        raise Exit(1)
 
 
 async def _verify(

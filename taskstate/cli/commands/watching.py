@@ -6,34 +6,29 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Annotated
+from typing import Unpack
 
+import click
 import msgspec
-import typer
 
 from taskstate import Entry
-from taskstate.cli import options, output
+from taskstate.cli import options, output, values
 from taskstate.cli.connection import open_namespace
-from taskstate.cli.options import DEFAULT_DATA
-from taskstate.protocol.keys import DEFAULT_STORE
-
-app = typer.Typer()
+from taskstate.cli.options import Place
 
 
-@app.command()
+@click.command()
+@click.argument("state_id", metavar="ID", help="A state id, or with --prefix, the start of some.")
+@click.option("--prefix", is_flag=True, help="Watch every entry whose id starts with ID.")
+@click.option("--count", type=values.WholeNumber(1), help="Stop after this many lines.")
+@options.duration("--timeout", help="Give up after this long.")
+@options.as_json
+@options.place
 def watch(
-    state_id: Annotated[str, typer.Argument(metavar="ID", help="A state id, or with --prefix, the start of some.")],
-    prefix: Annotated[bool, typer.Option("--prefix", help="Watch every entry whose id starts with ID.")] = False,
-    count: Annotated[int | None, typer.Option("--count", min=1, help="Stop after this many lines.")] = None,
-    timeout: Annotated[int | None, options.duration("--timeout", help="Give up after this long.")] = None,
-    as_json: options.Json = False,
-    store: options.Store = DEFAULT_STORE,
-    task: options.Task = None,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
+    state_id: str, prefix: bool, count: int | None, timeout: int | None, as_json: bool, **place: Unpack[Place]
 ) -> None:
     """Print what is there, then each change. A line is: saved or deleted, id, value."""
-    with open_namespace(data, isolation, store, task) as namespace, suppress(KeyboardInterrupt):
+    with open_namespace(**place) as namespace, suppress(KeyboardInterrupt):
         if prefix:
             states: Iterable[list[Entry]] = namespace.watch_prefix(state_id, values=True, timeout=timeout)
         else:
