@@ -24,7 +24,32 @@ if TYPE_CHECKING:
     from state.lifecycle.check import Findings
 
 
-@click.command()
+_CHECK_NOTES = """
+It is safe while the app runs. Without --hashes it reads only the blobs that it has reason to doubt. Damage that a hash
+shows is noted on the entry at once, so that reads are refused. These findings make it exit 1:
+
+missing: An entry's blob is gone. --repair marks the entry.
+
+damaged: A blob's size or hash is not what was written. --repair marks the entry.
+
+unreadable: A record cannot be decoded. --repair leaves it and its blobs alone.
+
+unaccounted: No record names a blob. --repair makes it held.
+
+These findings do not:
+
+held: An unaccounted blob stays until the time shown, a week after it was found. To recover it, fetch it from the
+store's container, or from blobs/CONTAINER/ in the data folder, and upload it.
+
+unrecognized: The app cannot have made a blob of this name. --repair leaves it alone.
+
+changed: A blob has the right bytes under another ETag. --repair notes the ETag, and callers see no change.
+
+Expect missing and unaccounted blobs after you restore the database to an earlier time.
+"""
+
+
+@click.command(epilog=_CHECK_NOTES)
 @click.option(
     "--repair", is_flag=True, help="Update entries to match their blobs, and have unaccounted blobs go in a week."
 )

@@ -20,8 +20,35 @@ from taskstate.cli.posix import is_posix
 from taskstate.protocol.deployment import CONSOLE_PATH
 from taskstate.protocol.errors import Misconfigured
 
+_DEPLOY_NOTES = """
+It prints TASKSTATE_URL=... on standard output, and all else on standard error.
 
-@click.command()
+The package is built with uv, before any change in Azure. The build takes wheels only, from PyPI or the index in
+UV_DEFAULT_INDEX. It has been run only on Linux. A remote build has 60 seconds, and has been reported to use the wrong
+Python.
+
+With a --body-limit of 1 MiB or more, a new deployment defaults to 2048 MB. Another --instance-memory starts from its
+own default body limit. A size with room for fewer than four requests at once is refused.
+
+A later run keeps what --instance-memory and the options below it have set, unless you give them again. In an autoscale
+deployment, a new container then gets 1,000 RU/s. To drop a tag, take it off the function app first. To drop a task
+reporter, run `az cosmosdb sql role assignment delete`.
+
+A later run never replaces the signing keys, but two first runs that overlap could each make one. A store that is out of
+the file is no longer served, and its resources stay. App settings that you added stay, except for the body limit and
+the number of waiters. Other changes made by hand may be set back: tags on other resources, network rules, CORS, Cosmos
+regions and user-assigned identities. --what-if lists them.
+
+Before any change, it refuses a region without Python 3.13, another region once a Cosmos account has been made, and
+autoscale for a serverless account. It also refuses a storageTier that changes between standard and premium, or to or
+from zone redundancy, and a run with no store file when the app was deployed with one. To move to another region, use
+another resource group.
+
+If Cosmos refused a new account, the next run deletes the failed one first. It never deletes one that the app has used.
+"""
+
+
+@click.command(epilog=_DEPLOY_NOTES)
 @click.option("--resource-group", "-g", required=True, help="Created if it does not exist.")
 @click.option("--location", "-l", required=True, help="A region that has Flex Consumption.")
 @click.option("--config", type=options.PATH, show_default="./state-stores.yaml", help="The store file.")
@@ -60,27 +87,53 @@ from taskstate.protocol.errors import Misconfigured
     help="The most instances that Azure adds for requests, which caps their cost.",
 )
 @click.option(
-    "--always-ready", type=values.WholeNumber(0, 1000), show_default="0", help="Instances that never scale to zero."
-)
-@click.option("--tag", multiple=True, metavar="NAME=VALUE", help="Tag every resource. Repeats.")
-@click.option("--purge-protection", is_flag=True, help="Protect the vault from purging. It cannot be undone.")
-@click.option(
-    "--telemetry-cap", type=values.WholeNumber(1), metavar="GB", show_default="1", help="The most telemetry in a day."
+    "--always-ready",
+    type=values.WholeNumber(0, 1000),
+    show_default="0",
+    help="Further instances that never scale to zero, so that callers meet no cold start.",
 )
 @click.option(
-    "--task-reporter", multiple=True, metavar="OBJECT_ID", help="Let this principal write task documents. Repeats."
+    "--tag",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Tag every resource, and the resource group if it is new. Repeats.",
+)
+@click.option(
+    "--purge-protection",
+    is_flag=True,
+    help="Keep a deleted vault for 90 days, in which it can only be recovered. It cannot be undone.",
+)
+@click.option(
+    "--telemetry-cap",
+    type=values.WholeNumber(1),
+    metavar="GB",
+    show_default="1",
+    help="The most telemetry in a day. Past it, errors are dropped too.",
+)
+@click.option(
+    "--task-reporter",
+    multiple=True,
+    metavar="OBJECT_ID",
+    help="Let this principal write task documents into Cosmos, for every tenant. Repeats.",
 )
 @click.option(
     "--cosmos-autoscale",
     type=values.integer,
     metavar="RU/S",
-    help="Autoscale each container up to this, not serverless.",
+    help="Autoscale each container up to this, in whole thousands, in place of serverless. An idle container "
+    "costs a tenth of it, and there are four besides the stores' own.",
 )
-@click.option("--entra-tenant-id", help="Also accept Microsoft Entra ID tokens of this tenant.")
+@click.option(
+    "--entra-tenant-id",
+    help="Also accept Microsoft Entra ID tokens of this tenant. The app registration is yours to make.",
+)
 @click.option("--entra-audience", help="The audience of those tokens.")
 @click.option("--no-entra", is_flag=True, help="Stop accepting them.")
 @click.option(
-    "--lifecycle-events/--no-lifecycle-events", default=None, help="Publish lifecycle events to an Event Grid topic."
+    "--lifecycle-events/--no-lifecycle-events",
+    default=None,
+    help="Publish lifecycle events to an Event Grid topic with the app's name, in the CloudEvents schema. "
+    "Its subscriptions are yours to make.",
 )
 def deploy(
     resource_group: str,

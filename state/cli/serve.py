@@ -22,10 +22,32 @@ from taskstate.cli.posix import require_posix
 from taskstate.loading import loading
 from taskstate.protocol.deployment import CONSOLE_PATH
 
+_SERVE_NOTES = """
+SIGINT or SIGTERM stops it. Waiting requests are answered at once, and others get ten seconds, or until a second signal.
 
-@click.command()
+Without --public-url, signed URLs are made of http:// and the request's Host header. Behind a TLS proxy, the Python
+client and the console correct that, and other programs do not. X-Forwarded headers are ignored.
+
+With --processes, all stop if one ends. One that is paused in a write holds up the others' writes, which get 503 after
+ten seconds or more. A process may learn of a revoked token or a released tenant 30 seconds late. Linux spreads the
+connections among the processes, but other systems may give all to one.
+
+It speaks HTTP/1.1. It closes a connection that is idle for 75 seconds, that moves less than 32 KiB in 30 seconds while
+the server waits for it, or whose caller closes its sending side. A request's line and headers may have 256 KiB, and its
+URL must be under 64 KiB. A body must arrive within five minutes, unless it is a direct upload. It raises its limit of
+open files up to 65,536, and allows about a third as many connections. Past that, it closes the oldest idle one.
+
+The file `reserve` in the data folder keeps room for deletes on a full disk, and a backup may leave it out. A limit on
+file size counts as a full disk. A state.db that was created in stored format 1 gives no room back to the disk. To
+change that, stop the server and run: sqlite3 state.db "PRAGMA auto_vacuum = FULL; VACUUM"
+"""
+
+
+@click.command(epilog=_SERVE_NOTES)
 @options.data
-@click.option("--host", default="127.0.0.1", help="The address to listen on. 0.0.0.0 is every IPv4 one.")
+@click.option(
+    "--host", default="127.0.0.1", help="The address to listen on. 0.0.0.0 is every IPv4 one, and :: every IPv6 one."
+)
 @click.option("--port", type=values.WholeNumber(0, 65535), default=7071, help="With 0, any that is free.")
 @click.option("--public-url", help="Where callers reach it through a proxy. Signed URLs then begin with this.")
 @options.config_file

@@ -48,7 +48,9 @@ def _together(*options: Decorator) -> Decorator:
 
 state_id = click.argument("state_id", metavar="ID", help="A state id, such as order::7.")
 id_or_reference = click.argument(
-    "state_id", metavar="ID", help='A state id, or a reference: {"stateStoreName": ..., "id": ...}.'
+    "state_id",
+    metavar="ID",
+    help='A state id, or a reference, which names its own store, tenant and task: {"stateStoreName": ..., "id": ...}.',
 )
 task_id = click.argument("task_id", metavar="TASK", help="The task's id.")
 

@@ -14,6 +14,16 @@ from typing import Self
 
 from taskstate.protocol.errors import InvalidRequest, quoted
 
+SIGNAL_NOTES = """
+SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1 and SIGUSR2 are passed on to the program's process group, and Ctrl-Z suspends
+it. If the program ends by a signal, or after one of the first four, the rest of its group is stopped before this
+command goes on. A child that starts a process group of its own is not reached.
+
+If the signal N ends the program, the exit code is 128 + N. So it is after SIGINT, SIGTERM or SIGHUP before the program
+has started.
+"""
+"""For the help of the commands that use `run_program`."""
+
 _ENDING = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")
 _OTHERS = ("SIGUSR1", "SIGUSR2", "SIGTSTP", "SIGWINCH")
 _POLL_SECONDS = 0.05

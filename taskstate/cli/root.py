@@ -57,6 +57,20 @@ _COMMANDS: dict[str, dict[str, str | Subcommands]] = {
 }
 """Under each heading of the help, the module in `commands/` that has each command."""
 
+_NOTES = f"""
+A command reaches the server at TASKSTATE_URL, which has no /api/v1, or else the one that is running on the --data
+folder. A copy of a folder never leads to the original's server, and --data is refused if TASKSTATE_URL names another
+server. TASKSTATE_TOKEN is used wherever it is set. Without it, the command makes a token with the folder's key.
+
+The distribution taskstate-client cannot use a data folder, and lacks serve, check, deploy and token create.
+
+A duration is whole seconds, written as 90, 90s, 15m, 1h30m, 7d or 2w. Where it can be endless, it takes never or -1.
+
+An error is one line on standard error. A wrong URL or a proxy's 404 never gives the exit code 3.
+
+{exits.SUMMARY}
+"""
+
 
 def run(arguments: list[str], extension: Extension | None) -> int:
     """Runs one command line, and returns its exit code."""
@@ -88,7 +102,7 @@ def root_command(extension: Extension | None) -> click.Command:
         _COMMANDS,
         extension.commands if extension else {},
         help="Values and files for task workers, cleaned up when the task completes.",
-        epilog=exits.SUMMARY,
+        epilog=_NOTES,
         context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     )
     distribution = "taskstate" if extension else "taskstate-client"

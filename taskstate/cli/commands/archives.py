@@ -36,7 +36,26 @@ def _named_file(text: str) -> Path:
 _file = click.argument("file", type=_named_file, help="A zip archive.")
 
 
-@click.command()
+_EXPORT_NOTES = """
+--store takes the tasks that have entries in that store, with their ancestors and sub-tasks. --task takes the entries of
+that task and its sub-tasks, and the tasks above them. A tenant's task needs --isolation too. A store that is out of the
+configuration is not exported.
+
+Values keep their exact text, and files their hash and content type. Entries keep their tags, flags, spellings and the
+time at which they expire.
+
+Exporting everything takes a token made with --scopes '*' --isolation '*'. One tenant takes its own token, with
+state:read, sensitive:read and tasks:read.
+
+An export fails if it meets a sensitive entry that the token may not read, a missing or damaged blob, a store that does
+not list the token's name, or a tenant that the token does not reach. FILE then stays as it was. It gets its name only
+once it is whole, so it cannot be a pipe or standard output.
+
+If a task is removed or starts afresh during the export, an import leaves out the entries that it lost.
+"""
+
+
+@click.command(epilog=_EXPORT_NOTES)
 @_file
 @options.only_store
 @click.option("--isolation", help="Only this tenant; or with ::, what has no tenant.")
@@ -55,7 +74,21 @@ def export(file: Path, store: str | None, isolation: str | None, task: str | Non
         print(f"Exported {_describe(totals)}.")
 
 
-@click.command("import")
+_IMPORT_NOTES = """
+It needs the scopes state:read, state:write and tasks:write. It reads FILE twice, so that cannot be a pipe.
+
+It writes nothing if the archive is damaged or of a later version, if a value has more than 31 MiB, if the token does
+not reach one of its stores or tenants, or if one of those tenants is spelled otherwise here.
+
+A task that exists keeps its status and deadline, and the archive's entries are added to it. An imported task keeps the
+time of its last activity. If it has had no attempt, failStaleAfterSeconds counts from the import.
+
+An import claims each tenant's spelling. A tenant that had no claim arrives under its lower-case key. If its workers
+spell it otherwise, free the key with `taskstate tenants --release KEY`.
+"""
+
+
+@click.command("import", epilog=_IMPORT_NOTES)
 @_file
 @click.option("--overwrite", is_flag=True, help="Replace the entries that exist.")
 @options.as_json

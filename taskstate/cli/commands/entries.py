@@ -36,13 +36,20 @@ class _TakesNegativeNumbers(click.Command):
         try:
             rest = super().parse_args(ctx, words)
         except click.UsageError as error:
-            error.message = error.message.replace("\0", "")
+            if "\0" in error.message:
+                raise click.UsageError(error.message.replace("\0", "")) from None
             raise
         ctx.params |= {name: text.removeprefix("\0") for name, text in ctx.params.items() if isinstance(text, str)}
         return rest
 
 
-@click.command("set", cls=_TakesNegativeNumbers)
+_SET_NOTES = """
+Standard input must be JSON, and so must a value that begins with a brace, a bracket or a double quote, unless you add
+--text. A negative number needs no -- before it.
+"""
+
+
+@click.command("set", cls=_TakesNegativeNumbers, epilog=_SET_NOTES)
 @options.state_id
 @click.argument("value", metavar="value", help="JSON, or plain text for a string, or - for standard input.")
 @click.option("--text", is_flag=True, help="Store it as a string even if it reads as JSON.")
@@ -62,7 +69,7 @@ def set_value(
     as_json: bool,
     **place: Unpack[Place],
 ) -> None:
-    """Save a value."""
+    """Save a value. When piped, it prints the new etag."""
     with open_namespace(**place) as namespace:
         entry = namespace.save(
             state_id,
@@ -104,7 +111,10 @@ def get(state_id: str, as_json: bool, raw: bool, **place: Unpack[Place]) -> None
 def remove(
     ids: tuple[str, ...], prefix: str | None, yes: bool, etag: str | None, as_json: bool, **place: Unpack[Place]
 ) -> None:
-    """Delete entries and their blobs. One that is absent is no error."""
+    """Delete entries and their blobs. One that is absent is no error.
+
+    With --prefix it shows the count and asks first. When piped, it prints how many it deleted.
+    """
     if bool(ids) == (prefix is not None):
         raise InvalidRequest("Name ids, or give --prefix.")
     if etag is not None and len(ids) != 1:

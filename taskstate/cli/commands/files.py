@@ -16,8 +16,12 @@ from taskstate.cli.references import open_source
 from taskstate.client.files.paths import Descriptor
 from taskstate.protocol.errors import InvalidRequest
 
+_UPLOAD_NOTES = """
+A descriptor such as /dev/fd/3 is read from where it stands. A path that is a folder, or ends in a slash, is refused.
+"""
 
-@click.command()
+
+@click.command(epilog=_UPLOAD_NOTES)
 @options.state_id
 @click.argument("file", metavar="file", help="A file of any size, or - for standard input.")
 @click.option("--content-type", help="If not what the file's name suggests.")
@@ -58,7 +62,14 @@ def upload(
     report_saved(entry, as_json)
 
 
-@click.command()
+_DOWNLOAD_NOTES = """
+A file is replaced in one rename, once all of it is verified. A descriptor such as /dev/stdout or /dev/fd/3, a named
+pipe and a device are written to as the bytes arrive, so >> appends. A path that is a folder, or ends in a slash, is
+refused.
+"""
+
+
+@click.command(epilog=_DOWNLOAD_NOTES)
 @options.id_or_reference
 @click.argument("file", metavar="file", help="Where to write it, or - for standard output.")
 @options.as_json

@@ -16,8 +16,24 @@ from taskstate.protocol.enums import Kind
 from taskstate.protocol.errors import InvalidRequest
 from taskstate.protocol.keys import as_typed
 
+_LS_NOTES = r"""
+Ids come in the order of their UTF-8 bytes, so 10 comes before 9. End PREFIX with :: to match whole segments. With
+--reverse, --start is still the lower bound. With --children, a prefix is shown if an entry under it passes the filters.
+A listing is no snapshot, but an entry that exists throughout is listed once.
 
-@click.command("ls")
+--where takes a field, one of = != > >= < <=, and a value. The value is JSON if it parses as JSON, and text otherwise,
+so id=7 is the number and 'id="7"' is the string. Written as JSON, a filter has the tests eq, ne, gt, gte, lt, lte, in
+and exists. All tests must hold, and an absent field passes only {"exists": false}.
+
+A dot in a field leads into an object, up to eight levels, and never into an array. Write \. for a dot in a name. The
+empty field is the whole value. Types are never converted, and strings keep their case.
+
+Files never match, nor do values that the token may not read. A filter reads every value in its range, so narrow that
+with PREFIX, --start and --end.
+"""
+
+
+@click.command("ls", epilog=_LS_NOTES)
 @click.argument("prefix", required=False, help="The start of the state ids.")
 @click.option("--children", "-d", is_flag=True, help="One level only: deeper entries show as their prefix.")
 @click.option("--start", help="From this state id on.")
@@ -44,8 +60,11 @@ def list_entries(
     as_json: bool,
     **place: Unpack[Place],
 ) -> None:
-    """List entries. When piped, a line is: id, content type, bytes, modified, expires, notes."""
+    """List entries.
 
+    When piped, a line is: id, content type, bytes, modified, expires, notes. --all puts the task first, and --values
+    puts the value last.
+    """
     if children and everything:
         raise InvalidRequest("--children lists generic state or one task's, so it does not go with --all.")
     headings = ["TASK"] * everything + ["ID", "TYPE", "SIZE", "MODIFIED", "EXPIRES", "NOTES"] + ["VALUE"] * with_values

@@ -12,14 +12,23 @@ from taskstate.cli import options, output, signals, values
 from taskstate.cli.connection import open_namespace
 from taskstate.cli.options import Place
 from taskstate.cli.posix import require_posix
-from taskstate.cli.program import exit_code, require_runnable, run_program
+from taskstate.cli.program import SIGNAL_NOTES, exit_code, require_runnable, run_program
 from taskstate.protocol.coordination import LOCK_LEASE_SECONDS
 from taskstate.protocol.errors import LockLost, NotFound, quoted
 
 _name = click.argument("name", help="The lock's name.")
 
 
-@click.command()
+_LOCK_NOTES = f"""
+It waits for the lock, and renews it while the program runs. If the lock is broken or cannot be renewed, the exit code
+is 10. A broken lock is noticed within a third of --lease, and the next holder may start before the program has ended.
+Where that matters, have the resource check the fence.
+
+{SIGNAL_NOTES}
+"""
+
+
+@click.command(epilog=_LOCK_NOTES)
 @_name
 @options.command
 @options.duration("--timeout", help="Exit 8 if it is not free by then. Left out, wait for ever.")

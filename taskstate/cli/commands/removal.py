@@ -16,10 +16,29 @@ from taskstate.cli.output import counted
 from taskstate.protocol import limits, views
 from taskstate.protocol.errors import NotFound, quoted
 
+_REMOVAL_NOTES = """
+It shows the count and asks first, and exits 3 if there is nothing to remove. When piped, it prints the numbers of tasks
+and of entries. Blobs, locks, uploads and receipts go too.
+
+It needs the scopes state:delete and tasks:write. It is refused if a store that does not list the token's name holds
+some of the entries. Delete those first, with a token that the store lists.
+"""
+
 _dry_run = click.option("--dry-run", is_flag=True, help="Only show what would go.")
 
 
-@click.command()
+_PURGE_NOTES = f"""
+The token must be made with --isolation. A purge is refused if the tenant has entries in a store that is out of the
+configuration, so put that store back first.
+
+What is written during a purge may stay, so revoke the tenant's tokens first. Run an interrupted purge again. The
+tenant's spelling is released, unless it still has state or writes again.
+
+{_REMOVAL_NOTES}
+"""
+
+
+@click.command(epilog=_PURGE_NOTES)
 @click.option("--isolation", required=True, help="The tenant's isolation key.")
 @options.yes
 @_dry_run
@@ -30,7 +49,15 @@ def purge(isolation: str, yes: bool, dry_run: bool, as_json: bool, data: Path) -
     _Removal(data, isolation, None).carry_out(yes, dry_run, as_json)
 
 
-@click.command("rm")
+_RM_NOTES = f"""
+Its sub-tasks go too, and its attempt is superseded. Once the removal has begun, the server finishes it even if this
+command is interrupted. The id can be used again six seconds later.
+
+{_REMOVAL_NOTES}
+"""
+
+
+@click.command("rm", epilog=_RM_NOTES)
 @options.task_id
 @options.yes
 @_dry_run

@@ -16,7 +16,7 @@ from taskstate import StateClient, Task, TaskFailed
 from taskstate.cli import exits, options, output, signals, values
 from taskstate.cli.connection import find_server
 from taskstate.cli.posix import require_posix
-from taskstate.cli.program import exit_code, require_runnable, run_program
+from taskstate.cli.program import SIGNAL_NOTES, exit_code, require_runnable, run_program
 from taskstate.cli.references import as_reference
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
 from taskstate.protocol.deployment import SIGNING_KEYS
@@ -47,7 +47,24 @@ _REVOKE_OWN_TOKEN = (
 )
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+_RUN_NOTES = f"""
+A program can say why it failed before it exits: taskstate task complete "$TASKSTATE_TASK" --status failed --reason
+"disk full". The task then stays failed even if the program exits with 0, and `run` exits with 1. Seeing that takes the
+scope tasks:read.
+
+If the attempt is stopped, the exit code is 9 after a cancel, 10 after a takeover, and otherwise 1. The program is also
+stopped if the token of `run` expires or is revoked, and the code is then 5. A signal before the program has started
+fails the attempt.
+
+The program's token has the same scopes as that of `run`. It lasts no longer than that one, and at most 30 days. While
+TASKSTATE_ATTEMPT is set, the commands write entries, locks and progress as the attempt, whatever their token and
+target.
+
+{SIGNAL_NOTES}
+"""
+
+
+@click.command(context_settings={"allow_interspersed_args": False}, epilog=_RUN_NOTES)
 @options.command
 @click.option("--task", "-t", required=True, help="The task's id.")
 @options.lease(ATTEMPT_LEASE_SECONDS)

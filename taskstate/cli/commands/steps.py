@@ -20,7 +20,12 @@ from taskstate.protocol.errors import InvalidRequest, NotFound, quoted
 _name = click.argument("name", help="The step's name, which keeps its letter case.")
 
 
-@click.command()
+_STEP_NOTES = """
+The output is stored as a file, which `step_file` of the Python client also finds.
+"""
+
+
+@click.command(epilog=_STEP_NOTES)
 @_name
 @options.command
 @click.option("--keep-after-task", is_flag=True, help="Keep the output after the task.")

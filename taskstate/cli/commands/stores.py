@@ -36,7 +36,17 @@ def list_stores(as_json: bool, data: Path) -> None:
     output.print_rows(["STORE", "CONCURRENCY", "CONSISTENCY", "TTL", "TASK STATE TTL"], rows, "No stores.")
 
 
-@click.command()
+_USAGE_NOTES = """
+State is expiring if it has a TTL or its task has a deadline, and otherwise never expiring. What is over and not yet
+purged is awaiting deletion, and so is a replaced blob that waits for its readers. Uploading counts open uploads and
+copies, with the bytes staged for them. Rows of bookkeeping hold no entry, and go by themselves.
+
+It covers what the token reaches. That is every tenant with a token made with --scopes '*' --isolation '*', or with a
+local server and no TASKSTATE_TOKEN.
+"""
+
+
+@click.command(epilog=_USAGE_NOTES)
 @options.only_store
 @options.only_task
 @click.option("--all", "-a", "everything", is_flag=True, help=f"Show more than the {_SHOWN} largest.")
@@ -46,7 +56,7 @@ def list_stores(as_json: bool, data: Path) -> None:
 def usage(
     store: str | None, task: str | None, everything: bool, as_json: bool, isolation: str | None, data: Path
 ) -> None:
-    """Show what is stored and why it is still there. It scans.
+    """Show what is stored and why it is still there. It scans, and puts the largest first.
 
     When piped, a line is: store, tenant, task, status, then entries and bytes for each of the four columns.
     """

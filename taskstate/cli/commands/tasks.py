@@ -20,11 +20,17 @@ from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import InvalidRequest, NotFound, quoted
 from taskstate.protocol.keys import DEFAULT_STORE, as_typed
 
-_create = click.option("--create", is_flag=True, help="Create the task if it does not exist.")
+_create = click.option("--create", is_flag=True, help="Create the task if it does not exist, in place of exiting 3.")
 _reason = click.option("--reason", help="Why it failed or was canceled.")
 
 
-@click.command("ls")
+_LS_NOTES = """
+A report, a heartbeat and a write each count as activity. --all-tenants needs a token made with --scopes '*' --isolation
+'*', or a local server and no TASKSTATE_TOKEN.
+"""
+
+
+@click.command("ls", epilog=_LS_NOTES)
 @click.argument("prefix", required=False, help="The start of the task ids.")
 @click.option("--status", help="created, running, succeeded, failed or canceled.")
 @click.option("--cleanup", help="none, scheduled, running or done.")
@@ -142,6 +148,8 @@ def errors(task_id: str, as_json: bool, store: str, isolation: str | None, data:
 def wait(task_id: str, subtasks: bool, timeout: int | None, as_json: bool, isolation: str | None, data: Path) -> None:
     """Wait until a task completes. Exits 0 if it succeeded, 1 if it failed, and 9 if it was canceled.
 
+    It also waits for a task that does not exist yet.
+
     With --subtasks it exits 0 once all have succeeded, and 1 once one has failed for good or was canceled.
     """
     with connect(data, isolation) as client:
@@ -161,7 +169,7 @@ def wait(task_id: str, subtasks: bool, timeout: int | None, as_json: bool, isola
 
 @click.command()
 @click.argument("fraction", type=values.fraction, help="Such as 0.4 or 40%.")
-@click.argument("message", required=False)
+@click.argument("message", required=False, help="What it is doing, for people to see.")
 @options.task
 def progress(fraction: float, message: str | None, task: str | None) -> None:
     """Say how far the attempt is. For a program under `taskstate run`."""

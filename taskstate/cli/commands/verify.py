@@ -22,7 +22,19 @@ if TYPE_CHECKING:
     from taskstate.verify.running import Result
 
 
-@click.command()
+_VERIFY_NOTES = """
+It uses each store as a worker would: values, transactions, listings, files and signed URLs, attempts, locks, waiting,
+blob events, TTL and cleanup. A line has a check's time and request units, and a failure says what to look at. With
+--json, a check has the fields store, check, ok, seconds, requestUnits, problem and lookAt.
+
+The token needs the scope *. If it is bound to a tenant, the checks run there. The names of their entries and tasks
+begin with taskstate-verify-. On Azure it waits for a sweep, so allow two minutes for each pair of stores.
+
+--source compares a digest of the checkout's files first, and stops if the app runs other code.
+"""
+
+
+@click.command(epilog=_VERIFY_NOTES)
 @options.only_store
 @click.option("--source", type=options.PATH, help="Also check that the app runs this checkout's code.")
 @options.as_json
