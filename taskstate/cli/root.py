@@ -62,8 +62,6 @@ A command reaches the server at TASKSTATE_URL, which has no /api/v1, or else the
 folder. A copy of a folder never leads to the original's server, and --data is refused if TASKSTATE_URL names another
 server. TASKSTATE_TOKEN is used wherever it is set. Without it, the command makes a token with the folder's key.
 
-The distribution taskstate-client cannot use a data folder, and lacks serve, check, deploy and token create.
-
 A duration is whole seconds, written as 90, 90s, 15m, 1h30m, 7d or 2w. Where it can be endless, it takes never or -1.
 
 An error is one line on standard error. A wrong URL or a proxy's 404 never gives the exit code 3.

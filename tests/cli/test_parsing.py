@@ -66,7 +66,7 @@ def test_the_help_explains_every_parameter(taskstate, name):
     [
         ("tas", "No such command 'tas'. Did you mean 'task', 'tenants'?"),
         ("task l", "No such command 'l'. Did you mean 'ls'?"),
-        ("get a --stor x", "No such option: --stor (Possible options: --store)"),
+        ("get a --stor x", "No such option: --stor (Possible options: --json, --store)"),
         ("get -1", "No such option: -1"),
         ("get a b c", "Got unexpected extra argument(s) (b c)"),
         ("set a -1 -2", "Got unexpected extra argument(s) (-2)"),
