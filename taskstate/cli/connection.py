@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from taskstate import StateClient, Store, Task
+from taskstate.loading import loading
 from taskstate.protocol.errors import InvalidRequest, Misconfigured, quoted
 from taskstate.protocol.keys import ANY_ISOLATION, normal_task_id
 
@@ -53,7 +54,9 @@ def connect(
     also_store: str | None = None,
 ) -> Iterator[StateClient]:
     url, token = find_server(data, ANY_ISOLATION if all_tenants else isolation, store, also_store=also_store)
-    with StateClient(url, token, isolation_key=isolation, retries=3) as client:
+    with loading():  # the first client imports urllib3
+        client = StateClient(url, token, isolation_key=isolation, retries=3)
+    with client:
         yield client
 
 
