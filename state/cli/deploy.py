@@ -15,7 +15,7 @@ from state.deploy.retry import Retry
 from state.deploy.sizing import parse_body_limit
 from state.deploy.summary import summarize
 from state.deploy.tags import parse_tags
-from taskstate.cli import options, values
+from taskstate.cli import options
 from taskstate.cli.posix import is_posix
 from taskstate.protocol.deployment import CONSOLE_PATH
 from taskstate.protocol.errors import Misconfigured
@@ -64,16 +64,16 @@ If Cosmos refused a new account, the next run deletes the failed one first. It n
 )
 @click.option(
     "--wait-minutes",
-    type=values.WholeNumber(0),
+    type=click.IntRange(0),
     default=10,
     help="How long to keep trying a step while new roles take effect and the app starts.",
 )
 @click.option(
     "--secret-days",
-    type=values.WholeNumber(1, 36500),
+    type=click.IntRange(1, 36500),
     help="If this run makes the signing key's secret, have it expire in so many days.",
 )
-@click.option("--instance-memory", type=values.integer, metavar="MB", show_default="512", help="512, 2048 or 4096.")
+@click.option("--instance-memory", type=int, metavar="MB", show_default="512", help="512, 2048 or 4096.")
 @click.option(
     "--body-limit",
     metavar="SIZE",
@@ -82,13 +82,13 @@ If Cosmos refused a new account, the next run deletes the failed one first. It n
 )
 @click.option(
     "--max-instances",
-    type=values.WholeNumber(1, 1000),
+    type=click.IntRange(1, 1000),
     show_default="20, or 100 with autoscale",
     help="The most instances that Azure adds for requests, which caps their cost.",
 )
 @click.option(
     "--always-ready",
-    type=values.WholeNumber(0, 1000),
+    type=click.IntRange(0, 1000),
     show_default="0",
     help="Further instances that never scale to zero, so that callers meet no cold start.",
 )
@@ -105,7 +105,7 @@ If Cosmos refused a new account, the next run deletes the failed one first. It n
 )
 @click.option(
     "--telemetry-cap",
-    type=values.WholeNumber(1),
+    type=click.IntRange(1),
     metavar="GB",
     show_default="1",
     help="The most telemetry in a day. Past it, errors are dropped too.",
@@ -118,7 +118,7 @@ If Cosmos refused a new account, the next run deletes the failed one first. It n
 )
 @click.option(
     "--cosmos-autoscale",
-    type=values.integer,
+    type=int,
     metavar="RU/S",
     help="Autoscale each container up to this, in whole thousands, in place of serverless. An idle container "
     "costs a tenth of it, and there are four besides the stores' own.",

@@ -17,7 +17,7 @@ from state.config.settings import Settings
 from state.config.variables import MANAGED_IDENTITY, PUBLIC_URL
 from state.local.data_folder import DataFolder
 from state.local.listening import listen, local_url
-from taskstate.cli import options, values
+from taskstate.cli import options
 from taskstate.cli.posix import require_posix
 from taskstate.loading import loading
 from taskstate.protocol.deployment import CONSOLE_PATH
@@ -48,12 +48,12 @@ change that, stop the server and run: sqlite3 state.db "PRAGMA auto_vacuum = FUL
 @click.option(
     "--host", default="127.0.0.1", help="The address to listen on. 0.0.0.0 is every IPv4 one, and :: every IPv6 one."
 )
-@click.option("--port", type=values.WholeNumber(0, 65535), default=7071, help="With 0, any that is free.")
+@click.option("--port", type=click.IntRange(0, 65535), default=7071, help="With 0, any that is free.")
 @click.option("--public-url", help="Where callers reach it through a proxy. Signed URLs then begin with this.")
 @options.config_file
 @click.option(
     "--processes",
-    type=values.WholeNumber(1, 64),
+    type=click.IntRange(1, 64),
     default=1,
     help="How many processes answer requests. Each can use a core.",
 )

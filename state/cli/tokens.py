@@ -12,7 +12,7 @@ from state.config.settings import Settings
 from state.local.data_folder import DataFolder
 from state.model import times
 from state.ports import Clock
-from taskstate.cli import options, output, values
+from taskstate.cli import options, output
 from taskstate.protocol.errors import InvalidRequest
 
 
@@ -22,7 +22,7 @@ from taskstate.protocol.errors import InvalidRequest
 @click.option("--isolation", help="Bind it to a tenant, or * to let it pick one.")
 @click.option("--task", help="Bind it to one task.")
 @options.duration("--valid-for", help="How long it lasts; 30d unless given.")
-@click.option("--valid-minutes", type=values.number, metavar="NUMBER", help="The same, in minutes.")
+@click.option("--valid-minutes", type=float, metavar="NUMBER", help="The same, in minutes.")
 @options.as_json
 @options.data
 def create(

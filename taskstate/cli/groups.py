@@ -40,6 +40,14 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return self._command(cmd_name) if cmd_name in self._sources else None
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Click suggests only the commands that are loaded."""
+        if args[0] not in self._sources and not args[0].startswith("-"):
+            raise click.NoSuchCommand(args[0], possibilities=self._sources, ctx=ctx)
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, names in self._sections.items():
             shown = {name: command for name in names if not (command := self._command(name)).hidden}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from contextlib import suppress
 
@@ -83,7 +82,7 @@ def run(arguments: list[str], extension: Extension | None) -> int:
         print(error.message, file=sys.stderr)
         code = exits.BAD_INPUT
     except click.UsageError as error:
-        code = _fail(_describe(error), exits.BAD_INPUT)
+        code = _fail(error.format_message(), exits.BAD_INPUT)
     except (click.Abort, EOFError):
         code = _fail("Stopped.", exits.FAILED)
     except TimeoutError as error:
@@ -119,19 +118,6 @@ def _invoke(root: click.Command, arguments: list[str]) -> int:
     except BrokenPipeError:
         return exits.READER_GONE
     return 0
-
-
-def _describe(error: click.UsageError) -> str:
-    """The error's line. Scripts may match these three, so their words do not follow Click's."""
-    if isinstance(error, click.NoSuchOption):
-        close = ", ".join(sorted(error.possibilities or ()))
-        return f"No such option: {error.option_name}" + (close and f" (Possible options: {close})")
-    if isinstance(error, click.NoSuchCommand) and error.ctx and isinstance(error.ctx.command, click.Group):
-        from difflib import get_close_matches
-
-        close = ", ".join(map(repr, get_close_matches(error.command_name, error.ctx.command.list_commands(error.ctx))))
-        return error.message + (close and f" Did you mean {close}?")
-    return re.sub(r"^(Got unexpected extra argument)s?", r"\1(s)", error.format_message())
 
 
 def _fail(message: str, code: int) -> int:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import cast
 
-from click import BadParameter, Context, IntRange, Parameter
+from click import BadParameter
 
 from taskstate.client.arguments import CompletedStatus
 from taskstate.protocol import limits
@@ -21,33 +21,6 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _NUMBER = re.compile(r"[0-9]{1,12}(?:\.[0-9]{1,6})?")
 _PART = re.compile(rf"({_NUMBER.pattern})([smhdw])")
 _DURATION = re.compile(rf"(?:{_PART.pattern})+")
-
-
-class WholeNumber(IntRange):
-    """An integer within bounds, which the help shows."""
-
-    name = "integer"
-
-    def convert(self, value: object, param: Parameter | None, ctx: Context | None) -> int:
-        whole = integer(str(value))
-        if self.min is not None and whole < self.min:
-            raise BadParameter(f"Input should be greater than or equal to {self.min}")
-        if self.max is not None and whole > self.max:
-            raise BadParameter(f"Input should be less than or equal to {self.max}")
-        return whole
-
-
-def integer(text: str) -> int:
-    """It may be written as 2.0, which is how some programs print one."""
-    with suppress(ValueError):
-        return int(re.sub(r"\.0+$", "", text.strip()))
-    raise BadParameter("Input should be a valid integer, unable to parse string as an integer")
-
-
-def number(text: str) -> float:
-    with suppress(ValueError):
-        return float(text)
-    raise BadParameter("Input should be a valid number, unable to parse string as a number")
 
 
 def seconds(text: str | int) -> int:

@@ -203,7 +203,7 @@ def test_a_negative_number_stays_as_typed_wherever_it_stands(server):
     out(in_process(server, "set", "-6", " -2", "--text", *where, "--ttl", "-1"))
     with StateClient(server.url, server.token(isolation="-100123")) as client:
         saved = {entry.state_id: entry.value for entry in client.store().task("-7").list(values=True)}
-    assert "argument(s) (-2)" in failure(in_process(server, "set", "k", "1", "-2"))[1]
+    assert "argument (-2)" in failure(in_process(server, "set", "k", "1", "-2"))[1]
     assert saved == {"-5": -1.5, "-6": " -2"}
 
 

@@ -64,16 +64,16 @@ def test_the_help_explains_every_parameter(taskstate, name):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("tas", "No such command 'tas'. Did you mean 'task', 'tenants'?"),
+        ("tas", "No such command 'tas'. (Did you mean one of: 'task', 'tenants'?)"),
         ("task l", "No such command 'l'. Did you mean 'ls'?"),
-        ("get a --stor x", "No such option: --stor (Possible options: --json, --store)"),
-        ("get -1", "No such option: -1"),
-        ("get a b c", "Got unexpected extra argument(s) (b c)"),
-        ("set a -1 -2", "Got unexpected extra argument(s) (-2)"),
+        ("get a --stor x", "No such option '--stor'. (Did you mean one of: '--json', '--store'?)"),
+        ("get -1", "No such option '-1'."),
+        ("get a b c", "Got unexpected extra arguments (b c)"),
+        ("set a -1 -2", "Got unexpected extra argument (-2)"),
         ("run true", "Missing option '--task' / '-t'."),
         ("run -t a --", "Missing argument '-- COMMAND...'."),
-        ("ls --limit 0", "Invalid value for '--limit': Input should be greater than or equal to 1"),
-        ("serve --port 65536.0", "Invalid value for '--port': Input should be less than or equal to 65535"),
+        ("ls --limit 0", "Invalid value for '--limit': 0 is not in the range x>=1."),
+        ("serve --port 65536", "Invalid value for '--port': 65536 is not in the range 0<=x<=65535."),
         ("watch a --timeout 1y", "Invalid value for '--timeout': '1y' is not a duration such as 90s, 15m, 1h or 7d."),
     ],
 )

@@ -51,7 +51,7 @@ Standard input must be JSON, and so must a value that begins with a brace, a bra
 
 @click.command("set", cls=_TakesNegativeNumbers, epilog=_SET_NOTES)
 @options.state_id
-@click.argument("value", metavar="value", help="JSON, or plain text for a string, or - for standard input.")
+@click.argument("value", help="JSON, or plain text for a string, or - for standard input.")
 @click.option("--text", is_flag=True, help="Store it as a string even if it reads as JSON.")
 @options.saving
 @options.as_json

@@ -23,7 +23,7 @@ A descriptor such as /dev/fd/3 is read from where it stands. A path that is a fo
 
 @click.command(epilog=_UPLOAD_NOTES)
 @options.state_id
-@click.argument("file", metavar="file", help="A file of any size, or - for standard input.")
+@click.argument("file", help="A file of any size, or - for standard input.")
 @click.option("--content-type", help="If not what the file's name suggests.")
 @options.saving
 @options.as_json
@@ -71,7 +71,7 @@ refused.
 
 @click.command(epilog=_DOWNLOAD_NOTES)
 @options.id_or_reference
-@click.argument("file", metavar="file", help="Where to write it, or - for standard output.")
+@click.argument("file", help="Where to write it, or - for standard output.")
 @options.as_json
 @options.place
 def download(state_id: str, file: str, as_json: bool, **place: Unpack[Place]) -> None:
@@ -92,8 +92,8 @@ def download(state_id: str, file: str, as_json: bool, **place: Unpack[Place]) ->
 
 
 @click.command("cp")
-@click.argument("source", metavar="source", help="A state id, where --store and --task say.")
-@click.argument("target", metavar="target", help="A state id, in the same place unless a --to option says otherwise.")
+@click.argument("source", help="A state id, where --store and --task say.")
+@click.argument("target", help="A state id, in the same place unless a --to option says otherwise.")
 @click.option("--to-store", help="Copy into this store.")
 @click.option("--to-task", help="Copy into this task's state.")
 @click.option("--to-generic", is_flag=True, help="Copy out of the task, into generic state.")

@@ -43,7 +43,7 @@ with PREFIX, --start and --end.
 @options.tag
 @click.option("--all", "-a", "everything", is_flag=True, help="Every task's state too, or with --task, its sub-tasks'.")
 @click.option("--values", "with_values", is_flag=True, help="Show values too.")
-@click.option("--limit", type=values.WholeNumber(1), help="Stop after this many.")
+@click.option("--limit", type=click.IntRange(1), help="Stop after this many.")
 @options.as_json
 @options.place
 def list_entries(

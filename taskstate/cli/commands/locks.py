@@ -8,7 +8,7 @@ from typing import Unpack
 import click
 from click.exceptions import Exit
 
-from taskstate.cli import options, output, signals, values
+from taskstate.cli import options, output, signals
 from taskstate.cli.connection import open_namespace
 from taskstate.cli.options import Place
 from taskstate.cli.posix import require_posix
@@ -79,7 +79,7 @@ def list_locks(as_json: bool, **place: Unpack[Place]) -> None:
 
 @click.command("break")
 @_name
-@click.option("--fence", type=values.integer, help="Only if it is still held with this fence.")
+@click.option("--fence", type=int, help="Only if it is still held with this fence.")
 @options.place
 def break_lock(name: str, fence: int | None, **place: Unpack[Place]) -> None:
     """Take a lock from its holder. Its guarded writes are refused from then on."""

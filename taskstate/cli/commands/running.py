@@ -73,7 +73,7 @@ target.
 @options.worker
 @options.cleanup_after
 @options.duration("--fail-stale-after", never=True, help="Fail the task once it has been stale this long; or never.")
-@click.option("--max-attempts", type=values.WholeNumber(1), help="Fail the task for good after this many.")
+@click.option("--max-attempts", type=click.IntRange(1), help="Fail the task for good after this many.")
 @options.duration("--time-limit", help="Fail the attempt after this long.")
 @options.duration("--stall-after", help="Fail the attempt after this long with no progress and no write.")
 @click.option(

@@ -39,7 +39,7 @@ A report, a heartbeat and a write each count as activity. --all-tenants needs a 
 @options.duration("--idle", help="Only those with no activity for this long.")
 @click.option("--newest", is_flag=True, help="Completed tasks, the latest completion first.")
 @options.duration("--since", help="Only those that completed within this long.")
-@click.option("--limit", type=values.WholeNumber(0), help="List at most this many.")
+@click.option("--limit", type=click.IntRange(0), help="List at most this many.")
 @click.option("--parent", metavar="TASK", help="Only this task's sub-tasks.")
 @click.option("--all-tenants", is_flag=True, help="Every tenant's, with the tenant first.")
 @options.as_json

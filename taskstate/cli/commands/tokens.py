@@ -12,7 +12,7 @@ from taskstate.cli.connection import connect
 
 
 @click.command()
-@click.argument("token", metavar="token", help="The token, its id, or - for standard input.")
+@click.argument("token", help="The token, its id, or - for standard input.")
 @options.as_json
 @options.data
 def revoke(token: str, as_json: bool, data: Path) -> None:

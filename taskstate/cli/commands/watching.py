@@ -12,7 +12,7 @@ import click
 import msgspec
 
 from taskstate import Entry
-from taskstate.cli import options, output, values
+from taskstate.cli import options, output
 from taskstate.cli.connection import open_namespace
 from taskstate.cli.options import Place
 
@@ -20,7 +20,7 @@ from taskstate.cli.options import Place
 @click.command()
 @click.argument("state_id", metavar="ID", help="A state id, or with --prefix, the start of some.")
 @click.option("--prefix", is_flag=True, help="Watch every entry whose id starts with ID.")
-@click.option("--count", type=values.WholeNumber(1), help="Stop after this many lines.")
+@click.option("--count", type=click.IntRange(1), help="Stop after this many lines.")
 @options.duration("--timeout", help="Give up after this long.")
 @options.as_json
 @options.place
