@@ -72,8 +72,7 @@ def as_task(
                 raise TypeError(f"{function.__name__} was given a batch. Set the trigger's cardinality to one.")
             tenant = isolation_key(message) if callable(isolation_key) else isolation_key
             name = _default_id(function, message) if task_id is None else task_id(message)
-            # A delivery is never the work of a parent's block that this process happens to run.
-            return get_client().store(store, isolation_key=tenant).task(name, attempt=0), arguments
+            return get_client().store(store, isolation_key=tenant).task(name), arguments
 
         @wraps(function)
         def run(*args: Any, **kwargs: Any) -> None:

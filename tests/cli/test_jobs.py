@@ -138,6 +138,15 @@ def test_a_subtask_moves_with_the_tasks_above_it_but_not_their_state(server, tre
     assert [entry.state_id for entry in target.api.store().list(kind="task")] == ["x"]
 
 
+def test_a_cleaned_up_parent_moves_with_its_counts(server, target, tmp_path):
+    with server.api.store().task("over").running(cleanup_after=0) as job, job.subtask("a").running():
+        pass
+    out(server.command("export", tmp_path / "over.zip", "--task", "over"))
+    out(target.command("import", tmp_path / "over.zip"))
+    assert target.api.get_task("over").subtasks == server.api.get_task("over").subtasks
+    assert target.api.get_task("over").subtasks.succeeded == 1
+
+
 def test_a_task_moves_with_the_kept_entries_of_subtasks_that_have_no_record(server, target, tmp_path):
     with server.api.store().task("old").running():
         server.api.store().task("old::subtask::forgotten").save("result", 1, keep_after_task=True)

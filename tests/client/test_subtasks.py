@@ -1,6 +1,7 @@
 """Sub-tasks, limits and kept errors, through the clients."""
 
 import asyncio
+import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,7 +11,6 @@ import pytest
 
 from taskstate import (
     AsyncStateClient,
-    AttemptRunning,
     Forbidden,
     InvalidRequest,
     NoMoreAttempts,
@@ -71,7 +71,7 @@ def test_a_superseded_parent_cannot_touch_a_subtask_by_any_handle(client, store,
         for touch in (
             lambda: part.save("x", 1),
             lambda: store.task(part.id).save("x", 1),
-            begin_by_id := lambda: store.task(part.id).running().__enter__(),
+            lambda: store.task(part.id).running().__enter__(),
             lambda: part.running().__enter__(),
             lambda: client.cancel_task(part.id),
             lambda: client.complete_task(part.id),
@@ -81,9 +81,8 @@ def test_a_superseded_parent_cannot_touch_a_subtask_by_any_handle(client, store,
         ):
             with pytest.raises(Superseded):
                 touch()
-            if touch is not begin_by_id:
-                with ThreadPoolExecutor(1) as thread, pytest.raises(Superseded):
-                    thread.submit(touch).result()
+            with ThreadPoolExecutor(1) as thread, pytest.raises(Superseded):
+                thread.submit(touch).result()
         store.task(part.id, attempt=0).save("x", "an orchestrator's")
     assert raised.value.newer_attempt == client.get_task("job").attempt
     assert (client.get_task(part.id).status, store.task(part.id).value("x")) == ("created", "an orchestrator's")
@@ -102,34 +101,49 @@ def test_a_subtasks_attempt_goes_on_in_the_process_of_a_superseded_parent(client
             store.task(part.id).save("y", 1)
             part.progress(1)
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(client.begin_attempt, by_hand.id).result()
-            thread.submit(serve_its_message, delivered.id).result()
+            thread.submit(client.begin_attempt, as_in_a_message(by_hand.id)).result()
+            thread.submit(serve_its_message, as_in_a_message(delivered.id)).result()
     assert [client.get_task(one.id).status for one in (begun, delivered)] == ["succeeded"] * 2
     assert client.get_task(by_hand.id).status == "running"
 
 
-def test_a_superseded_parents_threads_take_nothing_from_its_retry(client, store, server, token):
-    def run(task_id, attempt=None):
-        with store.task(task_id, attempt=attempt).running(reopen=True):
+def as_in_a_message(task_id):
+    return json.loads(json.dumps(task_id))
+
+
+def test_the_threads_that_a_failed_parent_left_are_refused_and_its_retrys_are_not(client, store):
+    def run(task_id):
+        with store.task(task_id).running(reopen=True):
             pass
 
-    elsewhere = httpx.Client(base_url=f"{server.url}/api/v1/tasks/", headers={"authorization": f"Bearer {token}"})
-    with elsewhere, ThreadPoolExecutor(1) as thread, pytest.raises(Superseded), store.task("job").running() as job:
-        live, done = job.subtask("live").id, job.subtask("done").id
-        thread.submit(run, done).result()
-        elsewhere.post(f"/{live}/attempts").raise_for_status()
-        thread.submit(run, live).result()  # while the parent is current, a thread takes over as any delivery does
+    with ThreadPoolExecutor(1) as pool:
+        with pytest.raises(TaskFailed), store.task("job").running() as job:
+            left = job.subtask("a").id
+            pool.submit(run, left).result()
+            raise TaskFailed("later")
+        with store.task("job").running() as job:
+            hung = client.begin_attempt(as_in_a_message(left), reopen=True).attempt
+            with pytest.raises(Superseded) as refused:
+                pool.submit(run, left).result()
+            assert (refused.value.newer_attempt, client.get_task(left).attempt) == (None, hung)
+            pool.submit(run, job.subtask("a").id).result()
+            pool.submit(run, as_in_a_message(left)).result()
+            assert [one.outcome for one in client.get_task(left).attempts][1:] == ["superseded", *["succeeded"] * 2]
 
-        elsewhere.post("job/attempts").raise_for_status()
-        retry = elsewhere.post(f"/{live}/attempts", json={"reopen": True}).json()["attempt"]
-        with pytest.raises(AttemptRunning):
-            thread.submit(run, live).result()
-        with pytest.raises(TaskCompleted):
-            thread.submit(run, done).result()
-        assert client.get_task(live).attempt == retry
 
-        thread.submit(run, live, attempt=0).result()
-        assert client.get_task(live).status == "succeeded"
+def test_a_consumer_of_a_queue_in_memory_serves_a_failed_parents_message(client, store):
+    def run(task_id):
+        with store.task(task_id).running():
+            pass
+
+    with ThreadPoolExecutor(1) as consumer:
+        consumer.submit(int).result()
+        with pytest.raises(TaskFailed), store.task("job").running() as job:
+            message = job.subtask("a").id
+            raise TaskFailed("later")
+        with store.task("job").running() as job:
+            consumer.submit(run, message).result()
+            job.wait_subtasks(timeout=0)
 
 
 def test_a_subtasks_own_token_works_inside_its_parents_block(client, store, server):

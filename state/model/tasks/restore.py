@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
 from state.model import times
 from state.model.tasks.attempt_record import Attempt, AttemptSummary
 from state.model.tasks.attempts import as_earlier
 from state.model.tasks.records import TaskRecord, check_cleanup_after, existing_or_new, with_stale_clock
+from state.model.tasks.subtask_record import Counts, Subtasks
 from taskstate.protocol import limits
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS, LONGEST_LEASE_SECONDS, SHORTEST_LEASE_SECONDS
 from taskstate.protocol.enums import AttemptState, Status
 from taskstate.protocol.errors import InvalidRequest, PreconditionFailed
-from taskstate.protocol.views import AttemptInfo, TaskSnapshot
+from taskstate.protocol.views import AttemptInfo, SubtaskCounts, TaskSnapshot
 
 
 def restored(task: TaskRecord | None, snapshot: TaskSnapshot, now: int, fail_stale_after: int) -> TaskRecord:
@@ -48,7 +49,17 @@ def restored(task: TaskRecord | None, snapshot: TaskSnapshot, now: int, fail_sta
         restored_incarnation=snapshot.incarnation,
         restored_at=now,
     )
+    if task.deadline is not None and task.deadline <= now and snapshot.subtasks is not None:
+        task = replace(task, subtasks=_last_counts(snapshot.subtasks))
     return with_stale_clock(task, now)
+
+
+def _last_counts(view: SubtaskCounts) -> Subtasks | None:
+    """The counts of a task that has closed, to which its restored sub-tasks no longer add."""
+    counts = Counts(view.created, view.running, view.succeeded, view.failed - view.final, view.final, view.canceled)
+    if min(astuple(counts)) < 0 or counts.total > limits.SUBTASKS:
+        raise InvalidRequest(f"`subtasks` counts up to {limits.SUBTASKS:,} sub-tasks, and `final` is part of `failed`.")
+    return Subtasks(counts) if counts.total else None
 
 
 def _attempt(snapshot: TaskSnapshot, now: int, fail_stale_after: int) -> Attempt | None:

@@ -62,12 +62,12 @@ def guarded_by_ancestor(session: Session, task_id: str, *, on_any_thread: bool =
     return _guarded_by(session, block)
 
 
-def guarded_by_possible_ancestor(session: Session, task_id: str) -> Session | None:
-    """The session as guarded by the oldest block of a parent whose work this thread may be doing, if there is one."""
+def guarded_by_giver(session: Session, task_id: str) -> Session:
+    """A copy of the session that is guarded by the parent's attempt, if that gave this very id to this thread."""
     if SEPARATOR not in task_id or GUARD in session.write_headers:
-        return None
-    found = blocks.of_ancestor(TaskAddress(session, task_id), on_any_thread=True)
-    return _guarded_by(session, min(found, key=lambda block: block.number)) if found else None
+        return session
+    block = blocks.giver_of(TaskAddress(session, task_id), task_id)
+    return session if block is None else _guarded_by(session, block)
 
 
 def _guarded_by(session: Session, block: Block) -> Session:

@@ -58,6 +58,8 @@ class Block:
         self.is_open = True
         self.earlier_threads = weakref.WeakSet(threading.enumerate())
         """The threads that were alive when the block began."""
+        self.subtask_ids: dict[str, str] = {}
+        """The objects that the block has been given as its sub-tasks' ids."""
         self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self._loop: weakref.ref[asyncio.AbstractEventLoop] | None = None
 
@@ -103,6 +105,8 @@ def leave(block: Block, *, succeeded: bool) -> None:
     if block.is_open and not succeeded:
         block.fail()
     block.is_open = False
+    if not block.left_a_thread:
+        block.subtask_ids.clear()  # there may be many, and a failed block is remembered for long
     _entered.set(tuple(other for other in _entered.get() if other is not block))
     with _changing:
         key = block.address.key
@@ -138,6 +142,24 @@ def of_ancestor(address: TaskAddress, *, on_any_thread: bool) -> list[Block]:
         if found := candidates(address := parent, None):
             return found
     return []
+
+
+def note_subtask(address: TaskAddress, attempt: int | None, subtask_id: str) -> None:
+    for block in _by_task.get(address.key, ()):
+        if block.is_of(address) and block.number == attempt:
+            block.subtask_ids[subtask_id] = subtask_id
+
+
+def giver_of(address: TaskAddress, subtask_id: str) -> Block | None:
+    """The parent's block that this thread has the sub-task's id from, if it may be doing that block's work.
+
+    An id that has come through a message is a copy, and one that was handed to a pool is the same object.
+    """
+    thread = threading.current_thread()
+    for block in _by_task.get(address.parent.key, ()) if address.parent else ():
+        if block.subtask_ids.get(subtask_id) is subtask_id and (block.is_open or thread not in block.earlier_threads):
+            return block
+    return None
 
 
 def _renew_lock() -> None:

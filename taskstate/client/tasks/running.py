@@ -14,11 +14,7 @@ from taskstate.client.http.write_names import NamedWrite, WriteName
 from taskstate.client.results import TaskInfo
 from taskstate.client.tasks import blocks, failures
 from taskstate.client.tasks.attempts import Attempt
-from taskstate.client.tasks.attribution import (
-    guarded_by_ancestor,
-    guarded_by_possible_ancestor,
-    without_ancestors_guard,
-)
+from taskstate.client.tasks.attribution import guarded_by_ancestor, guarded_by_giver, without_ancestors_guard
 from taskstate.client.tasks.blocks import Block, TaskAddress
 from taskstate.client.tasks.leases import LeasedBlock, this_worker
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
@@ -67,35 +63,23 @@ def attempt_fields(options: RunningOptions) -> dict[str, Any]:
 
 
 async def request_attempt(
-    session: Session, task_id: str, fields: dict[str, Any], write_name: WriteName | NamedWrite, attributed: bool = True
+    session: Session, task_id: str, fields: dict[str, Any], write_name: WriteName | NamedWrite
 ) -> TaskInfo:
-    """Begins an attempt. Unless `attributed`, it is not taken for the work of any block that this process runs."""
-
-    async def request(sender: Session, body: dict[str, Any]) -> TaskInfo:
-        return await sender.fetch(TaskInfo, "POST", f"{task_path(task_id)}/attempts", json=body, write_name=write_name)
-
-    if not attributed:
-        return await request(session, fields)
+    # Another thread may be serving a sub-task's own message, which its parent's end must not refuse.
     session = guarded_by_ancestor(session, task_id, on_any_thread=False)
-    if (as_parent := guarded_by_possible_ancestor(session, task_id)) is None:
-        return await request(session, fields)
+    sender, path = guarded_by_giver(session, task_id), f"{task_path(task_id)}/attempts"
     try:
-        return await request(as_parent, fields)
-    except (Superseded, TaskCanceled):
-        # This thread is either the stopped parent's work, or serves the sub-task's message, which must not be lost. So
-        # it may run a sub-task that nobody else is running, and takes nothing away from the parent's retry.
-        return await request(session, fields | {"takeOver": False, "reopen": False})
+        return await sender.fetch(TaskInfo, "POST", path, json=fields, write_name=write_name)
+    except Superseded as refusal:
+        if sender is not session:
+            refusal.newer_attempt = None  # should this be a message from a queue in memory, it must come again
+            refusal.add_note("The thread got this id from the parent's stopped attempt, and so counts as its work.")
+        raise
 
 
 class RunningBlock(LeasedBlock[T]):
     def __init__(
-        self,
-        session: Session,
-        place: Place,
-        options: RunningOptions,
-        job: Callable[[Attempt, Block], T],
-        *,
-        attributed: bool,
+        self, session: Session, place: Place, options: RunningOptions, job: Callable[[Attempt, Block], T]
     ) -> None:
         """`job` makes the handle that the block is given."""
         super().__init__(session)
@@ -106,7 +90,6 @@ class RunningBlock(LeasedBlock[T]):
         self._keep_error = options.get("keep_error", True)
         self._body = attempt_fields(options)
         self._job = job
-        self._attributed = attributed
         self._reset()
 
     def _reset(self) -> None:
@@ -126,7 +109,7 @@ class RunningBlock(LeasedBlock[T]):
         return self._job(attempt, self._block)
 
     async def _request_attempt(self, session: Session) -> Attempt:
-        task = await request_attempt(session, self._task_id, self._body, self._beginning, self._attributed)
+        task = await request_attempt(session, self._task_id, self._body, self._beginning)
         own = without_ancestors_guard(self._session, self._task_id)
         self._attempt = Attempt(own, self._path, task.attempt, self._body["lease"], task.incarnation)
         self._ordinal = task.attempts[-1].number

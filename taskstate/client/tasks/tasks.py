@@ -17,7 +17,7 @@ from taskstate.client.steps.steps import AsyncSteps
 from taskstate.client.tasks import subtasks
 from taskstate.client.tasks.attempts import Attempt
 from taskstate.client.tasks.attribution import Attribution, without_ancestors_guard
-from taskstate.client.tasks.blocks import Block
+from taskstate.client.tasks.blocks import Block, TaskAddress, note_subtask
 from taskstate.client.tasks.failures import AttemptError, kept_errors
 from taskstate.client.tasks.locks import AsyncLocks
 from taskstate.client.tasks.running import RunningBlock, RunningOptions
@@ -98,7 +98,7 @@ class AsyncTask(AsyncSteps, AsyncLocks):
             self._attribution.last_run = block, attempt
             return handle
 
-        return RunningBlock(self._own_session, self._place, options, job, attributed=self._own_attempt.number != 0)
+        return RunningBlock(self._own_session, self._place, options, job)
 
     async def subtask(self, name: Id) -> AsyncTask:
         """The sub-task of this name, which is made if there is none. Put its `id` in a message for another worker.
@@ -107,6 +107,7 @@ class AsyncTask(AsyncSteps, AsyncLocks):
         """
         path = f"{task_path(self.id)}/subtasks/{segment_path(exact(id_text(name, _NAME)), _NAME)}"
         info = await self._session.fetch(TaskInfo, "PUT", path, repeatable=True)
+        note_subtask(TaskAddress(self._own_session, self.id), self.attempt, info.task_id)
         return self.guard(AsyncTask(self._own_session, self._place.store, info.task_id))
 
     def subtasks(self, *, status: StatusName | None = None) -> AsyncIterator[TaskInfo]:

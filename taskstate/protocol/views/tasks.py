@@ -155,6 +155,8 @@ class TaskSnapshot(View, kw_only=True, omit_defaults=True):
     stall_after: TimeLimit | None = None
     incarnation: _Number | None = None
     detached: bool = False
+    subtasks: SubtaskCounts | None = None
+    """They count only if the deadline has passed. Until then, each sub-task is counted as it is restored."""
 
 
 class Removal(View):
