@@ -4,19 +4,30 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from fsspec.asyn import AsyncFileSystem, get_loop
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
 
+T = TypeVar("T")
+U = TypeVar("U")
+
 AT_ONCE = 16
+
+_threads: WeakKeyDictionary[asyncio.AbstractEventLoop, ThreadPoolExecutor] = WeakKeyDictionary()
+"""Each event loop's threads for requests. Its default ones are as few as six, which suits work for the processor."""
 
 
 def _on_thread(name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
     async def method(self: AsyncFileSystem, *args: Any, **kwargs: Any) -> Any:
-        return await asyncio.to_thread(getattr(self, name), *args, **kwargs)
+        if (loop := asyncio.get_running_loop()) not in _threads:
+            _threads[loop] = ThreadPoolExecutor(max(AT_ONCE, self.batch_size))
+        call = partial(getattr(self, name), *args, **kwargs)
+        return await loop.run_in_executor(_threads[loop], contextvars.copy_context().run, call)
 
     return method
 
@@ -42,6 +53,7 @@ class ThreadedFileSystem(AsyncFileSystem):
     _cat_file = _on_thread("cat_file")
     _copy = _on_thread("copy")
     _cp_file = _on_thread("cp_file")
+    _du = _on_thread("du")
     _exists = _on_thread("exists")
     _expand_path = _on_thread("expand_path")
     _find = _on_thread("find")
@@ -91,6 +103,20 @@ class ThreadedFileSystem(AsyncFileSystem):
     ) -> None:
         self._run(self._put(lpath, rpath, recursive, callback, maxdepth=maxdepth, **kwargs), kwargs)
 
+    def sizes(self, paths: Any) -> list[int]:
+        return self._each(self.size, list(paths))
+
+    def _each(self, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
+        """Works on several items at once. After a failure, those that have begun end, and no others begin."""
+        if len(items) <= 1:
+            return [work(item) for item in items]
+        threads = ThreadPoolExecutor(self.batch_size if self.batch_size > 0 else AT_ONCE)
+        try:
+            begun = [threads.submit(contextvars.copy_context().run, work, item) for item in items]
+            return [future.result() for future in begun]
+        finally:
+            threads.shutdown(cancel_futures=True)
+
     def _run(self, work: Coroutine[Any, Any, Any], call: dict[str, Any]) -> Any:
         """Runs a coroutine on threads that end with it, so that no write goes on after the call has raised.
 
@@ -98,7 +124,8 @@ class ThreadedFileSystem(AsyncFileSystem):
         """
         runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         loop = runner.get_loop()
-        loop.set_default_executor(ThreadPoolExecutor(max(AT_ONCE, call.get("batch_size") or self.batch_size)))
+        _threads[loop] = ThreadPoolExecutor(max(AT_ONCE, call.get("batch_size") or self.batch_size))
+        loop.set_default_executor(_threads[loop])  # which the runner waits for
         with ThreadPoolExecutor(1) as thread:
             result = thread.submit(runner.run, work, context=contextvars.copy_context())
             try:
