@@ -8,6 +8,7 @@ from state.api.call import Call
 from state.model.tasks.attempt_record import AttemptSummary
 from state.model.tasks.records import StoreProgress, TaskRecord
 from state.model.tasks.subtask_record import Counts
+from state.model.tasks.versions import version_of
 from state.model.times import SECOND, to_datetime
 from taskstate.protocol import views
 from taskstate.protocol.keys import Namespace, segments_of
@@ -71,6 +72,7 @@ def task_view(call: Call, namespace: Namespace, record: TaskRecord) -> views.Tas
         parent=parent.task_id if parent else None,
         detached=parent is not None and not record.attached,
         subtasks=subtask_summary(record).counts,
+        version=version_of(record),
     )
 
 

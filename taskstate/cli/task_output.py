@@ -43,6 +43,7 @@ def print_task(task: TaskInfo, as_json: bool) -> None:
         "cleanup": cleanup.status,
         "deadline": cleanup.deadline,
         "trouble": _trouble(task),
+        "version": task.version,
     }
     rows: list[tuple[str, object]] = [(name, value) for name, value in fields.items() if value is not None]
     rows += [

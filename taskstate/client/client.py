@@ -125,16 +125,17 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         retry: bool = True,
         fail_stale_after: Seconds | None = None,
         attempt: int | None = None,
+        if_version: str | None = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
         """Sets a task's status, and makes the task if there is none.
 
         `cleanup_after` is the time from completion to cleanup: one, or one for each status. -1 is never. With
         `attempt`, the report is that attempt's, and is refused once it has been superseded. With `retry=False`, a
-        failure is final.
+        failure is final. With `if_version`, it raises `PreconditionFailed` unless the task still has that `version`.
         """
-        body = given(status=status, failure=failure) | report_fields(cleanup_after, fail_stale_after, reopen)
-        body |= {} if retry else {"retry": False}
+        body = given(status=status, failure=failure, ifVersion=if_version)
+        body |= report_fields(cleanup_after, fail_stale_after, reopen) | ({} if retry else {"retry": False})
         session, name = located_task(task_id, self._session, isolation_key)
         if attempt is None and (reopen or str(status).lower() == "canceled"):  # those are an orchestrator's orders
             attempt = 0
@@ -158,6 +159,7 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         failure: str | None = None,
         retry: bool = True,
         attempt: int | None = None,
+        if_version: str | None = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
         """Reports that the task has ended, which schedules the cleanup of its state."""
@@ -170,18 +172,30 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
             failure=failure,
             retry=retry,
             attempt=attempt,
+            if_version=if_version,
             isolation_key=isolation_key,
         )
 
     async def cancel_task(
-        self, task_id: TaskId, *, cleanup_after: CleanupAfter | None = None, isolation_key: Id | None = None
+        self,
+        task_id: TaskId,
+        *,
+        cleanup_after: CleanupAfter | None = None,
+        if_version: str | None = None,
+        isolation_key: Id | None = None,
     ) -> TaskInfo:
         """Cancels the task and all below it. Its attempt is stopped, and a new one needs `reopen`."""
-        return await self.report_task(task_id, "canceled", cleanup_after=cleanup_after, isolation_key=isolation_key)
+        return await self.report_task(
+            task_id, "canceled", cleanup_after=cleanup_after, if_version=if_version, isolation_key=isolation_key
+        )
 
-    async def reopen_task(self, task_id: TaskId, *, isolation_key: Id | None = None) -> TaskInfo:
+    async def reopen_task(
+        self, task_id: TaskId, *, if_version: str | None = None, isolation_key: Id | None = None
+    ) -> TaskInfo:
         """Back to running. Before its deadline it keeps its state; after it, it starts afresh."""
-        return await self.report_task(task_id, "running", reopen=True, isolation_key=isolation_key)
+        return await self.report_task(
+            task_id, "running", reopen=True, if_version=if_version, isolation_key=isolation_key
+        )
 
     async def get_task(self, task_id: TaskId, *, isolation_key: Id | None = None) -> TaskInfo:
         """A task's status, its newest attempt and its cleanup. Raises `NotFound`."""

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from taskstate import NoMoreAttempts, Step, TaskCompleted, TaskFailed
+from taskstate import NoMoreAttempts, PreconditionFailed, Step, TaskCompleted, TaskFailed
 from tests.support.commands import failure, in_process, out
 from tests.support.processes import TASKSTATE
 from tests.support.server import serve
@@ -81,6 +81,19 @@ def test_the_latest_failure_its_history_and_its_error_can_be_found(server):
     assert out(server.command("task", "errors", "latest")).endswith("OSError: no\\x1bdisk\n\n")
     out(server.command("task", "complete", "latest", "--status", "failed", "--no-retry"))
     assert server.api.get_task("latest").final
+
+
+@pytest.mark.parametrize(
+    ("command", "status"), [("complete", "succeeded"), ("cancel", "canceled"), ("reopen", "running")]
+)
+def test_a_report_can_hold_for_one_version_of_the_task(server, command, status):
+    earlier, current = (server.api.begin_attempt(command).version for _ in range(2))
+    assert current in out(server.command("task", "show", command))
+    assert "has changed since" in failure(server.command("task", command, command, "--if-version", earlier))[1]
+    with pytest.raises(PreconditionFailed):
+        getattr(server.api, f"{command}_task")(command, if_version=earlier)
+    out(server.command("task", command, command, "--if-version", current))
+    assert server.api.get_task(command).status == status
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 from dataclasses import dataclass, field
+from functools import partial
 from unittest.mock import ANY
 
 from msgspec.structs import replace
@@ -276,7 +277,7 @@ class Callers:
             if last is None or instance.dead:
                 return
 
-    async def report(self, instance, status, direct=False, attempt=0):
+    async def report(self, instance, status, direct=False, attempt=0, version=None):
         said = Said(status != "running", true_time(), direct=direct, status=status, attempt=attempt)
 
         async def write_document():
@@ -284,13 +285,14 @@ class Callers:
             self.world.documents.upsert(TASK_KEY, fields)
 
         report, tasks = Report(Status(status), self.delay, reopen=True), instance.services.stores.tasks
-        await self.say(said, write_document() if direct else tasks.report(NAMESPACES["task"], report, attempt=attempt))
+        send = partial(tasks.report, NAMESPACES["task"], report, attempt=attempt, if_version=version)
+        return await self.say(said, write_document() if direct else send())
 
     async def say(self, said, work):
         self.reports.append(said)
         try:
             result = await work
-        except (Unavailable, Throttled, CleanupInProgress, Superseded, TaskCanceled):
+        except (Unavailable, Throttled, CleanupInProgress, Superseded, TaskCanceled, PreconditionFailed):
             self.reports[:] = [other for other in self.reports if other is not said]
         except (OutcomeUnknown, Died):
             pass

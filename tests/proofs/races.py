@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 
 from state.model import times
+from state.model.tasks.versions import version_of
 from tests.proofs.callers import Callers, Step
 from tests.proofs.coordination import require_coordination
 from tests.proofs.linearizability import require_promises
@@ -134,6 +135,17 @@ async def an_old_attempt_writes_through_an_instance_that_has_not_heard_of_the_ne
     await callers.do(stale, "task", Step("save", "n"), actor=old)
     await callers.do(other, "task", Step("save", "n", keep=True), actor=await workers.begin_attempt(other))
     await callers.do(stale, "task", Step("save", "n", keep=True), actor=old)
+
+
+@judged
+async def an_attempt_begins_before_a_conditional_report_commits(world, callers, slow, other):
+    seen = version_of(await callers.report(slow, "running"))
+    fates = [Fate(before=10)]
+    world.fate = lambda call: fates.pop() if call == "commit" and fates else Fate()
+    reporting = asyncio.create_task(callers.report(slow, "failed", version=seen))
+    await asyncio.sleep(1)
+    await callers.do(other, "task", Step("save", "n"), actor=await callers.workers.begin_attempt(other))
+    assert await reporting is None, "a report held for a task that it had not seen"
 
 
 @judged

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from state.model.tasks.attempts import Beginning
 from state.model.tasks.records import Report
+from state.model.tasks.versions import version_of
 from state.model.writes import write_ids
 from state.model.writes.callers import AttemptGuard, IdempotencyKey
 from state.model.writes.operations import Delete, Patch
@@ -109,6 +110,15 @@ async def reopening(callers, instance):
     callers.delay = 30
     await callers.report(instance, "failed")
     await callers.report(instance, "running")
+
+
+async def reporting_under_a_condition(callers, instance):
+    if (task := await callers.report(instance, "running")) is None:
+        return
+    callers.delay = 30
+    failed = await callers.report(instance, "failed", version=version_of(task))
+    late = await callers.report(callers.world.instance(1), "succeeded", version=version_of(task))
+    assert failed is None or late is None, "two reports held for one version"
 
 
 async def sweeping(callers, instance):
@@ -367,6 +377,7 @@ PATHS = {
     "report and feed": completing(direct=False),
     "document and feed": completing(direct=True),
     "reopen": reopening,
+    "conditional report": reporting_under_a_condition,
     "sweep": sweeping,
     "increment under a key": once(Step("increment", "n")),
     "create a file under a key": once(save("new", "file", expects="absent")),

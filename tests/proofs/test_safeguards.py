@@ -120,6 +120,10 @@ def the_attempt_check_on_reports(patch):
     patch(reports, "require_current", lambda *_, **__: None)
 
 
+def the_version_check_on_reports(patch):
+    patch(task_records, "require_version", lambda *_: None)
+
+
 def the_attempt_on_an_entrys_record(patch):
     written = rules._written
     patch(rules, "_written", lambda *arguments, **options: replace(written(*arguments, **options), attempt=0))
@@ -245,6 +249,7 @@ def test_the_simulation_catches_a_missing_safeguard(switch_off, symptom, monkeyp
             the_attempt_on_an_entrys_record,
             races.an_old_attempt_writes_through_an_instance_that_has_not_heard_of_the_new_one,
         ),
+        (the_version_check_on_reports, races.an_attempt_begins_before_a_conditional_report_commits),
         (reading_twice_for_a_snapshot, races.a_transaction_commits_between_the_reads_of_two_keys),
         (noting_writes_to_a_stale_task, races.a_worker_without_heartbeats_keeps_writing),
         (polling_for_other_instances_writes, races.an_entry_changes_on_another_instance_than_its_waiters),
@@ -254,5 +259,5 @@ def test_the_simulation_catches_a_missing_safeguard(switch_off, symptom, monkeyp
 def test_a_narrow_race_is_safe_with_its_safeguard_and_only_with_it(switch_off, race, monkeypatch):
     race()
     switch_off(monkeypatch.setattr)
-    with pytest.raises(AssertionError, match=r"no order explains|is left|too soon after|slept through"):
+    with pytest.raises(AssertionError, match=r"no order explains|is left|too soon after|slept through|had not seen"):
         race()

@@ -72,22 +72,24 @@ export class StateClient {
   }
 
   /**
-   * Sets a task's status, and makes the task if there is none. With `retry: false`, a failure is final.
+   * Sets a task's status, and makes the task if there is none. With `retry: false`, a failure is final. With
+   * `ifVersion`, it throws `precondition_failed` unless the task still has that `version`.
    * @param {T.Id} id
    * @param {T.Status} status
-   * @param {Tenant & T.ReportOptions & { failure?: string, retry?: boolean }} [options]
+   * @param {Tenant & T.ReportOptions & { failure?: string, retry?: boolean, ifVersion?: string }} [options]
    * @returns {Promise<T.TaskInfo>}
    */
   async reportTask(id, status, options = {}) {
-    const caller = this.#begin(options, ...REPORT, "failure", "retry");
+    const caller = this.#begin(options, ...REPORT, "failure", "retry", "ifVersion");
     const { session, attempt } = attributed(caller, storedId(idText(id, "task id")));
     // Cancelling and reopening are an orchestrator's orders, also inside an attempt of the same task.
     const sender = attempt && (status === "canceled" || options.reopen) ? caller : session;
-    const json = { status, failure: options.failure, retry: options.retry, ...reportFields(options) };
+    const { failure, retry, ifVersion } = options;
+    const json = { status, failure, retry, ifVersion, ...reportFields(options) };
     return Block.track(sender, sender.fetch("PUT", taskPath(id), { json, name: new WriteName() }));
   }
 
-  /** @param {T.Id} id @param {Tenant & T.ReportOptions & { failure?: string }} [options] */
+  /** @param {T.Id} id @param {Tenant & T.ReportOptions & { failure?: string, ifVersion?: string }} [options] */
   cancelTask(id, options) {
     return this.reportTask(id, "canceled", options);
   }

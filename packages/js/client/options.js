@@ -10,9 +10,10 @@ export const SETTINGS = ["ttl", "tags", "keepAfterTask"];
 export const SAVE = [...SETTINGS, "etag", "createOnly", "sensitive"];
 export const PATCH = [...SETTINGS, "etag", "merge", "replace", "increment", "min", "max", "ttlOnCreate"];
 export const REPORT = ["signal", "cleanupAfter", "failStaleAfter", "reopen"];
+const CONDITIONS = ["etag", "ifVersion"];
 
 /**
- * Returns the options, unless one is unknown. An `etag` that is misspelt or undefined must not turn into an
+ * Returns the options, unless one is unknown. A condition that is misspelt or undefined must not turn into an
  * unconditional write.
  * @template {object} T
  * @param {T} options
@@ -25,7 +26,8 @@ export function only(options, ...names) {
   }
   const unknown = Object.keys(options).find((name) => !names.includes(name));
   if (unknown !== undefined) throw invalid(`There is no option ${shown(unknown)}. There are ${names.join(", ")}.`);
-  if ("etag" in options && options.etag == null) throw invalid("`etag` has no value. For no condition, leave it out.");
+  const [empty] = Object.entries(options).find(([name, value]) => CONDITIONS.includes(name) && value == null) ?? [];
+  if (empty) throw invalid(`\`${empty}\` has no value. For no condition, leave it out.`);
   return options;
 }
 

@@ -69,6 +69,7 @@ export interface TaskInfo {
   }[];
   progressAt: string | null;
   incarnation: number;
+  version: string;
   progress: { fraction: number | null; message: string | null } | null;
   cleanup: { status: "none" | "scheduled" | "running" | "done"; deadline: string | null };
   subtasks: Record<Status | "final", number>;

@@ -27,6 +27,7 @@ from taskstate.protocol.views import CleanupAfter, Delay, MaxAttempts, TaskSnaps
 Lease = Annotated[float, Meta(ge=SHORTEST_LEASE_SECONDS, le=LONGEST_LEASE_SECONDS, description="In seconds.")]
 Worker = Annotated[str, Meta(max_length=WORKER_LENGTH, description="Names the process, for people to read.")]
 Message = Annotated[str, Meta(max_length=MESSAGE_LENGTH)]
+Version = Annotated[str, Meta(min_length=1, description="Report only if the task still has this `version`, else 412.")]
 
 
 class TaskBody(Shape, kw_only=True):
@@ -38,6 +39,7 @@ class TaskBody(Shape, kw_only=True):
     failure: Message | None = None
     retry: Annotated[bool, Meta(description="False makes a failure final: a new attempt then needs `reopen`.")] = True
     fail_stale_after_seconds: Delay | None = None
+    if_version: Version | None = None
 
 
 class AttemptBody(Shape, kw_only=True):

@@ -53,6 +53,7 @@ async def report_task(call: Call, body: TaskBody) -> Response:
         report,
         attempt=actor.attempt,
         bound=actor.bound,
+        if_version=body.if_version,
         request_id=_request_id(call),
         on_reopen=_auditing_reopen(call),
     )

@@ -26,6 +26,7 @@ from state.model.tasks.records import (
 from state.model.tasks.reports import folded, no_more_attempts, reported, reported_by_bound_token, settled
 from state.model.tasks.requests import first_send, remembering, with_latest_listed
 from state.model.tasks.restore import restored
+from state.model.tasks.versions import require_version
 from state.model.writes.callers import AttemptGuard
 from state.ports import Clock, Document, Table
 from state.service.commit.key_queue import KeyQueue
@@ -141,6 +142,7 @@ class Tasks:
         *,
         attempt: int = 0,
         bound: bool = False,
+        if_version: str | None = None,
         request_id: str | None = None,
         on_reopen: Callable[[], object] = lambda: None,
     ) -> TaskRecord:
@@ -150,6 +152,7 @@ class Tasks:
         """
 
         def change(task: TaskRecord | None, _parent: TaskRecord | None, now: int) -> TaskRecord:
+            require_version(task, if_version)
             if not attempt:  # an attempt is told that it is superseded
                 _require_made(namespace, task)
             after = (reported_by_bound_token if bound else reported)(task, report, now, self._cleanup_after, attempt)

@@ -24,6 +24,7 @@ app = typer.Typer()
 
 Create = Annotated[bool, typer.Option("--create", help="Create the task if it does not exist.")]
 Reason = Annotated[str | None, typer.Option(help="Why it failed or was canceled.")]
+IfVersion = Annotated[str | None, typer.Option(help="Only if the task still has this version, which `show` prints.")]
 
 
 @app.command("ls")
@@ -185,6 +186,7 @@ def complete(
     reason: Reason = None,
     retry: Annotated[bool, typer.Option(help="Whether a failed task may run again without being reopened.")] = True,
     cleanup_after: options.CleanupAfter = None,
+    if_version: IfVersion = None,
     create: Create = False,
     as_json: options.Json = False,
     isolation: options.Isolation = None,
@@ -196,10 +198,10 @@ def complete(
         _require(client, task_id, create)
         ending = cast("CompletedStatus", status)  # the client and the app check it
         attempt = None if status.lower() == Status.CANCELED else attempt_of(task_id)
-        print_task(
-            client.complete_task(task_id, ending, cleanup_after=delays, failure=reason, retry=retry, attempt=attempt),
-            as_json,
+        task = client.complete_task(
+            task_id, ending, cleanup_after=delays, failure=reason, retry=retry, attempt=attempt, if_version=if_version
         )
+        print_task(task, as_json)
 
 
 @app.command()
@@ -207,18 +209,20 @@ def cancel(
     task_id: TaskId,
     reason: Reason = None,
     cleanup_after: options.CleanupAfter = None,
+    if_version: IfVersion = None,
     create: Create = False,
     as_json: options.Json = False,
     isolation: options.Isolation = None,
     data: options.Data = DEFAULT_DATA,
 ) -> None:
     """Cancel a task and its sub-tasks. Its attempt is stopped, and no other begins until it is reopened."""
-    complete(task_id, Status.CANCELED.value, reason, True, cleanup_after, create, as_json, isolation, data)
+    complete(task_id, Status.CANCELED.value, reason, True, cleanup_after, if_version, create, as_json, isolation, data)
 
 
 @app.command()
 def reopen(
     task_id: TaskId,
+    if_version: IfVersion = None,
     create: Create = False,
     as_json: options.Json = False,
     isolation: options.Isolation = None,
@@ -227,7 +231,7 @@ def reopen(
     """Mark a task running again. Before its deadline, it keeps its state."""
     with connect(data, isolation) as client:
         _require(client, task_id, create)
-        print_task(client.reopen_task(task_id), as_json)
+        print_task(client.reopen_task(task_id, if_version=if_version), as_json)
 
 
 def _exists(client: StateClient, task_id: str) -> bool:

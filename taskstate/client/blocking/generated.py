@@ -582,13 +582,14 @@ class OperationsMethods(AsyncWrapper):
         retry: bool = True,
         fail_stale_after: Seconds | None = None,
         attempt: int | None = None,
+        if_version: str | None = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
         """Sets a task's status, and makes the task if there is none.
 
         `cleanup_after` is the time from completion to cleanup: one, or one for each status. -1 is never. With
         `attempt`, the report is that attempt's, and is refused once it has been superseded. With `retry=False`, a
-        failure is final.
+        failure is final. With `if_version`, it raises `PreconditionFailed` unless the task still has that `version`.
         """
         return run_now(
             self._async.report_task(
@@ -600,6 +601,7 @@ class OperationsMethods(AsyncWrapper):
                 retry=retry,
                 fail_stale_after=fail_stale_after,
                 attempt=attempt,
+                if_version=if_version,
                 isolation_key=isolation_key,
             )
         )
@@ -619,6 +621,7 @@ class OperationsMethods(AsyncWrapper):
         failure: str | None = None,
         retry: bool = True,
         attempt: int | None = None,
+        if_version: str | None = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
         """Reports that the task has ended, which schedules the cleanup of its state."""
@@ -630,19 +633,31 @@ class OperationsMethods(AsyncWrapper):
                 failure=failure,
                 retry=retry,
                 attempt=attempt,
+                if_version=if_version,
                 isolation_key=isolation_key,
             )
         )
 
     def cancel_task(
-        self, task_id: TaskId, *, cleanup_after: CleanupAfter | None = None, isolation_key: Id | None = None
+        self,
+        task_id: TaskId,
+        *,
+        cleanup_after: CleanupAfter | None = None,
+        if_version: str | None = None,
+        isolation_key: Id | None = None,
     ) -> TaskInfo:
         """Cancels the task and all below it. Its attempt is stopped, and a new one needs `reopen`."""
-        return run_now(self._async.cancel_task(task_id, cleanup_after=cleanup_after, isolation_key=isolation_key))
+        return run_now(
+            self._async.cancel_task(
+                task_id, cleanup_after=cleanup_after, if_version=if_version, isolation_key=isolation_key
+            )
+        )
 
-    def reopen_task(self, task_id: TaskId, *, isolation_key: Id | None = None) -> TaskInfo:
+    def reopen_task(
+        self, task_id: TaskId, *, if_version: str | None = None, isolation_key: Id | None = None
+    ) -> TaskInfo:
         """Back to running. Before its deadline it keeps its state; after it, it starts afresh."""
-        return run_now(self._async.reopen_task(task_id, isolation_key=isolation_key))
+        return run_now(self._async.reopen_task(task_id, if_version=if_version, isolation_key=isolation_key))
 
     def get_task(self, task_id: TaskId, *, isolation_key: Id | None = None) -> TaskInfo:
         """A task's status, its newest attempt and its cleanup. Raises `NotFound`."""

@@ -122,6 +122,8 @@ class TaskFields(View):
     detached: bool
     """The sub-task's parent has been cleaned up, and this one with it."""
     subtasks: SubtaskCounts
+    version: str
+    """For a report's `ifVersion`. It changes with a report, a new attempt and a close, but not with a heartbeat."""
 
 
 class TaskPage(View):

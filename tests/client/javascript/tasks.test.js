@@ -43,6 +43,15 @@ test("an attempt reports its progress, its failure without secrets, and its succ
   );
 });
 
+test("a report can hold for one version of the task", async () => {
+  const { version } = await client.reportTask("versions", "running");
+  await takeOver("versions");
+  await refused(client.cancelTask("versions", { ifVersion: version }), "precondition_failed");
+  await refused(client.cancelTask("versions", { ifVersion: undefined }), "invalid_request");
+  const current = await client.getTask("versions");
+  assert.equal((await client.cancelTask("versions", { ifVersion: current.version })).status, "canceled");
+});
+
 test("heartbeats notice a cancel, which aborts the signal and ends waits", async () => {
   const running = store.task("canceled").running({ lease: 1 }, async (job) => {
     const waiting = refused(job.waitFor("never"), "task_canceled");
