@@ -56,7 +56,9 @@ class RequestTelemetry:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                message["headers"] += [(b"x-request-id", work.id.encode()), (b"cache-control", b"no-store")]
+                message["headers"].append((b"x-request-id", work.id.encode()))
+                if b"cache-control" not in dict(message["headers"]):  # only the console's files set their own
+                    message["headers"].append((b"cache-control", b"no-store"))
                 for name, value in scope["headers"]:
                     if name in _ECHOED and _ECHOED[name].fullmatch(value):
                         message["headers"].append((name, value))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import re
 from functools import cache
 from pathlib import Path
 
@@ -31,7 +33,8 @@ def console_routes(services: Services) -> list[Route]:
         return " ".join([f"{_POLICY}; connect-src 'self'", *_storage_origins(services)])
 
     async def serve_file(request: Request) -> Response:
-        name = request.path_params["name"] or "index.html"
+        path = request.path_params["name"] or "index.html"
+        name = path.removeprefix(f"{_digest()}/")
         if name not in _files():
             raise RouteNotFound(f"The console has no file {quoted(name)}. It is at {CONSOLE_PATH}.")
         headers = {
@@ -40,7 +43,10 @@ def console_routes(services: Services) -> list[Route]:
             "referrer-policy": "no-referrer",
             "cross-origin-opener-policy": "same-origin",
         }
-        return Response(_files()[name], headers=headers, media_type=_TYPES[Path(name).suffix])
+        if name != path:
+            headers["cache-control"] = "max-age=31536000, immutable"
+        content = _files()[name] if request.path_params["name"] else _page()
+        return Response(content, headers=headers, media_type=_TYPES[Path(name).suffix])
 
     async def redirect(request: Request) -> Response:
         # Relative, because a proxy may serve the app under another scheme, host or path.
@@ -60,6 +66,20 @@ def _files() -> dict[str, bytes]:
         for path in folder.rglob("*")
         if path.suffix in _TYPES
     }
+
+
+@cache
+def _digest() -> str:
+    digest = hashlib.blake2b(digest_size=8)
+    for name, content in sorted(_files().items()):
+        digest.update(f"{name} {len(content)} ".encode() + content)
+    return digest.hexdigest()
+
+
+@cache
+def _page() -> bytes:
+    """The page names its files in a folder that changes with any of them, so that a browser can keep them for good."""
+    return re.sub(rb' (?:href|src)="', rf"\g<0>{_digest()}/".encode(), _files()["index.html"])
 
 
 def _storage_origins(services: Services) -> list[str]:

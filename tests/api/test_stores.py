@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 
 from state.service.entries import usage
@@ -104,6 +106,18 @@ async def test_usage_goes_on_past_the_stores_own_record(app, monkeypatch):
     api = app.caller(isolation="*")
     cursor = ok(await api.get(f"{STORE}/usage"))["cursor"]
     assert ok(await api.get(f"{STORE}/usage", params={"cursor": cursor})) == {"items": [], "cursor": None}
+
+
+async def test_usage_reads_the_tasks_under_one_root_together(app, api):
+    for number in range(5):
+        ok(await api.put(f"/tasks/job/subtasks/{number}"))
+        await api.save("a", 1, f"{TASK}::subtask::{number}")
+    await api.report("failed", task="job::subtask::3")
+    table = (await app.store()).tasks.records.table
+    with patch.object(table, "read", wraps=table.read) as read:
+        statuses = [row["taskStatus"] for row in ok(await api.get(f"{STORE}/usage"))["items"]]
+    assert statuses == ["created", "created", "created", "failed", "created"]
+    assert [len(call.args[1]) for call in read.call_args_list if call.args[0] == "task::job"] == [5]
 
 
 async def test_usage_says_what_is_stored_and_why(app, api):

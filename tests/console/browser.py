@@ -3,13 +3,13 @@
 import os
 import shutil
 from contextlib import contextmanager
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 import httpx
 from playwright.sync_api import sync_playwright
 
 from taskstate.protocol.deployment import CONSOLE_PATH
-from taskstate.protocol.keys import in_path
+from taskstate.protocol.keys import exact, in_path
 
 STORE = "DefaultStateStore"
 
@@ -24,6 +24,10 @@ def chromium():
 
 def address(url, screen="", **values):
     return f"{url}{CONSOLE_PATH}#/{screen}?{urlencode(values)}"
+
+
+def values_in(url):
+    return dict(parse_qsl(url.partition("?")[2]))
 
 
 class Api:
@@ -41,10 +45,11 @@ class Api:
     def save(self, state_id, value, *, task=None, store=STORE, **fields):
         return self.call("PUT", entry_path(state_id, task, store), json={"value": value, **fields}).json()
 
-    def save_many(self, values, **fields):
+    def save_many(self, values, *, task=None, **fields):
+        scope = entry_path("any", task).rpartition("/state/")[0]
         items = [{"id": state_id, "value": value, **fields} for state_id, value in values.items()]
         for start in range(0, len(items), 1000):
-            self.call("POST", f"/stores/{STORE}/bulk/save", json={"items": items[start : start + 1000]})
+            self.call("POST", f"{scope}/bulk/save", json={"items": items[start : start + 1000]})
 
     def upload(self, state_id, data, content_type, *, task=None, store=STORE, **query):
         path = entry_path(state_id, task, store) + "/blob"
@@ -63,6 +68,9 @@ class Api:
     def task(self, task):
         return self.http.get(f"/tasks/{in_path(task)}").json()
 
+    def subtask(self, parent, name):
+        return self.call("PUT", f"/tasks/{in_path(parent)}/subtasks/{in_path(exact(name))}").json()["taskId"]
+
     def lock(self, task, name, worker):
         body = {"holder": worker, "worker": worker, "lease": 3600}
         return self.http.put(f"/stores/{STORE}/tasks/{in_path(task)}/locks/{in_path(name)}", json=body)
@@ -70,6 +78,11 @@ class Api:
 
 def entry_path(state_id, task=None, store=STORE):
     return f"/stores/{store}{f'/tasks/{in_path(task)}' if task else ''}/state/{in_path(state_id)}"
+
+
+def names(within):
+    """Of a table's rows."""
+    return within.locator("tbody tr td:first-child a")
 
 
 def press(within, name):

@@ -6,9 +6,12 @@ python -m tests.console.screenshots FOLDER
 import random
 import sys
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
-from tests.console.browser import STORE, Api, address, chromium
+from taskstate import StateClient, Step, Superseded, TaskFailed
+from tests.console.browser import STORE, Api, address, chromium, press
 from tests.support.processes import eventually
 from tests.support.server import serve
 
@@ -39,7 +42,11 @@ TASKS = [
     ("orbit", "backfill-2025", "created", None, None, 2),
     *(("zenith", f"transcode-48{n:02}", "succeeded", 1, "done", 6) for n in range(9)),
 ]
+STORY = "statements-2026-12"
 VIEWS = {
+    "story": ("task", {"tenant": "acme", "id": STORY}),
+    "subtask": ("task", {"tenant": "acme", "id": f"{STORY}::subtask::account-0017"}),
+    "failed": ("tasks", {"status": "failed"}),
     "overview": ("", {}),
     "tasks": ("tasks", {}),
     "task": ("task", {"tenant": "acme", "id": "export-orders-2026-12"}),
@@ -51,10 +58,52 @@ VIEWS = {
     "csv": ("browse", {"tenant": "acme", "id": "reports::q4 revenue.csv"}),
     "image": ("browse", {"tenant": "acme", "id": "reports::trend.svg"}),
     "sensitive": ("browse", {"tenant": "acme", "id": "settings::payment-gateway"}),
+    "doubtful-csv": ("browse", {"tenant": "acme", "id": "reports::amounts.csv"}),
     "empty": ("", {"tenant": "newcomer"}),
+    "out-of-reach": ("browse", {"tenant": "acme", "store": "Archive"}),
 }
-DIALOGS = {"value": ["Edit", "TTL and tags", "Upload a file"], "task": ["Cancel"], "folder": ["Delete all under it"]}
+DIALOGS = {
+    "value": ["Edit", "TTL and tags", "Upload a file"],
+    "task": ["Cancel", "Remove"],
+    "task-failed": ["Change deadline"],
+    "story": ["Forget", "Traceback"],
+    "folder": ["Delete all under it"],
+}
+TYPED = {"Change deadline": ("Duration", "7d"), "Cancel": ("Clean up after", "2w")}
 LOOKS = {"light": (1360, 1016, "light"), "dark": (1360, 1016, "dark"), "narrow": (400, 820, "light")}
+
+
+def work(seconds, result):
+    time.sleep(seconds)
+    return result
+
+
+def tell_story(client, api):
+    """A task whose first attempt fails, whose second is taken over, and whose third waits for its sub-tasks."""
+    task = client.store().task(STORY)
+    with suppress(TaskFailed), task.running(worker="worker-2:4187") as job:
+        job.step("list accounts", work, 1.1, {"accounts": 240, "currency": "EUR"})
+        job.step("fetch balances", work, 2.2, {"rows": 18_204})
+        time.sleep(1)
+        raise TaskFailed("The rates service did not answer in time.")
+    time.sleep(0.8)
+    with suppress(Superseded), task.running(worker="worker-4:3022") as job:
+        job.step("fetch rates", work, 1.4, {"USD": 1.0842, "GBP": 0.8317})
+        job.step_file(
+            Step("render cover", content_type="application/pdf"), lambda file: file.write(work(0.9, bytes(48_200)))
+        )
+        time.sleep(0.7)
+        attempt = api.begin(STORY, worker="worker-1:5240")
+    job = client.store().task(STORY, attempt=attempt)
+    parts = job.step("split by account", lambda: len([job.subtask(f"account-{n:04}") for n in range(240)]))
+    for number in range(parts - 40):
+        part = f"{STORY}::subtask::account-{number:04}"
+        if number in (17, 112) or number > 187:
+            api.heartbeat(part, api.begin(part, worker=f"worker-{number % 4 + 1}:5{number:03}"), 0.4, "page 2 of 5")
+        if number <= 187:
+            failure = {17: "The account has no postal address.", 112: "MemoryError"}.get(number)
+            api.report(part, "failed" if failure else "succeeded", failure=failure)
+    api.heartbeat(STORY, attempt, 0.78, "186 of 240 statements")
 
 
 def fill(server):
@@ -86,11 +135,14 @@ def fill(server):
         f"2026-12-{n % 28 + 1:02},{chance.choice(['EU', 'US', 'APAC'])},{n * 7 % 90},{n * 91.5}" for n in range(900)
     ]
     acme.upload("reports::Q4 revenue.csv", "\n".join(["day,region,orders,revenue", *rows]).encode(), "text/csv")
+    acme.upload("reports::amounts.csv", "Beträge\n12,50\n3,20\n".encode("cp1252"), "text/csv")
     acme.upload("reports::trend.svg", CHART, "image/svg+xml")
     for name, size, ttl in [("a", 30, -1), ("b", 28, -1), ("c", 24, 20 * DAY), ("d", 11, 90 * DAY), ("e", 29, 3 * DAY)]:
         tenants["zenith"].upload(f"masters::{name}.mov", bytes(size * MB), "video/quicktime", store="Media", ttl=ttl)
     for size in (7, 8):
         tenants["orbit"].upload("cache", bytes(size * MB), "application/octet-stream", store="Sessions", ttl=HOUR)
+    with StateClient(server.url, server.token(name="worker", isolation="acme")) as client:
+        tell_story(client, acme)
     eventually(lambda: tenants["orbit"].task("reindex-catalog")["stale"], "the leases to run out")
 
 
@@ -114,11 +166,13 @@ def photograph(server, folder):
                 page.locator(".shell").wait_for()
                 take(name)
                 for label in DIALOGS.get(name, []):
-                    if (button := page.get_by_role("button", name=label)).is_visible():
+                    if (button := page.get_by_role("button", name=label).first).is_visible():
                         button.click()
                         page.get_by_role("dialog").wait_for()
+                        if label in TYPED:
+                            page.get_by_label(TYPED[label][0], exact=True).last.fill(TYPED[label][1])
                         take(f"{name}-{label.split()[0].lower()}")
-                        page.keyboard.press("Escape")
+                        press(page, "Close")
 
 
 if __name__ == "__main__":

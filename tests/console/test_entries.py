@@ -47,7 +47,7 @@ def test_the_tree_loads_a_level_and_a_page_at_a_time_and_works_by_keyboard(page,
     expect(page.get_by_role("dialog")).to_contain_text("This deletes 150 entries")
     assert api.get("log::000").status_code == 200
     answer(page, "Delete 150 entries")
-    expect(keys(page)).to_have_text(["order", "top"])
+    expect(keys(page)).to_have_text(["order", "7", "Lines", "8", "top"])
 
 
 def test_filters_on_tags_and_values(page, api, visit):
@@ -74,6 +74,63 @@ def test_filters_on_tags_and_values(page, api, visit):
         page.get_by_label("Value").fill(unclear)
         press(page, "Apply")
         expect(page.get_by_text(f"“{unclear}” is unclear")).to_be_visible()
+    for sign, value in ((">", "100 EUR"), (">", ".5"), ("<", "€5"), ("=", "+7"), ("=", "007"), ("!=", "True")):
+        page.get_by_label("Value").fill(f"id {sign} {value}")
+        press(page, "Apply")
+        expect(page.get_by_text(f"“{value}” is unclear")).to_be_visible()
+
+
+def test_what_is_typed_wrongly_is_explained_in_plain_words(page, api, visit):
+    api.save("a", 1)
+    visit("browse", id="a")
+    press(page, "TTL and tags")
+    for ttl, tags, message in (
+        ("99999d", "", "“99999d” is over the longest duration, which is 68 years."),
+        ("0", "", "An entry lasts at least a second. For one that does not expire, write never."),
+        ("", 'a: "b', "This is not JSON, from line 1, column 3 on. Text needs double quotes"),
+    ):
+        expect(answer(page, "Save", Expires_in=ttl, Tags=tags).get_by_role("alert")).to_contain_text(message)
+    for values, message in (({"status": "done"}, "There is no status “done”"), ({"idle": "never"}, "idle for ever")):
+        visit("tasks", **values)
+        expect(page.get_by_text(message)).to_be_visible()
+    page.route(re.compile(r"/v1/tasks\?"), lambda route: route.continue_(url=f"{route.request.url}&overdue=x"))
+    visit("tasks", status="failed")
+    expect(page.get_by_text("The server does not take what was given for “overdue”.")).to_be_visible()
+
+
+def test_the_tree_finds_a_linked_key_past_its_first_page_and_keeps_its_place_after_a_delete(page, api, visit):
+    api.save_many({f"log::{n:03}::a": n for n in range(250)} | {"log::230::b": 1})
+    visit("browse", id="Log::230::A")
+    expect(page.get_by_role("treeitem", selected=True)).to_be_in_viewport()
+    for remaining in ("b", "231"):
+        press(page, "Delete")
+        answer(page, "Delete it")
+        expect(page.locator(":focus .text")).to_have_text(remaining)
+        expect(page.locator(":focus")).to_be_in_viewport()
+        if remaining == "b":
+            page.keyboard.press("Enter")
+    for count in (220, 250):
+        page.get_by_role("treeitem", name="Show more").click()
+        expect(keys(page)).to_have_count(count)
+    assert keys(page).all_text_contents() == ["log", *(f"{n:03}" for n in range(250) if n != 230)]
+
+
+def test_the_focus_follows_an_entry_that_is_opened_and_stays_clear_of_the_top_bar(page, api, visit):
+    api.save_many({f"log::{n:02}": n for n in range(60)})
+    visit("browse", id="log::")
+    page.get_by_role("link", name="log::03").press("Enter")
+    expect(page.get_by_role("region", name="Details")).to_be_focused()
+
+    page.set_viewport_size({"width": 360, "height": 600})
+    page.get_by_role("link", name="Keys").press("Enter")
+    expect(page.get_by_role("treeitem", name="log")).to_be_focused()
+    page.keyboard.press("End")
+    for _ in range(40):
+        page.keyboard.press("ArrowUp")
+        bar = page.get_by_role("complementary").bounding_box()
+        assert page.locator(":focus").bounding_box()["y"] >= bar["y"] + bar["height"]
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("region", name="Details")).to_be_focused()
 
 
 def test_a_value_stays_exact_through_an_edit_and_a_conflict_loses_nothing(page, api, visit):
@@ -89,10 +146,11 @@ def test_a_value_stays_exact_through_an_edit_and_a_conflict_loses_nothing(page, 
     expect(answer(page, "Save", Value='1, "ttl": 1')).to_contain_text("This is not JSON")
     theirs = api.call("PATCH", entry_path("a"), json={"replace": "theirs"}).json()
     expect(answer(page, "Save", Value=mine)).to_contain_text("it changed while you were editing. worker wrote it")
-    expect(page.locator(".theirs")).to_have_text('"theirs"')
+    expect(page.locator(".excerpt ins").filter(has_text="theirs")).to_be_visible()
     page.keyboard.press("Escape")
     assert box.input_value() == mine and api.get("a").json()["value"] == "theirs"
 
+    page.get_by_label("I have seen their change").check()
     expect(answer(page, "Save mine over it")).to_be_hidden()
     saved = api.get("a")
     assert EXACT.replace("914", "915") in saved.text
@@ -153,9 +211,9 @@ def test_previews(page, api, visit):
 def test_a_narrow_window_shows_one_pane_at_a_time_and_never_scrolls_sideways(page, api, visit):
     api.save("k" * 200, {"text": "v" * 500}, task="t" * 100)
     page.set_viewport_size({"width": 360, "height": 700})
-    for screen, values, mark in (("", {}, "By task"), ("tasks", {}, "1 task"), ("task", {"id": "t" * 100}, "kkk")):
+    for screen, values, mark in (("", {}, "By task"), ("tasks", {}, "Last event"), ("task", {"id": "t" * 100}, "kkk")):
         visit(screen, **values)
-        page.get_by_text(mark).wait_for()
+        page.get_by_text(mark).wait_for(state="attached")
         assert page.evaluate("document.documentElement.scrollWidth") == 360
     page.get_by_text("kkk").click()
     expect(page.locator("pre")).to_be_visible()

@@ -37,10 +37,10 @@ def test_the_command_signs_in_and_the_token_stays_out_of_arguments_addresses_and
 
     origins = set()
     page.on("request", lambda request: origins.add(request.url.partition("/api/")[0]))
-    for url in ((server.folder / "location").read_text(), printed):
+    for url, tenant in (((server.folder / "location").read_text(), "*"), (printed, "::")):
         page.goto(url)
         expect(page.get_by_role("heading", name="Overview")).to_be_visible()
-        assert page.url == f"{server.url}{CONSOLE_PATH}#/"
+        assert page.url == f"{server.url}{CONSOLE_PATH}#/?tenant={tenant}"
         press(page, "Sign out")
         expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     log = server.process.log.read_text()
@@ -63,6 +63,7 @@ def test_a_pasted_token_signs_in_to_the_view_that_was_asked_for_and_in_new_tabs_
 
     tab = page.context.new_page()
     tab.goto(page.url)
+    press(tab, "Continue as tester")
     expect(tab.locator("pre")).to_have_text('"here"')
     press(page, "Edit")
     api.call("POST", "/tokens/revoke", json={"token": token})
@@ -176,3 +177,13 @@ def test_only_the_consoles_own_files_are_served_and_under_a_strict_policy(server
         assert (policy["default-src"], policy["script-src"], policy["connect-src"]) == ("'none'", "'self'", "'self'")
         for name in ("%2E%2E/routes.py", "api", "api/types.d.ts", "%00"):
             assert http.get(CONSOLE_PATH + name).status_code == 404
+
+
+def test_a_second_load_asks_only_for_the_page_and_no_other_versions_files_are_served(page, server, visit):
+    visit()
+    visit("tasks")
+    loaded = page.evaluate("performance.getEntriesByType('resource').map((file) => file.toJSON())")
+    files = [file for file in loaded if file["name"].endswith((".js", ".css"))]
+    assert len(files) > 50 and [file["name"] for file in files if file["transferSize"]] == []
+    assert httpx.get(server.url + CONSOLE_PATH).headers["cache-control"] == "no-store"
+    assert httpx.get(re.sub(r"/[0-9a-f]{16}/", f"/{16 * '0'}/", files[0]["name"])).status_code == 404

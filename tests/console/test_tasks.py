@@ -6,12 +6,8 @@ from datetime import UTC, datetime, timedelta
 from playwright.sync_api import expect
 
 from taskstate.protocol.coordination import SHORTEST_LEASE_SECONDS
-from tests.console.browser import Api, answer, press
+from tests.console.browser import Api, answer, names, press
 from tests.support.processes import eventually
-
-
-def names(within):
-    return within.locator("tbody tr td:first-child")
 
 
 def test_the_overview_puts_what_is_stuck_first_and_says_what_is_freed_when(page, api, visit):
@@ -33,10 +29,22 @@ def test_the_overview_puts_what_is_stuck_first_and_says_what_is_freed_when(page,
     page.route(re.compile(r"/v1/tasks\?"), with_late_cleanup, times=1)
     visit()
     expect(page.locator(".tile")).to_have_text(
-        ["Stale1", "Overdue1", "Running2", "Created0", "Failed0", "Succeeded1", "Canceled0"]
+        [
+            "Stale1",
+            "Seems hung0",
+            "No worker0",
+            "Overdue1",
+            "Running2",
+            "Created0",
+            "Failed0",
+            "Succeeded1",
+            "Canceled0",
+        ]
     )
     expect(names(page.get_by_role("region", name="Needs attention"))).to_have_text(["stuck", "late"])
-    expect(page.locator(".chart .column")).to_have_text(["", "1.0 kB", "2.0 kB", "", "", "3.0 kB", "5.0 kB", "4.6 kB"])
+    expect(page.locator(".chart .column")).to_have_text(
+        ["", "1.0 kB", "3.0 kB", "3.0 kB", "3.0 kB", "3.0 kB", "5.0 kB", "4.6 kB"]
+    )
     expect(page.get_by_role("region", name="By store").get_by_role("link")).to_have_text("DefaultStateStore15.6 kB")
     expect(page.get_by_role("region", name="By task").get_by_role("link")).to_have_text("busy5.6 kB")
 
@@ -91,13 +99,13 @@ def test_an_operator_moves_among_tenants_however_they_are_spelled(page, server, 
 
 
 def test_a_task_is_canceled_reopened_completed_given_a_deadline_and_removed(page, api, visit):
-    attempt = api.begin("job", worker="host-3")
+    api.begin("job", cleanupStateAfterSeconds=60, worker="host-3")
     api.save("checkpoint", 1, task="job")
     api.save("result", 2, task="job", keepAfterTask=True)
     assert api.lock("job", "part/3", "host-3").is_success
     page.add_init_script("const now = Date.now; Date.now = () => now() + 3_600_000")  # this machine's clock is wrong
     visit("task", id="job")
-    expect(page.get_by_role("region", name="Status")).to_contain_text(f"Attempt{attempt}Workerhost-3")
+    expect(page.get_by_role("region", name="Status")).to_contain_text("Attempt1Workerhost-3")
     expect(page.get_by_role("row", name="checkpoint")).to_contain_text("Will be deleted")
     expect(page.get_by_role("row", name="result")).to_contain_text("Will be kept")
 
@@ -107,7 +115,7 @@ def test_a_task_is_canceled_reopened_completed_given_a_deadline_and_removed(page
 
     press(page, "Cancel")
     api.begin("job")
-    expect(answer(page, "Cancel the task")).to_contain_text("Nothing was done, because the task has a new attempt")
+    expect(answer(page, "Cancel the task")).to_contain_text("Nothing was done, because the task changed")
     assert api.task("job")["status"] == "running"
     page.reload()
     press(page, "Cancel")
@@ -121,10 +129,12 @@ def test_a_task_is_canceled_reopened_completed_given_a_deadline_and_removed(page
     expect(page.get_by_role("region", name="Status")).to_contain_text("CleanupNever")
     press(page, "Change deadline")
     before = datetime.now(UTC)
-    expect(answer(page, "Change the deadline", Clean_up_in="1d 2h")).to_be_hidden()
+    page.get_by_label("Duration").fill("1d 2h")
+    page.get_by_label("Delete its entries sooner").check()
+    expect(answer(page, "Change the deadline")).to_be_hidden()
     task = api.task("job")
     chosen_at = datetime.fromisoformat(task["cleanup"]["deadline"]) - timedelta(hours=26)
-    assert task["cleanupStateAfterSeconds"]["failed"] == -1
+    assert task["cleanupStateAfterSeconds"]["failed"] == 60
     assert task["status"] == "succeeded" and before - timedelta(minutes=1) <= chosen_at <= datetime.now(UTC)
 
     press(page, "Remove")

@@ -4,17 +4,18 @@
 /** @import { Values } from "./lib/router.js" */
 
 import { loadSession } from "./api/account.js";
-import { askOtherTabs, boundTask, can, session, token, useToken } from "./api/session.js";
+import { boundTask, can, session, signOut, token, useToken } from "./api/session.js";
 import { fill, h } from "./lib/dom.js";
-import { currentRoute, link, reload } from "./lib/router.js";
+import { currentRoute, link, reload, rewrite } from "./lib/router.js";
 import { browserScreen } from "./screens/browser/screen.js";
 import { overviewScreen } from "./screens/overview/screen.js";
+import { reachOf } from "./screens/reach.js";
 import { signInScreen } from "./screens/sign-in.js";
 import { taskScreen } from "./screens/tasks/detail.js";
 import { tasksScreen } from "./screens/tasks/list.js";
 import { shell } from "./ui/shell.js";
-import { empty, failed, loading, messageOf, toast, toasts } from "./ui/states.js";
-import { anchor } from "./ui/widgets.js";
+import { empty, failed, loading, messageOf, notice, toast, toasts } from "./ui/states.js";
+import { anchor, button, text } from "./ui/widgets.js";
 
 /**
  * @typedef {object} View
@@ -22,7 +23,7 @@ import { anchor } from "./ui/widgets.js";
  * @property {Content} content
  * @property {(values: Values) => boolean} [follow] Shows another address of the same screen in place, if it can.
  */
-/** @typedef {(values: Values, left: AbortSignal) => View} Screen */
+/** @typedef {(values: Values, left: AbortSignal, isTenantUnknown: boolean) => View} Screen */
 
 /** @type {Map<string, [section: string, screen: Screen]>} */
 const SCREENS = new Map([
@@ -43,31 +44,41 @@ async function show() {
   shown = null;
   const { signal } = leaving;
   takeTokenFromAddress();
-  if (!token()) return signInScreen(page);
-  if (!session.grant) {
-    fill(page, loading("the console"));
-    try {
+  const focused = document.activeElement?.getAttribute("name");
+  // What is still on the page belongs to the last address.
+  page.inert = !!token();
+  if (!token()) return signInScreen(page, signal);
+  try {
+    if (!session.grant) {
+      fill(page, loading("the console"));
       await loadSession();
-    } catch (error) {
-      if (!signal.aborted) fill(page, failed("the console", error, reload));
-      return;
     }
+    if (!signal.aborted) await showScreen(focused, signal);
+  } catch (error) {
+    const ways = [anchor(link(""), "Go to the start"), button("Sign out", "leave", signOut)];
+    if (!signal.aborted) fill(page, failed("the console", error, reload, ...ways));
+  } finally {
+    if (!signal.aborted) page.inert = false;
   }
-  if (!signal.aborted) showScreen(signal);
 }
 
-/** @param {AbortSignal} signal */
-function showScreen(signal) {
-  const { screen, values } = currentRoute();
-  if (boundTask() && (screen === "" || screen === "tasks")) {
-    return location.replace(can("tasks:read") ? link("task", { ...values, id: boundTask() }) : link("browse", values));
+/** @param {string | null | undefined} focused The name of the field that had the focus. @param {AbortSignal} signal */
+async function showScreen(focused, signal) {
+  const { screen, values: given } = currentRoute();
+  const { values, refusal, isUnknown } = await reachOf(screen, given);
+  if (signal.aborted) return;
+  const { tenant } = values;
+  if (boundTask() && !refusal && (screen === "" || screen === "tasks")) {
+    const own = can("tasks:read") ? link("task", { tenant, id: boundTask() }) : link("browse", { tenant });
+    return location.replace(own);
   }
+  rewrite(link(screen, values));
   const [section, build] = SCREENS.get(screen) ?? [screen, unknownScreen];
-  const view = build(values, signal);
-  const main = h("main", { tabindex: -1 }, view.content);
-  const focused = document.activeElement?.getAttribute("name");
+  const view = refusal ? { title: "Out of reach", content: refusal } : build(values, signal, !!isUnknown);
+  const warning = isUnknown && notice("amber", "There is no tenant ", text(tenant ?? ""), ". Check its spelling.");
+  const main = h("main", { tabindex: -1 }, warning, view.content);
   document.title = `${view.title} · taskstate`;
-  fill(page, shell(section, values.tenant, main));
+  fill(page, shell(section, refusal ? null : tenant, main)).inert = false;
   /** @type {HTMLElement} */ ((focused && main.querySelector(`[name="${focused}"]`)) || main).focus({
     preventScroll: true,
   });
@@ -86,7 +97,7 @@ function takeTokenFromAddress() {
   const { screen, values } = currentRoute();
   if (!values.token) return;
   useToken(values.token);
-  history.replaceState(null, "", link(screen, { ...values, token: null }));
+  rewrite(link(screen, { ...values, token: null }));
 }
 
 addEventListener("unhandledrejection", ({ reason }) => toast(messageOf(reason), "red"));
@@ -104,5 +115,4 @@ addEventListener("keydown", (event) => {
 });
 
 document.body.append(page, toasts);
-if (!token() && !currentRoute().values.token) await askOtherTabs();
 show();

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from state.model import times
 from state.model.records import Record
@@ -12,7 +13,7 @@ from state.model.tasks.records import NO_TASK, TaskRecord
 from state.model.writes.operations import Found
 from state.model.writes.rules import Actor
 from state.service.paging import batches
-from state.service.runtime.concurrency import each
+from state.service.runtime.concurrency import chunks, each
 from state.service.stores.markers import MARKER_KEY
 from state.service.stores.store import Store
 from taskstate.protocol.keys import Namespace, stored_key
@@ -20,6 +21,7 @@ from taskstate.protocol.keys import Namespace, stored_key
 HORIZONS = (times.HOUR, times.DAY, 7 * times.DAY, 30 * times.DAY)
 
 _PAGE_RECORDS = 5000
+_TASKS_AT_ONCE = 100
 
 
 @dataclass
@@ -63,12 +65,29 @@ async def usage_page(store: Store, actor: Actor, prefixes: Sequence[str], after:
         if examined >= _PAGE_RECORDS:
             last = key
             break
-    totals = await each(by_namespace, lambda namespace: _total(store, actor, namespace, by_namespace[namespace]))
+    tasks = await _tasks(store, by_namespace)
+    totals = await each(by_namespace, lambda one: _total(store, actor, one, tasks.get(one), by_namespace[one]))
     return [replace(usage, bookkeeping=bookkeeping[usage.namespace]) for usage in totals], last
 
 
-async def _total(store: Store, actor: Actor, namespace: Namespace, records: list[tuple[str, Record]]) -> Usage:
-    task = None if namespace.task_id is None else await store.tasks.records.get(namespace.root_key, namespace.task_key)
+async def _tasks(store: Store, namespaces: Iterable[Namespace]) -> dict[Namespace, TaskRecord | None]:
+    """Reads the namespaces' tasks. Those under one root share a partition, so one call reads many of them."""
+    by_root: defaultdict[str, list[Namespace]] = defaultdict(list)
+    for namespace in namespaces:
+        if namespace.task_id is not None:
+            by_root[namespace.root_key].append(namespace)
+
+    async def read(batch: Sequence[Namespace]) -> list[tuple[Namespace, TaskRecord | None]]:
+        slots = await store.tasks.records.read(batch[0].root_key, [one.task_key for one in batch])
+        return [(one, slots[one.task_key].record) for one in batch]
+
+    parts = [part for family in by_root.values() for part in chunks(family, _TASKS_AT_ONCE)]
+    return dict(chain.from_iterable(await each(parts, read)))
+
+
+async def _total(
+    store: Store, actor: Actor, namespace: Namespace, task: TaskRecord | None, records: list[tuple[str, Record]]
+) -> Usage:
     usage, view, now = Usage(namespace, task), task.view if task else NO_TASK, store.clock.now()
     task_is_open = namespace.task_id is not None and not (task and task.status.completed and not task.attached)
     for key, record in records:

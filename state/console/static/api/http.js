@@ -1,34 +1,29 @@
 // The console's way to the app: the JavaScript client, with the signed-in token and the chosen tenant.
 
-/** @import { Page, Schemas } from "./types.js" */
+/** @import { Page } from "./types.js" */
 
 import { hasCode } from "../client/errors.js";
-import { NO_TENANT } from "../client/http/session.js";
-import { inPath, segmentText } from "../client/ids.js";
 import { StateClient, StateError } from "../client/index.js";
 import { setClock } from "../lib/clock.js";
-import { can, endSession, picksTenant, token } from "./session.js";
+import { endSession, picksTenant, reachesTenant, token } from "./session.js";
+import { ALL_TENANTS } from "./tenants.js";
 
 /** Found from the page's own address, since a proxy may serve the app under any scheme, host and path. */
 const APP = new URL("../../", location.href);
 const MOST_PAGES = 20;
+const PAGE_ITEMS = 1000;
 /** A read that fails is shown at once, since its screen offers to try again. */
 export const READING = { retries: 0, timeout: 30 };
 /** A write is sent again for a few seconds, while its dialog waits. */
 export const WRITING = { retries: 5 };
 
-/** @type {Map<string, string>} */
-const spellings = new Map();
-
-/** In place of a tenant, for the routes that can answer about all of them. */
-export const ALL_TENANTS = Symbol("all tenants");
-
 /**
  * @typedef {object} Options
- * @property {string | null | typeof ALL_TENANTS} [tenant]
+ * @property {string} [tenant] Left out for what is outside any tenant.
  * @property {Record<string, string | number | boolean | string[] | null | undefined>} [query]
  * @property {object} [json]
  * @property {Record<string, string>} [headers]
+ * @property {boolean} [isRead] It changes nothing. That is the default for a GET.
  * @property {AbortSignal} [signal]
  */
 
@@ -42,8 +37,9 @@ export const ALL_TENANTS = Symbol("all tenants");
 export async function withClient(tenant, patience, work) {
   const sentToken = token();
   if (!sentToken) throw new StateError("unauthorized", "You are signed out.");
-  const namesTenant = picksTenant() && tenant !== ALL_TENANTS;
-  const isolationKey = namesTenant ? (tenant ? await claimedSpelling(tenant) : NO_TENANT) : undefined;
+  // A bound token's requests name no tenant, and a dialog can outlast the token that it was opened with.
+  if (tenant && !reachesTenant(tenant)) throw new StateError("forbidden", "This token does not reach that tenant.");
+  const isolationKey = picksTenant() && tenant !== ALL_TENANTS ? tenant : undefined;
   try {
     return await work(new StateClient({ url: APP, token: sentToken, isolationKey, ...patience }));
   } catch (error) {
@@ -53,8 +49,7 @@ export async function withClient(tenant, patience, work) {
 }
 
 /** @param {string} method @param {string} path @param {Options} [options] */
-export async function send(method, path, { tenant, query = {}, ...rest } = {}) {
-  const isRead = method === "GET";
+export async function send(method, path, { tenant, query = {}, isRead = method === "GET", ...rest } = {}) {
   const filled = Object.fromEntries(Object.entries(query).filter(([, value]) => value !== ""));
   const reply = await withClient(tenant, isRead ? READING : WRITING, (client) =>
     client.request(method, path, { ...rest, query: filled, named: !isRead }),
@@ -67,25 +62,6 @@ export async function send(method, path, { tenant, query = {}, ...rest } = {}) {
 export const call = async (method, path, options) => (await send(method, path, options)).json();
 
 /**
- * The API gives isolation keys in lower case, but takes one only as its tenant first spelled it.
- * @param {string} tenant
- * @returns {Promise<string>}
- */
-async function claimedSpelling(tenant) {
-  if (!can("state:read")) return tenant;
-  if (spellings.has(tenant)) return spellings.get(tenant) ?? tenant;
-  try {
-    /** @type {Schemas["Tenant"]} */
-    const { isolationKey, spelling } = await call("GET", `/tenants/${inPath(tenant)}`, { tenant: ALL_TENANTS });
-    // Any other spelling is sent as typed, for the server to refuse if it is not this tenant's.
-    spellings.set(tenant, tenant === isolationKey && spelling !== segmentText(tenant) ? spelling : tenant);
-  } catch (error) {
-    if (!hasCode(error, "not_found")) throw error;
-  }
-  return spellings.get(tenant) ?? tenant;
-}
-
-/**
  * Joins a listing's pages, which may be short or empty, until there are enough items. It gives up after a few, with a
  * cursor, so that a filter that matches nothing does not scan a whole store unasked.
  * @param {string} path
@@ -93,12 +69,12 @@ async function claimedSpelling(tenant) {
  * @param {number} wanted
  * @returns {Promise<Page<any> & { prefixes: string[] }>} Only a listing of one level has prefixes.
  */
-export async function collect(path, options, wanted) {
+export async function collect(path, options, wanted, mostPages = MOST_PAGES) {
   const items = [];
   const prefixes = [];
   let cursor = options.query?.cursor;
-  for (let pages = 0; pages < MOST_PAGES; pages++) {
-    const limit = wanted - items.length - prefixes.length;
+  for (let pages = 0; pages < mostPages; pages++) {
+    const limit = Math.min(PAGE_ITEMS, wanted - items.length - prefixes.length);
     if (limit <= 0 || (pages > 0 && !cursor)) break;
     const page = await call("GET", path, { ...options, query: { ...options.query, cursor, limit } });
     items.push(...page.items);

@@ -8,6 +8,8 @@ export type Usage = Schemas["Usage"];
 export type Amount = Schemas["Amount"];
 
 /** Whose state, in which store. */
-export type Place = { store: string; tenant?: string | null; task?: string | null };
+export type Place = { store: string; tenant: string; task?: string | null };
+/** The same, or with no store, for what is in all of them. */
+export type Owner = Omit<Place, "store"> & { store?: string };
 
 export type Page<Item> = { items: Item[]; cursor: string | null };

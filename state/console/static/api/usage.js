@@ -1,11 +1,10 @@
 /** @import { Page, Usage } from "./types.js" */
-/** @import { Options } from "./http.js" */
 
 import { call } from "./http.js";
 
 /**
  * @param {string} store
- * @param {Options["tenant"]} tenant
+ * @param {string} tenant
  * @param {string | null} cursor
  * @param {AbortSignal} signal
  * @returns {Promise<Page<Usage>>}

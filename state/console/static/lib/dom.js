@@ -34,25 +34,42 @@ export function fill(element, ...content) {
 }
 
 /**
- * Like `fill`, but keeps the nodes that are there, so that a refresh disturbs no focus, selection or transition.
- * @param {Element} element
+ * Like `fill`, but keeps the nodes that are there, so that a refresh disturbs no focus, selection or transition. If
+ * the element with the focus goes, the focus moves to `element`, and never to whatever has taken its place.
+ * @param {HTMLElement} element
  * @param {...Content} content
  */
 export function update(element, ...content) {
+  const focused = element.contains(document.activeElement) && document.activeElement;
   updateChildren(element, h("div", {}, ...content));
+  if (!(focused instanceof HTMLElement) || focused === document.activeElement) return;
+  if (!focused.isConnected) element.tabIndex = -1;
+  (focused.isConnected ? focused : element).focus({ preventScroll: true });
+}
+
+/** What a node stands for. It is only ever updated into one that stands for the same. @param {Node} node */
+function identity(node) {
+  if (!(node instanceof HTMLElement)) return node.nodeName;
+  const label = node instanceof HTMLButtonElement ? node.textContent : node.ariaLabel;
+  return `${node.nodeName} ${node.dataset.key ?? node.getAttribute("href") ?? label}`;
 }
 
 /** @param {Element} current @param {Element} wanted */
 function updateChildren(current, wanted) {
-  const [present, next] = [[...current.childNodes], [...wanted.childNodes]];
-  for (const spare of present.slice(next.length)) spare.remove();
-  next.forEach((node, index) => {
-    const old = present[index];
-    if (!old) current.append(node);
-    else if (old.nodeName !== node.nodeName) old.replaceWith(node);
-    else if (old instanceof HTMLElement && node instanceof HTMLElement) updateElement(old, node);
-    else if (!old.isEqualNode(node)) old.replaceWith(node);
+  const present = Map.groupBy(current.childNodes, identity);
+  const nodes = [...wanted.childNodes].map((node) => {
+    const old = present.get(identity(node))?.shift();
+    if (old instanceof HTMLElement && node instanceof HTMLElement) return updateElement(old, node);
+    if (old?.isEqualNode(node)) return old;
+    old?.remove();
+    return node;
   });
+  for (const spare of [...present.values()].flat()) spare.remove();
+  let next = current.firstChild;
+  for (const node of nodes) {
+    if (node === next) next = next.nextSibling;
+    else current.insertBefore(node, next);
+  }
 }
 
 /** @param {HTMLElement} current @param {HTMLElement} wanted */
@@ -63,6 +80,7 @@ function updateElement(current, wanted) {
   }
   current.onclick = wanted.onclick;
   updateChildren(current, wanted);
+  return current;
 }
 
 /** @param {HTMLElement} element @param {string} name @param {string} value */

@@ -2,6 +2,8 @@
 
 /** @type {Record<string, number>} */
 const SECONDS_IN = { d: 86400, h: 3600, m: 60, s: 1 };
+export const NEVER = -1;
+export const MOST_SECONDS = 2 ** 31 - 1;
 
 /** @param {number} number */
 export const count = (number) => number.toLocaleString("en");
@@ -35,17 +37,30 @@ export function duration(seconds) {
   return first < 0 ? "0s" : `${parts[first]} ${parts[first + 1] ?? ""}`.trim();
 }
 
+/** Like `duration`, but finer below a minute. @param {number} milliseconds */
+export function elapsed(milliseconds) {
+  if (milliseconds < 999.5) return `${Math.max(0, Math.round(milliseconds))} ms`;
+  return milliseconds < 59_950 ? `${(milliseconds / 1000).toFixed(1)}s` : duration(milliseconds / 1000);
+}
+
+/** In this machine's time zone. @param {number | string} time */
+export const date = (time) => new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
+
 /**
- * Seconds, from `90`, `15m` or `1d 12h`; -1 from `never`.
+ * Seconds, from `90`, `1.5h` or `1w 2d`; `NEVER` from `never` or `-1`. It takes what the command line takes.
  * @param {string} text
  */
 export function parseDuration(text) {
-  const plain = text.trim().toLowerCase();
-  if (plain === "never") return -1;
-  if (/^\d+$/.test(plain)) return Number(plain);
-  if (!/^(\d+(\.\d+)? *[dhms] *)+$/.test(plain)) {
-    throw new Error(`“${text}” is not a duration. Write it like 90s, 15m, 1h or 7d.`);
+  const plain = text.replace(/\s/g, "").toLowerCase();
+  if (plain === "never" || plain === "-1") return NEVER;
+  const spelling = /^[\d.]+$/.test(plain) ? `${plain}s` : plain;
+  if (!/^(\d+(\.\d{1,6})?[wdhms])+$/.test(spelling)) {
+    throw new Error(`“${text}” is not a duration. Write it like 90s, 15m, 1h, 7d or 2w.`);
   }
-  const parts = [...plain.matchAll(/([\d.]+) *([dhms])/g)];
-  return Math.ceil(parts.reduce((sum, [, amount, unit]) => sum + Number(amount) * SECONDS_IN[unit], 0));
+  const sizes = /** @type {Record<string, number>} */ ({ ...SECONDS_IN, w: 7 * SECONDS_IN.d });
+  const parts = [...spelling.matchAll(/([\d.]+)(.)/g)];
+  const seconds = Number(parts.reduce((sum, [, amount, unit]) => sum + Number(amount) * sizes[unit], 0).toFixed(6));
+  if (seconds > MOST_SECONDS) throw new Error(`“${text}” is over the longest duration, which is 68 years.`);
+  if (seconds % 1) throw new Error(`“${text}” is not a whole number of seconds.`);
+  return seconds;
 }

@@ -41,7 +41,9 @@ export function compact(typed) {
   try {
     JSON.parse(text);
   } catch (error) {
-    throw new Error(`This is not JSON: ${/** @type {Error} */ (error).message}. Text needs double quotes.`);
+    const [, line, column] = /line (\d+) column (\d+)/.exec(String(error)) ?? [];
+    const where = line ? `, from line ${line}, column ${column} on` : "";
+    throw new Error(`This is not JSON${where}. Text needs double quotes, and every quote and bracket needs its pair.`);
   }
   return Array.from(tokens(text), ([start, end]) => text.slice(start, end)).join("");
 }

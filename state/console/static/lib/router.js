@@ -15,6 +15,10 @@ export function link(screen, values = {}) {
   return `#/${screen}${query && `?${query}`}`;
 }
 
+/** @param {Values} one @param {Values} other @param {...string} names */
+export const differOnlyIn = (one, other, ...names) =>
+  Object.keys({ ...one, ...other }).every((name) => names.includes(name) || (one[name] || "") === (other[name] || ""));
+
 /**
  * Shows a view, afresh if it is the current one.
  * @param {string} address
@@ -23,6 +27,9 @@ export function go(address) {
   if (new URL(address, location.href).href === location.href) reload();
   else location.hash = address;
 }
+
+/** Changes the address in place, and shows nothing anew. @param {string} address */
+export const rewrite = (address) => history.replaceState(null, "", address);
 
 export function reload() {
   dispatchEvent(new Event("reload"));

@@ -1,13 +1,13 @@
-import { session, useToken } from "../api/session.js";
+import { findOtherTabs, session, useToken } from "../api/session.js";
 import { fill, h } from "../lib/dom.js";
 import { reload } from "../lib/router.js";
 import { field, input } from "../ui/fields.js";
-import { brand } from "../ui/shell.js";
+import { brand, reachText } from "../ui/shell.js";
 import { notice } from "../ui/states.js";
-import { text } from "../ui/widgets.js";
+import { button, text } from "../ui/widgets.js";
 
-/** @param {HTMLElement} page */
-export function signInScreen(page) {
+/** @param {HTMLElement} page @param {AbortSignal} signal */
+export function signInScreen(page, signal) {
   const box = input("token", "", { type: "password", required: true });
   const problem = h("div", {}, session.ending && notice("red", text(session.ending), " Sign in with another token."));
 
@@ -33,8 +33,21 @@ export function signInScreen(page) {
     problem,
     field("Token", box, "The console shows and does only what it allows, and forgets it when you close the tab."),
     h("button", { class: "button primary" }, "Sign in"),
+    otherTabs(signal),
   );
   document.title = "Sign in · taskstate";
   fill(page, h("main", { class: "sign-in" }, form));
   box.focus();
+}
+
+/** Offers each token that another open tab is signed in with. @param {AbortSignal} signal */
+function otherTabs(signal) {
+  const [offers, ids] = [h("div", { class: "stack" }), new Set()];
+  findOtherTabs((grant, join) => {
+    if (ids.has(grant.id)) return;
+    ids.add(grant.id);
+    const note = h("small", {}, "As in another tab: ", reachText(grant));
+    offers.append(h("div", { class: "field" }, button(`Continue as ${grant.name}`, null, join), note));
+  }, signal);
+  return offers;
 }

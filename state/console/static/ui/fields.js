@@ -37,9 +37,9 @@ export const select = (name, chosen, options) =>
     options.map(([value, label]) => h("option", { value, selected: value === chosen }, label)),
   );
 
-/** @param {string} name @param {string} label @param {boolean} [checked] */
-export const checkbox = (name, label, checked) =>
-  h("label", { class: "check" }, h("input", { type: "checkbox", name, checked }), label);
+/** @param {string} name @param {string} label @param {Attributes} [more] */
+export const checkbox = (name, label, more) =>
+  h("label", { class: "check" }, h("input", { type: "checkbox", name, ...more }), label);
 
 /**
  * A field whose suggestions are fetched when it is first used. Anything else may be typed, so it works without them.
@@ -65,6 +65,7 @@ export const valuesOf = (form) => /** @type {Record<string, string>} */ (Object.
 
 /**
  * Fields whose values are the screen's address. A choice from a list applies at once, and typed text on Enter.
+ * While one that is marked `data-owner` differs from the address, nothing beside the form can be used.
  * @param {string} screen
  * @param {Values} fixed
  * @param {...Content} fields
@@ -77,6 +78,12 @@ export function filters(screen, fixed, ...fields) {
   );
   const form = h("form", { class: "filters", role: "search" }, ...fields, submit);
   form.onchange = ({ target }) => target instanceof HTMLSelectElement && apply();
+  form.oninput = () => {
+    const owners = form.querySelectorAll(/** @type {"input"} */ ("[data-owner]"));
+    const isPending = [...owners].some((owner) => owner.value !== owner.defaultValue);
+    submit.classList.toggle("primary", isPending);
+    for (const part of form.parentElement?.children ?? []) part.toggleAttribute("inert", isPending && part !== form);
+  };
   form.onsubmit = (event) => {
     event.preventDefault();
     apply();

@@ -4,18 +4,25 @@
 /** @import { IconName } from "./icons.js" */
 /** @import { Tone } from "./widgets.js" */
 
+import { hasCode } from "../client/errors.js";
 import { fill, h, update } from "../lib/dom.js";
-import { poll } from "../lib/waiting.js";
+import { poll, sleep } from "../lib/waiting.js";
 import { icon } from "./icons.js";
 import { button, text } from "./widgets.js";
 
 const REFRESH_MS = 2000;
+const OUTAGE_CHECK_MS = 10_000;
 const TOAST_MS = 5000;
 
 export const toasts = h("div", { class: "toasts", role: "status" });
 
-/** @param {unknown} error */
-export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+/** The app words a field that fails its schema for programmers, with the field's path and type. @param {unknown} error */
+export function messageOf(error) {
+  const message = error instanceof Error ? error.message : String(error);
+  const [, name] = (hasCode(error, "invalid_request") && / - at (?:`key` in )?`\$\.(\w+)/.exec(message)) || [];
+  if (!name) return message;
+  return `The server does not take what was given for “${name.replace(/[A-Z]/g, (start) => ` ${start.toLowerCase()}`)}”.`;
+}
 
 /** @param {string} what */
 export const loading = (what) =>
@@ -32,9 +39,9 @@ export const empty = (symbol, title, advice, ...actions) =>
     h("div", { class: "row" }, ...actions),
   );
 
-/** @param {string} what @param {unknown} error @param {() => unknown} retry */
-export const failed = (what, error, retry) =>
-  empty("warning", `Could not load ${what}`, text(messageOf(error)), button("Try again", "refresh", retry));
+/** @param {string} what @param {unknown} error @param {() => unknown} retry @param {...Content} others */
+export const failed = (what, error, retry, ...others) =>
+  empty("warning", `Could not load ${what}`, text(messageOf(error)), button("Try again", "refresh", retry), ...others);
 
 /** @param {string} scope @param {string} what */
 export const notAllowed = (scope, what) =>
@@ -83,17 +90,41 @@ export function loaded(what, signal, render) {
  */
 export function live(what, signal, render, pause = REFRESH_MS) {
   const [warning, content] = [h("div"), h("div", { class: "stack" }, loading(what))];
-  let hasLoaded = false;
+  let [hasLoaded, latest] = [false, 0];
   async function refresh() {
+    const turn = ++latest;
     try {
-      update(content, await render());
+      const rendered = await render();
+      if (turn !== latest) return;
+      update(content, rendered);
       fill(warning);
       hasLoaded = true;
     } catch (error) {
-      if (hasLoaded) update(warning, notice("amber", `This is out of date. ${messageOf(error)} Trying again…`));
-      else if (!signal.aborted) update(content, h("div", { class: "card" }, failed(what, error, refresh)));
+      if (signal.aborted || turn !== latest) return;
+      if (hasLoaded) update(warning, outOfDate(error));
+      else update(content, h("div", { class: "card" }, failed(what, error, refresh)));
     }
   }
   poll(signal, refresh, pause);
-  return h("div", { class: "stack" }, warning, content);
+  return Object.assign(h("div", { class: "stack" }, warning, content), { refresh });
 }
+
+/**
+ * For a screen that does not refresh: says so while `check` fails.
+ * @param {AbortSignal} signal
+ * @param {() => Promise<unknown>} check
+ */
+export function outageNotice(signal, check) {
+  const warning = h("div");
+  const look = () =>
+    check().then(
+      () => update(warning),
+      (error) => update(warning, outOfDate(error)),
+    );
+  // The screen's own requests cover the start.
+  sleep(OUTAGE_CHECK_MS).then(() => poll(signal, look, OUTAGE_CHECK_MS));
+  return warning;
+}
+
+/** @param {unknown} error */
+const outOfDate = (error) => notice("amber", `This is out of date. ${messageOf(error)} Trying again…`);

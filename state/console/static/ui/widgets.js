@@ -5,7 +5,7 @@
 
 import { now } from "../lib/clock.js";
 import { h } from "../lib/dom.js";
-import { duration } from "../lib/format.js";
+import { date, duration } from "../lib/format.js";
 import { icon } from "./icons.js";
 
 /** @typedef {"neutral" | "accent" | "blue" | "green" | "amber" | "red"} Tone */
@@ -82,14 +82,15 @@ export const facts = (pairs) =>
  * @template Row
  * @param {Row[]} rows
  * @param {([title: string, cell: (row: Row) => Content, className?: string] | false)[]} wanted
+ * @param {(row: Row) => string} [keyOf] What a row stands for, in a table that is refreshed.
  */
-export function table(rows, wanted) {
+export function table(rows, wanted, keyOf) {
   const columns = wanted.filter((column) => column !== false);
   const titles = columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title));
   const lines = rows.map((row) =>
     h(
       "tr",
-      {},
+      { "data-key": keyOf?.(row) },
       columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row))),
     ),
   );
@@ -105,8 +106,7 @@ export const tagList = (tags) =>
   );
 
 /** A moment as its distance from now, which keeps counting. @param {string | null | undefined} iso */
-export const moment = (iso) =>
-  iso ? h("time", { datetime: iso, title: new Date(iso).toLocaleString() }, fromNow(iso)) : null;
+export const moment = (iso) => (iso ? h("time", { datetime: iso, title: date(iso) }, fromNow(iso)) : null);
 
 /** @param {string} iso */
 function fromNow(iso) {

@@ -2,14 +2,16 @@
 
 /** @import { Place } from "../../api/types.js" */
 
-import { tenantKeys } from "../../api/account.js";
-import { can, picksTenant } from "../../api/session.js";
+import { listTenants } from "../../api/account.js";
+import { boundTask, can, picksTenant } from "../../api/session.js";
 import { listTasks } from "../../api/tasks.js";
+import { NO_TENANT } from "../../api/tenants.js";
 import { segmentText } from "../../client/ids.js";
 import { h } from "../../lib/dom.js";
 import { empty, loaded } from "../../ui/states.js";
 import { muted, text } from "../../ui/widgets.js";
 import { browserAddress } from "../addresses.js";
+import { taskName } from "../tasks/parts.js";
 
 const SHOWN = 24;
 
@@ -17,14 +19,14 @@ const SHOWN = 24;
 export function elsewherePane(place, signal) {
   const hint = empty("store", "Choose a key", "Its value or file shows here.");
   hint.classList.add("secondary");
-  if (place.task) return hint;
+  if (place.task || boundTask()) return hint;
   const others = loaded("the tenants and tasks", signal, async () => {
     const [tenants, tasks] = await Promise.all([
-      picksTenant() && !place.tenant ? tenantKeys(SHOWN + 1, signal) : [],
+      place.tenant === NO_TENANT && picksTenant() ? listTenants(SHOWN + 1, signal) : [],
       can("tasks:read") ? listTasks(place.tenant, {}, SHOWN + 1, signal) : { items: [] },
     ]);
     const tenantLinks = tenants.map((tenant) => choice(segmentText(tenant), { ...place, tenant }));
-    const taskLinks = tasks.items.map((task) => choice(task.spelling, { ...place, task: task.taskId }));
+    const taskLinks = tasks.items.map((task) => choice(taskName(task), { ...place, task: task.taskId }));
     return [
       choices("Each tenant has keys of its own", tenantLinks),
       choices("Each task has keys of its own", taskLinks),

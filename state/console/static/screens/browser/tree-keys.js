@@ -37,5 +37,9 @@ export function moveByKeys(tree) {
     moves[event.key]();
   });
 
-  return { enterAt, focusIn: (/** @type {Element} */ row) => row.querySelector(ITEM)?.focus() };
+  return {
+    enterAt,
+    focusIn: (/** @type {Element} */ row) => row.querySelector(ITEM)?.focus(),
+    focus: () => tree.querySelector(/** @type {"a"} */ ('[tabindex="0"]'))?.focus(),
+  };
 }

@@ -2,7 +2,7 @@
 
 /** @import { Entry } from "../../api/types.js" */
 
-import { changeSettings, deleteEntry, getEntry } from "../../api/entries.js";
+import { deleteEntry, getEntry, patchEntry } from "../../api/entries.js";
 import { placeOf, spelled } from "../../api/keys.js";
 import { hasCode } from "../../client/errors.js";
 import { h } from "../../lib/dom.js";
@@ -18,16 +18,17 @@ export function askForSettings(entry, changed) {
     JSON.stringify([created, ttl, tags, keepAfterTask]);
   ask({
     title: `TTL and tags of ${spelled(entry)}`,
+    owner: placeOf(entry),
     content: [
       ttlAndTagFields("As it is", entry.tags),
-      entry.taskId && checkbox("keep", "Keep it after the task's cleanup", entry.keepAfterTask),
+      entry.taskId && checkbox("keep", "Keep it after the task's cleanup", { checked: entry.keepAfterTask }),
     ],
     action: "Save",
-    async run({ ttl, tags, keep }) {
+    async run({ ttl, tags, keep }, closed) {
       const settings = { ttl: ttlOf(ttl), tags: tagsOf(tags), keepAfterTask: entry.taskId ? !!keep : undefined };
       // A worker may rewrite the value every second. That is no conflict with a change of its settings.
-      const { entry: latest } = await getEntry(placeOf(entry), entry.stateId);
-      await changeSettings(settingsOf(latest) === settingsOf(entry) ? latest : entry, settings).catch(
+      const { entry: latest } = await getEntry(placeOf(entry), entry.stateId, closed);
+      await patchEntry(settingsOf(latest) === settingsOf(entry) ? latest : entry, settings, closed).catch(
         explainConflict(changed),
       );
       toast("Saved.");
@@ -41,11 +42,12 @@ export function askToDelete(entry, gone, changed) {
   const amount = `1 ${entry.hasBlob ? "file" : "value"}${entry.size === undefined ? "" : ` of ${bytes(entry.size)}`}`;
   ask({
     title: `Delete ${spelled(entry)}?`,
+    owner: placeOf(entry),
     content: h("p", {}, "This deletes ", h("strong", {}, amount), ", and no key under it. It cannot be undone."),
     action: "Delete it",
     dangerous: true,
-    async run() {
-      await deleteEntry(entry).catch(explainConflict(changed));
+    async run(_, closed) {
+      await deleteEntry(entry, closed).catch(explainConflict(changed));
       toast(`Deleted ${spelled(entry)}.`);
       gone();
     },
@@ -53,7 +55,7 @@ export function askToDelete(entry, gone, changed) {
 }
 
 /** @param {() => void} changed @returns {(error: unknown) => never} */
-const explainConflict = (changed) => (error) => {
+export const explainConflict = (changed) => (error) => {
   if (!hasCode(error, "precondition_failed")) throw error;
   changed();
   throw new Error(

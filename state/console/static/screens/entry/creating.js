@@ -31,9 +31,10 @@ function askForValue(place, folder, created) {
   const value = textarea("value", "", { rows: 6, required: true, placeholder: '{"status": "open"}' });
   ask({
     title: "New value",
+    owner: place,
     content: [field("Key", key), field("Value", value, "JSON."), optionFields(place)],
     action: "Save",
-    run: (typed) => finish(saveValue(place, typed.id, compact(typed.value), optionsOf(typed)), created),
+    run: (typed, closed) => finish(saveValue(place, typed.id, compact(typed.value), optionsOf(typed), closed), created),
   });
   key.setSelectionRange(folder.length, folder.length);
 }
@@ -49,6 +50,7 @@ function askForFile(place, folder, created) {
   };
   ask({
     title: "Upload a file",
+    owner: place,
     content: [field("File", picker), field("Key", key), optionFields(place), progress],
     action: "Upload",
     async run(typed, closed) {

@@ -1,35 +1,37 @@
-// Edits a value under its etag. In a conflict both versions are shown, and nothing typed is lost.
+// Edits a value under its etag. In a conflict the other writer's change is shown, and nothing typed is lost.
 
 /** @import { Loaded } from "../../api/entries.js" */
 
 import { getEntry, replaceValue } from "../../api/entries.js";
 import { placeOf, spelled } from "../../api/keys.js";
 import { hasCode } from "../../client/errors.js";
+import { difference } from "../../lib/diff.js";
 import { fill, h } from "../../lib/dom.js";
 import { compact, indented } from "../../lib/json.js";
 import { ask } from "../../ui/dialog.js";
-import { field, textarea } from "../../ui/fields.js";
+import { checkbox, field, textarea } from "../../ui/fields.js";
 import { notice, toast } from "../../ui/states.js";
-import { moment, text } from "../../ui/widgets.js";
-import { jsonView } from "./preview.js";
+import { moment, muted, text } from "../../ui/widgets.js";
 
 export const MOST_EDITED_BYTES = 2_000_000;
+const CONTEXT_CHARACTERS = 100;
 
 /** @param {Loaded} opened @param {() => void} changed */
 export function openEditor(opened, changed) {
   let base = opened;
   const box = textarea("value", indented(opened.text ?? ""), { rows: 15, wrap: "off" });
-  const [conflict, theirs] = [h("div"), h("div", { class: "field", hidden: true })];
+  const [conflict, consent, theirs] = [h("div"), h("div"), h("div", { class: "field", hidden: true })];
   const mine = field("Value", box, "JSON. Numbers are saved digit for digit. Its expiry and tags stay.");
 
   const { yes } = ask({
     title: `Edit ${spelled(opened.entry)}`,
-    content: [conflict, h("div", { class: "columns" }, mine, theirs)],
+    owner: placeOf(opened.entry),
+    content: [conflict, h("div", { class: "columns" }, mine, theirs), consent],
     action: "Save",
     wide: true,
-    async run({ value }) {
+    async run({ value }, closed) {
       try {
-        await replaceValue(base.entry, compact(value));
+        await replaceValue(base.entry, compact(value), closed);
       } catch (error) {
         if (!hasCode(error, "precondition_failed", "not_found")) throw error;
         await showConflict();
@@ -53,7 +55,8 @@ export function openEditor(opened, changed) {
       throw new Error(`Not saved: ${entry.modifiedBy} replaced it with another kind of entry. Close this to see it.`);
     }
     base = latest;
-    const advice = ". Compare the two. Then save yours over it, or close this to keep theirs.";
+    const [before, after] = [indented(opened.text ?? ""), indented(json)];
+    const advice = ". Bring their change into your text and save it, or close this to keep theirs.";
     fill(
       conflict,
       notice(
@@ -65,9 +68,24 @@ export function openEditor(opened, changed) {
         advice,
       ),
     );
-    fill(theirs, h("label", {}, "Stored now"), h("div", { class: "theirs", tabindex: 0 }, jsonView(json))).hidden =
+    const changes =
+      before === after ? "Nothing in the value. Only its settings or its etag differ." : changesView(before, after);
+    fill(theirs, h("label", {}, "What they changed"), h("div", { class: "excerpt", tabindex: 0 }, changes)).hidden =
       false;
+    // Each conflict gets a new box to tick, so that no second click or key press can answer it unseen.
+    fill(consent, checkbox("seen", "I have seen their change, and my text replaces it", { required: true }));
     fill(yes, "Save mine over it");
     box.focus();
   }
+}
+
+/** Shows every change whole, and of the rest only what is next to one. @param {string} before @param {string} after */
+function changesView(before, after) {
+  const pieces = difference(before, after).map(([kind, piece], index, all) => {
+    if (kind !== "same") return h(kind === "added" ? "ins" : "del", {}, piece);
+    const head = index > 0 ? piece.slice(0, CONTEXT_CHARACTERS) : "";
+    const tail = index < all.length - 1 ? piece.slice(-CONTEXT_CHARACTERS) : "";
+    return piece.length > head.length + tail.length ? [head, muted(" ⋯ "), tail] : piece;
+  });
+  return h("pre", { class: "text" }, pieces);
 }

@@ -3,11 +3,12 @@
 /** @import { Content } from "../../lib/dom.js" */
 
 import { downloadUrl, getEntry } from "../../api/entries.js";
-import { spelled } from "../../api/keys.js";
+import { placeOf, spelled } from "../../api/keys.js";
 import { can } from "../../api/session.js";
 import { hasCode } from "../../client/errors.js";
 import { fill, h } from "../../lib/dom.js";
 import { bytes } from "../../lib/format.js";
+import { ownerLine } from "../../ui/owners.js";
 import { empty, loaded } from "../../ui/states.js";
 import { badge, button, facts, moment, muted, tagList, text } from "../../ui/widgets.js";
 import { askForSettings, askToDelete } from "./actions.js";
@@ -80,6 +81,7 @@ export function entryPane(place, id, { back, gone, seen }, signal) {
           entry.sensitive && badge("amber", "Sensitive"),
           entry.keepAfterTask && badge("green", "Kept after the task"),
         ),
+        ownerLine(placeOf(entry)),
         h("div", { class: "row" }, actions),
       ),
       entryFacts(entry),

@@ -4,7 +4,9 @@
 
 import { h } from "../../lib/dom.js";
 import { parseDuration } from "../../lib/format.js";
-import { field, input, textarea } from "../../ui/fields.js";
+import { compact } from "../../lib/json.js";
+import { durationField } from "../../ui/durations.js";
+import { field, textarea } from "../../ui/fields.js";
 import { icon } from "../../ui/icons.js";
 
 /** @param {Entry} entry */
@@ -15,7 +17,7 @@ export const ttlAndTagFields = (ifEmpty, tags) =>
   h(
     "div",
     { class: "stack" },
-    field("Expires in", input("ttl", "", { placeholder: ifEmpty }), "From now: 90s, 1h, 7d or never."),
+    durationField("Expires in", "ttl", { placeholder: ifEmpty }, "From now: 90s, 1h, 7d or never."),
     field(
       "Tags",
       textarea("tags", tagLines(tags), { rows: 3, placeholder: "region: eu" }),
@@ -24,7 +26,11 @@ export const ttlAndTagFields = (ifEmpty, tags) =>
   );
 
 /** @param {string} typed */
-export const ttlOf = (typed) => (typed.trim() ? parseDuration(typed) : undefined);
+export function ttlOf(typed) {
+  const seconds = typed.trim() ? parseDuration(typed) : undefined;
+  if (seconds === 0) throw new Error("An entry lasts at least a second. For one that does not expire, write never.");
+  return seconds;
+}
 
 /** Text that a line would not give back as it is goes in double quotes. @param {Record<string, string>} tags */
 function tagLines(tags) {
@@ -36,7 +42,7 @@ function tagLines(tags) {
 
 /** @param {string} typed */
 export function tagsOf(typed) {
-  const read = (/** @type {string} */ text) => (text.startsWith('"') ? JSON.parse(text) : text);
+  const read = (/** @type {string} */ text) => (text.startsWith('"') ? JSON.parse(compact(text)) : text);
   /** @type {Map<string, string>} */
   const tags = new Map();
   for (const line of typed.split(/\r?\n/).filter((line) => line.trim())) {

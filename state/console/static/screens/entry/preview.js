@@ -2,13 +2,14 @@
 
 /** @import { Loaded } from "../../api/entries.js" */
 /** @import { Entry } from "../../api/types.js" */
+/** @import { Table } from "../../lib/csv.js" */
 
 import { readStart } from "../../api/entries.js";
-import { csvRows } from "../../lib/csv.js";
+import { csvTable } from "../../lib/csv.js";
 import { h } from "../../lib/dom.js";
-import { bytes, count } from "../../lib/format.js";
+import { bytes, counted } from "../../lib/format.js";
 import { formatted } from "../../lib/json.js";
-import { empty, loaded } from "../../ui/states.js";
+import { empty, loaded, notice } from "../../ui/states.js";
 import { table } from "../../ui/widgets.js";
 
 const TEXT_BYTES = 256_000;
@@ -29,7 +30,7 @@ export function preview({ entry, text }, signal) {
 }
 
 /** @param {string} json */
-export function jsonView(json) {
+function jsonView(json) {
   const view = h("pre", { class: "text" });
   let [pieces, length] = [0, 0];
   for (const [kind, piece] of formatted(json)) {
@@ -57,41 +58,56 @@ async function imageView(entry, type, signal) {
 
 /** @param {Entry} entry @param {string} type @param {AbortSignal} signal */
 async function textView(entry, type, signal) {
-  const content = await (await readStart(entry, TEXT_BYTES, signal)).text();
+  const start = await (await readStart(entry, TEXT_BYTES, signal)).arrayBuffer();
   const isCut = (entry.size ?? 0) > TEXT_BYTES;
+  // As a stream, so that half a character at the cut is no error.
+  const decode = (/** @type {boolean} */ fatal) => new TextDecoder("utf-8", { fatal }).decode(start, { stream: isCut });
+  const content = decode(false);
   if (content.includes("\0") || type === "application/pdf") return noPreview("It is not text in UTF-8, or an image.");
-  const name = entry.segments.at(-1) ?? "";
-  if (/tab-separated/.test(type) || /\.tsv$/i.test(name)) return csvView(content, isCut, "\t");
-  if (/csv/.test(type) || /\.csv$/i.test(name)) return csvView(content, isCut, ",;\t");
-  if (/[/+]json$/.test(type) && isJson(content)) return jsonView(content);
-  return [h("pre", { class: "text" }, content), isCut && partOnly(`the first ${bytes(TEXT_BYTES)}`)];
-}
+  const warning = !succeeds(() => decode(true)) && caveat("This file is not UTF-8, so some characters show as \ufffd.");
 
-/** @param {string} content @param {boolean} isCut @param {string} separators */
-function csvView(content, isCut, separators) {
-  const [names = [], ...all] = csvRows(content, ROWS + 2, separators);
-  const rows = all.slice(0, Math.min(ROWS, all.length - Number(isCut))); // a cut leaves half a row
-  const width = Math.max(names.length, ...rows.map((row) => row.length));
-  const columns = Array.from({ length: Math.min(width, COLUMNS) }, (_, index) => index);
-  const isPart = isCut || all.length > ROWS || width > COLUMNS;
+  const name = entry.segments.at(-1) ?? "";
+  const isTsv = /tab-separated/.test(type) || /\.tsv$/i.test(name);
+  const csv = (isTsv || /csv/.test(type) || /\.csv$/i.test(name)) && csvTable(content, isCut, isTsv ? "\t" : ",;\t|");
+  if (csv && "rows" in csv) return [warning, ...csvView(csv, isCut)];
+  if (/[/+]json$/.test(type) && succeeds(() => JSON.parse(content))) return [warning, jsonView(content)];
   return [
-    table(
-      rows,
-      columns.map((index) => [names[index] ?? "", (row) => row[index]]),
-    ),
-    isPart && partOnly(`the first ${count(rows.length)} rows${width > COLUMNS ? ` and ${COLUMNS} columns` : ""}`),
+    warning,
+    csv && caveat(`This is shown as text, because ${csv.doubt}.`),
+    h("pre", { class: "text" }, content),
+    isCut && partOnly(`the first ${bytes(TEXT_BYTES)}`),
   ];
 }
 
-/** @param {string} content */
-function isJson(content) {
+/** @param {Table} csv @param {boolean} isCut */
+function csvView({ titles, rows: [names, ...all] }, isCut) {
+  const rows = all.slice(0, ROWS);
+  const isWide = names.length > COLUMNS;
+  const cells = table(
+    rows,
+    names.slice(0, COLUMNS).map((name, index) => [name, (row) => h("div", { class: "text" }, row[index])]),
+  );
+  cells.tabIndex = 0;
+  const part = `the first ${counted(rows.length, "row")}${isWide ? ` and ${COLUMNS} columns` : ""}`;
+  return [
+    titles.length > 0 && h("p", { class: "text padded strong" }, titles.join("\n")),
+    cells,
+    (isCut || all.length > ROWS || isWide) && partOnly(part),
+  ];
+}
+
+/** @param {() => unknown} attempt */
+function succeeds(attempt) {
   try {
-    JSON.parse(content);
+    attempt();
     return true;
   } catch {
     return false;
   }
 }
+
+/** @param {string} message */
+const caveat = (message) => notice("amber", message);
 
 /** @param {string} part */
 const partOnly = (part) => h("footer", {}, `This is ${part}. Download it for the rest.`);

@@ -2,17 +2,16 @@
 /** @import { Tone } from "../../ui/widgets.js" */
 /** @import { Share, When } from "./totals.js" */
 
-import { can, picksTenant, session } from "../../api/session.js";
-import { orAllTenants } from "../../api/tasks.js";
+import { can, session } from "../../api/session.js";
+import { ALL_TENANTS, NO_TENANT } from "../../api/tenants.js";
 import { usagePage } from "../../api/usage.js";
-import { segmentText } from "../../client/ids.js";
 import { h } from "../../lib/dom.js";
 import { bytes, count, entryCount } from "../../lib/format.js";
 import { link } from "../../lib/router.js";
+import { taskIdName, tenantName } from "../../ui/owners.js";
 import { empty } from "../../ui/states.js";
 import { anchor, card, muted, text } from "../../ui/widgets.js";
 import { browserAddress, taskAddress } from "../addresses.js";
-import { tenantName } from "../tasks/parts.js";
 import { scanned } from "./scan.js";
 import { Totals } from "./totals.js";
 
@@ -25,45 +24,46 @@ const COLUMNS = [
   [86400, "Within a day", "accent"],
   [7 * 86400, "Within a week", "accent"],
   [30 * 86400, "Within 30 days", "accent"],
-  ["later", "Later", "accent"],
+  ["later", "After 30 days", "accent"],
   ["withTask", "After their task", "neutral"],
   ["never", "Never", "amber"],
 ];
 
-/** @param {string | null | undefined} tenant @param {AbortSignal} signal */
+/** @param {string} tenant @param {AbortSignal} signal */
 export function storageSummary(tenant, signal) {
   const totals = new Totals();
-  /** @type {{ store: string, cursor: string | null }[]} */
-  const waiting = session.stores.map((store) => ({ store, cursor: null }));
+  /** By store, where its count goes on. @type {Map<string, string | null>} */
+  const cursors = new Map(session.stores.map((store) => [store, null]));
 
-  // The stores take turns, so that a large one, or one that fails, does not hide the others.
+  /** @param {[store: string, cursor: string | null]} position */
+  async function countStore([store, at]) {
+    const { items, cursor } = await usagePage(store, tenant, at, signal);
+    for (const usage of items) totals.count(store, usage);
+    if (cursor) cursors.set(store, cursor);
+    else cursors.delete(store);
+  }
+
+  // The stores are counted side by side, so that a large one, or one that fails, does not hide the others.
   async function countPage() {
-    const next = waiting.shift();
-    if (!next) return false;
-    try {
-      const { items, cursor } = await usagePage(next.store, orAllTenants(tenant), next.cursor, signal);
-      for (const usage of items) totals.count(next.store, usage);
-      if (cursor) waiting.push({ ...next, cursor });
-    } catch (error) {
-      waiting.push(next);
-      throw error;
-    }
-    return waiting.length > 0;
+    const outcomes = await Promise.allSettled([...cursors].map(countStore));
+    const failures = outcomes.filter((outcome) => outcome.status === "rejected");
+    if (failures.length > 0 && failures.length === outcomes.length) throw failures[0].reason;
+    return cursors.size > 0;
   }
 
   return scanned("the stored entries", signal, countPage, (isWhole) => {
     if (totals.all.entries > 0 || totals.all.bytes > 0) return [chart(totals), rankings(totals, tenant)];
     const advice = "Sizes appear here once something is saved.";
-    const browse = anchor(link("browse", { tenant }), "Open the browser");
+    const browse = anchor(browserAddress({ tenant }), "Open the browser");
     return isWhole && h("div", { class: "card" }, empty("store", "Nothing is stored", advice, browse));
   });
 }
 
 /** @param {Totals} totals */
 function chart(totals) {
-  const largest = Math.max(1, ...COLUMNS.map(([when]) => totals.freed(when).bytes));
+  const largest = Math.max(1, ...COLUMNS.map(([when]) => totals.freedBy(when).bytes));
   const columns = COLUMNS.map(([when, label, tone]) => {
-    const amount = totals.freed(when);
+    const amount = totals.freedBy(when);
     return h(
       "li",
       { class: `tone-${tone}`, style: `--share: ${amount.bytes / largest}` },
@@ -75,10 +75,15 @@ function chart(totals) {
   const caveat = can("sensitive:read") ? "" : ", less the sizes of sensitive ones";
   const uploads = totals.uploading.bytes > 0 ? ` · ${bytes(totals.uploading.bytes)} being uploaded` : "";
   const note = `${bytes(totals.all.bytes)} in ${entryCount(totals.all.entries)}${caveat}${uploads}`;
-  return card("What will be freed, and when", note, h("ul", { class: "chart" }, columns));
+  return card(
+    "What will be freed, and when",
+    note,
+    h("ul", { class: "chart" }, columns),
+    h("footer", {}, "A bar for “within” includes the bars before it."),
+  );
 }
 
-/** @param {Totals} totals @param {string | null | undefined} tenant */
+/** @param {Totals} totals @param {string} tenant */
 const rankings = (totals, tenant) =>
   h(
     "div",
@@ -86,15 +91,12 @@ const rankings = (totals, tenant) =>
     ranking("By store", totals.ranked("store"), ({ store }) => [store, browserAddress({ store, tenant })]),
     ranking("By tenant", totals.ranked("tenant"), (share) => [
       tenantName(share.tenant),
-      picksTenant() && share.tenant && !tenant
+      tenant === ALL_TENANTS && share.tenant !== NO_TENANT
         ? link("", { tenant: share.tenant })
         : browserAddress({ ...share, task: null }),
     ]),
     ranking("By task", totals.ranked("task"), (share) => [
-      [
-        text(segmentText(share.task ?? "")),
-        share.tenant && !tenant && picksTenant() && muted(" · ", tenantName(share.tenant)),
-      ],
+      [text(taskIdName(share.task ?? "")), tenant === ALL_TENANTS && muted(" · ", tenantName(share.tenant))],
       can("tasks:read") ? taskAddress(share.tenant, share.task ?? "") : browserAddress(share),
     ]),
   );
@@ -105,7 +107,7 @@ function ranking(title, shares, describe) {
     const [label, href] = describe(share);
     const bar = h("progress", { value: share.bytes, max: shares[0].bytes || 1, "aria-hidden": "true" });
     const size = h("span", { class: "number strong" }, bytes(share.bytes));
-    return h("li", {}, h("a", { href, title: entryCount(share.entries) }, h("span", {}, label), size, bar));
+    return h("li", {}, h("a", { href }, h("span", {}, label), size, bar));
   });
   const note = shares.length > SHOWN && `The ${SHOWN} largest, of ${count(shares.length)}`;
   return card(

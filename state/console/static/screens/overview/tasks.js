@@ -1,22 +1,21 @@
 /** @import { Task } from "../../api/types.js" */
 /** @import { Tone } from "../../ui/widgets.js" */
 
-import { ALL_TENANTS } from "../../api/http.js";
-import { listTasks, orAllTenants } from "../../api/tasks.js";
+import { lastProgress, listTasks, troubleOf } from "../../api/tasks.js";
+import { ALL_TENANTS } from "../../api/tenants.js";
 import { h } from "../../lib/dom.js";
 import { count } from "../../lib/format.js";
 import { link } from "../../lib/router.js";
 import { empty } from "../../ui/states.js";
 import { card } from "../../ui/widgets.js";
 import { noTasks } from "../tasks/list.js";
-import { STATUSES, taskTable } from "../tasks/parts.js";
+import { STATUSES, TROUBLES, taskTable } from "../tasks/parts.js";
 import { scanned } from "./scan.js";
 
 const SHOWN = 6;
 
-/** @param {string | null | undefined} tenant @param {AbortSignal} signal */
+/** @param {string} tenant @param {AbortSignal} signal */
 export function taskSummary(tenant, signal) {
-  const whose = orAllTenants(tenant);
   /** @type {Record<string, number>} */
   const counts = {};
   /** @type {Task[]} */
@@ -25,12 +24,13 @@ export function taskSummary(tenant, signal) {
   let cursor = null;
 
   async function countPage() {
-    const page = await listTasks(whose, { cursor }, 1000, signal);
+    const page = await listTasks(tenant, { cursor }, 1000, signal);
     for (const task of page.items) {
-      for (const name of [task.status, task.stale && "stale", task.overdue && "overdue"]) {
+      const trouble = troubleOf(task);
+      for (const name of [task.status, trouble]) {
         if (name) counts[name] = (counts[name] ?? 0) + 1;
       }
-      if (task.stale || task.overdue) troubled.push(task);
+      if (trouble) troubled.push(task);
     }
     cursor = page.cursor;
     return cursor !== null;
@@ -52,23 +52,25 @@ export function taskSummary(tenant, signal) {
   function attention(isWhole) {
     if (troubled.length === 0) {
       if (!isWhole) return null;
-      const allWell = empty("check", "Nothing is stuck", "No task's worker has gone quiet, and no cleanup is late.");
+      const allWell = empty("check", "Nothing is stuck", "No worker is missing or seems hung, and no cleanup is late.");
       return h("div", { class: "card" }, Object.keys(counts).length > 0 ? allWell : noTasks());
     }
-    troubled.sort((a, b) => Date.parse(a.lastActivity) - Date.parse(b.lastActivity));
+    troubled.sort((a, b) => idleSince(a) - idleSince(b));
     const note =
       troubled.length > SHOWN ? `The ${SHOWN} longest idle, of ${count(troubled.length)}` : "Longest idle first";
-    return card("Needs attention", note, taskTable(troubled.slice(0, SHOWN), whose === ALL_TENANTS));
+    return card("Needs attention", note, taskTable(troubled.slice(0, SHOWN), { withTenants: tenant === ALL_TENANTS }));
   }
 
   return scanned("the tasks", signal, countPage, (isWhole) => [
     h(
       "div",
       { class: "tiles" },
-      tile("stale", "Stale", "amber", true),
-      tile("overdue", "Overdue", "red", true),
+      Object.entries(TROUBLES).map(([trouble, { label, tone }]) => tile(trouble, label, tone, true)),
       Object.entries(STATUSES).map(([status, { label, tone }]) => tile(status, label, tone)),
     ),
     attention(isWhole),
   ]);
 }
+
+/** A hung worker's heartbeats count as activity. @param {Task} task */
+const idleSince = (task) => Date.parse((troubleOf(task) === "hung" && lastProgress(task)) || task.lastActivity);

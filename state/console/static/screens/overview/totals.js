@@ -2,7 +2,9 @@
 
 /** @import { Amount, Usage } from "../../api/types.js" */
 
-/** @typedef {Amount & { store: string, tenant: string | null, task: string | null }} Share */
+import { tenantOf } from "../../api/tenants.js";
+
+/** @typedef {Amount & { store: string, tenant: string, task: string | null }} Share */
 /** @typedef {number | "now" | "later" | "withTask" | "never"} When A number is "within so many seconds". */
 
 /** @returns {Amount} */
@@ -19,13 +21,13 @@ export class Totals {
   /** No entries yet, so no part of the other totals. */
   uploading = nothing();
   /** @type {Map<When, Amount>} */
-  #freed = new Map();
+  #bands = new Map();
   /** @type {Record<"store" | "tenant" | "task", Map<string, Share>>} */
   #shares = { store: new Map(), tenant: new Map(), task: new Map() };
 
   /** @param {string} store @param {Usage} usage */
   count(store, usage) {
-    const { isolationKey: tenant, taskId: task } = usage;
+    const [tenant, task] = [tenantOf(usage), usage.taskId];
     const whole = nothing();
     for (const part of [usage.expiring, usage.neverExpiring, usage.awaitingDeletion]) add(whole, part);
     add(this.all, whole);
@@ -37,17 +39,25 @@ export class Totals {
     add(this.#share("tenant", [tenant], owner), whole);
     if (task) add(this.#share("task", [tenant, task], owner), whole);
 
-    add(this.freed("now"), usage.awaitingDeletion);
-    for (const part of usage.expiringByTime) add(this.freed(part.withinSeconds ?? "later"), part);
-    add(this.freed("withTask"), usage.untilTaskEnds);
-    add(this.freed("never"), usage.neverExpiring);
-    add(this.freed("never"), usage.untilTaskEnds, -1);
+    add(this.#band("now"), usage.awaitingDeletion);
+    for (const part of usage.expiringByTime) add(this.#band(part.withinSeconds ?? "later"), part);
+    add(this.#band("withTask"), usage.untilTaskEnds);
+    add(this.#band("never"), usage.neverExpiring);
+    add(this.#band("never"), usage.untilTaskEnds, -1);
+  }
+
+  /** For a number of seconds, all that is freed until then. The API gives separate bands. @param {When} when */
+  freedBy(when) {
+    if (typeof when !== "number") return this.#band(when);
+    const total = nothing();
+    for (const [band, part] of this.#bands) if (band === "now" || Number(band) <= when) add(total, part);
+    return total;
   }
 
   /** @param {When} when */
-  freed(when) {
-    const amount = this.#freed.get(when) ?? nothing();
-    this.#freed.set(when, amount);
+  #band(when) {
+    const amount = this.#bands.get(when) ?? nothing();
+    this.#bands.set(when, amount);
     return amount;
   }
 

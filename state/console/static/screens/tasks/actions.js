@@ -1,27 +1,33 @@
-// What an operator can do to a task. Each asks first.
+// What an operator can do to a task. Each asks first, and holds only for the task as it was shown.
 
 /** @import { Place, Schemas, Task } from "../../api/types.js" */
 
-import { boundTask, can } from "../../api/session.js";
-import { breakLock, isClosed, isOpen, removeTask, reportTask } from "../../api/tasks.js";
-import { now } from "../../lib/clock.js";
-import { h } from "../../lib/dom.js";
-import { bytes, entryCount, parseDuration } from "../../lib/format.js";
-import { go, link, reload } from "../../lib/router.js";
+import { boundTask, can, reachesTask } from "../../api/session.js";
+import { breakLock, getTask, hasWorker, isClosed, isOpen, removeTask, taskChanged } from "../../api/tasks.js";
+import { tenantOf } from "../../api/tenants.js";
+import { fill, h } from "../../lib/dom.js";
+import { bytes, counted, entryCount, parseDuration } from "../../lib/format.js";
+import { go, reload } from "../../lib/router.js";
 import { ask } from "../../ui/dialog.js";
-import { field, input, select } from "../../ui/fields.js";
+import { durationField } from "../../ui/durations.js";
+import { checkbox, field, input, select } from "../../ui/fields.js";
 import { notice, toast } from "../../ui/states.js";
-import { button, moment, text } from "../../ui/widgets.js";
+import { button, text } from "../../ui/widgets.js";
+import { taskAddress, taskListAddress } from "../addresses.js";
+import { askForDeadline } from "./deadline.js";
 import { taskName } from "./parts.js";
+import { ownerOf, report, WHAT_GOES, withDelay } from "./reports.js";
 
-const WHAT_GOES = "At that deadline its entries are deleted, in every store, but for those marked as kept.";
+const REASON_LENGTH = 1000;
 
 /** @param {Task} task */
 export function taskActions(task) {
-  if (!can("tasks:write")) return [];
+  if (!can("tasks:write") || !reachesTask(task.taskId)) return [];
+  // A failed sub-task has to be canceled before it can be removed, and before its parent stops waiting for it.
+  const mayCancel = isOpen(task) || (!!task.parent && task.status === "failed" && !task.final);
   return [
     isOpen(task) && button("Complete", "check", () => askToComplete(task)),
-    isOpen(task) && button("Cancel", "stop", () => askToCancel(task), "danger"),
+    mayCancel && button("Cancel", "stop", () => askToCancel(task), "danger"),
     !isOpen(task) && button("Reopen", "refresh", () => askToReopen(task)),
     !isOpen(task) && !isClosed(task) && button("Change deadline", "clock", () => askForDeadline(task)),
     can("state:delete") && !boundTask() && button("Remove", "trash", () => askToRemove(task), "danger"),
@@ -30,11 +36,11 @@ export function taskActions(task) {
 
 /** @param {Task} task */
 function askToComplete(task) {
-  const isWorking = task.leaseExpiresAt !== null && !task.stale;
   ask({
     title: `Complete ${taskName(task)}?`,
+    owner: ownerOf(task),
     content: [
-      isWorking &&
+      hasWorker(task) &&
         notice("amber", "A worker is still on it, and completing does not stop it. To stop it, cancel the task."),
       field(
         "As",
@@ -46,23 +52,31 @@ function askToComplete(task) {
       delayField(),
     ],
     action: "Complete the task",
-    run: ({ status, delay }) =>
-      report(task, { status: status === "failed" ? "failed" : "succeeded", ...delayOf(delay) }),
+    run: ({ status, delay }, closed) =>
+      report(task, ending(task, status === "failed" ? status : "succeeded", delay), closed),
   });
 }
 
 /** @param {Task} task */
 function askToCancel(task) {
+  const hasSubtasks = Object.values(task.subtasks).some(Boolean);
   ask({
     title: `Cancel ${taskName(task)}?`,
+    owner: ownerOf(task),
     content: [
-      h("p", {}, "Its worker's next write is refused, and no new attempt can begin until the task is reopened."),
-      field("Reason", input("failure", "", { placeholder: "Optional" })),
+      h(
+        "p",
+        {},
+        "Its worker's next write is refused, and no new attempt can begin until the task is reopened.",
+        hasSubtasks && " All its sub-tasks that have not finished are canceled too.",
+      ),
+      field("Reason", input("failure", "", { placeholder: "Optional", maxlength: REASON_LENGTH })),
       delayField(),
     ],
     action: "Cancel the task",
     dangerous: true,
-    run: ({ failure, delay }) => report(task, { status: "canceled", failure: failure || null, ...delayOf(delay) }),
+    run: ({ failure, delay }, closed) =>
+      report(task, { ...ending(task, "canceled", delay), failure: failure || null }, closed),
   });
 }
 
@@ -73,52 +87,43 @@ function askToReopen(task) {
     : "Its cleanup is called off, and its entries stay.";
   ask({
     title: `Reopen ${taskName(task)}?`,
+    owner: ownerOf(task),
     content: h("p", {}, `${effect} This starts no worker.`),
     action: "Reopen the task",
-    run: () => report(task, { status: "running", reopen: true }),
+    run: (_, closed) => report(task, { status: "running", reopen: true }, closed),
   });
 }
 
-/** @param {Task} task */
-function askForDeadline(task) {
-  ask({
-    title: `Change the deadline of ${taskName(task)}`,
-    content: [
-      h("p", {}, "Its cleanup is now due ", moment(task.cleanup.deadline) ?? "never", "."),
-      field(
-        "Clean up in",
-        input("delay", "", { required: true, placeholder: "0, 1h, 7d or never" }),
-        `From now. ${WHAT_GOES} If a later run also ends as ${task.status}, it gets the same delay.`,
-      ),
-    ],
-    action: "Change the deadline",
-    run({ delay }) {
-      // The API counts from the task's completion.
-      const elapsed = Math.max(0, Math.floor((now() - Date.parse(task.completedAt ?? "")) / 1000));
-      const seconds = parseDuration(delay);
-      const delays = { ...delaysByStatus(task), [task.status]: seconds > 0 ? elapsed + seconds : seconds };
-      return report(task, { status: task.status, cleanupStateAfterSeconds: delays });
-    },
-  });
-}
-
-/** @param {Task} task */
+/** A removal takes no condition, so this looks again just before it. @param {Task} task */
 async function askToRemove(task) {
-  const doomed = await removeTask(task, true);
+  const tenant = tenantOf(task);
+  const [amount, consent] = [h("strong"), h("div")];
+  let shown = await removeTask(task, true);
+  const showAmount = () => {
+    const subtasks = shown.tasks > 1 ? `${counted(shown.tasks - 1, "sub-task")} and ` : "";
+    fill(amount, `${subtasks}${entryCount(shown.entries)}, ${bytes(shown.bytes)}`);
+  };
+  showAmount();
   ask({
     title: `Remove ${taskName(task)}?`,
-    content: h(
-      "p",
-      {},
-      "This deletes the task and its ",
-      h("strong", {}, `${entryCount(doomed.entries)}, ${bytes(doomed.bytes)}`),
-      ", kept ones included. It cannot be undone.",
-    ),
+    owner: ownerOf(task),
+    content: [
+      h("p", {}, "This deletes the task and its ", amount, ", kept ones included. It cannot be undone."),
+      consent,
+    ],
     action: "Remove the task",
     dangerous: true,
-    async run(_, closed) {
+    async run({ more }, closed) {
+      const [latest, now] = await Promise.all([getTask(tenant, task.taskId, closed), removeTask(task, true, closed)]);
+      if (latest.version !== task.version) throw taskChanged();
+      if (!more && (now.entries > shown.entries || now.tasks > shown.tasks)) {
+        shown = now;
+        showAmount();
+        fill(consent, checkbox("more", "Also remove whatever is written from now on", { required: true }));
+        throw new Error("Nothing was done, because more has been written since the count. The new count is above.");
+      }
       toast(`Removed the task and ${entryCount((await removeTask(task, false, closed)).entries)}.`);
-      go(link("tasks"));
+      go(task.parent ? taskAddress(tenant, task.parent) : taskListAddress(tenant));
     },
   });
 }
@@ -127,6 +132,7 @@ async function askToRemove(task) {
 export function askToBreak(place, lock) {
   ask({
     title: `Break the lock ${lock.name}?`,
+    owner: place,
     content: h(
       "p",
       {},
@@ -135,27 +141,18 @@ export function askToBreak(place, lock) {
     ),
     action: "Break the lock",
     dangerous: true,
-    async run() {
-      toast((await breakLock(place, lock)) ? "The lock is broken." : "That holder had already let go.");
+    async run(_, closed) {
+      toast((await breakLock(place, lock, closed)) ? "The lock is broken." : "That holder had already let go.");
       reload();
     },
   });
 }
 
-/** The task's own setting, so that changing the delay of one status leaves the others. @param {Task} task */
-function delaysByStatus({ cleanupStateAfterSeconds: own }) {
-  return typeof own === "number" ? { succeeded: own, failed: own, canceled: own } : own;
-}
-
 const delayField = () =>
-  field("Clean up after", input("delay", "", { placeholder: "As already set, or 0, 1h, 7d, never" }), WHAT_GOES);
+  durationField("Clean up after", "delay", { placeholder: "As already set, or 0, 1h, 7d, never" }, WHAT_GOES);
 
-/** @param {string} typed */
-const delayOf = (typed) => (typed.trim() ? { cleanupStateAfterSeconds: parseDuration(typed) } : {});
-
-/** @param {Task} task @param {Schemas["TaskBody"]} body */
-async function report(task, body) {
-  await reportTask(task, body);
-  toast(body.status === task.status ? "The deadline is changed." : `The task is now ${body.status}.`);
-  reload();
-}
+/** @param {Task} task @param {Task["status"]} status @param {string} delay As typed. */
+const ending = (task, status, delay) => ({
+  status,
+  ...(delay.trim() && withDelay(task, status, parseDuration(delay))),
+});

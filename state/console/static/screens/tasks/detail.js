@@ -1,77 +1,96 @@
+// A task's page. Its parts refresh at their own pace, from the task as its summary last read it.
+
 /** @import { Task } from "../../api/types.js" */
+/** @import { Values } from "../../lib/router.js" */
 /** @import { Screen } from "../../main.js" */
 
-import { boundTask, can, mustPickTenant } from "../../api/session.js";
-import { getTask, isOpen } from "../../api/tasks.js";
+import { lineage, lineageNames } from "../../api/keys.js";
+import { boundTask, can, session } from "../../api/session.js";
+import { getTask, isOpen, lastProgress, troubleOf } from "../../api/tasks.js";
+import { NO_TENANT, tenantOf } from "../../api/tenants.js";
 import { hasCode } from "../../client/errors.js";
-import { segmentText } from "../../client/ids.js";
 import { h } from "../../lib/dom.js";
 import { counted, entryCount } from "../../lib/format.js";
-import { link } from "../../lib/router.js";
+import { differOnlyIn } from "../../lib/router.js";
 import { filters } from "../../ui/fields.js";
+import { taskIdName } from "../../ui/owners.js";
 import { empty, live, messageOf, notAllowed, notice } from "../../ui/states.js";
 import { pickTenant, tenantField } from "../../ui/tenants.js";
-import { anchor, backLink, card, facts, heading, moment, text } from "../../ui/widgets.js";
-import { browserAddress } from "../addresses.js";
+import { anchor, backLink, facts, heading, moment, text } from "../../ui/widgets.js";
+import { browserAddress, taskAddress, taskListAddress } from "../addresses.js";
 import { taskActions } from "./actions.js";
 import { taskContents } from "./contents.js";
-import { cleanupTime, progressBar, statusBadges, taskName, tenantName } from "./parts.js";
+import { cleanupTime, ownName, progressBar, statusBadges, workerOf } from "./parts.js";
+import { subtaskList } from "./subtasks.js";
+import { timeline } from "./timeline.js";
 
 /** @type {Screen} */
-export function taskScreen({ tenant, id: given }, signal) {
-  const id = given ?? "";
-  const title = segmentText(id);
+export function taskScreen(values, signal) {
+  const [tenant, id] = [values.tenant, values.id ?? ""];
+  const title = taskIdName(id);
   if (!can("tasks:read")) return { title, content: notAllowed("tasks:read", "tasks") };
-  if (mustPickTenant(tenant)) {
-    return {
-      title,
-      content: h("div", { class: "stack" }, filters("task", { id }, tenantField(tenant, "", signal)), pickTenant()),
-    };
+  if (!tenant) {
+    const form = filters("task", { id }, tenantField(tenant, NO_TENANT, signal));
+    return { title, content: h("div", { class: "stack" }, form, pickTenant()) };
   }
+  const places = can("state:read") ? session.stores.map((store) => ({ store, tenant, task: id })) : [];
 
-  async function render() {
+  /** Null while there is none, or it cannot be read. @type {Promise<Task | null>} */
+  let latest = Promise.resolve(null);
+  let version = "";
+
+  const render = async () => {
+    const reading = getTask(tenant, id, signal);
+    const before = latest;
+    latest = reading.catch((error) => (hasCode(error, "not_found") ? null : before));
     try {
-      return summary(await getTask(tenant, id, signal));
+      const task = await reading;
+      if (version && version !== task.version) story.refresh();
+      version = task.version;
+      return summary(task);
     } catch (error) {
       if (!hasCode(error, "not_found")) throw error;
-      const kept =
-        can("state:read") && anchor(browserAddress({ store: "", tenant, task: id }), "Look for entries that it left");
+      const kept = places.length > 0 && anchor(browserAddress(places[0]), "Look for entries that it left");
       const advice = [text(messageOf(error)), " A task is forgotten 30 days after its cleanup."];
       return h("div", { class: "card" }, empty("search", "No such task", advice, kept));
     }
-  }
+  };
 
+  const status = live("the task", signal, render);
+  const story = timeline(() => latest, places, signal);
+  const subtasks = subtaskList(() => latest, values, signal);
   const content = [
-    !boundTask() && backLink(link("tasks", { tenant }), "Tasks"),
-    h(
-      "div",
-      { class: "stack" },
-      live("the task", signal, render),
-      can("state:read") && taskContents(tenant, id, signal),
-    ),
+    !boundTask() && backLink(taskListAddress(tenant), "Tasks"),
+    h("div", { class: "stack" }, status, story, subtasks.element, places.length > 0 && taskContents(places, signal)),
   ];
-  return { title, content };
+
+  /** @param {Values} next */
+  function follow(next) {
+    const isSameTask = differOnlyIn(values, next, "subtasks", "cursor");
+    if (isSameTask) subtasks.show(next);
+    return isSameTask;
+  }
+  return { title, content, follow };
 }
 
 /** @param {Task} task */
 function summary(task) {
-  const { cleanup } = task;
+  const { cleanup, attempts, maxAttempts } = task;
   const progress = progressBar(task);
+  const [newest, worker] = [attempts.at(-1), workerOf(task)];
   return [
-    heading(h("span", { class: "row" }, text(taskName(task)), statusBadges(task)), null, taskActions(task)),
+    heading(h("span", { class: "row" }, text(ownName(task)), statusBadges(task)), ancestors(task), taskActions(task)),
     h("div", { class: "stack" }, troubles(task)),
-    card(
-      "Status",
-      null,
+    h(
+      "section",
+      { class: "card", "aria-label": "Status" },
       facts([
         progress !== null && ["Progress", progress, { class: "whole" }],
-        ["Tenant", tenantName(task.isolationKey)],
-        ["Attempt", task.attempt && String(task.attempt)],
-        ["Worker", task.worker && text(task.worker)],
-        ["Last heartbeat", moment(task.lastHeartbeat)],
-        isOpen(task)
-          ? [task.stale ? "Lease ended" : "Lease ends", moment(task.leaseExpiresAt)]
-          : ["Ended", moment(task.completedAt)],
+        ["Attempt", newest && `${newest.number}${maxAttempts ? `, with ${task.attemptsLeft} more allowed` : ""}`],
+        ["Worker", worker && text(worker)],
+        isOpen(task) ? ["Last heartbeat", moment(task.lastHeartbeat)] : ["Ended", moment(task.completedAt)],
+        isOpen(task) && [task.stale ? "Lease ended" : "Lease ends", moment(task.leaseExpiresAt)],
+        !!task.timesOutAt && ["Times out", moment(task.timesOutAt)],
         ["Last activity", moment(task.lastActivity)],
         ["Created", moment(task.created)],
         ["Cleanup", cleanupTime(task)],
@@ -82,26 +101,42 @@ function summary(task) {
 }
 
 /** @param {Task} task */
-const troubles = (task) => [
-  task.stale &&
-    notice(
-      "amber",
-      h("strong", {}, "Its worker has gone quiet. "),
-      "The last heartbeat was ",
-      moment(task.lastHeartbeat),
-      ". A new attempt would resume from its entries. If none will come, cancel it.",
-    ),
-  task.failure &&
-    notice(
-      "red",
-      h("strong", {}, `Why it ${task.status === "canceled" ? "was canceled" : "failed"}: `),
-      text(task.failure),
-    ),
-  task.overdue &&
-    notice(
-      "red",
-      h("strong", {}, "Its cleanup is overdue. "),
-      "The app keeps trying. Its log says what is in the way.",
-    ),
-  task.lastError && notice("red", h("strong", {}, "Last error: "), text(task.lastError)),
-];
+function ancestors(task) {
+  if (!task.parent) return null;
+  const names = lineageNames(task.spelling);
+  const links = lineage(task.parent).map((id, level) => anchor(taskAddress(tenantOf(task), id), text(names[level])));
+  return ["A sub-task of ", links.flatMap((one, level) => (level ? [" › ", one] : [one]))];
+}
+
+/** @param {Task} task */
+function troubles(task) {
+  const trouble = troubleOf(task);
+  /** @param {string} lead */
+  const strong = (lead) => h("strong", {}, lead, " ");
+  return [
+    trouble === "stale" &&
+      notice(
+        "amber",
+        strong("Its worker has gone quiet."),
+        ["The last heartbeat was ", moment(task.lastHeartbeat), ". "],
+        "A new attempt would resume from its entries. If none will come, cancel it.",
+      ),
+    trouble === "hung" &&
+      notice("amber", strong("Its worker seems hung."), [
+        "It sends heartbeats, but last made progress ",
+        moment(lastProgress(task)),
+        ".",
+      ]),
+    trouble === "unattended" &&
+      notice(
+        "amber",
+        strong("No worker is on it."),
+        "None has sent a heartbeat since it was reopened or reported as running. Send its message again, or cancel it.",
+      ),
+    trouble === "overdue" &&
+      notice("red", strong("Its cleanup is overdue."), "The app keeps trying. Its log says what is in the way."),
+    task.failure &&
+      notice("red", strong(`Why it ${task.status === "canceled" ? "was canceled" : "failed"}:`), text(task.failure)),
+    task.lastError && notice("red", strong("Last error:"), text(task.lastError)),
+  ];
+}

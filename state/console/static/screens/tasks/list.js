@@ -1,26 +1,36 @@
-/** @import { Screen } from "../../main.js" */
+/** @import { Page, Task } from "../../api/types.js" */
+/** @import { Content } from "../../lib/dom.js" */
 /** @import { Values } from "../../lib/router.js" */
+/** @import { Screen } from "../../main.js" */
 
-import { ALL_TENANTS } from "../../api/http.js";
-import { can, mustPickTenant } from "../../api/session.js";
-import { listTasks, orAllTenants } from "../../api/tasks.js";
+import { can } from "../../api/session.js";
+import { listTasks, troubleOf } from "../../api/tasks.js";
+import { ALL_TENANTS } from "../../api/tenants.js";
 import { h } from "../../lib/dom.js";
-import { counted, parseDuration } from "../../lib/format.js";
+import { counted, NEVER, parseDuration } from "../../lib/format.js";
 import { link } from "../../lib/router.js";
 import { field, filters, input, select } from "../../ui/fields.js";
 import { empty, live, notAllowed } from "../../ui/states.js";
 import { pickTenant, tenantField } from "../../ui/tenants.js";
-import { anchor, heading } from "../../ui/widgets.js";
-import { STATUSES, taskTable } from "./parts.js";
+import { anchor, card, heading } from "../../ui/widgets.js";
+import { rememberTaskList } from "../addresses.js";
+import { pageLinks, STATUSES, TROUBLES, taskTable } from "./parts.js";
 
 const PAGE_TASKS = 50;
+/** How many tasks the first view shows of each kind. */
+const FIRST_TASKS = 10;
+/** How many running tasks a page looks through, for a trouble that the API cannot filter by. */
+const EXAMINED_TASKS = 1000;
+const CHOICES = { ...TROUBLES, ...STATUSES, ended: { label: "Ended in any way" } };
+const ENDED = ["failed", "succeeded", "canceled", "ended"];
 
 /** @type {Screen} */
 export function tasksScreen(values, signal) {
   if (!can("tasks:read")) return { title: "Tasks", content: notAllowed("tasks:read", "tasks") };
-  const statuses = Object.entries(STATUSES).map(
-    ([status, { label }]) => /** @type {[string, string]} */ ([status, label]),
-  );
+  const { tenant, prefix, status, idle } = values;
+  rememberTaskList(values);
+  const choices = Object.entries(CHOICES).map(([name, { label }]) => /** @type {[string, string]} */ ([name, label]));
+  const render = prefix || status || idle ? filteredTasks : latestTasks;
   const content = h(
     "div",
     { class: "stack" },
@@ -28,58 +38,80 @@ export function tasksScreen(values, signal) {
     filters(
       "tasks",
       {},
-      field("Id begins with", input("prefix", values.prefix, { placeholder: "Any", "data-search": true })),
-      field(
-        "Status",
-        select("status", values.status, [["", "Any"], ["stale", "Stale"], ["overdue", "Overdue"], ...statuses]),
-      ),
-      tenantField(values.tenant, "All tenants", signal),
-      field("Idle for at least", input("idle", values.idle, { placeholder: "15m, 1h, 7d" })),
+      field("Id begins with", input("prefix", prefix, { placeholder: "Any", "data-search": true })),
+      field("Status", select("status", status, [["", "Any"], ...choices])),
+      tenantField(tenant, ALL_TENANTS, signal),
+      field("Idle for at least", input("idle", idle, { placeholder: "15m, 1h, 7d" })),
     ),
-    mustPickTenant(values.tenant) ? pickTenant() : live("the tasks", signal, () => taskPage(values, signal)),
+    tenant ? live("the tasks", signal, () => render(tenant, values, signal)) : pickTenant(),
   );
   return { title: "Tasks", content };
 }
 
-/** @param {Values} values @param {AbortSignal} signal */
-async function taskPage(values, signal) {
-  const { prefix, status, idle, cursor } = values;
-  const tenant = orAllTenants(values.tenant);
-  const state = status === "stale" || status === "overdue" ? { [status]: true } : { status };
-  const page = await listTasks(
-    tenant,
-    { ...state, prefix, cursor, idle: idle && parseDuration(idle) },
-    PAGE_TASKS,
-    signal,
-  );
+/**
+ * The open tasks, and the latest to end. No index has the open ones, so it looks for them only one page far.
+ * @param {string} tenant
+ * @param {Values} _values
+ * @param {AbortSignal} signal
+ */
+async function latestTasks(tenant, _values, signal) {
+  const [running, created, ended] = await Promise.all([
+    listTasks(tenant, { status: "running" }, FIRST_TASKS, signal, 1),
+    listTasks(tenant, { status: "created" }, FIRST_TASKS, signal, 1),
+    listTasks(tenant, { newestFirst: true }, FIRST_TASKS, signal),
+  ]);
+  /** @param {string} title @param {string} status @param {Page<Task>} page */
+  const section = (title, status, { items, cursor }) =>
+    (items.length > 0 || !!cursor) &&
+    card(
+      title,
+      cursor && anchor(link("tasks", { tenant, status }), items.length > 0 ? "Show all" : "Look further"),
+      items.length > 0 && taskTable(items, { withTenants: tenant === ALL_TENANTS }),
+    );
+  const sections = [
+    section("Running", "running", running),
+    section("Ended, the latest first", "ended", ended),
+    section("Created", "created", created),
+  ];
+  return sections.some(Boolean) ? sections : h("div", { class: "card" }, noTasks());
+}
+
+/** @param {string} tenant @param {Values} values @param {AbortSignal} signal @returns {Promise<Content>} */
+async function filteredTasks(tenant, values, signal) {
+  const { items, cursor, order } = await matchingTasks(tenant, values, signal);
+  const nothing = cursor
+    ? empty("search", "No match so far", "There are more tasks to look through. Go to the next page.")
+    : empty("search", "No task matches", anchor(link("tasks", { tenant }), "Clear the filters"));
   return h(
     "div",
     { class: "card" },
-    page.items.length > 0 ? taskTable(page.items, tenant === ALL_TENANTS) : nothing(values, page.cursor),
+    items.length > 0 ? taskTable(items, { withTenants: tenant === ALL_TENANTS }) : nothing,
     h(
       "footer",
       {},
-      `${counted(page.items.length, "task")}${cursor || page.cursor ? " on this page" : ""}`,
-      h(
-        "div",
-        { class: "row" },
-        cursor && h("a", { class: "button", href: link("tasks", { ...values, cursor: null }) }, "First page"),
-        page.cursor &&
-          h("a", { class: "button", href: link("tasks", { ...values, cursor: page.cursor }) }, "Next page"),
-      ),
+      `${counted(items.length, "task")}${values.cursor || cursor ? " on this page" : ""}, ${order}`,
+      pageLinks((at) => link("tasks", { ...values, cursor: at }), values.cursor, cursor),
     ),
   );
 }
 
-/** @param {Values} values @param {string | null} cursor */
-function nothing(values, cursor) {
-  if (cursor) return empty("search", "No match so far", "There are more tasks to look through. Go to the next page.");
-  if (Object.keys(values).length === 0) return noTasks();
-  return empty("search", "No task matches", anchor(link("tasks"), "Clear the filters"));
+/** @param {string} tenant @param {Values} values @param {AbortSignal} signal */
+async function matchingTasks(tenant, { prefix, status, idle, cursor }, signal) {
+  if (status && !Object.hasOwn(CHOICES, status)) throw new Error(`There is no status “${status}”. Choose one above.`);
+  const query = { prefix, cursor, idle: idle && parseDuration(idle) };
+  if (query.idle === NEVER) throw new Error("No task is idle for ever. Write a duration like 15m, 1h or 7d.");
+  if (status === "hung" || status === "unattended") {
+    const page = await listTasks(tenant, { ...query, status: "running" }, EXAMINED_TASKS, signal);
+    return { ...page, items: page.items.filter((task) => troubleOf(task) === status), order: "by id" };
+  }
+  const newestFirst = ENDED.includes(status ?? "") || null;
+  const state = status === "stale" || status === "overdue" ? { [status]: true } : status !== "ended" && { status };
+  const page = await listTasks(tenant, { ...query, ...state, newestFirst }, PAGE_TASKS, signal);
+  return { ...page, order: newestFirst ? "the latest to end first" : "by id" };
 }
 
 export const noTasks = () =>
   empty("tasks", "No tasks yet", [
-    "A task appears with its first write. To see one, run:",
+    "If you typed the tenant, check its spelling. A task appears with its first write. To see one, run:",
     h("code", { class: "command" }, "taskstate run --task demo -- sleep 60"),
   ]);
