@@ -91,6 +91,7 @@ def test_a_conflict_shows_each_change_in_a_large_value_and_no_held_key_saves_thr
     page.keyboard.down("Enter")
     expect(page.locator(".excerpt ins")).to_have_text(["paid", "void", "changed"])
     expect(page.locator(".excerpt del")).to_have_text(["open", "open", "word"])
+    expect(page.get_by_text("What they changed, in 3 places")).to_be_visible()
     assert len(page.locator(".excerpt").text_content()) < 1000
 
     page.keyboard.up("Enter")

@@ -14,6 +14,9 @@ export const counted = (number, one, many = `${one}s`) => `${count(number)} ${nu
 /** @param {number} number */
 export const entryCount = (number) => counted(number, "entry", "entries");
 
+/** Rounded down, so that 100% means done. @param {number} fraction */
+export const percent = (fraction) => `${Math.floor(fraction * 100 + 1e-9)}%`;
+
 /** @param {number} size */
 export function bytes(size) {
   const units = ["B", "kB", "MB", "GB", "TB", "PB"];

@@ -7,6 +7,7 @@ import { placeOf, spelled } from "../../api/keys.js";
 import { hasCode } from "../../client/errors.js";
 import { difference } from "../../lib/diff.js";
 import { fill, h } from "../../lib/dom.js";
+import { counted } from "../../lib/format.js";
 import { compact, indented } from "../../lib/json.js";
 import { ask } from "../../ui/dialog.js";
 import { checkbox, field, textarea } from "../../ui/fields.js";
@@ -14,7 +15,7 @@ import { notice, toast } from "../../ui/states.js";
 import { moment, muted, text } from "../../ui/widgets.js";
 
 export const MOST_EDITED_BYTES = 2_000_000;
-const CONTEXT_CHARACTERS = 100;
+const CONTEXT_CHARACTERS = 40;
 
 /** @param {Loaded} opened @param {() => void} changed */
 export function openEditor(opened, changed) {
@@ -55,7 +56,6 @@ export function openEditor(opened, changed) {
       throw new Error(`Not saved: ${entry.modifiedBy} replaced it with another kind of entry. Close this to see it.`);
     }
     base = latest;
-    const [before, after] = [indented(opened.text ?? ""), indented(json)];
     const advice = ". Bring their change into your text and save it, or close this to keep theirs.";
     fill(
       conflict,
@@ -68,10 +68,7 @@ export function openEditor(opened, changed) {
         advice,
       ),
     );
-    const changes =
-      before === after ? "Nothing in the value. Only its settings or its etag differ." : changesView(before, after);
-    fill(theirs, h("label", {}, "What they changed"), h("div", { class: "excerpt", tabindex: 0 }, changes)).hidden =
-      false;
+    fill(theirs, changesView(indented(opened.text ?? ""), indented(json))).hidden = false;
     // Each conflict gets a new box to tick, so that no second click or key press can answer it unseen.
     fill(consent, checkbox("seen", "I have seen their change, and my text replaces it", { required: true }));
     fill(yes, "Save mine over it");
@@ -81,11 +78,17 @@ export function openEditor(opened, changed) {
 
 /** Shows every change whole, and of the rest only what is next to one. @param {string} before @param {string} after */
 function changesView(before, after) {
-  const pieces = difference(before, after).map(([kind, piece], index, all) => {
+  if (before === after) return muted("They left the value as it was, and changed at most its settings.");
+  const runs = difference(before, after);
+  const places = runs.filter(([kind], index) => kind !== "same" && (runs[index - 1]?.[0] ?? "same") === "same").length;
+  const pieces = runs.map(([kind, piece], index) => {
     if (kind !== "same") return h(kind === "added" ? "ins" : "del", {}, piece);
     const head = index > 0 ? piece.slice(0, CONTEXT_CHARACTERS) : "";
-    const tail = index < all.length - 1 ? piece.slice(-CONTEXT_CHARACTERS) : "";
+    const tail = index < runs.length - 1 ? piece.slice(-CONTEXT_CHARACTERS) : "";
     return piece.length > head.length + tail.length ? [head, muted(" ⋯ "), tail] : piece;
   });
-  return h("pre", { class: "text" }, pieces);
+  return [
+    h("label", {}, `What they changed, in ${counted(places, "place")}`),
+    h("pre", { class: "text excerpt", tabindex: 0 }, pieces),
+  ];
 }

@@ -1,4 +1,4 @@
-/** @import { Page, Task } from "../../api/types.js" */
+/** @import { Task } from "../../api/types.js" */
 /** @import { Content } from "../../lib/dom.js" */
 /** @import { Values } from "../../lib/router.js" */
 /** @import { Screen } from "../../main.js" */
@@ -14,11 +14,11 @@ import { empty, live, notAllowed } from "../../ui/states.js";
 import { pickTenant, tenantField } from "../../ui/tenants.js";
 import { anchor, card, heading } from "../../ui/widgets.js";
 import { rememberTaskList } from "../addresses.js";
-import { pageLinks, STATUSES, TROUBLES, taskTable } from "./parts.js";
+import { MOST_URGENT_FIRST, pageLinks, STATUSES, TROUBLES, taskTable } from "./parts.js";
 
 const PAGE_TASKS = 50;
-/** How many tasks the first view shows of each kind. */
-const FIRST_TASKS = 10;
+/** How many tasks the first view shows of each status. */
+const FIRST_TASKS = 8;
 /** How many running tasks a page looks through, for a trouble that the API cannot filter by. */
 const EXAMINED_TASKS = 1000;
 const CHOICES = { ...TROUBLES, ...STATUSES, ended: { label: "Ended in any way" } };
@@ -30,7 +30,7 @@ export function tasksScreen(values, signal) {
   const { tenant, prefix, status, idle } = values;
   rememberTaskList(values);
   const choices = Object.entries(CHOICES).map(([name, { label }]) => /** @type {[string, string]} */ ([name, label]));
-  const render = prefix || status || idle ? filteredTasks : latestTasks;
+  const render = prefix || status || idle ? filteredTasks : firstTasks;
   const content = h(
     "div",
     { class: "stack" },
@@ -49,30 +49,25 @@ export function tasksScreen(values, signal) {
 }
 
 /**
- * The open tasks, and the latest to end. No index has the open ones, so it looks for them only one page far.
+ * A few tasks of each status. No index has the open ones, so it looks for them only one page far.
  * @param {string} tenant
  * @param {Values} _values
  * @param {AbortSignal} signal
  */
-async function latestTasks(tenant, _values, signal) {
-  const [running, created, ended] = await Promise.all([
-    listTasks(tenant, { status: "running" }, FIRST_TASKS, signal, 1),
-    listTasks(tenant, { status: "created" }, FIRST_TASKS, signal, 1),
-    listTasks(tenant, { newestFirst: true }, FIRST_TASKS, signal),
-  ]);
-  /** @param {string} title @param {string} status @param {Page<Task>} page */
-  const section = (title, status, { items, cursor }) =>
-    (items.length > 0 || !!cursor) &&
-    card(
-      title,
-      cursor && anchor(link("tasks", { tenant, status }), items.length > 0 ? "Show all" : "Look further"),
+async function firstTasks(tenant, _values, signal) {
+  /** @param {Task["status"]} status */
+  async function section(status) {
+    const newestFirst = ENDED.includes(status) || null;
+    const { items, cursor } = await listTasks(tenant, { status, newestFirst }, FIRST_TASKS, signal, 1);
+    if (items.length === 0 && !cursor) return null;
+    const more = anchor(link("tasks", { tenant, status }), items.length > 0 ? "Show all" : "Look further");
+    return card(
+      STATUSES[status].label,
+      [newestFirst && "The latest first", cursor && more],
       items.length > 0 && taskTable(items, { withTenants: tenant === ALL_TENANTS }),
     );
-  const sections = [
-    section("Running", "running", running),
-    section("Ended, the latest first", "ended", ended),
-    section("Created", "created", created),
-  ];
+  }
+  const sections = await Promise.all(MOST_URGENT_FIRST.map(section));
   return sections.some(Boolean) ? sections : h("div", { class: "card" }, noTasks());
 }
 

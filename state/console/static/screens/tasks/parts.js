@@ -8,6 +8,7 @@ import { lineageNames } from "../../api/keys.js";
 import { isOpen, lastProgress, troubleOf } from "../../api/tasks.js";
 import { tenantOf } from "../../api/tenants.js";
 import { h } from "../../lib/dom.js";
+import { percent } from "../../lib/format.js";
 import { taskIdName, tenantName } from "../../ui/owners.js";
 import { badge, moment, muted, table, text } from "../../ui/widgets.js";
 import { taskAddress } from "../addresses.js";
@@ -20,6 +21,9 @@ export const STATUSES = {
   succeeded: { label: "Succeeded", tone: "green" },
   canceled: { label: "Canceled", tone: "neutral" },
 };
+
+/** @type {Task["status"][]} */
+export const MOST_URGENT_FIRST = ["failed", "running", "created", "canceled", "succeeded"];
 
 /** @type {Record<Trouble, { label: string, tone: Tone }>} */
 export const TROUBLES = {
@@ -58,7 +62,7 @@ export function progressBar(task) {
     { class: `progress tone-${troubleOf(task) ? "amber" : STATUSES[task.status].tone}` },
     fraction != null && [
       h("progress", { value: fraction, "aria-label": `Progress of ${taskName(task)}` }),
-      h("span", { class: "number" }, `${Math.floor(fraction * 100 + 1e-9)}%`),
+      h("span", { class: "number" }, percent(fraction)),
     ],
     message && h("p", { class: "muted text" }, message),
   );

@@ -13,12 +13,14 @@ const SHOWN_RESULT_BYTES = 2000;
 /** So many ids fit in the smallest body that a deployment takes. */
 const RESULTS_AT_ONCE = 100;
 
+/** @typedef {{ steps: Step[], cut: Place[], problems: string[] }} Listing `cut` has the places that hold more. */
+
 export class StepReader {
   #places;
   #signal;
   #version = "";
   #listedAt = 0;
-  /** @type {{ steps: Step[], cut: Place[], problems: string[] }} */
+  /** @type {Listing} */
   #listing = { steps: [], cut: [], problems: [] };
   /** The JSON of small results, by etag. @type {Map<string, string>} */
   #results = new Map();
@@ -30,7 +32,7 @@ export class StepReader {
   }
 
   /**
-   * The task, and its steps in the order in which they finished. `cut` has the places that hold more.
+   * The task, and its steps in the order in which they finished.
    * @param {() => Promise<Task | null>} latest
    */
   async read(latest) {
@@ -47,11 +49,8 @@ export class StepReader {
   /** A store that fails says so, and hides no other. */
   async #list() {
     this.#listedAt = performance.now();
-    const listing = /** @type {{ steps: Step[], cut: Place[], problems: string[] }} */ ({
-      steps: [],
-      cut: [],
-      problems: [],
-    });
+    /** @type {Listing} */
+    const listing = { steps: [], cut: [], problems: [] };
     const listOne = async (/** @type {Place} */ place) => {
       try {
         const { steps, hasMore } = await listSteps(place, this.#signal);

@@ -10,16 +10,13 @@ import { count, counted } from "../../lib/format.js";
 import { link } from "../../lib/router.js";
 import { empty, live } from "../../ui/states.js";
 import { card } from "../../ui/widgets.js";
-import { ownName, pageLinks, STATUSES, taskTable } from "./parts.js";
+import { MOST_URGENT_FIRST, ownName, pageLinks, STATUSES, taskTable } from "./parts.js";
 
 const PAGE_TASKS = 25;
 /** Finding a few sub-tasks by status can take a scan of them all. So while their count stays, a page is kept this long. */
 const KEPT_MS = 30_000;
 
 /** @typedef {Task["status"]} Status */
-
-/** @type {Status[]} */
-const MOST_URGENT_FIRST = ["failed", "running", "created", "canceled", "succeeded"];
 
 /** @param {() => Promise<Task | null>} latest @param {Values} values @param {AbortSignal} signal */
 export function subtaskList(latest, values, signal) {

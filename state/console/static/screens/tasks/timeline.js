@@ -9,7 +9,7 @@ import { MOST_STEPS } from "../../api/steps.js";
 import { troubleOf } from "../../api/tasks.js";
 import { now } from "../../lib/clock.js";
 import { h } from "../../lib/dom.js";
-import { count, counted, date, elapsed } from "../../lib/format.js";
+import { count, counted, date, elapsed, percent } from "../../lib/format.js";
 import { live, notice } from "../../ui/states.js";
 import { anchor, button, card, muted, text } from "../../ui/widgets.js";
 import { browserAddress } from "../addresses.js";
@@ -111,7 +111,7 @@ function attemptRow(task, attempt, bar, places) {
   const { number, worker, progress, failure, outcome } = attempt;
   const [start, end] = spanOf(task, attempt);
   const look = lookOf(task, attempt);
-  const reached = [progress?.fraction != null && `${Math.floor(progress.fraction * 100 + 1e-9)}%`, progress?.message];
+  const reached = [progress?.fraction != null && percent(progress.fraction), progress?.message];
   const hasTraceback = outcome === "failed" && places.length > 0 && can("sensitive:read");
   return h(
     "li",
