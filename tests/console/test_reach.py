@@ -23,6 +23,7 @@ def test_a_link_to_what_the_token_does_not_reach_says_so_and_shows_nothing_else(
         ("browse", {"tenant": "zenith", "id": "a"}, "does not reach that tenant"),
         ("browse", {"tenant": "::", "id": "a"}, "does not reach that tenant"),
         ("task", {"tenant": "zenith", "id": "job"}, "does not reach that tenant"),
+        ("task", {}, "The address names no task"),
         ("tasks", {"tenant": "*"}, "does not reach that tenant"),
         ("browse", {"tenant": tenant.upper(), "id": "a"}, "This tenant is spelt otherwise"),
         ("browse", {"store": "Archive", "id": "a"}, "does not reach that store"),

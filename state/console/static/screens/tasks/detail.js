@@ -29,6 +29,8 @@ export function taskScreen(values, signal) {
   const [tenant, id] = [values.tenant, values.id ?? ""];
   const title = taskIdName(id);
   if (!can("tasks:read")) return { title, content: notAllowed("tasks:read", "tasks") };
+  if (!id)
+    return { title: "No task", content: empty("search", "The address names no task", "Choose one under Tasks.") };
   if (!tenant) {
     const form = filters("task", { id }, tenantField(tenant, NO_TENANT, signal));
     return { title, content: h("div", { class: "stack" }, form, pickTenant()) };
