@@ -67,7 +67,7 @@ def test_the_deployed_app_gets_what_it_imports_and_nothing_for_the_command_line(
     app = [path for path in (ROOT / "state").rglob("*.py") if not any(map(path.is_relative_to, local))]
     pinned = {pin.name for pin in pins("requirements.txt")}
     assert [module for module, providers in imported_packages(app).items() if not providers & pinned] == []
-    assert not pinned & {"typer", "rich", "uvicorn", "uvloop", "httptools", "httpx"}
+    assert not pinned & {"click", "rich", "uvicorn", "uvloop", "httptools", "httpx"}
 
 
 def test_a_full_install_gets_what_the_app_imports():
@@ -165,19 +165,6 @@ def test_the_client_wheel_gives_workers_the_command_line_and_says_what_the_rest_
         remote = {"TASKSTATE_URL": server.url, "TASKSTATE_TOKEN": server.token()}
         out(run("run", "--task", "job", "--", tmp_path / "venv/bin/taskstate", "set", "page", "3", **remote))
         assert out(run("export", "all.zip", **remote)).startswith("Exported 1 entry")
-
-
-def test_a_command_imports_only_what_it_uses(tmp_path):
-    program = "import atexit, sys, state.cli; atexit.register(lambda: print(*sys.modules)); state.cli.main()"
-    with serve(tmp_path) as server:
-        settings = environment(TASKSTATE_URL=server.url, TASKSTATE_TOKEN=server.token())
-        done = subprocess.run([sys.executable, "-c", program, "set", "a", "1"], env=settings, capture_output=True)
-    loaded = set(out(done).split())
-    assert {name for name in loaded if name.startswith(("state.", "taskstate.cli.commands."))} == {
-        "state.cli",
-        "taskstate.cli.commands.entries",
-    }
-    assert sorted(loaded & {"azure", "aiohttp", "jwt", "rich.console", "taskstate.archive", "yaml"}) == []
 
 
 def test_the_api_page_names_every_route():

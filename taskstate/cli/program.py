@@ -14,9 +14,21 @@ from typing import Self
 
 from taskstate.protocol.errors import InvalidRequest, quoted
 
+SIGNAL_NOTES = """
+SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1 and SIGUSR2 are passed on to the program's process group, and Ctrl-Z suspends
+it. If the program ends by a signal, or after one of the first four, the rest of its group is stopped before this
+command goes on. A child that starts a process group of its own is not reached.
+
+If the signal N ends the program, the exit code is 128 + N. So it is after SIGINT, SIGTERM or SIGHUP before the program
+has started.
+"""
+"""For the help of the commands that use `run_program`."""
+
 _ENDING = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")
 _OTHERS = ("SIGUSR1", "SIGUSR2", "SIGTSTP", "SIGWINCH")
 _POLL_SECONDS = 0.05
+_FIRST_POLL_SECONDS = 0.001
+"""The pauses grow from this, so that a short program's end is seen soon."""
 
 
 def require_runnable(command: Sequence[str]) -> None:
@@ -55,11 +67,13 @@ def run_program(
     ):
         try:
             relay.pass_to(process.pid)
+            pause = _FIRST_POLL_SECONDS
             while process.poll() is None:
                 if must_stop():
                     _stop(process, grace)
                     return None
-                time.sleep(_POLL_SECONDS)
+                time.sleep(pause)
+                pause = min(1.5 * pause, _POLL_SECONDS)
             # A child can outlive the signal that ended the program: a shell's background jobs ignore Ctrl-C.
             if process.returncode < 0 or relay.asked_to_end:
                 _stop(process, grace)

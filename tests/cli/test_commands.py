@@ -9,11 +9,11 @@ from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib import metadata
 
+import click
 import pytest
-import typer
 
 from taskstate import StateClient
-from taskstate.cli import options
+from taskstate.cli import values
 from tests.support.commands import failure, in_process, out
 from tests.support.processes import TASKSTATE, environment, eventually
 from tests.support.server import serve, taskstate
@@ -123,6 +123,16 @@ def test_a_terminal_gets_tables_and_progress_and_stored_text_stays_text(server):
     assert all(text in shown for text in ("MODIFIED", "text/plain", "2.0 kB", "k:[red]\\x1b[2J"))
 
 
+def test_a_long_table_has_every_row_in_columns_and_stored_text_stays_text(server):
+    ids = [*(f"n{number:03}" for number in range(600)), "名前"]
+    with server.client() as client:
+        client.store().save_many(dict.fromkeys(ids, 1), tags={"k": "[red]\x1b[2J"})
+    heading, *rows = on_a_terminal(server, "ls").splitlines()[-len(ids) - 1 :]
+    assert "ID    TYPE   " in heading
+    assert [row.partition("application/json")[0] for row in rows] == [f"{one}  " for one in ids]
+    assert all(row.endswith("  k:[red]\\x1b[2J") for row in rows)
+
+
 def test_a_token_is_printed_alone_and_can_be_revoked(server):
     token = out(
         server.run("token", "create", "--name", "w", "--task", "job", "--scopes", "state:read, tasks:read")
@@ -160,11 +170,11 @@ def test_version_and_help(tmp_path):
 
 def test_durations_as_people_type_them():
     spellings = {"90": 90, "90s": 90, "15M": 900, "1.5h": 5400, " 1h 30m": 5400, "7d": 604_800, "2w": 1_209_600, "0": 0}
-    assert {text: options.seconds(text) for text in spellings} == spellings
-    assert [options.seconds_or_never(text) for text in ("-1", " -1", "Never", "1m")] == [-1, -1, -1, 60]
+    assert {text: values.seconds(text) for text in spellings} == spellings
+    assert [values.seconds_or_never(text) for text in ("-1", " -1", "Never", "1m")] == [-1, -1, -1, 60]
     for text in ("", "h", "-1", "-5s", "never", "1h30", "1y", "0.5s", "1e3", "nan", "٣", "9999999d"):
-        with pytest.raises(typer.BadParameter):
-            options.seconds(text)
+        with pytest.raises(click.BadParameter):
+            values.seconds(text)
 
 
 def test_get_takes_a_reference(server):
