@@ -22,6 +22,7 @@ from taskstate.protocol.keys import DEFAULT_STORE, as_typed
 
 _create = click.option("--create", is_flag=True, help="Create the task if it does not exist, in place of exiting 3.")
 _reason = click.option("--reason", help="Why it failed or was canceled.")
+_if_version = click.option("--if-version", help="Only if the task still has this version, which `show` prints.")
 
 
 _LS_NOTES = """
@@ -199,6 +200,7 @@ def subtask(name: str, task: str | None, isolation: str | None, data: Path) -> N
 @_reason
 @click.option("--retry/--no-retry", default=True, help="Whether a failed task may run again without being reopened.")
 @options.cleanup_after
+@_if_version
 @_create
 @options.as_json
 @options.isolation
@@ -209,19 +211,21 @@ def complete(
     reason: str | None,
     retry: bool,
     cleanup_after: tuple[str, ...],
+    if_version: str | None,
     create: bool,
     as_json: bool,
     isolation: str | None,
     data: Path,
 ) -> None:
     """Mark a task completed. That sets the deadline at which its state goes."""
-    _complete(task_id, status, reason, retry, cleanup_after, create, as_json, isolation, data)
+    _complete(task_id, status, reason, retry, cleanup_after, if_version, create, as_json, isolation, data)
 
 
 @click.command()
 @options.task_id
 @_reason
 @options.cleanup_after
+@_if_version
 @_create
 @options.as_json
 @options.isolation
@@ -230,26 +234,30 @@ def cancel(
     task_id: str,
     reason: str | None,
     cleanup_after: tuple[str, ...],
+    if_version: str | None,
     create: bool,
     as_json: bool,
     isolation: str | None,
     data: Path,
 ) -> None:
     """Cancel a task and its sub-tasks. Its attempt is stopped, and no other begins until it is reopened."""
-    _complete(task_id, Status.CANCELED.value, reason, True, cleanup_after, create, as_json, isolation, data)
+    _complete(task_id, Status.CANCELED.value, reason, True, cleanup_after, if_version, create, as_json, isolation, data)
 
 
 @click.command()
 @options.task_id
+@_if_version
 @_create
 @options.as_json
 @options.isolation
 @options.data
-def reopen(task_id: str, create: bool, as_json: bool, isolation: str | None, data: Path) -> None:
+def reopen(
+    task_id: str, if_version: str | None, create: bool, as_json: bool, isolation: str | None, data: Path
+) -> None:
     """Mark a task running again. Before its deadline, it keeps its state."""
     with connect(data, isolation) as client:
         _require(client, task_id, create)
-        print_task(client.reopen_task(task_id), as_json)
+        print_task(client.reopen_task(task_id, if_version=if_version), as_json)
 
 
 def _complete(
@@ -258,6 +266,7 @@ def _complete(
     reason: str | None,
     retry: bool,
     cleanup_after: tuple[str, ...],
+    if_version: str | None,
     create: bool,
     as_json: bool,
     isolation: str | None,
@@ -268,10 +277,10 @@ def _complete(
         _require(client, task_id, create)
         ending = cast("CompletedStatus", status)  # the client and the app check it
         attempt = None if status.lower() == Status.CANCELED else attempt_of(task_id)
-        print_task(
-            client.complete_task(task_id, ending, cleanup_after=delays, failure=reason, retry=retry, attempt=attempt),
-            as_json,
+        task = client.complete_task(
+            task_id, ending, cleanup_after=delays, failure=reason, retry=retry, attempt=attempt, if_version=if_version
         )
+        print_task(task, as_json)
 
 
 def _exists(client: StateClient, task_id: str) -> bool:
