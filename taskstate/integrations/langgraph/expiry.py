@@ -1,4 +1,8 @@
-"""When a thread's task has a deadline. A finished thread's task is completed, and any other's is open."""
+"""When a thread's task has a deadline. A finished thread's task is completed, and any other's is open.
+
+A run holds its thread when it begins, and again at each heartbeat. That cancels any deadline in good time, also one
+that another process has set meanwhile. The time counts only once the run has ended.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +11,11 @@ from contextlib import suppress
 from datetime import timedelta
 
 from taskstate import AsyncStateClient, InvalidRequest, NotFound, Seconds
-from taskstate.integrations.langgraph.thread import Record, Thread
+from taskstate.integrations.langgraph.thread import Thread
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
 from taskstate.protocol.limits import NEVER
+
+_HEARTBEATS_PER_PERIOD = 3
 
 
 class Expiry:
@@ -18,43 +24,42 @@ class Expiry:
         self._finished_after = _whole_seconds(finished_after)
         self._paused_after = _whole_seconds(paused_after)
         self.is_on = bool(self._finished_after or self._paused_after)
-
-    async def begin_run(self, thread: Thread, start: Record, *, saves_at_exit: bool) -> None:
-        """Ends the thread's old deadline, if the run may call a node before it saves anything.
-
-        Any other run's first write does that. A run that has nothing to do thus leaves the deadline as it was.
-        """
-        if saves_at_exit or (self._paused_after and not start.finished):
-            await self.restart(thread)
+        shortest = min(filter(None, (self._finished_after, self._paused_after, ATTEMPT_LEASE_SECONDS)))
+        self.heartbeat_seconds = shortest / _HEARTBEATS_PER_PERIOD
 
     async def hold(self, thread: Thread) -> None:
-        """Cancels the deadline of a finished thread, before a checkpoint comes to rest on what it holds."""
-        if self.is_on:
-            with suppress(NotFound):
-                task = await self._client.get_task(thread.task.id)
-                if task.status == "running" and bool(task.lease_expires_at) == bool(self._paused_after):
-                    return
-            await self.restart(thread)
-
-    async def release(self, thread: Thread, latest: Record) -> None:
-        """Sets the deadline, if the thread's graph has run to its end."""
-        if self.is_on and latest.finished and not latest.namespace:
-            await self._client.complete_task(thread.task.id, cleanup_after=self._finished_after or NEVER)
-
-    async def restart(self, thread: Thread) -> None:
         """Opens the thread's task, and counts the time for a paused thread from now."""
-        if self._paused_after is None:
+        if not self.is_on:
+            await self.cancel(thread)
+        elif self._paused_after is None:
             await self._client.reopen_task(thread.task.id)
+        else:
+            # An attempt that is never renewed: the app fails its task once the thread has been idle for long enough.
+            await self._client.begin_attempt(
+                thread.task.id,
+                lease=min(self._paused_after, ATTEMPT_LEASE_SECONDS),
+                fail_stale_after=self._paused_after,
+                cleanup_after={"failed": 0},
+                worker="langgraph",
+                reopen=True,
+            )
+
+    async def cancel(self, thread: Thread) -> None:
+        """Stops either time from counting, whichever saver began it."""
+        with suppress(NotFound):
+            task = await self._client.get_task(thread.task.id)
+            if task.status.completed or task.lease_expires_at:
+                await self._client.reopen_task(thread.task.id)
+
+    async def release(self, thread: Thread) -> None:
+        """Counts the time for a finished thread or for a paused one, whichever it is."""
+        if not self.is_on:
             return
-        # An attempt with no heartbeats: the app fails its task once the writes have stopped for long enough.
-        await self._client.begin_attempt(
-            thread.task.id,
-            lease=min(self._paused_after, ATTEMPT_LEASE_SECONDS),
-            fail_stale_after=self._paused_after,
-            cleanup_after={"failed": 0},
-            worker="langgraph",
-            reopen=True,
-        )
+        if await thread.has_finished():
+            await self._client.complete_task(thread.task.id, cleanup_after=self._finished_after or NEVER)
+            if await thread.has_finished():  # another run may have begun and paused since the first look
+                return
+        await self.hold(thread)
 
 
 def _whole_seconds(duration: Seconds | None) -> int | None:

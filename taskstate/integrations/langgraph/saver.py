@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
+from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -22,24 +24,23 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from taskstate import AsyncStateClient, InvalidRequest, NotFound, Seconds, StateClient, TaskClosed, run_now
 from taskstate.integrations.common import TASK_ID_BYTES, digest, segment, task_prefix
 from taskstate.integrations.langgraph.expiry import Expiry
-from taskstate.integrations.langgraph.thread import CHECKPOINTS, RUN_TAG, DeletedMeanwhile, Record, Thread, starts_node
+from taskstate.integrations.langgraph.runs import follow, starting_run
+from taskstate.integrations.langgraph.thread import CHECKPOINTS, RUN_TAG, DeletedMeanwhile, Record, Thread
 from taskstate.protocol.keys import DEFAULT_STORE
 
 T = TypeVar("T")
 
-_NO_NODE = "00000000-0000-0000-0000-000000000000"
-"""The task id under which LangGraph saves a caller's `Command`."""
 _RUNTIME = "__pregel_runtime"
-"""A key that a run's config has and that of `get_state` lacks. Nothing else tells a checkpointer that a run begins."""
-_DURABILITY = "__pregel_durability"
-"""The key of a run's `durability` in its config, unless that is the default."""
+"""A key that a run's config has and that of `get_state` lacks."""
+
+_counting_runs = threading.Lock()
 
 
 class TaskStateSaver(BaseCheckpointSaver[int]):
     """With a `StateClient` it serves sync and async graphs; with an `AsyncStateClient`, async ones.
 
-    A thread stays until it is deleted, or until nothing was written to it for `expire_after` since its graph finished,
-    or for `expire_paused_after` while it had not.
+    A thread stays until it is deleted, or until it has been idle for `expire_after` since its graph finished, or for
+    `expire_paused_after` while it had not. It is not idle while a run is under way.
     """
 
     def __init__(
@@ -57,15 +58,20 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         self._store = self._client.store(store)
         self._task_prefix = task_prefix("langgraph", store)
         self._expiry = Expiry(self._client, expire_after, expire_paused_after)
+        self._runs: dict[str, set[UUID]] = {}
+        """The runs that are under way through this saver, by thread."""
 
     def task_id(self, thread_id: str) -> str:
         return segment(f"{self._task_prefix}{thread_id}", TASK_ID_BYTES)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self._now(lambda: self._get_tuple(config))
+        self._require_blocking()
+        begins_run = self._follow_run(config)
+        return self._now(lambda: self._get_tuple(config, begins_run))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._soon(lambda: self._get_tuple(config))
+        begins_run = self._follow_run(config)
+        return await self._soon(lambda: self._get_tuple(config, begins_run))
 
     def list(
         self,
@@ -143,9 +149,12 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await self._soon(lambda: self._prune(thread_ids, strategy))
 
-    def _now(self, operation: Callable[[], Awaitable[T]]) -> T:
+    def _require_blocking(self) -> None:
         if not self._blocking:
             raise TypeError("This saver has an AsyncStateClient. Call the async method, or give it a StateClient.")
+
+    def _now(self, operation: Callable[[], Awaitable[T]]) -> T:
+        self._require_blocking()
         return run_now(operation())
 
     async def _soon(self, operation: Callable[[], Awaitable[T]]) -> T:
@@ -158,11 +167,37 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         named = config["configurable"]
         return self._thread(named["thread_id"]), named.get("checkpoint_ns") or "", get_checkpoint_id(config) or None
 
-    async def _get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+    def _follow_run(self, config: RunnableConfig) -> bool:
+        """Returns whether a run begins with this read. If so, its thread is held until it ends."""
+        thread, namespace, _ = self._locate(config)
+        is_subgraph = namespace and thread.id in self._runs
+        if is_subgraph or (run := starting_run()) is None or run.run_id in self._runs.get(thread.id, ()):
+            return False
+
+        async def end() -> None:
+            with _counting_runs:
+                if others := self._runs.pop(thread.id, set()) - {run.run_id}:
+                    self._runs[thread.id] = others
+            if not others:
+                await self._expiry.release(thread)
+
+        expiry = self._expiry
+        follow(
+            run, every=expiry.heartbeat_seconds, heartbeat=lambda: expiry.hold(thread), end=end, blocking=self._blocking
+        )
+        with _counting_runs:
+            self._runs.setdefault(thread.id, set()).add(run.run_id)
+        return True
+
+    async def _get_tuple(self, config: RunnableConfig, begins_run: bool) -> CheckpointTuple | None:
         thread, namespace, checkpoint_id = self._locate(config)
+        if begins_run and self._expiry.is_on:
+            await self._expiry.hold(thread)
+        elif self._is_unfollowed_run(config, thread):
+            await self._expiry.cancel(thread)
         while record := await thread.find(namespace, checkpoint_id):
-            if _RUNTIME in config["configurable"] and not namespace:
-                await self._expiry.begin_run(thread, record, saves_at_exit=_saves_at_exit(config))
+            if begins_run and not self._expiry.is_on and (thread.had_deadline or not record.finished):
+                await self._expiry.cancel(thread)  # a saver with other settings may have begun to count
             with suppress(DeletedMeanwhile):
                 return await thread.load(record)
         return None
@@ -220,13 +255,10 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     ) -> RunnableConfig:
         thread, namespace, parent_id = self._locate(config)
         metadata = get_serializable_checkpoint_metadata(config, metadata)
-        await self._expiry.hold(thread)
-        record, entry = await self._writing(
-            thread, lambda: thread.put(namespace, parent_id, checkpoint, metadata, new_versions)
-        )
-        if entry.expires_at and not self._expiry.is_on:  # a saver with other settings left a deadline
-            await self._expiry.restart(thread)
-        await self._expiry.release(thread, record)
+        async with self._holding(thread, config):
+            record = await self._writing(
+                thread, lambda: thread.put(namespace, parent_id, checkpoint, metadata, new_versions)
+            )
         return thread.config(namespace, record.id)
 
     async def _put_writes(
@@ -234,18 +266,7 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     ) -> None:
         thread, namespace, _ = self._locate(config)
         checkpoint_id = config["configurable"]["checkpoint_id"]
-        # `Command(goto=...)` begins a run with no checkpoint, and its node may pause before there is one.
-        is_command = self._expiry.is_on and task_id == _NO_NODE
-        begins_run = is_command and any(starts_node(*write) for write in writes)
-        if begins_run:
-            await self._expiry.hold(thread)
         await self._writing(thread, lambda: thread.put_writes(namespace, checkpoint_id, writes, task_id, task_path))
-        if (begins_run or (is_command and _saves_at_exit(config))) and (latest := await thread.find("", None)):
-            # Writes are saved in the background, so a run that began with them may be over. A command that starts no
-            # node may leave no new checkpoint, and then its writes are the run's end.
-            is_over = latest.id != checkpoint_id if begins_run else latest.id == checkpoint_id
-            if is_over:
-                await self._expiry.release(thread, latest)
 
     async def _delete_for_runs(self, run_ids: Sequence[str]) -> None:
         runs = {digest(str(run_id)) for run_id in run_ids}
@@ -256,10 +277,8 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     async def _copy_thread(self, source_id: str, target_id: str) -> None:
         source, target = self._thread(source_id), self._thread(target_id)
         if records := await source.records():
-            await self._expiry.hold(target)
-            await self._writing(target, lambda: target.copy_from(source, records))
-            if latest := await target.find("", None):
-                await self._expiry.release(target, latest)
+            async with self._holding(target, {"configurable": {}}):
+                await self._writing(target, lambda: target.copy_from(source, records))
 
     async def _prune(self, thread_ids: Sequence[str], strategy: str) -> None:
         if strategy not in ("keep_latest", "delete"):
@@ -267,14 +286,29 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         for thread in map(self._thread, thread_ids):
             await (self._client.remove_task(thread.task.id) if strategy == "delete" else thread.prune())
 
+    def _is_unfollowed_run(self, config: RunnableConfig, thread: Thread) -> bool:
+        """Whether this is a run whose end cannot be known, as when a wrapper calls from a thread of its own.
+
+        Its thread is kept.
+        """
+        return _RUNTIME in config["configurable"] and thread.id not in self._runs
+
+    @asynccontextmanager
+    async def _holding(self, thread: Thread, config: RunnableConfig) -> AsyncIterator[None]:
+        """Holds the thread while checkpoints are saved, unless a run does. `update_state` saves outside any run."""
+        is_alone = thread.id not in self._runs and not self._is_unfollowed_run(config, thread)
+        if is_alone and self._expiry.is_on:
+            await self._expiry.hold(thread)
+        yield
+        if is_alone and self._expiry.is_on:
+            await self._expiry.release(thread)
+        elif thread.had_deadline:
+            await self._expiry.hold(thread)
+
     async def _writing(self, thread: Thread, write: Callable[[], Awaitable[T]]) -> T:
         """Makes a write, and makes it again from its start if the thread has expired or was deleted under it."""
         while True:
             try:
                 return await write()
             except (TaskClosed, DeletedMeanwhile):
-                await self._expiry.restart(thread)
-
-
-def _saves_at_exit(config: RunnableConfig) -> bool:
-    return config["configurable"].get(_DURABILITY) == "exit"
+                await self._expiry.hold(thread)

@@ -37,6 +37,8 @@ CHECKPOINTS = "checkpoints::"
 RUN_TAG = "run"
 _INLINE_BYTES = 16 * 1024
 _START = "__start__"
+_NO_NODE = "00000000-0000-0000-0000-000000000000"
+"""The task id under which LangGraph saves a caller's `Command`."""
 
 
 class Value(Struct, omit_defaults=True):
@@ -82,6 +84,8 @@ class Thread:
     def __init__(self, thread_id: str, task: AsyncTask, serde: SerializerProtocol) -> None:
         self.id = thread_id
         self.task = task
+        self.had_deadline = False
+        """Whether a checkpoint had a deadline when it was read or saved."""
         self._serde = serde
 
     async def put(
@@ -91,7 +95,7 @@ class Thread:
         checkpoint: Checkpoint,
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
-    ) -> tuple[Record, Entry]:
+    ) -> Record:
         values = checkpoint["channel_values"]
         versions = {name: repr(version) for name, version in checkpoint["channel_versions"].items()}
         deltas = metadata.get("counters_since_delta_snapshot") or {}
@@ -121,7 +125,8 @@ class Thread:
         # Values are uploaded in turn, and a thread is deleted whole, so the oldest entry stands for all the later ones.
         blobs = [value.blob for value in (*channels.values(), record.checkpoint, record.metadata) if value.blob]
         rests_on = _record_id(parent) if parent and (blobs or replayed) else next(iter(blobs), None)
-        return record, await self._save_record(record, rests_on)
+        self.had_deadline |= (await self._save_record(record, rests_on)).expires_at is not None
+        return record
 
     async def put_writes(
         self, namespace: str, checkpoint_id: str, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
@@ -150,7 +155,7 @@ class Thread:
         if checkpoint_id is None:
             return await anext(self.history(namespace, page_size=1), None)
         entry = await self.task.find(CHECKPOINTS + _path(namespace, checkpoint_id), consistency="strong")
-        return None if entry is None else convert(entry.value, Record)
+        return None if entry is None else self._record(entry)
 
     async def history(self, namespace: str, before: str | None = None, page_size: int = 100) -> AsyncIterator[Record]:
         """Newest first."""
@@ -159,12 +164,22 @@ class Thread:
         async for entry in self.task.list(
             prefix, end=end, reverse=True, values=True, page_size=page_size, consistency="strong"
         ):
-            yield convert(entry.value, Record)
+            yield self._record(entry)
 
     async def records(self) -> list[Record]:
         """Of every namespace, newest first."""
         entries = self.task.list(CHECKPOINTS, values=True, consistency="strong")
-        return sorted([convert(entry.value, Record) async for entry in entries], key=lambda one: one.id, reverse=True)
+        return sorted([self._record(entry) async for entry in entries], key=lambda one: one.id, reverse=True)
+
+    async def has_finished(self) -> bool:
+        """Whether the graph has run to its end. `Command(goto=...)` starts a node with a write, and no checkpoint."""
+        latest = await self.find("", None)
+        if latest is None or not latest.finished:
+            return False
+        commands = [write for write in (await self.writes(latest)).values() if write.task_id == _NO_NODE]
+        with suppress(DeletedMeanwhile):
+            return not any([_starts_node(one.channel, await self._load(latest, one.value)) for one in commands])
+        return False
 
     async def metadata(self, record: Record) -> CheckpointMetadata:
         metadata: CheckpointMetadata = await self._load(record, record.metadata)
@@ -232,6 +247,10 @@ class Thread:
         # The records are read again, since a run may have saved one that shares a deleted record's values.
         in_use = _blobs(value for record in await self.records() for value in record.values)
         await self.task.delete_many(named - in_use)
+
+    def _record(self, entry: Entry) -> Record:
+        self.had_deadline |= entry.expires_at is not None
+        return convert(entry.value, Record)
 
     async def _save_record(self, record: Record, rests_on: str | None) -> Entry:
         tags = {RUN_TAG: record.run} if record.run else None
@@ -311,11 +330,11 @@ def _has_finished(checkpoint: Checkpoint) -> bool:
 
     Interrupts, breakpoints and failures all leave one of those set. With other triggers, nothing counts as finished.
     """
-    is_due = any(starts_node(name, value) for name, value in checkpoint["channel_values"].items())
+    is_due = any(_starts_node(name, value) for name, value in checkpoint["channel_values"].items())
     return not is_due and _START in checkpoint["channel_versions"]
 
 
-def starts_node(channel: str, value: Any) -> bool:
+def _starts_node(channel: str, value: Any) -> bool:
     if channel.startswith("join:"):  # join:<node>+<node>:<target>, which is due once all of those have run
         arrived = value[0] if isinstance(value, tuple | list) and value else value
         return set(channel.split(":")[1].split("+")) <= set("+".join(arrived or ()).split("+"))

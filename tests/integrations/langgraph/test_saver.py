@@ -1,51 +1,19 @@
 import asyncio
-import operator
 import os
-from typing import Annotated, TypedDict
 
 import pytest
-from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.func import entrypoint
 from langgraph.graph import END, START, StateGraph
-from langgraph.types import Command, Send, interrupt
+from langgraph.types import Command, Send
 
 from taskstate import AsyncStateClient, AsyncTask, InvalidRequest, NotFound
 from taskstate.integrations.langgraph import TaskStateSaver
+from tests.integrations.langgraph.graphs import DeltaState, State, ask, chain, say, thread
 from tests.support.manual import example
 from tests.support.processes import eventually
-
-
-class State(TypedDict, total=False):
-    document: bytes
-    log: Annotated[list, operator.add]
-
-
-def extend(state, writes):
-    return [*(state or []), *(item for write in writes for item in write)]
-
-
-class DeltaState(TypedDict):
-    log: Annotated[list, DeltaChannel(extend, snapshot_frequency=5)]
-
-
-def thread(thread_id="t", **more):
-    return {"configurable": {"thread_id": thread_id, **more}}
-
-
-def say(word):
-    return lambda state: {"log": [word]}
-
-
-def ask(state):
-    return {"log": [interrupt("Go on?")]}
-
-
-def chain(*nodes, state=State):
-    named = [(f"Step {index}", node) for index, node in enumerate(nodes)]
-    return StateGraph(state).add_sequence(named).add_edge(START, "Step 0")
 
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
