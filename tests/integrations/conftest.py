@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import urllib3
 
 from taskstate import StateClient
 
@@ -33,7 +34,7 @@ TASKSTATE = ROOT / ".venv" / "bin" / "taskstate"
 def data_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     # The default TTL shows that nothing relies on its absence, and the default concurrency likewise.
-    stores = "stateStores: {Strict: {defaultTtl: 1, concurrency: firstWrite}}"
+    stores = "stateStores: {Strict: {defaultTtl: 1, concurrency: firstWrite}, Split: {partitionDepth: 3}}"
     (folder / "state-stores.yaml").write_text(stores)
     # The lowest body limit shows that nothing relies on a higher one.
     options = {"cwd": folder, "env": environment(TASKSTATE_SWEEP_SECONDS="0.5", TASKSTATE_BODY_LIMIT_BYTES="65536")}
@@ -64,6 +65,28 @@ def rehearsal(tmp_path_factory, monkeypatch):
         monkeypatch.setenv("TASKSTATE_TOKEN", printed[1])
         with StateClient() as client:
             yield client
+
+
+@pytest.fixture(scope="module")
+def on_cosmos(tmp_path_factory):
+    """A client of the app on the emulators, and a function that gives the Cosmos calls of some work."""
+
+    def calls(work):
+        sent()
+        work()
+        return sent()
+
+    def sent():
+        with urllib3.PoolManager() as http:
+            return http.request("GET", f"{app.url}/sent").json()
+
+    folder = tmp_path_factory.mktemp("counted")
+    command = [TASKSTATE.with_name("python"), "-m", "tests.integrations.counted_app", folder]
+    with (
+        listening(command, folder / "app.log", cwd=ROOT, env=environment(), stdin=subprocess.PIPE) as app,
+        StateClient(app.url, "unused") as client,
+    ):
+        yield client, calls
 
 
 class Blobs:

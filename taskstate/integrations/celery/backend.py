@@ -1,9 +1,4 @@
-"""Results as generic entries, whose TTL is Celery's expiry:
-
-celery::<result's key>                   a task's or a group's result
-celery::<chord's key>                    the etags of the results that a chord's parts had before it began
-celery::<chord's key>::<result's key>    the chord's own copy of a part's outcome, until the chord has ended
-"""
+"""Results as generic entries, `celery::<result's key>`, whose TTL is Celery's expiry."""
 
 from __future__ import annotations
 
@@ -16,20 +11,19 @@ from typing import Any
 
 from celery import exceptions, states
 from celery.backends.base import KeyValueStoreBackend
-from celery.result import ResultSet
+from celery.result import ResultSet, result_from_tuple
 
-from taskstate import Entry, NotFound, PreconditionFailed, StateClient, Store
+from taskstate import NotFound, PreconditionFailed, StateClient, Store
 from taskstate.integrations.celery import entries
-from taskstate.integrations.celery.lifetimes import QUEUED_SECONDS, longest, part_ttl, result_ttl
-from taskstate.integrations.celery.messages import Messages, task_ids_of
-from taskstate.integrations.common import environment_client, segment
+from taskstate.integrations.celery.chords import TIMER, Chord
+from taskstate.integrations.celery.lifetimes import part_ttl, result_ttl
+from taskstate.integrations.celery.messages import Messages
+from taskstate.integrations.common import environment_client
 from taskstate.protocol.errors import OUTAGES
 from taskstate.protocol.keys import DEFAULT_STORE
 
 Meta = dict[str, Any]
 
-_KEY_BYTES = 256
-_PAIRED_KEY_BYTES = _KEY_BYTES // 2
 _UNLOCK = "celery.chord_unlock"
 
 _random = random.SystemRandom()
@@ -37,17 +31,16 @@ _random = random.SystemRandom()
 
 
 class TaskStateBackend(KeyValueStoreBackend):
-    """`taskstate://`, or `taskstate://STORE`.
-
-    Chords use Celery's `chord_unlock` task. Its other way, a counter, hangs on a chain inside a nested group.
-    A part's result may be ignored, be forgotten or expire, so that task reads copies that only the chord has.
-    """
+    """`taskstate://`, or `taskstate://STORE`."""
 
     key_t = str
     supports_autoexpire = True
     supports_failure_expires = True
     supports_native_join = True
     supports_result_compression = True
+
+    _unfinished: tuple[str, str] | None = None
+    """The id and the etag of the last state that this backend saved, unless that was a success."""
 
     @property
     def client(self) -> StateClient:
@@ -66,66 +59,73 @@ class TaskStateBackend(KeyValueStoreBackend):
     def exception_safe_to_retry(self, exc: Exception) -> bool:
         return isinstance(exc, OUTAGES)
 
+    def result_id(self, task_id: str) -> str:
+        return entries.state_id(self.get_key_for_task(task_id))
+
     def get(self, key: str) -> str | bytes | None:
-        if self._unlocking():
-            return self.mget([key])[0]
-        return entries.content(self.store, self.store.find(_state_id(key)))
+        return entries.content(self.store, self.store.find(entries.state_id(key)))
 
     def mget(self, keys: Iterable[str]) -> list[str | bytes | None]:
-        keys = list(keys)
-        state_ids = [_state_id(key) for key in keys]
-        if group_id := self._unlocking():
-            copy_ids = [self._copy_id(group_id, key) for key in keys]
-            note, *found = entries.find_many(self.store, [self._chord_id(group_id), *copy_ids, *state_ids])
-            earlier = set(note.value if note else ())
-            # A part that Celery fails from outside, such as the body of a nested chord, has only its result.
-            results = (None if own is None or own.etag in earlier else own for own in found[len(keys) :])
-            return [entries.content(self.store, copy or own) for copy, own in zip(found, results, strict=False)]
-        return [entries.content(self.store, entry) for entry in entries.find_many(self.store, state_ids)]
+        store = self.store
+        return [entries.content(store, entry) for entry in entries.find_many(store, map(entries.state_id, keys))]
 
     def set(self, key: str, value: str | bytes) -> None:
         self._set_with_state(key, value, states.SUCCESS)
 
     def _set_with_state(self, key: str, value: str | bytes, state: str) -> None:
-        entries.save(self.store, _state_id(key), value, ttl=result_ttl(self.app, state), create_only=False)
+        entries.save(self.store, entries.state_id(key), value, ttl=result_ttl(self.app, state), create_only=False)
 
     def _store_result(
         self, task_id: str, result: Any, state: str, traceback: str | None = None, request: Any = None, **kwargs: Any
     ) -> Any:
         meta = self._get_result_meta(result, state, traceback, request) | {"task_id": task_id}
-        state_id = self._result_id(task_id)
-        self._save_unless_succeeded(state_id, meta, result_ttl(self.app, state), self.store.find(state_id))
+        self.save_unless_succeeded(self.result_id(task_id), meta, result_ttl(self.app, state))
         return result
 
+    def save_unless_succeeded(self, state_id: str, meta: Meta, ttl: int) -> None:
+        """Celery never replaces a success. The save is conditional, since another delivery may be storing one now.
+
+        It expects what this backend saved there last, or else nothing, and reads only if that was wrong.
+        """
+        store, value, last = self.store, self.encode(meta), self._unfinished
+        etag = last[1] if last and last[0] == state_id else None
+        while True:
+            with suppress(PreconditionFailed):
+                saved = entries.save(store, state_id, value, ttl=ttl, etag=etag, create_only=etag is None)
+                self._unfinished = None if meta["status"] == states.SUCCESS else (state_id, saved.etag)
+                return
+            entry = store.find(state_id, consistency="strong")
+            if (content := entries.content(store, entry)) and self.decode(content)["status"] == states.SUCCESS:
+                return
+            etag = entry.etag if entry else None
+
     def delete(self, key: str) -> None:
-        self.store.delete(_state_id(key))
+        self.store.delete(entries.state_id(key))
 
     def apply_chord(self, header_result_args: Any, body: Any, **kwargs: Any) -> None:
-        """Notes the results that the parts' ids have from earlier runs, which must not pass for this chord's."""
         header = self.app.GroupResult(*header_result_args)
-        found = entries.find_many(self.store, map(self._result_id, task_ids_of(header, with_parents=False)))
-        if earlier := [entry.etag for entry in found if entry]:
-            ttl = longest(part_ttl(self.app, states.SUCCESS), QUEUED_SECONDS)
-            self.store.save(self._chord_id(header.id), earlier, ttl=ttl, create_only=False)
-        super().apply_chord(header_result_args, body, **kwargs)
+        Chord(self, header.id).begin(header, body, **kwargs)
 
-    def mark_as_done(
-        self, task_id: str, result: Any, request: Any = None, store_result: bool = True, state: str = states.SUCCESS
-    ) -> None:
-        # The copy comes before the result. Otherwise the chord could end in between, and leave the copy behind.
-        if request and request.chord:
-            self._copy_for_chord(request, state, result)
-        super().mark_as_done(task_id, result, request, store_result, state)
-        if group_id := _unlocked_by(request):
-            with suppress(*OUTAGES):  # the body has been sent, and the copies expire
-                self.store.delete_prefix(self._chord_id(group_id))
+    def _get_task_meta_for(self, task_id: str) -> Any:
+        if task_id != TIMER or (timer := self._timer()) is None:
+            return super()._get_task_meta_for(task_id)
+        group_id, body = timer.args
+        if not Chord(self, group_id).tick(body, timer.kwargs.get("interval")):
+            timer.called_directly = True  # its retry then sends no message
+        return {"status": states.PENDING, "result": None}
+
+    def chord_error_from_stack(self, callback: Any, exc: BaseException | None = None) -> Any:
+        """A chord's timer calls this when it has used up the chord's `max_retries`."""
+        if (timer := self._timer()) is None:
+            return super().chord_error_from_stack(callback, exc)
+        return Chord(self, timer.args[0]).give_up(callback, exc)
 
     def on_chord_part_return(self, request: Any, state: str, result: Any, **kwargs: Any) -> None:
-        if state in states.PROPAGATE_STATES:
-            self._copy_for_chord(request, state, result)
         if request.id and (ttl := part_ttl(self.app, state)) != result_ttl(self.app, state):
             with suppress(NotFound):
-                self.store.patch(self._result_id(request.id), ttl=ttl)
+                self.store.patch(self.result_id(request.id), ttl=ttl)
+        if request.id and request.group and state in states.READY_STATES:
+            self._ensure_retryable(Chord(self, request.group).end_part, request.id, state, result, request.chord)
 
     def wait_for_pending(
         self,
@@ -227,7 +227,7 @@ class TaskStateBackend(KeyValueStoreBackend):
         messages, deadline = Messages(result), _deadline(timeout)
         while True:
             task_ids = list(messages.etags)
-            found = entries.find_many(self.store, map(self._result_id, task_ids))
+            found = entries.find_many(self.store, map(self.result_id, task_ids))
             for task_id, entry in zip(task_ids, found, strict=True):
                 if entry and messages.is_new(task_id, entry) and (content := entries.content(self.store, entry)):
                     meta = self.decode_result(content)
@@ -243,63 +243,25 @@ class TaskStateBackend(KeyValueStoreBackend):
             # A request waits on one entry, so the others are read again after `interval`.
             until = deadline if len(messages.etags) == 1 else min(deadline, time.monotonic() + (interval or 0.5))
             watched = _random.choice(awaited)
-            for entry in entries.watch(self.store, self._result_id(watched), until):
+            for entry in entries.watch(self.store, self.result_id(watched), until):
                 if messages.is_new(watched, entry):
                     break
 
     def _ready(self, task_id: str, deadline: float) -> Meta | None:
         """The task's outcome, if it has one within one wait."""
-        for entry in entries.watch(self.store, self._result_id(task_id), deadline):
+        for entry in entries.watch(self.store, self.result_id(task_id), deadline):
             if content := entries.content(self.store, entry):
                 meta: Meta = self.decode_result(content)
                 if meta["status"] in states.READY_STATES:
                     return meta
         return None
 
-    def _unlocking(self) -> str | None:
-        """The id of the chord's group, if the caller is a `chord_unlock` task."""
-        return _unlocked_by(getattr(self.app.current_task, "request", None))
-
-    def _result_id(self, task_id: str) -> str:
-        return _state_id(self.get_key_for_task(task_id))
-
-    def _chord_id(self, group_id: str) -> str:
-        return _state_id(self.get_key_for_chord(group_id), _PAIRED_KEY_BYTES)
-
-    def _copy_id(self, group_id: str, key: str) -> str:
-        return f"{self._chord_id(group_id)}::{segment(key, _PAIRED_KEY_BYTES)}"
-
-    def _copy_for_chord(self, request: Any, state: str, result: Any) -> None:
-        if request.id and request.group:
-            meta = {"task_id": request.id, "status": state, "result": self.encode_result(result, state)}
-            state_id = self._copy_id(request.group, self.get_key_for_task(request.id))
-            ttl = longest(part_ttl(self.app, state), QUEUED_SECONDS)
-            self._ensure_retryable(self._save_unless_succeeded, state_id, meta, ttl)
-
-    def _save_unless_succeeded(self, state_id: str, meta: Meta, ttl: int, entry: Entry | None = None) -> None:
-        """Saves over `entry`, or where there is none, and looks again if the stored one is another.
-
-        Celery never replaces a success. The save is conditional, since another delivery may be storing one now.
-        """
-        value = self.encode(meta)
-        while not self._is_success(entry):
-            with suppress(PreconditionFailed):
-                entries.save(self.store, state_id, value, ttl=ttl, etag=entry and entry.etag, create_only=entry is None)
-                return
-            entry = self.store.find(state_id, consistency="strong")
-
-    def _is_success(self, entry: Entry | None) -> bool:
-        content = entries.content(self.store, entry)
-        return bool(content) and self.decode(content)["status"] == states.SUCCESS
-
-
-def _state_id(key: str, most_bytes: int = _KEY_BYTES) -> str:
-    return f"celery::{segment(key, most_bytes)}"
-
-
-def _unlocked_by(request: Any) -> str | None:
-    """The id of the chord's group, if the request is that of a `chord_unlock` task."""
-    return request.args[0] if getattr(request, "task", None) == _UNLOCK else None
+    def _timer(self) -> Any:
+        """The current request, if it is that of a chord's timer."""
+        request = getattr(self.app.current_task, "request", None)
+        if request is None or getattr(request, "task", None) != _UNLOCK:
+            return None
+        return request if result_from_tuple(request.kwargs["result"][0], self.app).id == TIMER else None
 
 
 def _deadline(timeout: float | None) -> float:

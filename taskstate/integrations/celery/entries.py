@@ -7,17 +7,27 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from taskstate import Entry, InvalidRequest, NotFound, Store
+from taskstate.integrations.common import segment
 
-_INLINE_LENGTH = 16 * 1024
+KEY_BYTES = 256
+_INLINE_LENGTH = 512 * 1024
+"""Values are read many to a request, and files one by one."""
 _LONGEST_WAIT_SECONDS = 10
 """Between two calls of `on_interval`, or looks at the rest of a group."""
 
 
-def save(store: Store, state_id: str, encoded: str | bytes, **options: Any) -> None:
-    if isinstance(encoded, str) and len(encoded) <= _INLINE_LENGTH:
-        store.save(state_id, encoded, **options)
-    else:
-        store.upload(state_id, encoded.encode() if isinstance(encoded, str) else encoded, **options)
+def state_id(key: str, most_bytes: int = KEY_BYTES) -> str:
+    return f"celery::{segment(key, most_bytes)}"
+
+
+def is_inline(encoded: str | bytes) -> bool:
+    return isinstance(encoded, str) and len(encoded) <= _INLINE_LENGTH
+
+
+def save(store: Store, state_id: str, encoded: str | bytes, **options: Any) -> Entry:
+    if is_inline(encoded):
+        return store.save(state_id, encoded, **options)
+    return store.upload(state_id, encoded.encode() if isinstance(encoded, str) else encoded, **options)
 
 
 def content(store: Store, entry: Entry | None) -> str | bytes | None:
@@ -33,8 +43,8 @@ def content(store: Store, entry: Entry | None) -> str | bytes | None:
         return content(store, now)
 
 
-def find_many(store: Store, state_ids: Iterable[str]) -> list[Entry | None]:
-    results = store.get_many(state_ids)
+def find_many(store: Store, state_ids: Iterable[str], **options: Any) -> list[Entry | None]:
+    results = store.get_many(state_ids, **options)
     for result in results:
         if result.error and not isinstance(result.error, NotFound):
             raise result.error

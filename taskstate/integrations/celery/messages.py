@@ -14,8 +14,8 @@ class Messages:
     """Follows the result's own tasks and those before them, as the Redis backend does, each until it has ended."""
 
     def __init__(self, result: Any) -> None:
-        self._own = set(task_ids_of(result, with_parents=False))
-        self.etags: dict[str, str | None] = dict.fromkeys(task_ids_of(result, with_parents=True))
+        self._own = set(_task_ids_of(result, with_parents=False))
+        self.etags: dict[str, str | None] = dict.fromkeys(_task_ids_of(result, with_parents=True))
         """For each task that has not ended, the etag of the last state that was told."""
 
     @property
@@ -32,7 +32,7 @@ class Messages:
             del self.etags[task_id]
 
 
-def task_ids_of(result: Any, *, with_parents: bool) -> Iterator[str]:
+def _task_ids_of(result: Any, *, with_parents: bool) -> Iterator[str]:
     """Earlier tasks come first."""
     steps = [result]
     while with_parents and steps[-1].parent is not None:
@@ -40,6 +40,6 @@ def task_ids_of(result: Any, *, with_parents: bool) -> Iterator[str]:
     for step in reversed(steps):
         if isinstance(step, ResultSet):
             for member in step.results:
-                yield from task_ids_of(member, with_parents=False)
+                yield from _task_ids_of(member, with_parents=False)
         else:
             yield step.id

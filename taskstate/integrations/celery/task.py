@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from datetime import datetime
 from typing import Any
 
 import celery
@@ -26,7 +27,7 @@ from taskstate import (
 )
 from taskstate.integrations.celery.backend import TaskStateBackend
 from taskstate.integrations.celery.deliveries import RUN, Delivery, continues, logger, new_mark, worker_label
-from taskstate.integrations.celery.lifetimes import QUEUED_SECONDS, longest, result_ttl
+from taskstate.integrations.celery.lifetimes import longest, queued_ttl, result_ttl
 from taskstate.integrations.common import TASK_ID_BYTES, environment_client, segment, task_prefix
 from taskstate.protocol.coordination import ATTEMPT_LEASE_SECONDS
 from taskstate.protocol.errors import OUTAGES
@@ -73,7 +74,7 @@ class TaskStateTask(celery.Task):
                 except (Retry, Reject) as again:
                     if isinstance(again, Retry) or again.requeue:
                         signal = again
-                        self._keep_for_redelivery(job)
+                        self._keep_for_redelivery(job, getattr(again, "when", None))
                     raise
         except Superseded:
             if job is None or not job.superseded:
@@ -141,8 +142,8 @@ class TaskStateTask(celery.Task):
         failed = result_ttl(self.app, states.FAILURE)
         return {"succeeded": result_ttl(self.app, states.SUCCESS), "failed": failed, "canceled": failed}
 
-    def _keep_for_redelivery(self, job: Task) -> None:
+    def _keep_for_redelivery(self, job: Task, when: float | datetime | None) -> None:
         delays = self._cleanup_after()
-        delays["failed"] = longest(delays["failed"], QUEUED_SECONDS)
+        delays["failed"] = longest(delays["failed"], queued_ttl(when))
         # Sent as this attempt, so that it cannot touch the next one.
         self.state_client.report_task(job.id, "running", cleanup_after=delays, attempt=job.attempt)

@@ -54,6 +54,7 @@ def test_a_failure_does_not_replace_a_success_that_lands_after_its_look(taskstat
         return entry
 
     backend, find = Celery(broker="memory://", backend="taskstate://").backend, Store.find
+    Celery(broker="memory://", backend="taskstate://").backend.mark_as_started("id")
     monkeypatch.setattr(Store, "find", find_then_succeed)
     backend.mark_as_failure("id", KeyError("older"))
     assert backend.get_result("id") == "newer"

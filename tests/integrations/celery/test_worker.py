@@ -240,7 +240,7 @@ def test_state_waits_for_retries_and_replacements(exports, taskstate_client):
         with pytest.raises(ValueError, match="3"):
             result.get(SLOW)
         assert delay(result) == 999
-    assert delay(exports.flaky.delay(2000)) == 30 * 24 * 3600
+    assert delay(exports.flaky.delay(2000)) == 30 * 24 * 3600 + 2000
 
 
 def test_a_new_run_after_forget_starts_afresh(exports, taskstate_client):
@@ -276,7 +276,7 @@ def test_a_chord_outlasts_its_parts_results(exports, taskstate_client, tmp_path)
     exports.app.AsyncResult("forgotten").forget()
     assert [part.state for part in joined.parent[:3]] == ["PENDING"] * 3
     copies = [entry for entry in taskstate_client.store().list() if "chord-unlock" in entry.state_id]
-    assert [entry.ttl for entry in copies] == [30 * 24 * 3600] * 3
+    assert [entry.ttl for entry in copies] == [30 * 24 * 3600] * 5  # with the plan and the count
     for page in (1, 2):
         (tmp_path / f"slow-{page}").touch()
     assert joined.get(SLOW) == [1, 2, 100_000, 4]

@@ -1,0 +1,62 @@
+"""An app whose messages wait in a list, so that a test decides which runs when, and where its worker dies."""
+
+from celery import Celery
+from celery.app.trace import trace_task
+
+UNLOCK = "celery.chord_unlock"
+
+
+class Queued:
+    def __init__(self, client, backend="taskstate://"):
+        self.app = Celery(broker="memory://", backend=backend)
+        self.app.conf.result_backend_transport_options = {"client": client}
+        self.app.amqp.send_task_message = self.send
+        self.messages, self.ends = [], []
+
+        @self.app.task(name="divide", shared=False)
+        def divide(number, by=1):
+            return number // by
+
+        @self.app.task(name="body", shared=False)
+        def body(values):
+            self.ends.append(values)
+            return values
+
+        @self.app.task(name="errback", shared=False)
+        def errback(request, error, traceback):
+            self.ends.append(error)
+
+        self.divide, self.body = divide, body.s().on_error(errback.s())
+
+    def send(self, producer, name, message, **options):
+        self.messages.append(message)
+
+    def take(self, name):
+        message = next(message for message in self.messages if message.headers["task"] == name)
+        self.messages.remove(message)
+        return message
+
+    def request(self, message):
+        args, kwargs, embedded = message.body
+        return {
+            **message.headers,
+            **embedded,
+            "args": args,
+            "kwargs": kwargs,
+            "called_directly": False,
+            "delivery_info": {},
+        }
+
+    def run(self, message):
+        request = self.request(message)
+        task = self.app.tasks[request["task"]]
+        trace_task(task, request["id"], request["args"], request["kwargs"], request, app=self.app)
+
+    def drain(self):
+        """Timers go last, since they are sent with a countdown."""
+        for _ in range(50):
+            if not self.messages:
+                return
+            self.messages.sort(key=lambda message: message.headers["task"] == UNLOCK)
+            self.run(self.messages.pop(0))
+        raise AssertionError("A timer never stops.")
