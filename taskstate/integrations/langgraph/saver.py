@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
@@ -16,6 +18,7 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
+    DeltaChannelHistory,
     get_checkpoint_id,
     get_serializable_checkpoint_metadata,
 )
@@ -24,8 +27,10 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from taskstate import AsyncStateClient, InvalidRequest, NotFound, Seconds, StateClient, TaskClosed, run_now
 from taskstate.integrations.common import TASK_ID_BYTES, digest, segment, task_prefix
 from taskstate.integrations.langgraph.expiry import Expiry
+from taskstate.integrations.langgraph.listing import Listed
 from taskstate.integrations.langgraph.runs import follow, starting_run
-from taskstate.integrations.langgraph.thread import CHECKPOINTS, RUN_TAG, DeletedMeanwhile, Record, Thread
+from taskstate.integrations.langgraph.stored import CHECKPOINTS, DeletedMeanwhile, Record
+from taskstate.integrations.langgraph.thread import RUN_TAG, Thread
 from taskstate.protocol.keys import DEFAULT_STORE
 
 T = TypeVar("T")
@@ -33,7 +38,16 @@ T = TypeVar("T")
 _RUNTIME = "__pregel_runtime"
 """A key that a run's config has and that of `get_state` lacks."""
 
+_LISTED_TOGETHER = 500
+
 _counting_runs = threading.Lock()
+
+
+class _Runs(NamedTuple):
+    """The runs of one thread that are under way."""
+
+    ids: set[UUID]
+    parents: dict[str, Record]
 
 
 class TaskStateSaver(BaseCheckpointSaver[int]):
@@ -58,8 +72,8 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         self._store = self._client.store(store)
         self._task_prefix = task_prefix("langgraph", store)
         self._expiry = Expiry(self._client, expire_after, expire_paused_after)
-        self._runs: dict[str, set[UUID]] = {}
-        """The runs that are under way through this saver, by thread."""
+        self._runs: dict[str, _Runs] = {}
+        """By thread id."""
 
     def task_id(self, thread_id: str) -> str:
         return segment(f"{self._task_prefix}{thread_id}", TASK_ID_BYTES)
@@ -125,6 +139,16 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     ) -> None:
         await self._soon(lambda: self._put_writes(config, writes, task_id, task_path))
 
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return self._now(lambda: self._delta_history(config, channels))
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await self._soon(lambda: self._delta_history(config, channels))
+
     def delete_thread(self, thread_id: str) -> None:
         self._now(lambda: self._client.remove_task(self.task_id(thread_id)))
 
@@ -161,7 +185,10 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         return await (asyncio.to_thread(self._now, operation) if self._blocking else operation())
 
     def _thread(self, thread_id: str) -> Thread:
-        return Thread(str(thread_id), self._store.task(self.task_id(thread_id)), self.serde)
+        runs = self._runs.get(str(thread_id))
+        return Thread(
+            str(thread_id), self._store.task(self.task_id(thread_id)), self.serde, runs.parents if runs else {}
+        )
 
     def _locate(self, config: RunnableConfig) -> tuple[Thread, str, str | None]:
         named = config["configurable"]
@@ -170,23 +197,24 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     def _follow_run(self, config: RunnableConfig) -> bool:
         """Returns whether a run begins with this read. If so, its thread is held until it ends."""
         thread, namespace, _ = self._locate(config)
-        is_subgraph = namespace and thread.id in self._runs
-        if is_subgraph or (run := starting_run()) is None or run.run_id in self._runs.get(thread.id, ()):
+        if (namespace and thread.id in self._runs) or (run := starting_run()) is None:  # a subgraph, or no run
             return False
+        with _counting_runs:
+            runs = self._runs.setdefault(thread.id, _Runs(set(), {}))
+            if run.run_id in runs.ids:
+                return False
+            runs.ids.add(run.run_id)
 
         async def end() -> None:
             with _counting_runs:
-                if others := self._runs.pop(thread.id, set()) - {run.run_id}:
-                    self._runs[thread.id] = others
-            if not others:
+                if is_last := runs.ids == {run.run_id}:
+                    del self._runs[thread.id]
+                runs.ids.discard(run.run_id)
+            if is_last:
                 await self._expiry.release(thread)
 
-        expiry = self._expiry
-        follow(
-            run, every=expiry.heartbeat_seconds, heartbeat=lambda: expiry.hold(thread), end=end, blocking=self._blocking
-        )
-        with _counting_runs:
-            self._runs.setdefault(thread.id, set()).add(run.run_id)
+        heartbeat = partial(self._expiry.hold, thread)
+        follow(run, every=self._expiry.heartbeat_seconds, heartbeat=heartbeat, end=end, blocking=self._blocking)
         return True
 
     async def _get_tuple(self, config: RunnableConfig, begins_run: bool) -> CheckpointTuple | None:
@@ -195,52 +223,40 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
             await self._expiry.hold(thread)
         elif self._is_unfollowed_run(config, thread):
             await self._expiry.cancel(thread)
-        while record := await thread.find(namespace, checkpoint_id):
-            if begins_run and not self._expiry.is_on and (thread.had_deadline or not record.finished):
+        while found := await thread.find(namespace, checkpoint_id):
+            if begins_run and not self._expiry.is_on and (thread.had_deadline or not found.record.finished):
                 await self._expiry.cancel(thread)  # a saver with other settings may have begun to count
-            with suppress(DeletedMeanwhile):
-                return await thread.load(record)
+            if loaded := [one async for one in thread.load([found])]:
+                return loaded[0]
         return None
+
+    async def _delta_history(
+        self, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        thread, namespace, checkpoint_id = self._locate(config)
+        while True:
+            with suppress(DeletedMeanwhile):
+                return await thread.delta_history(namespace, checkpoint_id, channels)
 
     async def _list(
         self, config: RunnableConfig | None, wanted: dict[str, Any], before: RunnableConfig | None, limit: int | None
     ) -> AsyncIterator[CheckpointTuple]:
-        if limit is not None and limit <= 0:
-            return
-        before_id, count = get_checkpoint_id(before) if before else None, 0
-        page_size = 100 if wanted or limit is None else min(limit, 100)
-        async for record in self._records(config, before_id or None, page_size):
-            if before_id and record.id >= before_id:
-                continue
-            thread = self._thread(record.thread_id)
-            with suppress(DeletedMeanwhile):
-                metadata = await thread.metadata(record) if wanted else {}
-                if all(metadata.get(name) == value for name, value in wanted.items()):
-                    yield await thread.load(record)
-                    if (count := count + 1) == limit:
-                        return
-
-    async def _records(
-        self, config: RunnableConfig | None, before: str | None, page_size: int
-    ) -> AsyncIterator[Record]:
         named = (config or {}).get("configurable", {})
-        namespace, checkpoint_id = named.get("checkpoint_ns"), named.get("checkpoint_id")
+        before_id = (get_checkpoint_id(before) if before else None) or None
+        left = sys.maxsize if limit is None else limit
         for thread in [self._thread(named["thread_id"])] if "thread_id" in named else await self._threads():
-            if namespace is None:
-                for record in await thread.records():
-                    if checkpoint_id in (None, record.id):
-                        yield record
-            elif checkpoint_id is None:
-                async for record in thread.history(namespace, before, page_size):
-                    yield record
-            elif found := await thread.find(namespace, checkpoint_id):
-                yield found
+            matches = _matches(thread, named, wanted, before_id, expected=min(left, _LISTED_TOGETHER))
+            while batch := await _take(matches, min(left, _LISTED_TOGETHER)):
+                async for loaded in thread.load(batch):
+                    left -= 1
+                    yield loaded
 
     async def _threads(self, tags: dict[str, str] | None = None) -> Sequence[Thread]:
         """Those with a checkpoint that has the tags. This scans the store."""
         threads: dict[str, Thread] = {}
         async for entry in self._store.list(CHECKPOINTS, kind="task", tags=tags):
-            if (task_id := entry.task_id or "").startswith(self._task_prefix) and task_id not in threads:
+            is_record = len(entry.segments) == 3
+            if is_record and (task_id := entry.task_id or "").startswith(self._task_prefix) and task_id not in threads:
                 with suppress(NotFound):
                     record = await self._store.task(task_id).value(entry.state_id)
                     threads[task_id] = self._thread(record["thread_id"])
@@ -256,10 +272,8 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         thread, namespace, parent_id = self._locate(config)
         metadata = get_serializable_checkpoint_metadata(config, metadata)
         async with self._holding(thread, config):
-            record = await self._writing(
-                thread, lambda: thread.put(namespace, parent_id, checkpoint, metadata, new_versions)
-            )
-        return thread.config(namespace, record.id)
+            await self._writing(thread, lambda: thread.put(namespace, parent_id, checkpoint, metadata, new_versions))
+        return thread.config(namespace, checkpoint["id"])
 
     async def _put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
@@ -276,9 +290,9 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
 
     async def _copy_thread(self, source_id: str, target_id: str) -> None:
         source, target = self._thread(source_id), self._thread(target_id)
-        if records := await source.records():
+        if found := await source.everything():
             async with self._holding(target, {"configurable": {}}):
-                await self._writing(target, lambda: target.copy_from(source, records))
+                await self._writing(target, lambda: target.copy_from(source, found))
 
     async def _prune(self, thread_ids: Sequence[str], strategy: str) -> None:
         if strategy not in ("keep_latest", "delete"):
@@ -312,3 +326,34 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
                 return await write()
             except (TaskClosed, DeletedMeanwhile):
                 await self._expiry.hold(thread)
+
+
+async def _matches(
+    thread: Thread, named: dict[str, Any], wanted: dict[str, Any], before: str | None, expected: int
+) -> AsyncIterator[Listed]:
+    """The checkpoints that a config names, whose metadata has what is wanted."""
+    namespace, checkpoint_id = named.get("checkpoint_ns"), named.get("checkpoint_id")
+
+    async def candidates() -> AsyncIterator[Listed]:
+        if namespace is None:
+            for listed in await thread.everything():
+                yield listed
+        elif checkpoint_id is None:
+            async for listed in thread.history(namespace, before, expected=expected):
+                yield listed
+        elif found := await thread.find(namespace, checkpoint_id):
+            yield found
+
+    async for listed in candidates():
+        if checkpoint_id in (None, listed.record.id) and not (before and listed.record.id >= before):
+            with suppress(DeletedMeanwhile):
+                metadata = await thread.metadata(listed.record) if wanted else {}
+                if all(metadata.get(name) == value for name, value in wanted.items()):
+                    yield listed
+
+
+async def _take(items: AsyncIterator[T], count: int) -> list[T]:
+    taken: list[T] = []
+    while len(taken) < count and (item := await anext(items, None)) is not None:
+        taken.append(item)
+    return taken

@@ -1,16 +1,7 @@
-"""One thread's checkpoints, as entries of its task:
-
-    checkpoints::<namespace>::<checkpoint id>                     a `Record`
-    writes::<namespace>::<checkpoint id>::<task id>::<index>      a `Write`
-    values::<random>                                              a large value, which records and writes name
-
-A record or a write is saved after its large values, and only if the oldest entry that it rests on is still there. So a
-reader never meets half a checkpoint, even if the thread was deleted while one was being saved.
-"""
+"""One thread's checkpoints: saving, reading, copying and deleting them."""
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -22,71 +13,49 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
-    writes_sort_key,
+    DeltaChannelHistory,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import TASKS
-from msgspec import Struct, convert, to_builtins
+from msgspec import to_builtins
 from msgspec.structs import replace
 
-from taskstate import AsyncTask, Entry, InvalidRequest, NotFound, PreconditionFailed
-from taskstate.integrations.common import digest, segment
+from taskstate import AsyncTask, InvalidRequest, NotFound, PreconditionFailed
+from taskstate.integrations.common import digest
+from taskstate.integrations.langgraph import listing
+from taskstate.integrations.langgraph.listing import Listed
+from taskstate.integrations.langgraph.stored import (
+    CHECKPOINTS,
+    DeletedMeanwhile,
+    Record,
+    Value,
+    Write,
+    named_by,
+    parse,
+    record_id,
+    writes_id,
+)
+from taskstate.integrations.langgraph.values import Loading, Saving
 from taskstate.protocol.limits import NEVER
 
-CHECKPOINTS = "checkpoints::"
 RUN_TAG = "run"
-_INLINE_BYTES = 16 * 1024
+_ENTRIES_PER_CHECKPOINT = 4
+"""A record and three lists of writes, which is the most that a graph without parallel nodes leaves as it pauses."""
+_LOADED_TOGETHER = 50
 _START = "__start__"
 _NO_NODE = "00000000-0000-0000-0000-000000000000"
 """The task id under which LangGraph saves a caller's `Command`."""
 
 
-class Value(Struct, omit_defaults=True):
-    """What LangGraph's serializer made of a value. It is in `data`, or in the entry that `blob` names."""
-
-    type: str
-    data: bytes = b""
-    blob: str | None = None
-
-
-class Record(Struct):
-    thread_id: str
-    namespace: str
-    id: str
-    parent_id: str | None
-    checkpoint: Value
-    metadata: Value
-    channels: dict[str, Value]
-    versions: dict[str, str]
-    replayed: list[str]
-    """Delta channels that have no value here. LangGraph rebuilds them from the ancestors and their writes."""
-    run: str | None
-    finished: bool
-
-    @property
-    def values(self) -> list[Value]:
-        return [self.checkpoint, self.metadata, *self.channels.values()]
-
-
-class Write(Struct):
-    task_id: str
-    task_path: str
-    index: int
-    channel: str
-    value: Value
-
-
-class DeletedMeanwhile(Exception):
-    """What a read or a save rests on was deleted or expired after that call had begun."""
-
-
 class Thread:
-    def __init__(self, thread_id: str, task: AsyncTask, serde: SerializerProtocol) -> None:
+    def __init__(self, thread_id: str, task: AsyncTask, serde: SerializerProtocol, parents: dict[str, Record]) -> None:
+        """`parents` has each namespace's record that a run last read or saved. It spares the next save a read."""
         self.id = thread_id
         self.task = task
         self.had_deadline = False
         """Whether a checkpoint had a deadline when it was read or saved."""
         self._serde = serde
+        self._parents = parents
 
     async def put(
         self,
@@ -95,218 +64,221 @@ class Thread:
         checkpoint: Checkpoint,
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
-    ) -> Record:
+    ) -> None:
         values = checkpoint["channel_values"]
         versions = {name: repr(version) for name, version in checkpoint["channel_versions"].items()}
         deltas = metadata.get("counters_since_delta_snapshot") or {}
         replayed = [name for name in deltas if name in versions and name not in values]
-        parent = await self.find(namespace, parent_id) if parent_id else None
+        parent = self._parents.pop(namespace, None)  # if this save fails, the next try reads it
+        if parent is None or parent.id != parent_id:
+            parent = await self._record(namespace, parent_id) if parent_id else None
         if parent_id and replayed and parent is None:
             raise NotFound(f"The thread expired or was deleted during this run, and the history of {replayed} with it.")
 
         # Values are shared through the parent's record and not by version, since two forks may reach one version.
-        channels = {}
-        for name, value in values.items():
-            unchanged = parent and name not in new_versions and parent.versions.get(name) == versions.get(name, "")
-            channels[name] = (parent and unchanged and parent.channels.get(name)) or await self._dump(value)
+        shared = {
+            name: value
+            for name, value in (parent.channels if parent else {}).items()
+            if name in values
+            and name not in new_versions
+            and parent
+            and parent.versions.get(name) == versions.get(name, "")
+        }
+        needs_parent = replayed or named_by(shared.values())
+        saving = Saving(self.task, self._serde, parent.state_id if parent and needs_parent else None)
+        channels = {name: shared.get(name) or await saving.add(value) for name, value in values.items()}
         record = Record(
             self.id,
             namespace,
             checkpoint["id"],
             parent_id,
-            await self._dump({**checkpoint, "channel_values": {}}),
-            await self._dump(metadata),
+            await saving.add({**checkpoint, "channel_values": {}}),
+            await saving.add(metadata),
             channels,
             versions,
             replayed,
             run=digest(str(metadata["run_id"])) if metadata.get("run_id") else None,
             finished=_has_finished(checkpoint),
+            writes_apart=False,
         )
-        # Values are uploaded in turn, and a thread is deleted whole, so the oldest entry stands for all the later ones.
-        blobs = [value.blob for value in (*channels.values(), record.checkpoint, record.metadata) if value.blob]
-        rests_on = _record_id(parent) if parent and (blobs or replayed) else next(iter(blobs), None)
-        self.had_deadline |= (await self._save_record(record, rests_on)).expires_at is not None
-        return record
+        await self._save_record(saving, record)
+        self._parents[namespace] = record
 
     async def put_writes(
         self, namespace: str, checkpoint_id: str, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
     ) -> None:
-        """An ordinary write stays as it was first stored. An error, interrupt or resume replaces the last one."""
-        ordinary: dict[str, Write] = {}
-        special: dict[str, Write] = {}
-        for position, (channel, value) in enumerate(writes):
-            index = WRITES_IDX_MAP.get(channel, position)
-            state_id = f"writes::{_path(namespace, checkpoint_id)}::{segment(task_id, 64)}::{index}"
-            write = Write(task_id, task_path, index, channel, await self._dump(value))
-            if write.value.blob is None:
-                (special if index < 0 else ordinary)[state_id] = write
-            else:
-                with suppress(PreconditionFailed):
-                    await self._save(state_id, write, write.value.blob, create_only=index >= 0)
-        await self.task.save_many(to_builtins(special), ttl=NEVER, create_only=False)
-        for result in await self.task.save_many(
-            to_builtins(ordinary), ttl=NEVER, create_only=True, raise_on_error=False
-        ):
-            if result.error and not isinstance(result.error, PreconditionFailed):
-                raise result.error
+        """The ordinary writes are saved together, and once. An error, interrupt or resume replaces the last one."""
+        indexed = {WRITES_IDX_MAP.get(write[0], position): write for position, write in enumerate(writes)}
+        special = [[index] for index in indexed if index < 0]
+        for indexes in filter(None, [*special, [index for index in indexed if index >= 0]]):
+            saving = Saving(self.task, self._serde)
+            part = [Write(task_id, task_path, at, indexed[at][0], await saving.add(indexed[at][1])) for at in indexes]
+            with suppress(PreconditionFailed):
+                state_id = writes_id(record_id(namespace, checkpoint_id), part)
+                await saving.commit(state_id, part, create_only=indexes[0] >= 0)
 
-    async def find(self, namespace: str, checkpoint_id: str | None) -> Record | None:
+    async def find(self, namespace: str, checkpoint_id: str | None) -> Listed | None:
         """That checkpoint, or with no id, the latest."""
         if checkpoint_id is None:
-            return await anext(self.history(namespace, page_size=1), None)
-        entry = await self.task.find(CHECKPOINTS + _path(namespace, checkpoint_id), consistency="strong")
-        return None if entry is None else self._record(entry)
+            found = await anext(self.history(namespace, expected=1), None)
+        else:
+            found = await listing.one(self.task, record_id(namespace, checkpoint_id), checkpoint_id)
+        if found:
+            self.had_deadline |= found.entry.expires_at is not None
+            self._parents[namespace] = found.record
+        return found
 
-    async def history(self, namespace: str, before: str | None = None, page_size: int = 100) -> AsyncIterator[Record]:
-        """Newest first."""
-        end = None if before is None else CHECKPOINTS + _path(namespace, before)
-        prefix = f"{CHECKPOINTS}{_path(namespace)}::"
-        async for entry in self.task.list(
-            prefix, end=end, reverse=True, values=True, page_size=page_size, consistency="strong"
-        ):
-            yield self._record(entry)
+    async def history(self, namespace: str, before: str | None = None, *, expected: int) -> AsyncIterator[Listed]:
+        """Newest first. The first request reads about `expected` of them."""
+        prefix, end = f"{record_id(namespace)}::", None if before is None else record_id(namespace, before)
+        async for page in listing.pages(self.task, prefix, end=end, size=expected * _ENTRIES_PER_CHECKPOINT):
+            for listed in page:
+                # If `before` begins with a checkpoint's id, the listing may have ended between it and its writes.
+                if not (before and before.startswith(listed.record.id)):
+                    yield listed
+                elif whole := await listing.one(self.task, listed.record.state_id, listed.record.id):
+                    yield whole
 
-    async def records(self) -> list[Record]:
+    async def everything(self) -> list[Listed]:
         """Of every namespace, newest first."""
-        entries = self.task.list(CHECKPOINTS, values=True, consistency="strong")
-        return sorted([self._record(entry) async for entry in entries], key=lambda one: one.id, reverse=True)
+        found = [listed async for page in listing.pages(self.task, CHECKPOINTS) for listed in page]
+        return sorted(found, key=lambda listed: listed.record.id, reverse=True)
 
     async def has_finished(self) -> bool:
         """Whether the graph has run to its end. `Command(goto=...)` starts a node with a write, and no checkpoint."""
-        latest = await self.find("", None)
-        if latest is None or not latest.finished:
+        if (latest := await self.find("", None)) is None or not latest.record.finished:
             return False
-        commands = [write for write in (await self.writes(latest)).values() if write.task_id == _NO_NODE]
+        commands = [write for write in latest.pending_writes if write.task_id == _NO_NODE]
         with suppress(DeletedMeanwhile):
-            return not any([_starts_node(one.channel, await self._load(latest, one.value)) for one in commands])
+            values = await self._load(latest.record, [write.value for write in commands])
+            return not any(map(_starts_node, (write.channel for write in commands), values))
         return False
 
     async def metadata(self, record: Record) -> CheckpointMetadata:
-        metadata: CheckpointMetadata = await self._load(record, record.metadata)
+        metadata: CheckpointMetadata = (await self._load(record, [record.metadata]))[0]
         return metadata
 
-    async def load(self, record: Record) -> CheckpointTuple:
-        checkpoint = await self._load(record, record.checkpoint)
-        checkpoint["channel_values"] = {name: await self._load(record, one) for name, one in record.channels.items()}
-        writes = sorted(
-            (await self.writes(record)).values(),
-            key=lambda one: writes_sort_key(one.task_path, one.task_id, one.index),
-        )
-        return CheckpointTuple(
-            self.config(record.namespace, record.id),
-            checkpoint,
-            await self.metadata(record),
-            self.config(record.namespace, record.parent_id) if record.parent_id else None,
-            [(write.task_id, write.channel, await self._load(record, write.value)) for write in writes],
-        )
+    async def load(self, found: Sequence[Listed]) -> AsyncIterator[CheckpointTuple]:
+        """Leaves out those that have been deleted meanwhile."""
+        for first in range(0, len(found), _LOADED_TOGETHER):
+            batch, loading = found[first : first + _LOADED_TOGETHER], Loading(self.task, self._serde)
+            await loading.prefetch(value for listed in batch for value in listed.values)
+            for listed in batch:
+                record, writes = listed.record, listed.pending_writes
+                with suppress(DeletedMeanwhile):
+                    checkpoint, metadata, *rest = await self._load(
+                        record, [*record.values, *(write.value for write in writes)], loading
+                    )
+                    checkpoint["channel_values"] = dict(zip(record.channels, rest, strict=False))
+                    written = zip(writes, rest[len(record.channels) :], strict=True)
+                    yield CheckpointTuple(
+                        self.config(record.namespace, record.id),
+                        checkpoint,
+                        metadata,
+                        self.config(record.namespace, record.parent_id) if record.parent_id else None,
+                        [(write.task_id, write.channel, value) for write, value in written],
+                    )
 
-    async def writes(self, record: Record) -> dict[str, Write]:
-        entries = self.task.list(f"writes::{_path(record.namespace, record.id)}::", values=True, consistency="strong")
-        return {entry.state_id: convert(entry.value, Write) async for entry in entries}
+    async def delta_history(
+        self, namespace: str, checkpoint_id: str | None, channels: Sequence[str]
+    ) -> dict[str, DeltaChannelHistory]:
+        """Each channel's last value among the checkpoint's ancestors, and the writes to it since then."""
+        histories = {name: DeltaChannelHistory(writes=[]) for name in channels}
+        if not channels or (target := await self.find(namespace, checkpoint_id)) is None:
+            return histories
+        writes: list[Write] = []
+        seeds: dict[str, Value] = {}
+        async for listed in self._ancestors(target.record):
+            sought = histories.keys() - seeds.keys()
+            writes += [write for write in reversed(listed.pending_writes) if write.channel in sought]
+            seeds |= {name: value for name, value in listed.record.channels.items() if name in sought}
+            if len(seeds) == len(histories):
+                break
+        writes.reverse()
+        values = await self._load(target.record, [*seeds.values(), *(write.value for write in writes)])
+        for name, value in zip(seeds, values, strict=False):
+            histories[name]["seed"] = value
+        for write, value in zip(writes, values[len(seeds) :], strict=True):
+            histories[write.channel]["writes"].append((write.task_id, write.channel, value))
+        return histories
 
     def config(self, namespace: str, checkpoint_id: str) -> RunnableConfig:
         return {"configurable": {"thread_id": self.id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}}
 
-    async def copy_from(self, source: Thread, records: list[Record]) -> None:
+    async def copy_from(self, source: Thread, found: list[Listed]) -> None:
         copied: set[str] = set()
         oldest: str | None = None
-        for record in reversed(records):
-            writes = await source.writes(record)
-            for blob in _blobs([*record.values, *(write.value for write in writes.values())]) - copied:
-                await source.task.copy(blob, blob, to=self.task, ttl=NEVER, create_only=False)
-                copied.add(blob)
-                oldest = oldest or blob
+        for listed in reversed(found):
+            for state_id in named_by(listed.values) - copied:
+                await source.task.copy(state_id, state_id, to=self.task, ttl=NEVER, create_only=False)
+                copied.add(state_id)
+                oldest = oldest or state_id
+            record = replace(listed.record, thread_id=self.id, writes_apart=False)
+            writes = {writes_id(record.state_id, [write]): [write] for write in listed.pending_writes}
             await self.task.save_many(to_builtins(writes), ttl=NEVER, create_only=False)
-            await self._save_record(replace(record, thread_id=self.id), oldest or next(iter(writes), None))
-            oldest = oldest or _record_id(record)
+            await self._save_record(Saving(self.task, self._serde, oldest or next(iter(writes), None)), record)
+            oldest = oldest or record.state_id
 
     async def prune(self) -> None:
         """Keeps the latest checkpoint of each namespace, and the ancestors that its delta channels are rebuilt from."""
-        records = await self.records()
+        found = await self.everything()
+        records = [listed.record for listed in found]
         latest = {record.namespace: record for record in reversed(records)}
-        await self._delete(records, _needed_by(latest.values(), records))
+        await self._delete(found, _needed_by(latest.values(), records))
 
     async def delete_where(self, unwanted: Callable[[Record], bool]) -> None:
-        records = await self.records()
+        found = await self.everything()
+        records = [listed.record for listed in found]
         kept = _needed_by((record for record in records if not unwanted(record)), records)
         if any(map(unwanted, kept)):
             raise InvalidRequest(
                 f"Later checkpoints of the thread {self.id!r} rebuild a DeltaChannel from these, so they were kept."
             )
-        await self._delete(records, kept)
+        await self._delete(found, kept)
 
-    async def _delete(self, records: list[Record], kept: list[Record]) -> None:
+    async def _delete(self, found: list[Listed], kept: list[Record]) -> None:
         """Goes from the newest record to the oldest, and then to what they name, so that none is left incomplete."""
-        kept_paths = {_path(record.namespace, record.id) for record in kept}
+        kept_ids = {record.state_id for record in kept}
         named: set[str] = set()
-        for record in records:
-            if (path := _path(record.namespace, record.id)) not in kept_paths:
-                writes = await self.writes(record)
-                await self.task.delete(CHECKPOINTS + path)
-                named |= {*writes, *_blobs([*record.values, *(write.value for write in writes.values())])}
+        for listed in found:
+            if listed.record.state_id not in kept_ids:
+                await self.task.delete(listed.record.state_id)
+                named |= {*listed.writes, *named_by(listed.values)}
         # The records are read again, since a run may have saved one that shares a deleted record's values.
-        in_use = _blobs(value for record in await self.records() for value in record.values)
+        in_use = named_by(value for listed in await self.everything() for value in listed.values)
         await self.task.delete_many(named - in_use)
 
-    def _record(self, entry: Entry) -> Record:
-        self.had_deadline |= entry.expires_at is not None
-        return convert(entry.value, Record)
+    async def _ancestors(self, record: Record) -> AsyncIterator[Listed]:
+        """Ids grow with time, so one listing has them all, unless the clocks of two runs disagreed."""
+        older = self.history(record.namespace, record.id, expected=_LOADED_TOGETHER // 2)
+        while parent_id := record.parent_id:
+            if parent_id < record.id:
+                while (parent := await anext(older, None)) and parent.record.id > parent_id:
+                    pass
+            if parent_id >= record.id or parent is None or parent.record.id != parent_id:
+                parent = await listing.one(self.task, record_id(record.namespace, parent_id), parent_id)
+            if parent is None:
+                return
+            yield parent
+            record = parent.record
 
-    async def _save_record(self, record: Record, rests_on: str | None) -> Entry:
+    async def _record(self, namespace: str, checkpoint_id: str) -> Record | None:
+        entry = await self.task.find(record_id(namespace, checkpoint_id), consistency="strong")
+        return None if entry is None else parse(entry, Record)
+
+    async def _save_record(self, saving: Saving, record: Record) -> None:
         tags = {RUN_TAG: record.run} if record.run else None
-        return await self._save(_record_id(record), record, rests_on, create_only=False, tags=tags)
+        entry = await saving.commit(record.state_id, record, create_only=False, tags=tags)
+        self.had_deadline |= entry.expires_at is not None
 
-    async def _save(
-        self,
-        state_id: str,
-        item: Struct,
-        rests_on: str | None,
-        *,
-        create_only: bool,
-        tags: dict[str, str] | None = None,
-    ) -> Entry:
-        """Saves a record or a write, provided that the entry `rests_on` still exists."""
-        value = to_builtins(item)
-        if rests_on is None:
-            return await self.task.save(state_id, value, ttl=NEVER, tags=tags, create_only=create_only)
-        transaction = self.task.transaction().check(rests_on)
+    async def _load(self, record: Record, values: list[Value], loading: Loading | None = None) -> list[Any]:
+        """Raises `DeletedMeanwhile` if a value is gone because its record is."""
         try:
-            _, saved = await transaction.save(state_id, value, ttl=NEVER, tags=tags, create_only=create_only).commit()
-        except PreconditionFailed as refusal:
-            if refusal.operation_index == 0:
-                raise DeletedMeanwhile from refusal
-            raise
-        assert saved.entry is not None
-        return saved.entry
-
-    async def _dump(self, value: Any) -> Value:
-        kind, data = self._serde.dumps_typed(value)
-        if len(data) <= _INLINE_BYTES:
-            return Value(kind, bytes(data))
-        entry = await self.task.upload(f"values::{uuid.uuid4().hex}", bytes(data), ttl=NEVER)
-        return Value(kind, blob=entry.state_id)
-
-    async def _load(self, record: Record, value: Value) -> Any:
-        try:
-            data = value.data if value.blob is None else await self.task.download_bytes(value.blob)
+            return await (loading or Loading(self.task, self._serde)).load(values)
         except NotFound as absent:
-            if await self.find(record.namespace, record.id) != record:
+            if await self._record(record.namespace, record.id) != record:
                 raise DeletedMeanwhile from absent
             raise
-        return self._serde.loads_typed((value.type, data))
-
-
-def _path(namespace: str, *checkpoint_id: str) -> str:
-    """The root's namespace is empty, which a segment cannot be."""
-    return "::".join([segment(f"/{namespace}", 80), *(segment(each, 64) for each in checkpoint_id)])
-
-
-def _record_id(record: Record) -> str:
-    return CHECKPOINTS + _path(record.namespace, record.id)
-
-
-def _blobs(values: Iterable[Value]) -> set[str]:
-    return {value.blob for value in values if value.blob}
 
 
 def _needed_by(wanted: Iterable[Record], records: list[Record]) -> list[Record]:

@@ -15,6 +15,9 @@ from tests.integrations.langgraph.graphs import DeltaState, State, ask, chain, s
 from tests.support.manual import example
 from tests.support.processes import eventually
 
+FILE = 600_000
+"""The size of a value that is uploaded before its checkpoint is saved."""
+
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
 def test_conformance(taskstate_client, kind):
@@ -186,7 +189,7 @@ def test_a_long_history_costs_no_more_to_read_or_to_store(taskstate_client, blob
     for _ in range(40):
         graph.invoke({"log": []}, thread())
     assert cost() == first
-    assert 0 < first[0] <= 4
+    assert first[0] == 2
 
 
 def test_stores_keep_their_threads_apart(taskstate_client):
@@ -207,7 +210,7 @@ def test_forks_keep_their_own_values(taskstate_client):
 
 
 def test_pruning_copying_and_deleting_runs_keep_delta_channels(taskstate_client, blobs):
-    saver, words = TaskStateSaver(taskstate_client), [letter * 20_000 for letter in "abcdefgh"]
+    saver, words = TaskStateSaver(taskstate_client), [letter * 70_000 for letter in "abcdefgh"]
     graph = chain(lambda state: {}, state=DeltaState).compile(saver)
     for word in words:
         graph.invoke({"log": [word]}, thread() | {"metadata": {"run_id": word[0]}})
@@ -251,13 +254,15 @@ def at_step(step):
 
 
 @pytest.mark.parametrize(
-    ("step", "state"), [(-1, State), (2, State), (2, DeltaState)], ids=["own value", "parent's value", "delta"]
+    ("step", "state", "size"),
+    [(-1, State, FILE), (2, State, 40_000), (2, DeltaState, 0)],
+    ids=["own value", "parent's value", "delta"],
 )
-def test_a_thread_that_is_deleted_during_a_save_stays_readable(taskstate_client, step, state):
+def test_a_thread_that_is_deleted_during_a_save_stays_readable(taskstate_client, step, state, size):
     serde = Meddling(at_step(step), lambda: TaskStateSaver(taskstate_client).delete_thread("t"))
     graph = chain(say("a"), say("b"), state=state).compile(TaskStateSaver(taskstate_client, serde=serde))
     if state is State:
-        result = graph.invoke({"document": os.urandom(40_000)}, thread(), durability="sync")
+        result = graph.invoke({"document": os.urandom(size)}, thread(), durability="sync")
         assert result in [snapshot.values for snapshot in graph.get_state_history(thread())]
     else:
         with pytest.raises(NotFound, match="deleted during this run"):
@@ -273,10 +278,10 @@ def test_a_write_never_names_a_value_that_was_deleted(taskstate_client, monkeypa
         await task.delete(entry)
         return entry
 
-    saver, upload, document = TaskStateSaver(taskstate_client), AsyncTask.upload, os.urandom(40_000)
+    saver, upload, document = TaskStateSaver(taskstate_client), AsyncTask.upload, os.urandom(FILE)
     config = saver.put(thread(), empty_checkpoint(), {}, {})
     monkeypatch.setattr(AsyncTask, "upload", upload_then_delete)
-    for value in (document, os.urandom(40_000)):
+    for value in (document, os.urandom(FILE)):
         saver.put_writes(config, [("document", value)], "node")
     assert saver.get_tuple(config).pending_writes == [("node", "document", document)]
 
@@ -284,7 +289,7 @@ def test_a_write_never_names_a_value_that_was_deleted(taskstate_client, monkeypa
 @pytest.mark.parametrize("read", [TaskStateSaver.get_tuple, lambda saver, config: list(saver.list(config))])
 def test_a_thread_that_is_deleted_during_a_read_is_absent(taskstate_client, read):
     saver = TaskStateSaver(taskstate_client)
-    chain(say("a")).compile(saver).invoke({"document": os.urandom(40_000)}, thread())
+    chain(say("a")).compile(saver).invoke({"document": os.urandom(FILE)}, thread())
     serde = Meddling(lambda value: True, lambda: saver.delete_thread("t"))
     assert not read(TaskStateSaver(taskstate_client, serde=serde), thread())
 
