@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
-from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -29,8 +28,8 @@ from taskstate.integrations.common import TASK_ID_BYTES, digest, segment, task_p
 from taskstate.integrations.langgraph.expiry import Expiry
 from taskstate.integrations.langgraph.listing import Listed
 from taskstate.integrations.langgraph.runs import follow, starting_run
-from taskstate.integrations.langgraph.stored import CHECKPOINTS, DeletedMeanwhile, Record
-from taskstate.integrations.langgraph.thread import RUN_TAG, Thread
+from taskstate.integrations.langgraph.stored import CHECKPOINTS, DeletedMeanwhile
+from taskstate.integrations.langgraph.thread import RUN_TAG, Parent, Thread
 from taskstate.protocol.keys import DEFAULT_STORE
 
 T = TypeVar("T")
@@ -46,8 +45,9 @@ _counting_runs = threading.Lock()
 class _Runs(NamedTuple):
     """The runs of one thread that are under way."""
 
-    ids: set[UUID]
-    parents: dict[str, Record]
+    ids: set[int]
+    """Of their callback managers. A caller may give two runs the same `run_id`."""
+    parents: dict[str, Parent]
 
 
 class TaskStateSaver(BaseCheckpointSaver[int]):
@@ -186,9 +186,8 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
 
     def _thread(self, thread_id: str) -> Thread:
         runs = self._runs.get(str(thread_id))
-        return Thread(
-            str(thread_id), self._store.task(self.task_id(thread_id)), self.serde, runs.parents if runs else {}
-        )
+        task = self._store.task(self.task_id(thread_id))
+        return Thread(str(thread_id), task, self.serde, runs.parents if runs else {})
 
     def _locate(self, config: RunnableConfig) -> tuple[Thread, str, str | None]:
         named = config["configurable"]
@@ -201,15 +200,15 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
             return False
         with _counting_runs:
             runs = self._runs.setdefault(thread.id, _Runs(set(), {}))
-            if run.run_id in runs.ids:
+            if id(run) in runs.ids:
                 return False
-            runs.ids.add(run.run_id)
+            runs.ids.add(id(run))
 
         async def end() -> None:
             with _counting_runs:
-                if is_last := runs.ids == {run.run_id}:
+                if is_last := runs.ids == {id(run)}:
                     del self._runs[thread.id]
-                runs.ids.discard(run.run_id)
+                runs.ids.discard(id(run))
             if is_last:
                 await self._expiry.release(thread)
 
@@ -226,8 +225,8 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         while found := await thread.find(namespace, checkpoint_id):
             if begins_run and not self._expiry.is_on and (thread.had_deadline or not found.record.finished):
                 await self._expiry.cancel(thread)  # a saver with other settings may have begun to count
-            if loaded := [one async for one in thread.load([found])]:
-                return loaded[0]
+            with suppress(DeletedMeanwhile):
+                return await thread.load(found)
         return None
 
     async def _delta_history(
@@ -247,7 +246,7 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         for thread in [self._thread(named["thread_id"])] if "thread_id" in named else await self._threads():
             matches = _matches(thread, named, wanted, before_id, expected=min(left, _LISTED_TOGETHER))
             while batch := await _take(matches, min(left, _LISTED_TOGETHER)):
-                async for loaded in thread.load(batch):
+                async for loaded in thread.load_many(batch):
                     left -= 1
                     yield loaded
 

@@ -25,16 +25,22 @@ CHECKPOINTS = "checkpoints::"
 WRITES_APART = "writes::"
 
 
-class Value(Struct, omit_defaults=True):
+class Value(Struct, omit_defaults=True, gc=False):
     """What LangGraph's serializer made of a value. It is in `data`, in the value `entry`, or in the file `blob`."""
 
     type: str
     data: bytes = b""
     entry: str | None = None
     blob: str | None = None
+    at: int | None = None
+    """For a value that has grown from the one in that entry or file: where in `data` the rest of that one belongs."""
+
+    @property
+    def state_id(self) -> str | None:
+        return self.entry or self.blob
 
 
-class Record(Struct):
+class Record(Struct, gc=False):
     thread_id: str
     namespace: str
     id: str
@@ -58,7 +64,7 @@ class Record(Struct):
         return record_id(self.namespace, self.id)
 
 
-class Write(Struct):
+class Write(Struct, gc=False):
     task_id: str
     task_path: str
     index: int
@@ -82,7 +88,7 @@ def writes_id(record: str, writes: list[Write]) -> str:
 
 def named_by(values: Iterable[Value]) -> set[str]:
     """The ids of the entries that hold these values."""
-    return {state_id for value in values if (state_id := value.entry or value.blob)}
+    return {value.state_id for value in values if value.state_id}
 
 
 def parse(entry: Entry, kind: type[T]) -> T:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -41,15 +41,26 @@ from taskstate.protocol.limits import NEVER
 RUN_TAG = "run"
 _ENTRIES_PER_CHECKPOINT = 4
 """A record and three lists of writes, which is the most that a graph without parallel nodes leaves as it pauses."""
+_ANCESTORS_AT_FIRST = 25
 _LOADED_TOGETHER = 50
+_REMEMBERED_NAMESPACES = 32
+"""Each call of a subgraph has a namespace of its own, so a long run may have any number."""
 _START = "__start__"
 _NO_NODE = "00000000-0000-0000-0000-000000000000"
 """The task id under which LangGraph saves a caller's `Command`."""
 
 
+class Parent(NamedTuple):
+    """The checkpoint that a run last read or saved. It spares the run's next save a read."""
+
+    record: Record
+    contents: dict[str, bytes]
+    """Of the entries and files that its channels name, as far as they are known."""
+
+
 class Thread:
-    def __init__(self, thread_id: str, task: AsyncTask, serde: SerializerProtocol, parents: dict[str, Record]) -> None:
-        """`parents` has each namespace's record that a run last read or saved. It spares the next save a read."""
+    def __init__(self, thread_id: str, task: AsyncTask, serde: SerializerProtocol, parents: dict[str, Parent]) -> None:
+        """`parents` is by namespace."""
         self.id = thread_id
         self.task = task
         self.had_deadline = False
@@ -69,24 +80,22 @@ class Thread:
         versions = {name: repr(version) for name, version in checkpoint["channel_versions"].items()}
         deltas = metadata.get("counters_since_delta_snapshot") or {}
         replayed = [name for name in deltas if name in versions and name not in values]
-        parent = self._parents.pop(namespace, None)  # if this save fails, the next try reads it
+        parent, contents = self._parents.pop(namespace, (None, {}))  # if this save fails, the next try reads it
         if parent is None or parent.id != parent_id:
             parent = await self._record(namespace, parent_id) if parent_id else None
         if parent_id and replayed and parent is None:
             raise NotFound(f"The thread expired or was deleted during this run, and the history of {replayed} with it.")
 
         # Values are shared through the parent's record and not by version, since two forks may reach one version.
-        shared = {
-            name: value
-            for name, value in (parent.channels if parent else {}).items()
-            if name in values
-            and name not in new_versions
-            and parent
-            and parent.versions.get(name) == versions.get(name, "")
-        }
-        needs_parent = replayed or named_by(shared.values())
-        saving = Saving(self.task, self._serde, parent.state_id if parent and needs_parent else None)
-        channels = {name: shared.get(name) or await saving.add(value) for name, value in values.items()}
+        saving, channels = Saving(self.task, self._serde), {}
+        for name, value in values.items():
+            earlier = parent.channels.get(name) if parent else None
+            if parent and earlier and name not in new_versions and parent.versions.get(name) == versions.get(name, ""):
+                channels[name] = earlier
+            else:
+                channels[name] = await saving.add(value, earlier, contents)
+        if parent and (replayed or named_by(channels.values()) - saving.contents.keys()):
+            saving.rests_on = parent.state_id
         record = Record(
             self.id,
             namespace,
@@ -102,7 +111,7 @@ class Thread:
             writes_apart=False,
         )
         await self._save_record(saving, record)
-        self._parents[namespace] = record
+        self._remember(record, contents | saving.contents)
 
     async def put_writes(
         self, namespace: str, checkpoint_id: str, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
@@ -125,7 +134,6 @@ class Thread:
             found = await listing.one(self.task, record_id(namespace, checkpoint_id), checkpoint_id)
         if found:
             self.had_deadline |= found.entry.expires_at is not None
-            self._parents[namespace] = found.record
         return found
 
     async def history(self, namespace: str, before: str | None = None, *, expected: int) -> AsyncIterator[Listed]:
@@ -144,10 +152,13 @@ class Thread:
         found = [listed async for page in listing.pages(self.task, CHECKPOINTS) for listed in page]
         return sorted(found, key=lambda listed: listed.record.id, reverse=True)
 
-    async def has_finished(self) -> bool:
-        """Whether the graph has run to its end. `Command(goto=...)` starts a node with a write, and no checkpoint."""
-        if (latest := await self.find("", None)) is None or not latest.record.finished:
+    async def has_finished(self) -> bool | None:
+        """Whether the graph has run to its end, or None if that cannot be told, as for a hand-built `Pregel`."""
+        if (latest := await self.find("", None)) is None or _START not in latest.record.versions:
+            return None
+        if not latest.record.finished:
             return False
+        # `Command(goto=...)` starts a node with a write, and no checkpoint.
         commands = [write for write in latest.pending_writes if write.task_id == _NO_NODE]
         with suppress(DeletedMeanwhile):
             values = await self._load(latest.record, [write.value for write in commands])
@@ -158,26 +169,20 @@ class Thread:
         metadata: CheckpointMetadata = (await self._load(record, [record.metadata]))[0]
         return metadata
 
-    async def load(self, found: Sequence[Listed]) -> AsyncIterator[CheckpointTuple]:
+    async def load(self, listed: Listed) -> CheckpointTuple:
+        loading = Loading(self.task, self._serde)
+        loaded = await self._tuple(listed, loading)
+        self._remember(listed.record, loading.contents)
+        return loaded
+
+    async def load_many(self, found: Sequence[Listed]) -> AsyncIterator[CheckpointTuple]:
         """Leaves out those that have been deleted meanwhile."""
         for first in range(0, len(found), _LOADED_TOGETHER):
             batch, loading = found[first : first + _LOADED_TOGETHER], Loading(self.task, self._serde)
             await loading.prefetch(value for listed in batch for value in listed.values)
             for listed in batch:
-                record, writes = listed.record, listed.pending_writes
                 with suppress(DeletedMeanwhile):
-                    checkpoint, metadata, *rest = await self._load(
-                        record, [*record.values, *(write.value for write in writes)], loading
-                    )
-                    checkpoint["channel_values"] = dict(zip(record.channels, rest, strict=False))
-                    written = zip(writes, rest[len(record.channels) :], strict=True)
-                    yield CheckpointTuple(
-                        self.config(record.namespace, record.id),
-                        checkpoint,
-                        metadata,
-                        self.config(record.namespace, record.parent_id) if record.parent_id else None,
-                        [(write.task_id, write.channel, value) for write, value in written],
-                    )
+                    yield await self._tuple(listed, loading)
 
     async def delta_history(
         self, namespace: str, checkpoint_id: str | None, channels: Sequence[str]
@@ -248,9 +253,30 @@ class Thread:
         in_use = named_by(value for listed in await self.everything() for value in listed.values)
         await self.task.delete_many(named - in_use)
 
+    def _remember(self, record: Record, contents: dict[str, bytes]) -> None:
+        named = named_by(record.channels.values()) & contents.keys()
+        self._parents[record.namespace] = Parent(record, {state_id: contents[state_id] for state_id in named})
+        for namespace in list(self._parents)[:-_REMEMBERED_NAMESPACES]:
+            self._parents.pop(namespace, None)
+
+    async def _tuple(self, listed: Listed, loading: Loading) -> CheckpointTuple:
+        record, writes = listed.record, listed.pending_writes
+        checkpoint, metadata, *rest = await self._load(
+            record, [*record.values, *(one.value for one in writes)], loading
+        )
+        checkpoint["channel_values"] = dict(zip(record.channels, rest, strict=False))
+        written = zip(writes, rest[len(record.channels) :], strict=True)
+        return CheckpointTuple(
+            self.config(record.namespace, record.id),
+            checkpoint,
+            metadata,
+            self.config(record.namespace, record.parent_id) if record.parent_id else None,
+            [(write.task_id, write.channel, value) for write, value in written],
+        )
+
     async def _ancestors(self, record: Record) -> AsyncIterator[Listed]:
         """Ids grow with time, so one listing has them all, unless the clocks of two runs disagreed."""
-        older = self.history(record.namespace, record.id, expected=_LOADED_TOGETHER // 2)
+        older = self.history(record.namespace, record.id, expected=_ANCESTORS_AT_FIRST)
         while parent_id := record.parent_id:
             if parent_id < record.id:
                 while (parent := await anext(older, None)) and parent.record.id > parent_id:

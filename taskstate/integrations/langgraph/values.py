@@ -1,9 +1,13 @@
-"""Saving and loading values. A small one is part of what names it, and a large one has an entry of its own."""
+"""Saving and loading values. A small one is part of what names it, and a large one has an entry of its own.
+
+A list of messages changes at each step, but mostly at its end. Such a value names the entry that it has grown from, and
+holds only what differs, for as long as that is small.
+"""
 
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -14,6 +18,8 @@ from taskstate.integrations.langgraph.stored import DeletedMeanwhile, Value, nam
 from taskstate.protocol.limits import KIB, NEVER
 
 _INLINE_BYTES = 16 * KIB
+_HEAD_BYTES = 16
+"""The start of a value, which has its length, and so changes as it grows. Stored values rely on this number."""
 _TRANSACTION_BYTES = 512 * KIB
 """The large values that fit in a save's own commit, as base64 and beside two more rows. The rest are files."""
 
@@ -27,15 +33,23 @@ class Saving:
 
     def __init__(self, task: AsyncTask, serde: SerializerProtocol, rests_on: str | None = None) -> None:
         self.rests_on = rests_on
+        self.contents: dict[str, bytes] = {}
+        """Of the entries and files that this save makes."""
         self._task = task
         self._serde = serde
         self._large: dict[str, bytes] = {}
 
-    async def add(self, value: Any) -> Value:
+    async def add(self, value: Any, earlier: Value | None = None, contents: Mapping[str, bytes] = {}) -> Value:
+        """`earlier` is the channel's last value. `contents` may have that of the entry or file which it names."""
         kind, serialized = self._serde.dumps_typed(value)
         if len(data := bytes(serialized)) <= _INLINE_BYTES:
             return Value(kind, data)
+        if earlier and (rest := contents.get(earlier.state_id or "", b"")[_HEAD_BYTES:]):
+            at = data.find(rest, 0, len(rest) + 2 * _HEAD_BYTES)
+            if at >= 0 and len(data) - len(rest) <= _INLINE_BYTES:
+                return Value(kind, data[:at] + data[at + len(rest) :], earlier.entry, earlier.blob, at)
         state_id = f"values::{uuid.uuid4().hex}"
+        self.contents[state_id] = data
         if len(data) + sum(map(len, self._large.values())) <= _TRANSACTION_BYTES:
             self._large[state_id] = data
             return Value(kind, entry=state_id)
@@ -73,6 +87,10 @@ class Loading:
         self._entries: dict[str, bytes] = {}
         self._files: dict[str, bytes] = {}
 
+    @property
+    def contents(self) -> dict[str, bytes]:
+        return self._entries | self._files
+
     async def prefetch(self, values: Iterable[Value]) -> None:
         """Reads those that are value entries, together."""
         if missing := [*{value.entry for value in values if value.entry} - self._entries.keys()]:
@@ -87,11 +105,16 @@ class Loading:
         if named := named_by(values):
             await self.prefetch(values)
             self._files = {state_id: data for state_id, data in self._files.items() if state_id in named}
-        return [self._serde.loads_typed((value.type, value.data or await self._data(value))) for value in values]
+        return [self._serde.loads_typed((value.type, await self._data(value))) for value in values]
 
     async def _data(self, value: Value) -> bytes:
-        if value.entry and value.entry not in self._entries:
-            raise NotFound(f"A checkpoint's value is missing from the entry {value.entry}.")
-        if value.blob and value.blob not in self._files:
-            self._files[value.blob] = await self._task.download_bytes(value.blob)
-        return self._entries[value.entry] if value.entry else self._files[value.blob] if value.blob else value.data
+        if value.entry:
+            if (content := self._entries.get(value.entry)) is None:
+                raise NotFound(f"A checkpoint's value is missing from the entry {value.entry}.")
+        elif value.blob:
+            content = self._files[value.blob] = self._files.get(value.blob) or await self._task.download_bytes(
+                value.blob
+            )
+        else:
+            return value.data
+        return content if value.at is None else value.data[: value.at] + content[_HEAD_BYTES:] + value.data[value.at :]

@@ -1,7 +1,8 @@
-"""Writes lie among the checkpoints, where an earlier version did not keep them."""
+"""How checkpoints, their writes and their values are stored, now and by version 0.2.0."""
 
 import base64
 import json
+import os
 import zlib
 from pathlib import Path
 
@@ -76,3 +77,17 @@ def test_a_delta_history_is_langgraphs_own_across_forks_and_disordered_ids(tasks
         options = {"config": thread(checkpoint_id=each), "channels": ["x", "y"]}
         expected = BaseCheckpointSaver.get_delta_channel_history(saver, **options)
         assert saver.get_delta_channel_history(**options) == expected
+
+
+@pytest.mark.parametrize("first", [20_000, 600_000], ids=["in a value", "in a file"])
+def test_a_list_that_grows_is_not_stored_again_at_each_step(taskstate_client, first):
+    saver, task = TaskStateSaver(taskstate_client), taskstate_client.store().task("langgraph:t")
+    graph = chain(lambda state: {"log": [os.urandom(1000)]}).compile(saver)
+    logs = [graph.invoke({"log": [os.urandom(first)] if turn == 0 else []}, thread())["log"] for turn in range(24)]
+    assert [one.values["log"] for one in graph.get_state_history(thread()) if not one.next] == logs[::-1]
+    assert len(list(task.list("values::"))) == 4  # the input, its write, and the list before and after 16 KB more
+
+    saver.prune(["t"])
+    saver.copy_thread("t", "copy")
+    assert len(list(task.list("values::"))) == 1
+    assert graph.get_state(thread()).values == graph.get_state(thread("copy")).values == {"log": logs[-1]}
