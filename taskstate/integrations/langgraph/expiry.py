@@ -52,12 +52,14 @@ class Expiry:
                 await self._client.reopen_task(thread.task.id)
 
     async def release(self, thread: Thread) -> None:
-        """Counts the time for a finished thread or for a paused one, whichever it is."""
+        """Counts the time for a finished thread or for a paused one. One that may be either gets the longer."""
         if not self.is_on:
             return
-        if await thread.has_finished():
-            await self._client.complete_task(thread.task.id, cleanup_after=self._finished_after or NEVER)
-            if await thread.has_finished():  # another run may have begun and paused since the first look
+        if (finished := await thread.has_finished()) is not False:
+            periods = [self._finished_after] if finished else [self._finished_after, self._paused_after]
+            longest = NEVER if None in periods else max(filter(None, periods))
+            await self._client.complete_task(thread.task.id, cleanup_after=longest)
+            if await thread.has_finished() is finished:  # another run may have begun and paused since the first look
                 return
         await self.hold(thread)
 

@@ -6,7 +6,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from langgraph.channels import LastValue
 from langgraph.errors import EmptyInputError
+from langgraph.pregel import NodeBuilder, Pregel
 from langgraph.types import Command
 
 from taskstate import AsyncStateClient
@@ -123,3 +125,19 @@ def test_a_thread_is_kept_if_its_runs_end_cannot_be_known(taskstate_client):
     assert graph.invoke({"log": []}, thread(), durability="exit") == {"log": ["a", None]}
     task = taskstate_client.get_task("langgraph:t")
     assert (task.status, task.lease_expires_at) == ("running", None)
+
+
+@pytest.mark.parametrize(
+    ("finished", "paused", "kept"), [(999, 5, 999), (5, 999, 999), (None, 5, None), (5, None, None)]
+)
+def test_a_graph_that_does_not_show_its_end_is_kept_for_the_longer_time(taskstate_client, finished, paused, kept):
+    Pregel(
+        nodes={"copy": NodeBuilder().subscribe_only("a").write_to("b")},
+        channels={"a": LastValue(int), "b": LastValue(int)},
+        input_channels="a",
+        output_channels="b",
+        checkpointer=TaskStateSaver(taskstate_client, expire_after=finished, expire_paused_after=paused),
+    ).invoke(1, thread())
+    task = taskstate_client.get_task("langgraph:t")
+    assert task.lease_expires_at is None
+    assert (task.cleanup.deadline and (task.cleanup.deadline - task.completed_at).total_seconds()) == kept
