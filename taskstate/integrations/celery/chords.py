@@ -6,6 +6,9 @@
 
 The part that ends last sends the body. The count only makes that prompt: a timer looks at the outcomes themselves, and
 sends the body if that part's worker died, or if a part was failed from outside. Both send it under the chord's lock.
+
+The sender may die before it has ended the chord. So the worker that receives the body ends the chord too, and a body
+that has a state is not sent again.
 """
 
 from __future__ import annotations
@@ -16,18 +19,17 @@ from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from celery import states
+from celery import signals, states
 from celery.backends.base import BaseBackend
 from celery.canvas import maybe_signature
 from celery.exceptions import ChordError
 from celery.result import ResultSet
 from msgspec import Struct, convert, to_builtins
 
-from taskstate import CrossPartition, Entry, LockLost, LockTimeout, NotFound, PreconditionFailed
+from taskstate import CrossPartition, Entry, LockTimeout, NotFound, PreconditionFailed, StateError
 from taskstate.integrations.celery import entries
 from taskstate.integrations.celery.lifetimes import QUEUED_SECONDS, longest, part_ttl
 from taskstate.integrations.common import fitted
-from taskstate.protocol.errors import OUTAGES
 from taskstate.protocol.keys import exact
 
 if TYPE_CHECKING:
@@ -37,6 +39,8 @@ TIMER = "taskstate-chord-timer"
 """The timer is Celery's `chord_unlock` task, waiting for a result of this id. Each look at that is a `Chord.tick`."""
 
 _PAIRED_KEY_BYTES = entries.KEY_BYTES // 2
+_ENDS = "taskstate_ends"
+"""The header of a body that has the etag of its chord's plan, and the chord's id."""
 _PLAN = "plan"
 _LEFT = "left"
 _LEASE_SECONDS = 10
@@ -87,25 +91,27 @@ class Chord:
                 self._start_timer(body)
             return
         if left <= 0:
-            with suppress(LockTimeout, LockLost, *OUTAGES):  # the timer sees to it
-                self._end(body)
+            self._try_to_end(body)
 
     def tick(self, body: Any, interval: float | None) -> bool:
         """Ends the chord if it can. Returns whether this timer is still needed."""
         found = self._entries(values=False)
-        if _LEFT in found and (note := self._store.find(self._plan, consistency="strong")):
-            plan = convert(note.value, Plan)
+        if _LEFT in found and (planned := self._store.find(self._plan, consistency="strong")):
+            plan = convert(planned.value, Plan)
             # The last parts are the likeliest to be still running, and the first of those ends the search.
             uncopied = (part for part in reversed([*_flat(plan.parts)]) if self._copy_name(part) not in found)
             if not all(self._own_outcomes(plan, [part]) for part in uncopied):
-                self._renew(note, found)
+                self._renew(planned, found)
                 return True
         if found:
             body = maybe_signature(body, app=self._backend.app)
             self._start_timer(body, interval=interval)  # Celery has acknowledged this one, whose worker may yet die
-            with suppress(LockTimeout, LockLost, *OUTAGES):
-                self._end(body)
+            self._try_to_end(body)
         return False
+
+    def note_body_sent(self, plan_etag: str) -> None:
+        with suppress(StateError):  # as a rule, the sender has been quicker
+            self._store.transaction().check(self._plan, etag=plan_etag).delete(self._left).commit()
 
     def give_up(self, body: Any, error: BaseException | None) -> None:
         """Fails the chord, so that no part sends its body later."""
@@ -127,6 +133,14 @@ class Chord:
             self._store.delete(copy_id)
             raise
 
+    def _try_to_end(self, body: Any) -> None:
+        """It raises nothing, since a timer is waiting to try again."""
+        try:
+            with suppress(LockTimeout):
+                self._end(body)
+        except Exception:
+            logger.exception("The chord %s could not be ended yet.", self._group_id)
+
     def _end(self, body: Any) -> None:
         with self._lock(wait=False):
             found = self._entries(values=True)
@@ -134,10 +148,14 @@ class Chord:
                 plan = convert(found[_PLAN].value, Plan)
                 if body.id != plan.body_id or (outcomes := self._outcomes(plan, found)) is None:
                     return
-                # The body has run if a worker died between sending it and saying so.
                 if not (plan.body_id and self._own_outcomes(plan, [plan.body_id], _HAS_RUN)):
-                    self._send(body, plan.parts, outcomes)
+                    self._send(self._marked(body, found[_PLAN]), plan.parts, outcomes)
             self._delete()
+
+    def _marked(self, body: Any, planned: Entry) -> Any:
+        """A canvas is left as it is. The arrival of one of its messages does not show that the others were sent."""
+        headers = {**(body.options.get("headers") or {}), _ENDS: f"{planned.etag} {self._group_id}"}
+        return body if body.subtask_type else body.set(headers=headers)
 
     def _send(self, body: Any, parts: list[Any], outcomes: dict[str, Any]) -> None:
         def value(part: str | list[Any]) -> Any:
@@ -183,9 +201,9 @@ class Chord:
         }
         return {task_id: meta for task_id, meta in metas.items() if meta["status"] in wanted}
 
-    def _renew(self, note: Entry, found: dict[str, Entry]) -> None:
+    def _renew(self, planned: Entry, found: dict[str, Entry]) -> None:
         """The entries expire only if the chord's messages are lost, and its timer with them."""
-        if note.expires_at and (note.expires_at - datetime.now(UTC)).total_seconds() < QUEUED_SECONDS / 2:
+        if planned.expires_at and (planned.expires_at - datetime.now(UTC)).total_seconds() < QUEUED_SECONDS / 2:
             for name in sorted(found, key=lambda name: name == _PLAN):
                 with suppress(NotFound):
                     self._store.patch(self._entry_id(name), ttl=self._ttl)
@@ -213,6 +231,15 @@ class Chord:
 
     def _copy_name(self, task_id: str) -> str:
         return fitted(self._backend.get_key_for_task(task_id), _PAIRED_KEY_BYTES)
+
+
+def _end_on_receipt(request: Any, **_: Any) -> None:
+    if (mark := request.request_dict.get(_ENDS)) and hasattr(backend := request.task.app.backend, "store"):
+        plan_etag, group_id = mark.split(" ", 1)
+        Chord(backend, group_id).note_body_sent(plan_etag)
+
+
+signals.task_received.connect(_end_on_receipt)
 
 
 def _nested_ids(results: ResultSet) -> list[Any]:

@@ -1,6 +1,8 @@
 """An app whose messages wait in a list, so that a test decides which runs when, and where its worker dies."""
 
-from celery import Celery
+from types import SimpleNamespace
+
+from celery import Celery, signals
 from celery.app.trace import trace_task
 
 UNLOCK = "celery.chord_unlock"
@@ -28,7 +30,8 @@ class Queued:
 
         self.divide, self.body = divide, body.s().on_error(errback.s())
 
-    def send(self, producer, name, message, **options):
+    def send(self, producer, name, message, headers=None, **options):
+        message.headers.update(headers or {})
         self.messages.append(message)
 
     def take(self, name):
@@ -46,6 +49,11 @@ class Queued:
             "called_directly": False,
             "delivery_info": {},
         }
+
+    def receive(self, message):
+        """As a worker's main process does, which may be long before it has room to run the task."""
+        request = SimpleNamespace(request_dict=self.request(message), task=self.app.tasks[message.headers["task"]])
+        assert not any(outcome for _, outcome in signals.task_received.send(sender=None, request=request))
 
     def run(self, message):
         request = self.request(message)

@@ -41,9 +41,9 @@ def dying(queued, after):
         with suppress(Killed):
             yield died
     store = queued.app.backend.store
-    for lock in store.locks():  # its lease runs out, and a body that was sent runs meanwhile
-        if any(message.headers["task"] == "body" for message in queued.messages):
-            queued.run(queued.take("body"))
+    for lock in store.locks():  # its lease runs out, and a body that was sent arrives meanwhile
+        for message in queued.messages:
+            queued.receive(message)
         store.break_lock(lock.name)
 
 
@@ -56,7 +56,10 @@ def leftovers(client):
 def test_the_last_parts_worker_dies(queued, taskstate_client, afterwards, ignore_result):
     for point in itertools.count():
         queued.ends.clear()
-        chord([queued.divide.s(n).set(ignore_result=ignore_result) for n in (1, 2)], queued.body.clone()).delay()
+        chord(
+            [queued.divide.s(n).set(ignore_result=ignore_result) for n in (1, 2)],
+            queued.body.clone(ignore_result=ignore_result),
+        ).delay()
         queued.run(queued.take("divide"))
         last = queued.take("divide")
         with dying(queued, point) as died:
@@ -89,6 +92,20 @@ def test_the_timers_worker_dies(queued, taskstate_client):
         if not died:
             break
     assert point > 6
+
+
+def test_a_body_that_is_a_canvas_and_has_run_is_not_sent_again(queued):
+    for point in itertools.count():
+        queued.ends.clear()
+        chord([queued.divide.s(1)], queued.body.clone() | queued.divide.si(1)).delay()
+        part = queued.take("divide")
+        with dying(queued, point) as died:
+            queued.run(part)
+        queued.messages.append(part)
+        queued.drain()
+        assert queued.ends == [[1]], point
+        if not died:
+            break
 
 
 def test_a_nested_chords_failure_ends_the_outer_one_without_a_timer(queued):
@@ -159,3 +176,14 @@ def test_a_chord_that_version_0_2_0_began_ends(queued, taskstate_client):
     chord([queued.divide.s(1), queued.divide.s(2)], queued.body).delay()
     queued.drain()
     assert (queued.ends, leftovers(taskstate_client)) == ([[1, 2]], [])
+
+
+def test_a_chord_that_cannot_be_ended_yet_keeps_one_timer(queued, monkeypatch):
+    chord([queued.divide.s(1)], queued.body).delay()
+    with monkeypatch.context() as patch:
+        patch.setattr(queued.app.backend, "decode_result", lambda content: 1 / 0)
+        for name in ("divide", UNLOCK, UNLOCK):
+            queued.run(queued.take(name))
+    assert len(queued.messages) == 1
+    queued.drain()
+    assert queued.ends == [[1]]
