@@ -121,11 +121,11 @@ class TaskStateBackend(KeyValueStoreBackend):
         return Chord(self, timer.args[0]).give_up(callback, exc)
 
     def on_chord_part_return(self, request: Any, state: str, result: Any, **kwargs: Any) -> None:
+        if request.id and request.group and state in states.READY_STATES:
+            self._ensure_retryable(Chord(self, request.group).end_part, request.id, state, result, request.chord)
         if request.id and (ttl := part_ttl(self.app, state)) != result_ttl(self.app, state):
             with suppress(NotFound):
                 self.store.patch(self.result_id(request.id), ttl=ttl)
-        if request.id and request.group and state in states.READY_STATES:
-            self._ensure_retryable(Chord(self, request.group).end_part, request.id, state, result, request.chord)
 
     def wait_for_pending(
         self,

@@ -155,7 +155,7 @@ class Chord:
     def _marked(self, body: Any, planned: Entry) -> Any:
         """A canvas is left as it is. The arrival of one of its messages does not show that the others were sent."""
         headers = {**(body.options.get("headers") or {}), _ENDS: f"{planned.etag} {self._group_id}"}
-        return body if body.subtask_type else body.set(headers=headers)
+        return body if body.subtask_type else body.clone().set(headers=headers)
 
     def _send(self, body: Any, parts: list[Any], outcomes: dict[str, Any]) -> None:
         def value(part: str | list[Any]) -> Any:

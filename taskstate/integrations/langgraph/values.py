@@ -112,9 +112,8 @@ class Loading:
             if (content := self._entries.get(value.entry)) is None:
                 raise NotFound(f"A checkpoint's value is missing from the entry {value.entry}.")
         elif value.blob:
-            content = self._files[value.blob] = self._files.get(value.blob) or await self._task.download_bytes(
-                value.blob
-            )
+            if (content := self._files.get(value.blob)) is None:
+                content = self._files[value.blob] = await self._task.download_bytes(value.blob)
         else:
             return value.data
         return content if value.at is None else value.data[: value.at] + content[_HEAD_BYTES:] + value.data[value.at :]

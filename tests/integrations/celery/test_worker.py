@@ -143,8 +143,10 @@ def exports(server, redis_port, tmp_path, monkeypatch, expires):
         "-l",
         "info",
     ]
-    with running([*command, "--without-mingle"], module.log, lambda: "ready." in module.log.read_text(), cwd=tmp_path):
+    command.append("--without-mingle")
+    with running(command, module.log, lambda: "ready." in module.log.read_text(), cwd=tmp_path) as worker:
         yield module
+        os.killpg(worker.pid, signal.SIGKILL)  # a warm shutdown takes seconds
     module.app.close()
 
 
