@@ -1,51 +1,22 @@
 import asyncio
-import operator
 import os
-from typing import Annotated, TypedDict
 
 import pytest
-from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.func import entrypoint
 from langgraph.graph import END, START, StateGraph
-from langgraph.types import Command, Send, interrupt
+from langgraph.types import Command, Send
 
 from taskstate import AsyncStateClient, AsyncTask, InvalidRequest, NotFound
 from taskstate.integrations.langgraph import TaskStateSaver
+from tests.integrations.langgraph.graphs import DeltaState, State, ask, chain, say, thread
 from tests.support.manual import example
 from tests.support.processes import eventually
 
-
-class State(TypedDict, total=False):
-    document: bytes
-    log: Annotated[list, operator.add]
-
-
-def extend(state, writes):
-    return [*(state or []), *(item for write in writes for item in write)]
-
-
-class DeltaState(TypedDict):
-    log: Annotated[list, DeltaChannel(extend, snapshot_frequency=5)]
-
-
-def thread(thread_id="t", **more):
-    return {"configurable": {"thread_id": thread_id, **more}}
-
-
-def say(word):
-    return lambda state: {"log": [word]}
-
-
-def ask(state):
-    return {"log": [interrupt("Go on?")]}
-
-
-def chain(*nodes, state=State):
-    named = [(f"Step {index}", node) for index, node in enumerate(nodes)]
-    return StateGraph(state).add_sequence(named).add_edge(START, "Step 0")
+FILE = 600_000
+"""The size of a value that is uploaded before its checkpoint is saved."""
 
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
@@ -218,7 +189,7 @@ def test_a_long_history_costs_no_more_to_read_or_to_store(taskstate_client, blob
     for _ in range(40):
         graph.invoke({"log": []}, thread())
     assert cost() == first
-    assert 0 < first[0] <= 4
+    assert first[0] == 2
 
 
 def test_stores_keep_their_threads_apart(taskstate_client):
@@ -239,7 +210,7 @@ def test_forks_keep_their_own_values(taskstate_client):
 
 
 def test_pruning_copying_and_deleting_runs_keep_delta_channels(taskstate_client, blobs):
-    saver, words = TaskStateSaver(taskstate_client), [letter * 20_000 for letter in "abcdefgh"]
+    saver, words = TaskStateSaver(taskstate_client), [letter * 70_000 for letter in "abcdefgh"]
     graph = chain(lambda state: {}, state=DeltaState).compile(saver)
     for word in words:
         graph.invoke({"log": [word]}, thread() | {"metadata": {"run_id": word[0]}})
@@ -283,13 +254,15 @@ def at_step(step):
 
 
 @pytest.mark.parametrize(
-    ("step", "state"), [(-1, State), (2, State), (2, DeltaState)], ids=["own value", "parent's value", "delta"]
+    ("step", "state", "size"),
+    [(-1, State, FILE), (2, State, 40_000), (2, DeltaState, 0)],
+    ids=["own value", "parent's value", "delta"],
 )
-def test_a_thread_that_is_deleted_during_a_save_stays_readable(taskstate_client, step, state):
+def test_a_thread_that_is_deleted_during_a_save_stays_readable(taskstate_client, step, state, size):
     serde = Meddling(at_step(step), lambda: TaskStateSaver(taskstate_client).delete_thread("t"))
     graph = chain(say("a"), say("b"), state=state).compile(TaskStateSaver(taskstate_client, serde=serde))
     if state is State:
-        result = graph.invoke({"document": os.urandom(40_000)}, thread(), durability="sync")
+        result = graph.invoke({"document": os.urandom(size)}, thread(), durability="sync")
         assert result in [snapshot.values for snapshot in graph.get_state_history(thread())]
     else:
         with pytest.raises(NotFound, match="deleted during this run"):
@@ -305,10 +278,10 @@ def test_a_write_never_names_a_value_that_was_deleted(taskstate_client, monkeypa
         await task.delete(entry)
         return entry
 
-    saver, upload, document = TaskStateSaver(taskstate_client), AsyncTask.upload, os.urandom(40_000)
+    saver, upload, document = TaskStateSaver(taskstate_client), AsyncTask.upload, os.urandom(FILE)
     config = saver.put(thread(), empty_checkpoint(), {}, {})
     monkeypatch.setattr(AsyncTask, "upload", upload_then_delete)
-    for value in (document, os.urandom(40_000)):
+    for value in (document, os.urandom(FILE)):
         saver.put_writes(config, [("document", value)], "node")
     assert saver.get_tuple(config).pending_writes == [("node", "document", document)]
 
@@ -316,7 +289,7 @@ def test_a_write_never_names_a_value_that_was_deleted(taskstate_client, monkeypa
 @pytest.mark.parametrize("read", [TaskStateSaver.get_tuple, lambda saver, config: list(saver.list(config))])
 def test_a_thread_that_is_deleted_during_a_read_is_absent(taskstate_client, read):
     saver = TaskStateSaver(taskstate_client)
-    chain(say("a")).compile(saver).invoke({"document": os.urandom(40_000)}, thread())
+    chain(say("a")).compile(saver).invoke({"document": os.urandom(FILE)}, thread())
     serde = Meddling(lambda value: True, lambda: saver.delete_thread("t"))
     assert not read(TaskStateSaver(taskstate_client, serde=serde), thread())
 
