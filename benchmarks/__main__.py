@@ -19,6 +19,8 @@ NAMES = (
     "values",
     "job",
     "fsspec",
+    "celery",
+    "langgraph",
     "steps",
     "growth",
     "command-line",
