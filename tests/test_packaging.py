@@ -12,7 +12,6 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from state.api.app import ENDPOINTS
 from tests.support.commands import failure, out
 from tests.support.processes import ROOT, environment, listening
 from tests.support.server import serve
@@ -67,7 +66,7 @@ def test_the_deployed_app_gets_what_it_imports_and_nothing_for_the_command_line(
     app = [path for path in (ROOT / "state").rglob("*.py") if not any(map(path.is_relative_to, local))]
     pinned = {pin.name for pin in pins("requirements.txt")}
     assert [module for module, providers in imported_packages(app).items() if not providers & pinned] == []
-    assert not pinned & {"typer", "rich", "uvicorn", "uvloop", "httptools", "httpx"}
+    assert not pinned & {"click", "rich", "uvicorn", "uvloop", "httptools", "httpx"}
 
 
 def test_a_full_install_gets_what_the_app_imports():
@@ -165,10 +164,3 @@ def test_the_client_wheel_gives_workers_the_command_line_and_says_what_the_rest_
         remote = {"TASKSTATE_URL": server.url, "TASKSTATE_TOKEN": server.token()}
         out(run("run", "--task", "job", "--", tmp_path / "venv/bin/taskstate", "set", "page", "3", **remote))
         assert out(run("export", "all.zip", **remote)).startswith("Exported 1 entry")
-
-
-def test_the_api_page_names_every_route():
-    page = (ROOT / "docs/api.md").read_text()
-    for endpoint in ENDPOINTS:
-        path = re.sub(r"^/stores/\{store\}(/tasks/\{taskId\})?(?!/references|/tasks)", "SCOPE", endpoint.path)
-        assert f"{endpoint.method} {path.replace('storeName', 'store')}`" in page

@@ -19,7 +19,7 @@ DEFAULT_MEMORY_MB = 512
 DEFAULT_BODY_LIMITS = {512: 64 * KIB, 2048: 128 * KIB, 4096: 256 * KIB}
 """The body limit for each size of instance that Flex Consumption offers."""
 
-# docs/rehearsal.md has the measurements behind these.
+# docs/reference/performance.md has the measurements behind these.
 _WORKER_AT_REST = 180 * MIB
 """Python, the SDKs, the exporter, gRPC and the remembered records. The platform adds 272 MB for the host at rest."""
 _COPIES_IN_THE_HOST = 270

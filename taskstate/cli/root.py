@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 
-import typer
+import click
+from click.exceptions import Exit, NoArgsIsHelpError
 
 from taskstate.cli import Extension, connection, exits, streams
-from taskstate.cli.groups import FULL_DISTRIBUTION, Subcommands, new_group
+from taskstate.cli.groups import FULL_DISTRIBUTION, LazyGroup, Subcommands
 from taskstate.cli.output import say
 from taskstate.protocol.errors import StateError
 
@@ -56,31 +56,34 @@ _COMMANDS: dict[str, dict[str, str | Subcommands]] = {
 }
 """Under each heading of the help, the module in `commands/` that has each command."""
 
+_NOTES = f"""
+A command reaches the server at TASKSTATE_URL, which has no /api/v1, or else the one that is running on the --data
+folder. A copy of a folder never leads to the original's server, and --data is refused if TASKSTATE_URL names another
+server. TASKSTATE_TOKEN is used wherever it is set. Without it, the command makes a token with the folder's key.
+
+A duration is whole seconds, written as 90, 90s, 15m, 1h30m, 7d or 2w. Where it can be endless, it takes never or -1.
+
+An error is one line on standard error. A wrong URL or a proxy's 404 never gives the exit code 3.
+
+{exits.SUMMARY}
+"""
+
 
 def run(arguments: list[str], extension: Extension | None) -> int:
     """Runs one command line, and returns its exit code."""
     streams.prepare()
     connection.load_local_server = extension and extension.load_local_server
-    app = typer.Typer(
-        callback=_root_options("taskstate" if extension else "taskstate-client"),
-        help="Values and files for task workers, cleaned up when the task completes.",
-        epilog=exits.SUMMARY,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    root = new_group(app, _COMMANDS, extension.commands if extension else {})
     try:
-        # Given the arguments, Typer does not expand `*` and `~` in them as file names, which it would on Windows.
-        code: int = root.main(arguments, "taskstate", standalone_mode=False) or 0
+        code = _invoke(root_command(extension), arguments)
         streams.flush_output()
     except StateError as error:
         code = _fail(error.detail, exits.for_error(error))
-    except typer.TyperException as error:
-        message, code = error.format_message(), exits.BAD_INPUT
-        if message.startswith("Usage:"):  # the help, which is raised when no command is named
-            print(message, file=sys.stderr)
-        else:
-            _fail(message, code)
-    except typer.Abort:
+    except NoArgsIsHelpError as error:
+        print(error.message, file=sys.stderr)
+        code = exits.BAD_INPUT
+    except click.UsageError as error:
+        code = _fail(error.format_message(), exits.BAD_INPUT)
+    except (click.Abort, EOFError):
         code = _fail("Stopped.", exits.FAILED)
     except TimeoutError as error:
         code = _fail(str(error), exits.TIMED_OUT)
@@ -91,20 +94,30 @@ def run(arguments: list[str], extension: Extension | None) -> int:
     return code
 
 
-def _root_options(distribution: str) -> Callable[..., None]:
-    def print_version(asked: bool) -> None:
-        if asked:
-            from importlib import metadata
+def root_command(extension: Extension | None) -> click.Command:
+    root = LazyGroup(
+        _COMMANDS,
+        extension.commands if extension else {},
+        help="Values and files for task workers, cleaned up when the task completes.",
+        epilog=_NOTES,
+        context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+    )
+    distribution = "taskstate" if extension else "taskstate-client"
+    return click.version_option(package_name=distribution, message="taskstate %(version)s")(root)
 
-            print(f"taskstate {metadata.version(distribution)}")
-            raise typer.Exit
 
-    option = typer.Option(False, "--version", callback=print_version, is_eager=True, help="Show the version and exit.")
-
-    def root_options(version: bool = option) -> None:
-        pass
-
-    return root_options
+def _invoke(root: click.Command, arguments: list[str]) -> int:
+    """Stands in for Click's `main`, which reports Ctrl-C and a reader that has gone as failures, with the code 1."""
+    try:
+        with root.make_context("taskstate", arguments) as context:
+            root.invoke(context)
+    except Exit as ended:
+        return ended.exit_code
+    except KeyboardInterrupt:
+        return exits.INTERRUPTED
+    except BrokenPipeError:
+        return exits.READER_GONE
+    return 0
 
 
 def _fail(message: str, code: int) -> int:

@@ -220,7 +220,7 @@ def test_the_example_type_checks_resumes_and_leaves_only_its_report(server, proj
 
 @embedded
 def test_the_manuals_examples_run(server, token, client, project):
-    examples = re.findall(r"```js\n(.*?)```", (ROOT / "docs/javascript.md").read_text(), re.DOTALL)
+    examples = re.findall(r"```js\n(.*?)```", (ROOT / "docs/reference/javascript.md").read_text(), re.DOTALL)
     (project / "manual.js").write_text("\n".join(examples))
     (project / "report.csv").write_text("city,total\n")
     printed = run("node", "manual.js", cwd=project, url=server.url, token=token).splitlines()

@@ -74,7 +74,9 @@ def collector():
 def test_a_pages_examples_run_as_written(page, tmp_path, collector):
     (tmp_path / ".venv").symlink_to(ROOT / ".venv")
     path = f"{ROOT / '.venv/bin'}:{environment()['PATH']}"
-    env = environment(PATH=path, BROWSER="curl --silent --location --output /dev/null %s", OTEL_METRIC_EXPORT_INTERVAL="500")
+    env = environment(
+        PATH=path, BROWSER="curl --silent --location --output /dev/null %s", OTEL_METRIC_EXPORT_INTERVAL="500"
+    )
     code, printed = [], {}
     for language, text in examples(page):
         if language == "text":

@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 
 from state.model import times
+from state.model.tasks.versions import version_of
 from tests.proofs.callers import Callers, Step
 from tests.proofs.coordination import require_coordination
 from tests.proofs.linearizability import require_promises
@@ -100,9 +101,9 @@ async def a_write_lands_at_the_very_bound_after_a_close(world, callers, behind, 
     await writing
 
 
-async def close_late(world, callers, closer, writer):
+async def close_late(world, callers, closer):
     """Returns just before the close lands."""
-    await callers.report(writer, "running")
+    await callers.report(closer, "running")  # so the closer guesses the record right, and its first commit is the close
     next_calls(world, commit=Fate(before=50))
     world.later(0, lambda: callers.report(closer, "failed"))
     await asyncio.sleep(49.9)
@@ -110,7 +111,7 @@ async def close_late(world, callers, closer, writer):
 
 @judged
 async def a_write_is_in_flight_when_a_close_lands_late(world, callers, closer, writer):
-    await close_late(world, callers, closer, writer)
+    await close_late(world, callers, closer)
     next_calls(world, commit=Fate(before=89))
     writing = asyncio.create_task(callers.do(writer, "task", Step("save", "n")))
     await asyncio.sleep(1)
@@ -120,7 +121,7 @@ async def a_write_is_in_flight_when_a_close_lands_late(world, callers, closer, w
 
 @judged
 async def a_task_reopens_just_after_its_close_landed_late(world, callers, closer, writer):
-    await close_late(world, callers, closer, writer)
+    await close_late(world, callers, closer)
     await callers.do(writer, "task", Step("save", "a"))
     await asyncio.sleep(0.2)
     await callers.report(closer, "running")
@@ -134,6 +135,17 @@ async def an_old_attempt_writes_through_an_instance_that_has_not_heard_of_the_ne
     await callers.do(stale, "task", Step("save", "n"), actor=old)
     await callers.do(other, "task", Step("save", "n", keep=True), actor=await workers.begin_attempt(other))
     await callers.do(stale, "task", Step("save", "n", keep=True), actor=old)
+
+
+@judged
+async def an_attempt_begins_before_a_conditional_report_commits(world, callers, slow, other):
+    seen = version_of(await callers.report(slow, "running"))
+    fates = [Fate(before=10)]
+    world.fate = lambda call: fates.pop() if call == "commit" and fates else Fate()
+    reporting = asyncio.create_task(callers.report(slow, "failed", version=seen))
+    await asyncio.sleep(1)
+    await callers.do(other, "task", Step("save", "n"), actor=await callers.workers.begin_attempt(other))
+    assert await reporting is None, "a report held for a task that it had not seen"
 
 
 @judged

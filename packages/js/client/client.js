@@ -73,21 +73,22 @@ export class StateClient {
   /**
    * Sets a task's status, and makes the task if there is none. With `retry: false`, a failure is final.
    * Like a write to the task, it has to name its `attempt`, unless it cancels the task.
+   * With `ifVersion`, it throws `precondition_failed` unless the task still has that `version`.
    * @param {T.Id} id
    * @param {T.Status} status
-   * @param {Tenant & T.Writer & T.ReportOptions & { failure?: string, retry?: boolean }} [options]
+   * @param {Tenant & T.Writer & T.ReportOptions & { failure?: string, retry?: boolean, ifVersion?: string }} [options]
    * @returns {Promise<T.TaskInfo>}
    */
   async reportTask(id, status, options = {}) {
-    const caller = this.#begin(options, ...REPORT, "attempt", "failure", "retry");
+    const caller = this.#begin(options, ...REPORT, "attempt", "failure", "retry", "ifVersion");
     if (options.attempt === undefined && status !== "canceled") throw invalid(UNNAMED);
-    const { attempt = 0 } = options;
+    const { attempt = 0, failure, retry, ifVersion } = options;
     const session = new Attempt(caller, storedId(idText(id, "task id")), attempt).bound(caller);
-    const json = { status, failure: options.failure, retry: options.retry, ...reportFields(options) };
+    const json = { status, failure, retry, ifVersion, ...reportFields(options) };
     return session.fetch("PUT", taskPath(id), { json, name: new WriteName() });
   }
 
-  /** @param {T.Id} id @param {Tenant & T.ReportOptions & { failure?: string }} [options] */
+  /** @param {T.Id} id @param {Tenant & T.ReportOptions & { failure?: string, ifVersion?: string }} [options] */
   cancelTask(id, options) {
     return this.reportTask(id, "canceled", options);
   }

@@ -26,11 +26,12 @@ from state.model.tasks.records import (
 from state.model.tasks.reports import folded, no_more_attempts, reported, reported_by_bound_token, settled
 from state.model.tasks.requests import first_send, remembering, with_latest_listed
 from state.model.tasks.restore import restored
+from state.model.tasks.versions import require_version
 from state.model.writes.callers import AttemptGuard
 from state.ports import Clock, Document, Table
 from state.service.commit.key_queue import KeyQueue
 from state.service.commit.record_table import Changes, Slot
-from state.service.tasks.documents import Reports, parse_report
+from state.service.tasks.documents import Reports, is_fresh, parse_report
 from state.service.tasks.table import Decide, TaskTable
 from state.telemetry import audit, log
 from taskstate.protocol.enums import Status
@@ -39,6 +40,10 @@ from taskstate.protocol.keys import Namespace
 from taskstate.protocol.views import TaskSnapshot
 
 T = TypeVar("T")
+
+
+class _SettleFirst(Exception):
+    """A request has met a task that must be read and brought up to date before the request is judged."""
 
 
 class Tasks:
@@ -141,6 +146,7 @@ class Tasks:
         *,
         attempt: int = 0,
         bound: bool = False,
+        if_version: str | None = None,
         request_id: str | None = None,
         on_reopen: Callable[[], object] = lambda: None,
     ) -> TaskRecord:
@@ -150,6 +156,7 @@ class Tasks:
         """
 
         def change(task: TaskRecord | None, _parent: TaskRecord | None, now: int) -> TaskRecord:
+            require_version(task, if_version)
             if not attempt:  # an attempt is told that it is superseded
                 _require_made(namespace, task)
             after = (reported_by_bound_token if bound else reported)(task, report, now, self._cleanup_after, attempt)
@@ -174,7 +181,7 @@ class Tasks:
                 on_reopen()
             return after
 
-        task, attempt = await self._request(namespace, request_id, change)
+        task, attempt = await self._request(namespace, request_id, change, begins=True)
         if task.final:
             raise no_more_attempts()
         require_current(attempt, task.view)  # or a repeat would be given a later attempt's number as its own
@@ -227,17 +234,26 @@ class Tasks:
         request_id: str | None,
         change: Callable[[TaskRecord | None, TaskRecord | None, int], TaskRecord],
         sender: int = 0,
+        *,
+        begins: bool = False,
     ) -> tuple[TaskRecord, int]:
         """Commits a caller's change of the task's status, and then writes the task's document to wake the trigger.
 
+        A request that `begins` an attempt gives the trigger nothing to do, so it makes no document. It only replaces an
+        earlier status, so that an orchestrator who says that one again makes a fresh report.
+
         Returns the task as it is now, and the number of its attempt just after the request's first send.
         """
-        await self.settle(namespace)
+        document = await self.reports.documents.read(namespace.document_id)
+        must_settle = document is not None and is_fresh(document)
 
         async def decide(
             task: TaskRecord | None, parent: TaskRecord | None
         ) -> tuple[TaskRecord | None, tuple[TaskRecord, int]]:
             now = self._clock.now()
+            # A task that has ended is read first too, since a reopening is audited even if its commit then fails.
+            if task and not must_settle and (task.status.completed or task.report_id or task.unsettled(now)):
+                raise _SettleFirst
             if task and request_id and (first := first_send(task, request_id, sender, now)):
                 return None, (task, first.attempt)
             task = task and with_latest_listed(task)
@@ -247,10 +263,19 @@ class Tasks:
             needed = after != task or request_id is not None
             return (remembering(after, request_id, sender, now) if needed else None), (after, after.view.attempt_number)
 
-        task, attempt = await self._change_in_turn(namespace, decide, repeatable=False)
+        while True:
+            if must_settle:
+                await self.settle(namespace)
+            try:
+                task, attempt = await self._change_in_turn(namespace, decide, repeatable=False)
+                break
+            except _SettleFirst:
+                must_settle = True
         try:
-            if not task.removed:
-                await self.reports.announce(namespace.document_id, task)
+            if must_settle:  # settling may have marked the document
+                document = await self.reports.documents.read(namespace.document_id)
+            if not task.removed and (document is not None or task.status.completed or not begins):
+                await self.reports.announce(namespace.document_id, document, task)
         except StateError as error:
             # The record is committed, and the sweep will find it due.
             log(logging.WARNING, "task_document_not_written", task=namespace.task_key, reason=error.detail)
@@ -294,7 +319,7 @@ class Tasks:
 
     async def _change_in_turn(self, namespace: Namespace, decide: Decide[T], *, repeatable: bool) -> T:
         """Commits a change that may alter a parent's counts. Siblings queue for it, or they would only conflict."""
-        change = partial(self._table.change, namespace, decide, repeatable=repeatable)
+        change = partial(self._table.change, namespace, decide, repeatable=repeatable, guess=True)
         if namespace.parent is None:
             return await change()
         await self._lineage(namespace.parent)

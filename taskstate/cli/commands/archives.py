@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 from rich import filesize
 
 from taskstate.cli import options, output, progress_bars, signals
 from taskstate.cli.connection import connect, restricted_stores
-from taskstate.cli.options import DEFAULT_DATA
 from taskstate.cli.output import counted
 from taskstate.client.files.paths import names_folder
 from taskstate.protocol.errors import TaskClosed, quoted
@@ -20,7 +19,6 @@ from taskstate.protocol.errors import TaskClosed, quoted
 if TYPE_CHECKING:
     from taskstate.archive.work import ClientFor, Progress, Totals
 
-app = typer.Typer()
 
 _ENTRY_WEIGHT = 20_000
 """An entry's weight in the progress bar: it takes about as long as this many bytes."""
@@ -29,26 +27,42 @@ _TASKS_NAMED = 20
 
 def _named_file(text: str) -> Path:
     if text == "-":
-        raise typer.BadParameter("An archive is a file, and cannot go through a pipe.")
+        raise click.BadParameter("An archive is a file, and cannot go through a pipe.")
     if names_folder(text):
-        raise typer.BadParameter(f"{quoted(text)} names a folder. Add the archive's name, such as all.zip.")
+        raise click.BadParameter(f"{quoted(text)} names a folder. Add the archive's name, such as all.zip.")
     return Path(text)
 
 
-File = Annotated[Path, typer.Argument(metavar="FILE", parser=_named_file, help="A zip archive.")]
+_file = click.argument("file", type=_named_file, help="A zip archive.")
 
 
-@app.command()
-def export(
-    file: File,
-    store: Annotated[str | None, typer.Option("--store", "-s", help="Only this store.")] = None,
-    isolation: Annotated[
-        str | None, typer.Option("--isolation", help="Only this tenant; or with ::, what has no tenant.")
-    ] = None,
-    task: Annotated[str | None, typer.Option("--task", "-t", help="Only this task.")] = None,
-    as_json: options.Json = False,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+_EXPORT_NOTES = """
+--store takes the tasks that have entries in that store, with their ancestors and sub-tasks. --task takes the entries of
+that task and its sub-tasks, and the tasks above them. A tenant's task needs --isolation too. A store that is out of the
+configuration is not exported.
+
+Values keep their exact text, and files their hash and content type. Entries keep their tags, flags, spellings and the
+time at which they expire.
+
+Exporting everything takes a token made with --scopes '*' --isolation '*'. One tenant takes its own token, with
+state:read, sensitive:read and tasks:read.
+
+An export fails if it meets a sensitive entry that the token may not read, a missing or damaged blob, a store that does
+not list the token's name, or a tenant that the token does not reach. FILE then stays as it was. It gets its name only
+once it is whole, so it cannot be a pipe or standard output.
+
+If a task is removed or starts afresh during the export, an import leaves out the entries that it lost.
+"""
+
+
+@click.command(epilog=_EXPORT_NOTES)
+@_file
+@options.only_store
+@click.option("--isolation", help="Only this tenant; or with ::, what has no tenant.")
+@options.only_task
+@options.as_json
+@options.data
+def export(file: Path, store: str | None, isolation: str | None, task: str | None, as_json: bool, data: Path) -> None:
     """Write entries and tasks to an archive. It takes all of them, or one store, tenant or task."""
     from taskstate.archive.exporting import Selection, export_archive
 
@@ -60,13 +74,26 @@ def export(
         print(f"Exported {_describe(totals)}.")
 
 
-@app.command("import")
-def import_(
-    file: File,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the entries that exist.")] = False,
-    as_json: options.Json = False,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+_IMPORT_NOTES = """
+It needs the scopes state:read, state:write and tasks:write. It reads FILE twice, so that cannot be a pipe.
+
+It writes nothing if the archive is damaged or of a later version, if a value has more than 31 MiB, if the token does
+not reach one of its stores or tenants, or if one of those tenants is spelled otherwise here.
+
+A task that exists keeps its status and deadline, and the archive's entries are added to it. An imported task keeps the
+time of its last activity. If it has had no attempt, failStaleAfterSeconds counts from the import.
+
+An import claims each tenant's spelling. A tenant that had no claim arrives under its lower-case key. If its workers
+spell it otherwise, free the key with `taskstate tenants --release KEY`.
+"""
+
+
+@click.command("import", epilog=_IMPORT_NOTES)
+@_file
+@click.option("--overwrite", is_flag=True, help="Replace the entries that exist.")
+@options.as_json
+@options.data
+def import_(file: Path, overwrite: bool, as_json: bool, data: Path) -> None:
     """Load an archive. It never changes a task that exists, and can be run again after an interruption."""
     from taskstate.archive.importing import import_archive
 

@@ -5,45 +5,66 @@ from __future__ import annotations
 from collections.abc import Callable
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 from rich import filesize
 
 from taskstate import StateClient, Store
 from taskstate.cli import options, output, progress_bars
 from taskstate.cli.connection import connect, restricted_stores
-from taskstate.cli.options import DEFAULT_DATA
 from taskstate.cli.output import counted
 from taskstate.protocol import limits, views
 from taskstate.protocol.errors import NotFound, quoted
 
-app = typer.Typer()
+_REMOVAL_NOTES = """
+It shows the count and asks first, and exits 3 if there is nothing to remove. When piped, it prints the numbers of tasks
+and of entries. Blobs, locks, uploads and receipts go too.
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")]
+It needs the scopes state:delete and tasks:write. It is refused if a store that does not list the token's name holds
+some of the entries. Delete those first, with a token that the store lists.
+"""
+
+_dry_run = click.option("--dry-run", is_flag=True, help="Only show what would go.")
 
 
-@app.command()
-def purge(
-    isolation: Annotated[str, typer.Option("--isolation", help="The tenant's isolation key.")],
-    yes: options.Yes = False,
-    dry_run: DryRun = False,
-    as_json: options.Json = False,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+_PURGE_NOTES = f"""
+The token must be made with --isolation. A purge is refused if the tenant has entries in a store that is out of the
+configuration, so put that store back first.
+
+What is written during a purge may stay, so revoke the tenant's tokens first. Run an interrupted purge again. The
+tenant's spelling is released, unless it still has state or writes again.
+
+{_REMOVAL_NOTES}
+"""
+
+
+@click.command(epilog=_PURGE_NOTES)
+@click.option("--isolation", required=True, help="The tenant's isolation key.")
+@options.yes
+@_dry_run
+@options.as_json
+@options.data
+def purge(isolation: str, yes: bool, dry_run: bool, as_json: bool, data: Path) -> None:
     """Remove all that a tenant has, in every store. Its kept entries and its tasks go too."""
     _Removal(data, isolation, None).carry_out(yes, dry_run, as_json)
 
 
-@app.command("rm")
-def remove_task(
-    task_id: options.TaskId,
-    yes: options.Yes = False,
-    dry_run: DryRun = False,
-    as_json: options.Json = False,
-    isolation: options.Isolation = None,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+_RM_NOTES = f"""
+Its sub-tasks go too, and its attempt is superseded. Once the removal has begun, the server finishes it even if this
+command is interrupted. The id can be used again six seconds later.
+
+{_REMOVAL_NOTES}
+"""
+
+
+@click.command("rm", epilog=_RM_NOTES)
+@options.task_id
+@options.yes
+@_dry_run
+@options.as_json
+@options.isolation
+@options.data
+def remove_task(task_id: str, yes: bool, dry_run: bool, as_json: bool, isolation: str | None, data: Path) -> None:
     """Remove a task and all its state. Its kept entries go too, in every store."""
     _Removal(data, isolation, task_id).carry_out(yes, dry_run, as_json)
 
@@ -68,9 +89,9 @@ class _Removal:
             raise NotFound(nothing)
         if not dry_run:
             if not (
-                yes or typer.confirm(output.printable(f"Remove {self._name}, with {_describe(result)}?"), err=True)
+                yes or click.confirm(output.printable(f"Remove {self._name}, with {_describe(result)}?"), err=True)
             ):
-                raise typer.Abort
+                raise click.Abort
             self._remove([name for name in restricted if name in result.stores], result.entries)
         if as_json:
             output.print_json(result)

@@ -1,4 +1,4 @@
-"""How a step is stored: its state id and its tags. docs/protocol.md describes the same for other languages."""
+"""How a step is stored: its state id and its tags. docs/reference/protocol.md describes the same for other languages."""
 
 from __future__ import annotations
 
@@ -55,10 +55,13 @@ class StepInfo(views.View, gc=True):
 
 def state_id(name: str) -> str:
     """The id of the step's entry. A name that would not fit in an id stands there as its hash."""
-    text = name.encode(errors="surrogatepass")
-    if 0 < len(text) <= _LONGEST_NAME_BYTES and not _NOT_IN_AN_ID.search(name):
+    if _fits_an_id(name):
         return normal_id(PREFIX + exact(name))
-    return _HASHED + hashlib.sha256(text).hexdigest()
+    return _HASHED + hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()
+
+
+def _fits_an_id(name: str) -> bool:
+    return not _NOT_IN_AN_ID.search(name) and 0 < len(name.encode()) <= _LONGEST_NAME_BYTES
 
 
 def state_id_as_listed(name: str) -> str:
@@ -82,7 +85,7 @@ def tags_for_a_copy(entry: Entry) -> dict[str, str]:
 
 def name_tag(name: str) -> dict[str, str]:
     """The start of the name for people to read, if the id does not show it."""
-    if not state_id(name).startswith(_HASHED):
+    if _fits_an_id(name):
         return {}
     return {NAME: _NOT_IN_AN_ID.sub(" ", name[:_SHOWN_CHARACTERS])}
 

@@ -122,6 +122,8 @@ class TaskFields(View):
     detached: bool
     """The sub-task's parent has been cleaned up, and this one with it."""
     subtasks: SubtaskCounts
+    version: str
+    """For a report's `ifVersion`. It changes with a report, a new attempt and a close, but not with a heartbeat."""
 
 
 class TaskPage(View):
@@ -155,6 +157,8 @@ class TaskSnapshot(View, kw_only=True, omit_defaults=True):
     stall_after: TimeLimit | None = None
     incarnation: _Number | None = None
     detached: bool = False
+    subtasks: SubtaskCounts | None = None
+    """They count only if the deadline has passed. Until then, each sub-task is counted as it is restored."""
 
 
 class Removal(View):

@@ -110,8 +110,8 @@ class Airflow:
 def install(home):
     """Makes an installation with the manual's DAG, and returns its environment."""
     (home / "dags").mkdir()
-    (home / "dags" / "export.py").write_text(example("Airflow", 1))
-    name, value = example("Airflow", 0).removeprefix("export ").strip().split("=")
+    (home / "dags" / "export.py").write_text(example("guides/airflow.md", 1))
+    name, value = example("guides/airflow.md", 0).removeprefix("export ").strip().split("=")
     env = os.environ | {
         name: value,
         "AIRFLOW_HOME": str(home),

@@ -1,12 +1,13 @@
 """Against a real dev server. Most tests delete runs in place of waiting for retention, to choose the order."""
 
-import ast
 import asyncio
+import os
 import subprocess
 import uuid
 import zlib
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
 
 import pytest
 from temporalio.api.common.v1 import Callback, Payload, WorkflowExecution, WorkflowType
@@ -170,14 +171,17 @@ class Namespace:
 
 
 async def run_the_manual(address):
-    names = {"address": address, "asyncio": asyncio}
-    await eval(compile(example("Temporal"), "manual", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
-    client, text = names["client"], "x" * 5_000_000
-    async with worker(client):
-        assert await client.execute_workflow(Pipeline.run, args=[text, "child"], id="Order", **OPTIONS) == text.upper()
-    assert not names["reaping"].done()
-    names["reaping"].cancel()
-    return names
+    program = {"__name__": "manual"}
+    exec(example("guides/temporal.md"), program)
+    (client, driver), text = await program["connect"](address), "x" * 5_000_000
+    with patch.dict(os.environ, TEMPORAL_ADDRESS=address):
+        reaping = asyncio.create_task(program["reap"]())
+        async with worker(client):
+            result = await client.execute_workflow(Pipeline.run, args=[text, "child"], id="Order", **OPTIONS)
+    assert result == text.upper() and not reaping.done()
+    reaping.cancel()
+    await asyncio.wait([reaping])
+    return {"client": client, "driver": driver}
 
 
 async def test_the_manual_with_5_mb_through_an_activity_a_child_and_continue_as_new(address, taskstate_client, blobs):
