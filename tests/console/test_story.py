@@ -81,18 +81,17 @@ def test_the_timeline_has_each_attempt_with_its_steps_and_a_step_can_be_forgotte
             job.step(long_name, lambda: b"bytes")
             job.progress(1, "m" * 900)
         entry = api.get("step::Split~exact~", task="job").json()
-        started = datetime.fromisoformat(entry["modified"]) - timedelta(seconds=90)
-        api.save(
-            "step::Split~exact~", entry["value"], task="job", tags=entry["tags"] | {"started": started.isoformat()}
-        )
+        finished = datetime.fromisoformat(entry["modified"]) - timedelta(hours=1)  # as after an import
+        times = {"started": (finished - timedelta(seconds=90)).isoformat(), "finished": finished.isoformat()}
+        api.save("step::Split~exact~", entry["value"], task="job", tags=entry["tags"] | times)
 
         visit("task", id="job")
         rows = page.get_by_role("region", name="Timeline").get_by_role("listitem")
         expect(rows).to_have_text(
             [
                 re.compile(r"^Attempt 1Failedfirst · .*OSErrorTraceback$"),
+                re.compile(r'^Split1m 30s\{"id":636341866924868914\}Forget$'),
                 re.compile(r"^key\d.*sSensitiveForget$"),
-                re.compile(r'^Split1m \d+s\{"id":636341866924868914\}Forget$'),
                 re.compile(r"^Attempt 2Succeededsecond · "),
                 re.compile(f"^{long_name}….*5 B of "),
             ]
@@ -103,7 +102,7 @@ def test_the_timeline_has_each_attempt_with_its_steps_and_a_step_can_be_forgotte
         expect(page.get_by_role("dialog")).to_contain_text("OSError: the disk is full")
         press(page, "Close")
 
-        press(rows.nth(2), "Forget")
+        press(rows.nth(1), "Forget")
         expect(answer(page, "Forget the step")).to_be_hidden()
         expect(rows).to_have_count(4)
         with task.running(reopen=True) as job:

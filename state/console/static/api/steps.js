@@ -33,7 +33,7 @@ export async function listSteps(place, signal) {
 /** Every tag is optional, and `started` is on the worker's clock. @param {Entry} entry @returns {Step} */
 function stepOf(entry) {
   const { name, attempt, started } = entry.tags;
-  const finished = Date.parse(entry.modified);
+  const finished = Date.parse(entry.tags.finished) || Date.parse(entry.modified);
   return {
     name: entry.stateId.startsWith(HASHED) && name ? `${name}…` : (entry.segments.at(-1) ?? ""),
     attempt: Number(attempt),
