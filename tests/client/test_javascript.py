@@ -1,6 +1,8 @@
 """The JavaScript client, in Node. Each program must end by itself, so a timer or a socket that is left fails a test."""
 
+import hashlib
 import json
+import random
 import re
 import secrets
 import shutil
@@ -10,8 +12,10 @@ from decimal import Decimal
 from urllib.parse import urlsplit
 
 import pytest
+from msgspec import Raw
 
 from taskstate import StateClient, TaskFailed
+from taskstate.client.steps.digest import digest_of
 from tests.proofs.clients.network import FAULTS, network_to
 from tests.support.processes import ROOT, environment
 from tests.support.server import serve
@@ -179,6 +183,43 @@ def test_a_step_replays_in_the_other_language(request, store, node, first):
     ran, key = languages.pop(first)()
     assert len(ran) == 7 + huge
     assert languages.popitem()[1]() == [[], key]
+
+
+def spellings(chance):
+    """Several ways to write one random number."""
+    digits = chance.randrange(10 ** chance.choice([0, 1, 3, 15, 16, 17, 21, 22, 40]))
+    power = chance.choice([0, chance.randint(-25, 25), chance.randint(-400, 400)])
+    number = Decimal(f"{chance.choice('+-')}{digits}e{power}")
+    plain, zeros = f"{number:f}", "0" * chance.randint(1, 20)
+    sign = "-" * number.is_signed()
+    return [
+        plain,
+        plain + "." * ("." not in plain) + zeros,
+        f"{number:e}",
+        f"{sign}{digits}.{zeros}E{power:+04}",
+        f"{sign}0.{zeros}{digits}e{power + len(zeros) + len(str(digits))}",
+    ]
+
+
+@embedded
+def test_a_number_has_one_digest_in_both_languages_however_it_is_spelt(store, node):
+    chance = random.Random(27)
+    texts = [text for _ in range(1000) for text in spellings(chance)]
+    texts += [repr(chance.random() * 10.0 ** chance.randint(-323, 308)) for _ in range(1000)]
+    store.save("numbers", Raw(f"[{','.join(texts)}]"))
+    entry, found = store.get("numbers"), json.loads(node(PROGRAMS / "digests.js"))
+    assert found["entry"] == [digest_of("step", [entry], {})] * 3
+    digests = {}
+    for text, value, theirs in zip(texts, entry.value, found["numbers"], strict=True):
+        ours = [digest_of("step", [form], {}) for form in (value, Decimal(text), Raw(text))]
+        assert {*ours, *theirs} == {digests.setdefault(Decimal(text), ours[0])}, text
+    assert len(set(digests.values())) == len(digests)
+
+
+def test_the_digest_writes_numbers_as_the_protocol_says():
+    numbers = [Decimal("19.90"), Decimal("1.00"), -0.0, -0.05, 1e20, 10**21]
+    text = b"[[199e-1,1,0,-5e-2,100000000000000000000,1e21],{}]"
+    assert digest_of("step", numbers, {}) == hashlib.sha256(text).hexdigest()
 
 
 @pytest.fixture(scope="module")

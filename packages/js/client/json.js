@@ -97,14 +97,22 @@ function mayRound(text) {
 function wouldRound(token) {
   if (/^-?\d+$/.test(token)) return !Number.isSafeInteger(Number(token));
   const rounded = `${Number(token)}`;
-  return rounded !== token && NUMBER.test(token) && magnitude(token) !== magnitude(rounded);
+  return rounded !== token && NUMBER.test(token) && canonicalNumber(token) !== canonicalNumber(rounded);
 }
 
-/** A number's digits and exponent, in one form for all the ways to write it. @param {string} text */
-function magnitude(text) {
-  const [, whole = "", fraction = "", exponent = "0"] = NUMBER.exec(text) ?? [];
-  const digits = (whole + fraction).replace(/^0+/, "");
-  return whole && (digits ? `${digits.replace(/0+$/, "")}e${Number(exponent) + digits.length - fraction.length}` : "0");
+/**
+ * One text for all the ways to write a number: an integer of up to 21 digits in full, and any other as in `199e-1`.
+ * @param {string} text
+ */
+function canonicalNumber(text) {
+  const [, whole, fraction = "", exponent = "0"] = NUMBER.exec(text) ?? [];
+  if (!whole) return text; // it is Infinity
+  const padded = (whole + fraction).replace(/^0+/, "");
+  const digits = padded.replace(/(?<!0)0+$/, "");
+  if (!digits) return "0";
+  const power = BigInt(exponent) + BigInt(padded.length - digits.length - fraction.length);
+  const isInFull = power >= 0 && power <= 21 - digits.length;
+  return (text.startsWith("-") ? "-" : "") + digits + (isInFull ? "0".repeat(Number(power)) : `e${power}`);
 }
 
 /**
@@ -136,11 +144,12 @@ export function stringify(value, canonical = false) {
   function write(part) {
     if (typeof part === "string" && !part.isWellFormed()) throw refuse("text with a lone surrogate");
     if (typeof part === "string" || typeof part === "boolean" || part === null) return JSON.stringify(part);
-    if (typeof part === "bigint") return `${part}`;
-    if (Number.isFinite(part)) return canonical ? numberText(part).replace(/\.0$/, "") : numberText(part);
+    const isNumber = typeof part === "bigint" || Number.isFinite(part) || part instanceof ExactNumber;
+    if (isNumber && canonical) return canonicalNumber(`${part}`);
+    if (isNumber) return typeof part === "number" ? numberText(part) : `${part}`;
     if (typeof part !== "object") throw refuse(shown(part));
     if (Array.isArray(part)) return `[${Array.from(part, (item, index) => inside(index, item)).join(",")}]`;
-    if (part instanceof RawJson) return part.text;
+    if (part instanceof RawJson) return canonical ? write(parse(part.text)) : part.text;
     if (isBytes(part)) throw refuse("bytes. Store them with `upload`");
     if (part instanceof Date && Number.isNaN(part.getTime())) throw refuse("an invalid Date");
     if (typeof part.toJSON === "function") return inside("toJSON()", part.toJSON());

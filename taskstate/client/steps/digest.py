@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -29,8 +30,9 @@ def digest_of(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
 
 
 def _json_digest(text: bytes | msgspec.Raw) -> str:
-    """The same in every language, however its client orders the members and writes a whole number."""
-    return _sha256(msgspec.json.encode(_decode(text), order="sorted"))
+    """The same in every language, however its client orders the members and spells a number."""
+    value = json.loads(bytes(text), parse_int=_number, parse_float=_number)
+    return _sha256(msgspec.json.encode(value, order="sorted"))
 
 
 def _described(value: Any) -> Any:
@@ -54,14 +56,17 @@ def _described(value: Any) -> Any:
     return value
 
 
-def _number(text: str) -> object:
-    """1.0 is the same argument as 1. Any other number keeps its text, so that no digit is lost."""
-    whole, _, fraction = text.partition(".")
-    return int(whole) if fraction == "0" else msgspec.Raw(text.encode())
+def _number(text: str) -> msgspec.Raw:
+    """One text for all the ways to write a number: an integer of up to 21 digits in full, any other as in `199e-1`."""
+    mantissa, _, exponent = text.lower().partition("e")
+    whole, _, fraction = mantissa.lstrip("-").partition(".")
+    padded = (whole + fraction).lstrip("0")
+    if not (digits := padded.rstrip("0")):
+        return msgspec.Raw(b"0")
+    power = int(exponent or 0) + len(padded) - len(digits) - len(fraction)
+    ending = "0" * power if 0 <= power <= 21 - len(digits) else f"e{power}"
+    return msgspec.Raw(("-" if text.startswith("-") else "") + digits + ending)
 
 
 def _sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
-
-
-_decode = msgspec.json.Decoder(float_hook=_number).decode

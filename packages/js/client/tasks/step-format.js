@@ -5,7 +5,7 @@
 import { sha256 } from "../bytes.js";
 import { invalid, shown } from "../errors.js";
 import { exact, storedId } from "../ids.js";
-import { isBytes, MOST_LEVELS, parse, RawJson, stringify } from "../json.js";
+import { isBytes, MOST_LEVELS, stringify } from "../json.js";
 
 const HASHED = "step::sha256::";
 const CONTROL = /\p{Cc}/gu;
@@ -70,4 +70,4 @@ async function described(value, depth) {
 }
 
 /** The same for every way to write the value, since the text that was stored is not at hand. @param {unknown} value */
-const valueDigest = (value) => sha256(stringify(value instanceof RawJson ? parse(value.text) : value, true));
+const valueDigest = (value) => sha256(stringify(value, true));
