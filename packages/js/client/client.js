@@ -10,6 +10,7 @@ import { parse } from "./json.js";
 import { only, REPORT, reportFields, WAIT } from "./options.js";
 import { State } from "./state.js";
 import { Attempt, UNNAMED } from "./tasks/attempt.js";
+import { Block } from "./tasks/block.js";
 import { GUARDED, Task } from "./tasks/task.js";
 
 /** @typedef {{ isolationKey?: T.Id }} Tenant */
@@ -78,13 +79,19 @@ export class StateClient {
    * @param {Tenant & T.Writer & T.ReportOptions & { failure?: string, retry?: boolean }} [options]
    * @returns {Promise<T.TaskInfo>}
    */
-  async reportTask(id, status, options = {}) {
-    const caller = this.#begin(options, ...REPORT, "attempt", "failure", "retry");
-    if (options.attempt === undefined && status !== "canceled") throw invalid(UNNAMED);
-    const { attempt = 0 } = options;
-    const session = new Attempt(caller, storedId(idText(id, "task id")), attempt).bound(caller);
-    const json = { status, failure: options.failure, retry: options.retry, ...reportFields(options) };
-    return session.fetch("PUT", taskPath(id), { json, name: new WriteName() });
+  reportTask(id, status, options = {}) {
+    return Block.track(
+      this.#session,
+      async () => {
+        const caller = this.#begin(options, ...REPORT, "attempt", "failure", "retry");
+        if (options.attempt === undefined && status !== "canceled") throw invalid(UNNAMED);
+        const { attempt = 0 } = options;
+        const session = new Attempt(caller, storedId(idText(id, "task id")), attempt).bound(caller);
+        const json = { status, failure: options.failure, retry: options.retry, ...reportFields(options) };
+        return session.fetch("PUT", taskPath(id), { json, name: new WriteName() });
+      },
+      options?.signal,
+    );
   }
 
   /** @param {T.Id} id @param {Tenant & T.ReportOptions & { failure?: string }} [options] */
@@ -113,17 +120,21 @@ export class StateClient {
   }
 
   /**
-   * Calls a route that has no method here. The request belongs to no attempt. After a lost reply it is sent again only
+   * Calls a route that has no method here. The request names no attempt. After a lost reply it is sent again only
    * if it is a GET, or is `named`, which needs a route that takes an Idempotency-Key.
    * @param {string} method
    * @param {string} path What follows /api/v1.
    * @param {Tenant & T.Abortable & { query?: T.Query, json?: unknown, headers?: Record<string, string>, named?: boolean }} [options]
    */
   async request(method, path, options = {}) {
-    const session = this.#begin(options, "query", "json", "headers", "named");
-    const { query, json, headers: sent, named } = options;
-    const call = { query, json, headers: sent, name: named ? new WriteName() : undefined };
-    const { status, headers, body } = await session.call(method, path, call);
+    const send = () => {
+      const session = this.#begin(options, "query", "json", "headers", "named");
+      const { query, json, headers, named } = options;
+      return session.call(method, path, { query, json, headers, name: named ? new WriteName() : undefined });
+    };
+    const { status, headers, body } = await (method === "GET"
+      ? send()
+      : Block.track(this.#session, send, options?.signal));
     return { status, headers, body, json: () => parse(textOf(body)) };
   }
 

@@ -25,7 +25,19 @@ import { platform } from "./platforms/current.js";
 import { Block } from "./tasks/block.js";
 import { holdLock } from "./tasks/locks.js";
 
-const LIST = ["signal", "start", "end", "reverse", "limit", "where", "tags", "hasBlob", "values", "consistency"];
+const LIST = [
+  "signal",
+  "start",
+  "end",
+  "reverse",
+  "limit",
+  "where",
+  "tags",
+  "hasBlob",
+  "kind",
+  "values",
+  "consistency",
+];
 
 /** The entries of a store's generic state, or of one task. No write is applied twice, however often it is sent. */
 export class State {

@@ -1,6 +1,7 @@
 // The shapes that the client takes and gives. Every duration is in seconds, and every time is ISO 8601 text.
 
 import type { ExactNumber } from "./json.js";
+import type { Attempt } from "./tasks/attempt.js";
 
 export type Id = string | number | bigint;
 export type Numeric = number | bigint | ExactNumber;
@@ -148,6 +149,8 @@ export interface ListOptions extends Abortable {
   where?: Record<string, unknown>;
   tags?: Record<string, string>;
   hasBlob?: boolean;
+  /** On a store, the default is `generic`. On a task, `all` adds the entries of the tasks below it. */
+  kind?: "generic" | "task" | "all";
   values?: boolean;
   consistency?: "strong" | "eventual";
 }
@@ -244,6 +247,8 @@ export interface Platform {
   watchRejections(listener: ((reason: unknown) => void) | undefined): void;
   /** Waits until the promises that have settled have run their callbacks, or have been told of as unhandled. */
   nextTurn(): Promise<void>;
+  /** The attempts from whose functions the running code descends, the innermost last. A browser cannot tell. */
+  context: { run<T>(attempts: Attempt[], work: () => T): T; getStore(): Attempt[] | undefined };
   variables: Record<string, string | undefined>;
   worker: string;
   /** The origin of the page. A browser applies CORS to requests that go to any other. */

@@ -4,7 +4,7 @@ import { PassThrough } from "node:stream";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { StateClient, TaskFailed } from "taskstate";
-import { aborted, all, client, refused, store } from "./support.js";
+import { aborted, all, client, refused, standIn, store } from "./support.js";
 
 const takeOver = (id) => client.request("POST", `/tasks/${id}/attempts`, { json: {}, named: true });
 const never = () => assert.fail("The step ran again.");
@@ -245,19 +245,129 @@ test("a parent waits for its sub-tasks, and fails for good with one", async () =
   await refused(store.task("parent").running({}, never), "no_more_attempts");
 });
 
-test("a stopped parent's work takes no sub-task away from the retry", async () => {
-  const ids = [];
-  const stopped = store.task("stopped").running({}, async (job) => {
-    for (const name of ["live", "waiting"]) ids.push((await job.subtask(name)).id);
-    await takeOver("stopped");
+test("a stopped parent's work begins no attempt below it, even after its function has ended", async () => {
+  let [ids, leftover] = [];
+  const stopped = store.task("Dead").running({}, async (job) => {
+    const part = await job.subtask("Part");
+    ids = [part.id, (await store.task(part.id, { attempt: 0 }).subtask("deep")).id];
+    await takeOver("dead");
+    const handles = [part, ...ids.map((id) => new StateClient().store().task(id))];
+    const begin = (handle) => handle.running({}, never).catch((error) => error);
+    leftover = stopped.catch(() => Promise.all(handles.map(begin)));
   });
   await refused(stopped, "superseded");
-  const [live, waiting] = ids;
-  const retry = (await takeOver(live)).json();
-  await refused(store.task(live).running({}, never), "attempt_running");
-  assert.equal((await client.getTask(live)).attempt, retry.attempt);
-  assert.equal(await store.task(waiting).running({}, () => "its message is served"), "its message is served");
-  await refused(store.task(waiting).running({ reopen: true }, never), "task_completed");
+  for (const error of await leftover) {
+    assert.deepEqual([error.code, error.newerAttempt], ["superseded", undefined]);
+    assert.match(error.message, /came from an attempt of "dead" that has been stopped/);
+  }
+  for (const id of ids) assert.deepEqual((await client.getTask(id)).attempts, []);
+});
+
+test("after a parent has failed, its retry and a consumer take a sub-task over and reopen it", async () => {
+  let id;
+  async function deliver() {
+    await takeOver(id);
+    await store.task(id).running({}, (job) => job.increment("runs"));
+    await store.task(id).running({ reopen: true }, (job) => job.increment("runs"));
+    await client.reportTask(id, "running", { attempt: 0, reopen: true });
+  }
+  let retry;
+  const failing = store.task("revived").running({}, async (job) => {
+    id = (await job.subtask("part")).id;
+    // The retry begins in the context of the attempt that it replaces.
+    retry = failing.catch(() => store.task("revived").running({}, deliver));
+    throw new TaskFailed("Once more.");
+  });
+  await assert.rejects(failing, TaskFailed);
+  await retry;
+  await deliver();
+  assert.equal(await store.task(id).value("runs"), 4);
+});
+
+test("success waits for other handles' writes and for sub-tasks, but not for another task's attempt", async () => {
+  let [part, other] = [];
+  const slow = (job) => sleep(50).then(() => job.save("a", 1));
+  const running = store.task("starter").running({}, async (job) => {
+    const done = await job.subtask("done");
+    await done.running({}, () => {});
+    part = await job.subtask("part");
+    other = store.task("unrelated").running({}, (job) => job.step("late", () => running));
+    store.task(part.id).running({}, slow);
+    store.update("started", () => sleep(200, 1), { default: 0 });
+    refused(done.running({}, never), "task_completed");
+  });
+  await running;
+  assert.deepEqual([(await client.getTask(part.id)).status, await store.value("started")], ["succeeded", 1]);
+  await other;
+});
+
+test("a sub-task does not wait for a sibling that it begins, but their parent does", async () => {
+  await store.task("stages").running({}, async (job) => {
+    const [first, second] = [await job.subtask("first"), await job.subtask("second")];
+    await first.running({}, () => void store.task(second.id).running({}, () => client.waitTask(first.id)));
+  });
+  assert.equal((await client.getTask("stages")).subtasks.succeeded, 2);
+});
+
+test("a guarded begin whose first reply was lost names no newer attempt", async (test) => {
+  let sends = 0;
+  const url = await standIn(test, (request, response) => {
+    if (sends++ === 0) return request.socket.destroy();
+    response.writeHead(409, { "content-type": "application/problem+json" });
+    response.end(JSON.stringify({ code: "superseded", detail: "It was superseded.", newerAttempt: 2 }));
+  });
+  const remote = new StateClient({ url }).store();
+  const running = remote.task("a", { attempt: 1 }).guard(remote.task("b")).running({}, never);
+  await assert.rejects(running, (error) => error.code === "outcome_unknown" && !("newerAttempt" in error));
+});
+
+test("a stopped parent does not wait for a sub-task that hangs", async () => {
+  const release = new AbortController();
+  let hanging;
+  const running = store.task("impatient").running({ lease: 1 }, async (job) => {
+    hanging = (await job.subtask("part")).running({}, () => takeOver("impatient").then(() => aborted(release.signal)));
+  });
+  await refused(running, "superseded");
+  release.abort();
+  await hanging;
+});
+
+test("a retry does not fail for the late write of a listener that it sets off", async () => {
+  const [emitter, task] = [new EventEmitter(), store.task("emitting")];
+  let write;
+  const failing = task.running({}, (job) => {
+    emitter.on("row", () => {
+      write = refused(job.save("a", 1), "superseded");
+    });
+    throw new TaskFailed("Once more.");
+  });
+  await assert.rejects(failing, TaskFailed);
+  assert.equal(await task.running({}, () => emitter.emit("row")), true);
+  await write;
+});
+
+test("the progress of an attempt that is over does nothing", async () => {
+  let stale;
+  const running = store.task("ticking").running({ lease: 1 }, async (job) => {
+    await Promise.all([aborted(job.signal), takeOver("ticking")]);
+    job.progress(0.5);
+    stale = job;
+  });
+  await refused(running, "superseded");
+  const done = await store.task("ticking").running({}, (job) => job);
+  for (const job of [stale, done]) for (const fraction of [0.5, NaN]) job.progress(fraction);
+  assert.equal((await client.getTask("ticking")).progress, null);
+});
+
+test("a listing takes the kind of its entries", async () => {
+  await store.save("kind::generic", 1);
+  await store.task("kind", { attempt: 0 }).save("own", 1);
+  await (await store.task("kind", { attempt: 0 }).subtask("part", { attempt: 0 })).save("below", 1);
+  const ids = async (state, kind) => (await all(state.list("", { kind }))).map((entry) => entry.stateId);
+  assert.deepEqual(await ids(store.task("kind")), ["own"]);
+  assert.deepEqual((await ids(store.task("kind"), "all")).sort(), ["below", "own"]);
+  const ofTasks = await ids(store, "task");
+  assert.deepEqual([ofTasks.includes("own"), ofTasks.includes("kind::generic")], [true, false]);
 });
 
 test("a lock has one holder at a time, and its loss is noticed", async () => {

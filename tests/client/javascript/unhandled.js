@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
+import { StateClient, TaskFailed } from "taskstate";
 import { client, store } from "./support.js";
 
 const event = process.argv[2];
@@ -12,6 +13,10 @@ const refusedSave = (job) => job.save("a", 1, { etag: "0" });
 /** Returns once the writes before it have failed, while the attempt's function is still running. */
 const later = (job) => job.save("b", 1).then(() => sleep(50));
 
+const named = (job) => new StateClient().store().task(job.id, { attempt: job.attempt });
+const endless = () => new Promise(() => {});
+const replace = () => Promise.reject(new Error("A row was not saved."));
+
 const ATTEMPTS = {
   early: [(job) => void refusedSave(job), { code: "precondition_failed" }],
   chained: [(job) => void refusedSave(job).then(() => {}), { code: "precondition_failed" }],
@@ -21,7 +26,18 @@ const ATTEMPTS = {
   guarded: [(job) => void refusedSave(job.guard(store)), { code: "precondition_failed" }],
   locked: [(job) => job.lock("a", {}, (held) => void refusedSave(held)), { code: "precondition_failed" }],
   thrown: [(job) => void job.update("a", () => Promise.reject("text"), { default: 0 }), /text/],
-  step: [(job) => void job.step("a", () => new Promise(() => {})), { code: "block_ended" }],
+  step: [(job) => void job.step("a", endless), { code: "block_ended" }],
+  replaced: [(job) => void refusedSave(job).catch(replace), { code: /write_failed|precondition_failed/ }],
+  any: [(job) => void Promise.any([refusedSave(job)]), { code: /write_failed|precondition_failed/ }],
+  store: [() => void refusedSave(store), { code: "precondition_failed" }],
+  named: [(job) => void refusedSave(named(job)), { code: "precondition_failed" }],
+  namedstep: [(job) => void named(job).step("a", endless), { code: "block_ended" }],
+  unnamed: [(job) => void store.task(job.id).save("a", 1), /name its attempt/],
+  report: [(job) => void client.reportTask(job.id, "failed"), /name its attempt/],
+  request: [() => void client.request("POST", "/nowhere"), { code: "route_not_found" }],
+  input: [(job) => job.subtask("a").then((part) => void part.save("a", 1)), /name its attempt/],
+  subtask: [(job) => job.subtask("a").then((part) => void part.running({}, replace)), /A row/],
+  byid: [(job) => job.subtask("a").then(({ id }) => void store.task(id).running({}, replace)), /A row/],
 };
 
 for (const [name, [write, error]] of Object.entries(ATTEMPTS)) {
@@ -40,9 +56,16 @@ assert.equal(heard.length, event ? 2 * Object.keys(ATTEMPTS).length : 0);
 await store.task("handled").running({}, async (job) => {
   await refusedSave(job).catch(() => {});
   await Promise.allSettled([refusedSave(job)]);
-  Promise.reject(new Error("This one is no write's."));
   await later(job);
 });
+const stray = (job) => {
+  Promise.reject(new TaskFailed("This may be another task's.", { retry: false }));
+  return later(job);
+};
+await store.task("no-failed-write").running({}, stray);
+const doubtful = store.task("doubtful").running({}, (job) => refusedSave(job).catch(() => stray(job)));
+await assert.rejects(doubtful, ({ code, cause }) => code === "write_failed" && cause.code === "precondition_failed");
+assert.equal((await client.getTask("doubtful")).final, false);
 assert.deepEqual(
   ["unhandledRejection", "uncaughtExceptionMonitor"].flatMap((name) => process.listeners(name)).length,
   event === "unhandledRejection" ? 1 : 0,

@@ -43,9 +43,9 @@ export function valueIn(entry) {
  * @returns {AsyncGenerator<Entry, void>}
  */
 export function listEntries(session, path, prefix, options) {
-  const { start, end, reverse, limit, where, tags, hasBlob, values = false, consistency } = options;
+  const { start, end, reverse, limit, where, tags, hasBlob, kind, values = false, consistency } = options;
   const query = {
-    ...{ prefix, reverse, hasBlob, values, consistency },
+    ...{ prefix, reverse, hasBlob, kind, values, consistency },
     start: start === undefined ? null : idText(start, "start"),
     end: end === undefined ? null : idText(end, "end"),
     where: where === undefined ? null : filterText(where),

@@ -225,7 +225,8 @@ function asOutage(lost) {
 function afterDoubt(error, request) {
   if (!hasCode(error, ...EARLY_REFUSALS, ...(request.headers["x-guard"] ? STOPS : []))) return error;
   const message = `${error.message} The write may have been applied: look before you repeat it.`;
-  return new StateError("outcome_unknown", message, error);
+  // A `newerAttempt` would be the guard's, and would tell a consumer to drop the message of another task.
+  return new StateError("outcome_unknown", message, { ...error, newerAttempt: undefined });
 }
 
 /** @param {Query} query */

@@ -17,6 +17,7 @@ export const browser = {
   watchRejections,
   // A browser tells of a rejection in a task of its own, which may come after the first timer.
   nextTurn: () => sleep(0).then(() => sleep(0)),
+  context: { run: (_, work) => work(), getStore: () => undefined },
   variables: {},
   worker: "browser",
   origin: globalThis.location?.origin,

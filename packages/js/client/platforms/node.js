@@ -1,5 +1,6 @@
 /** @import { Platform, Reply, Request, Value } from "../types.js" */
 
+import { AsyncLocalStorage } from "node:async_hooks";
 import { createHash } from "node:crypto";
 import { createReadStream } from "node:fs";
 import * as files from "node:fs/promises";
@@ -24,6 +25,7 @@ export const node = {
   writeFile,
   watchRejections,
   nextTurn: setImmediate,
+  context: new AsyncLocalStorage(),
   variables: process.env,
   worker: `${hostname()}:${process.pid}`.slice(-200),
   origin: undefined,

@@ -75,6 +75,16 @@ export class Attempt extends Block {
     return taskId.startsWith(`${this.taskId}::subtask::`);
   }
 
+  /** Whether an id names the same task in that session. @param {Session} session */
+  sharesTasksWith({ url, isolationKey }) {
+    return url === this.#session.url && `${isolationKey}` === `${this.#session.isolationKey}`;
+  }
+
+  /** Whether the block is an earlier attempt of the same task. @param {Block} block */
+  supersedes(block) {
+    return block instanceof Attempt && block.taskId === this.taskId && block.number > 0 && block.number < this.number;
+  }
+
   /** Sends heartbeats until `finish`. @param {number} lease */
   keepAlive(lease) {
     this.#lease = lease;
@@ -93,14 +103,14 @@ export class Attempt extends Block {
 
   /** @param {number | undefined} fraction @param {string | undefined} message */
   reportProgress(fraction, message) {
+    // The caller is often a timer, in which an error would end the whole process.
+    if (this.stoppedBy || !this.isOpen) return;
     if (fraction !== undefined && !(typeof fraction === "number" && fraction >= 0 && fraction <= 1)) {
       throw invalid(`Progress is a fraction from 0 to 1, not ${shown(fraction)}.`);
     }
     if (message !== undefined && typeof message !== "string") {
       throw invalid(`A progress message is a string, not ${shown(message)}.`);
     }
-    if (this.stoppedBy) throw this.stoppedBy;
-    if (!this.isOpen) return;
     const isScheduled = this.#unsent !== undefined;
     this.#fraction = fraction ?? this.#fraction;
     this.#unsent = { progress: this.#fraction, message: message && asMessage(message) };

@@ -1,17 +1,17 @@
 // Runs a function as an attempt of a task, and reports how it ended.
 
 /** @import { Session } from "../http/session.js" */
-/** @import { RunningOptions } from "../types.js" */
+/** @import { RunningOptions, TaskInfo } from "../types.js" */
 
-import { hasCode, STOPS, StateError, TaskFailed } from "../errors.js";
+import { hasCode, STOPS, StateError, shown, TaskFailed } from "../errors.js";
 import { WriteName } from "../http/write-names.js";
 import { taskPath } from "../ids.js";
 import { reportFields } from "../options.js";
 import { platform } from "../platforms/current.js";
 import { onAbort } from "../timing.js";
 import { Attempt } from "./attempt.js";
+import { runInside } from "./context.js";
 import { failureReport, keepError } from "./failures.js";
-import { beginAttempt, forgetParent } from "./parents.js";
 
 /** These tell a caller what to do with its queue's message, so they must concern the attempt's own task. */
 const VERDICTS = [...STOPS, "task_completed", "no_more_attempts"];
@@ -46,7 +46,7 @@ export async function runAttempt(caller, taskId, scope, options, work) {
     result = await attempt
       .run(() => {
         attempt.signal.throwIfAborted();
-        return work(attempt, session);
+        return runInside(attempt, () => work(attempt, session));
       })
       .finally(() => {
         stopListening();
@@ -70,6 +70,26 @@ export async function runAttempt(caller, taskId, scope, options, work) {
     throw failure;
   }
   await report({ status: "succeeded" });
-  forgetParent(session, attempt);
   return result;
+}
+
+/**
+ * @param {Session} caller
+ * @param {string} taskId As it was typed.
+ * @param {object} json
+ * @returns {Promise<TaskInfo>}
+ */
+async function beginAttempt(caller, taskId, json) {
+  try {
+    return await caller.fetch("POST", `${taskPath(taskId)}/attempts`, { json, name: new WriteName() });
+  } catch (error) {
+    if (!(caller.guardedBy && hasCode(error, "superseded"))) throw error;
+    // The refusal's `newerAttempt` is of the guard's task, and would tell a consumer to drop this task's message.
+    throw new StateError(
+      "superseded",
+      `No attempt of ${shown(taskId)} was begun, because the call came from an attempt of ` +
+        `${shown(caller.guardedBy.taskId)} that has been stopped. ${Object(error).message} ` +
+        "If the caller is a queue's consumer, start it outside that attempt's function.",
+    );
+  }
 }

@@ -16,6 +16,7 @@ import { idText, inPath, taskPath } from "../ids.js";
 import { isBytes, parse, stringify } from "../json.js";
 import { only, requireFunction, saveFields } from "../options.js";
 import { unlessAborted } from "../timing.js";
+import { callingAttempt } from "./context.js";
 import { findStep, KnownSteps } from "./known-steps.js";
 import { argumentsDigest, listedStepId, stepId } from "./step-format.js";
 
@@ -42,6 +43,9 @@ export async function runStep(place, step, work, args, asFile) {
   const name = idText(given, "step's name");
   requireFunction(work, "What follows a step's name");
   if (attempt.stoppedBy) throw attempt.stoppedBy;
+  // The function may name its own attempt by number, as it must for a step in another store.
+  const caller = callingAttempt();
+  const { stepSignal } = caller?.isOpen && caller.guard === attempt.guard ? caller : attempt;
   const [digest, { id, tags: nameTag }] = await Promise.all([argumentsDigest(name, args), stepId(name)]);
   const path = `${scope}/state/${inPath(id)}`;
 
@@ -66,8 +70,8 @@ export async function runStep(place, step, work, args, asFile) {
     const condition = replacing ? { etag: replacing.etag } : { createOnly: true };
     const saving = { keepAfterTask: false, sensitive: false, ...settings, ...condition, ttl };
     // The loser of a `Promise.race` may never end, so the attempt does not wait for it, and its result is not stored.
-    attempt.stepSignal.throwIfAborted();
-    const result = await unlessAborted(Promise.resolve(work(...args)), attempt.stepSignal);
+    stepSignal.throwIfAborted();
+    const result = await unlessAborted(Promise.resolve(work(...args)), stepSignal);
     try {
       return await store(session, path, result, asFile, (kind) => ({ ...saving, tags: { ...tags, result: kind } }));
     } catch (error) {

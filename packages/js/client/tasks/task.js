@@ -8,7 +8,7 @@ import { only, REPORT, requireFunction, WAIT } from "../options.js";
 import { State } from "../state.js";
 import { Attempt, UNNAMED } from "./attempt.js";
 import { Block } from "./block.js";
-import { noteParent } from "./parents.js";
+import { callingAncestor } from "./context.js";
 import { runAttempt } from "./running.js";
 import { forgetStep, runStep, stepKey } from "./steps.js";
 import { waitSubtasks } from "./subtasks.js";
@@ -61,16 +61,23 @@ export class Task extends State {
    * @returns {Promise<Awaited<R>>}
    */
   async running(options, work) {
-    requireFunction(work, "What follows the options of `running`");
-    // The function could write through this handle by mistake, and that write would not be the new attempt's.
-    if (this.#named) throw invalid("A handle that names an attempt begins none. Call `running` on `store.task(id)`.");
-    return await runAttempt(this.#session, this.id, this.#place.scope, only(options, ...RUNNING), (attempt, session) =>
-      work(new Task(session, this.#store, this.id, attempt)),
-    );
+    const guardedBy = this.#session.guardedBy ?? callingAncestor(this.#session, storedId(this.id));
+    const caller = this.#session.with({ guardedBy });
+    const run = () => {
+      requireFunction(work, "What follows the options of `running`");
+      // The function could write through this handle by mistake, and that write would not be the new attempt's.
+      if (this.#named) throw invalid("A handle that names an attempt begins none. Call `running` on `store.task(id)`.");
+      return runAttempt(caller, this.id, this.#place.scope, only(options, ...RUNNING), (attempt, session) =>
+        work(new Task(session, this.#store, this.id, attempt)),
+      );
+    };
+    // For the attempt that guards it, this whole attempt counts as one write.
+    return await Block.trackIn(guardedBy ? [guardedBy] : [], run, options?.signal);
   }
 
   /**
    * Says how far the attempt is, from 0 to 1. It never waits, and the latest goes out once a second.
+   * Once the attempt is over, it does nothing.
    * @param {number} [fraction]
    * @param {string} [message]
    */
@@ -133,7 +140,6 @@ export class Task extends State {
       const named = only(options, "attempt").attempt;
       const path = `${taskPath(this.id)}/subtasks/${inPath(exact(name), "sub-task's name")}`;
       const { taskId } = await session.fetch("PUT", path, { repeatable: true });
-      noteParent(this.#session, attempt);
       const guarded = attempt.number ? this.#session.with({ guardedBy: attempt }) : this.#session;
       return new Task(guarded, this.#store, taskId, named);
     });
