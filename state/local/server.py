@@ -23,6 +23,7 @@ from state.local.data_folder import DataFolder
 from state.local.http.connections import Connections, most_connections
 from state.local.instance import Instance
 from state.local.listening import BACKLOG, beside, shareable
+from state.local.metrics import exporting_metrics
 from state.local.siblings import STOP_SIGNALS, FirstProcess, Siblings
 from state.ports import Clock
 from taskstate.protocol import limits
@@ -92,9 +93,10 @@ class Server:
         logging.getLogger("taskstate").setLevel(logging.INFO if self.verbose else logging.WARNING)
         loop, most = asyncio.get_running_loop(), most_connections()
         instance = self._instance(default_waiters=most // 2)
-        audit_log = ExitStack()
+        telemetry = ExitStack()
         try:
-            audit_log.enter_context(writing_audit_log(self.folder.path, also_print=self.verbose))
+            telemetry.enter_context(writing_audit_log(self.folder.path, also_print=self.verbose))
+            telemetry.enter_context(exporting_metrics())
             await instance.open()
             connections = Connections(instance.app(), most, self.settings.stall_seconds)
             gc.freeze()
@@ -118,7 +120,7 @@ class Server:
                     task.cancel()
                 await asyncio.wait(background)
         finally:
-            with audit_log:
+            with telemetry:
                 await instance.close()
 
     def _instance(self, default_waiters: int) -> Instance:

@@ -20,7 +20,7 @@ FRAMEWORKS = [f"guides/{name}.md" for name in ("airflow", "celery", "fsspec", "l
 NEEDS_AZURE = re.compile(r"\baz |\bfunc |taskstate deploy ")
 RUN_ELSEWHERE = re.compile(r"^(docker |scripts/(test|rehearse)\b).*\n", re.MULTILINE)
 """The tests themselves, and what tests/cli/test_dockerfile.py and tests/rehearsal/test_command.py run."""
-SERVING = re.compile(r"^(?:.*\\\n)*.*\b(?:taskstate |scripts/)serve\b.*\n", re.MULTILINE)
+SERVING = re.compile(r"^.*\b(?:taskstate |scripts/)serve\b.*\n", re.MULTILINE)
 LOGIN = "export TASKSTATE_URL=http://127.0.0.1:7071 TASKSTATE_TOKEN=$(taskstate token create --name me --scopes '*')"
 UNTIL_CLEANED_UP = """sleep() {  # a reader waits a moment, which may be too short on a busy machine
   until [ -n "$(taskstate task ls --cleanup done)" ]; do command sleep 0.1; done
@@ -91,12 +91,14 @@ def test_a_pages_examples_run_as_written(page, tmp_path, collector):
     script = SERVING.sub("", script)
     if LOGIN not in script and "--data" not in serve:
         script = f"{LOGIN}\n{script}"
-    with listening(["bash", "-c", f"exec {serve} --port 0"], tmp_path / "serve.log", cwd=tmp_path, env=env) as server:
+    with listening(
+        ["bash", "-c", f"exec env {serve} --port 0"], tmp_path / "serve.log", cwd=tmp_path, env=env
+    ) as server:
         script = f"{UNTIL_CLEANED_UP}\n{script}".replace("http://127.0.0.1:7071", server.url)
         command = ["bash", "-e", "-o", "pipefail", "-c", script.replace("curl ", "curl --fail-with-body ")]
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
-        if "opentelemetry-instrument" in serve:
+        if "OTEL_" in serve:
             eventually(lambda: any(b"taskstate.sweep.backlog" in body for body in collector.bodies), "the metrics")
 
     outputs = done.stdout.split(f"{END}\n")

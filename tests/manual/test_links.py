@@ -39,7 +39,7 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_the_pages_that_the_code_names_exist():
-    search = ["git", "grep", "-hoE", r"docs/[a-z/-]+\.md(#[a-z-]+)?"]
+    search = ["git", "grep", "-hoE", r"docs/[a-z/-]+\.md(#[a-z-]+)?", ":!*.md"]
     named = subprocess.run(search, cwd=ROOT, capture_output=True, text=True, check=True).stdout.split()
     assert {
         name for name in named if not leads_somewhere(ROOT / name.partition("#")[0], name.partition("#")[2])

@@ -15,8 +15,10 @@ def test_the_api_page_names_every_route_and_no_other():
         for method in re.findall(r"\w+", methods)
         for path in re.findall(r"`(.+?)`", paths)
     }
-    base = re.compile(r"^/stores/\{store\}(/tasks/\{taskId\})?(?!/references|/tasks|/usage)")
-    routes = {(endpoint.method, base.sub("BASE", endpoint.path)) for endpoint in ENDPOINTS}
+    base = re.compile(r"^/stores/\{store\}(/tasks/\{taskId\})?(?!/references|/tasks)")
+    routes = {
+        (endpoint.method, base.sub("BASE", endpoint.path).replace("storeName", "store")) for endpoint in ENDPOINTS
+    }
     assert named == routes | {("GET", "/openapi.json")}
 
 

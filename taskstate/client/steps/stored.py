@@ -1,4 +1,4 @@
-"""How a step is stored: its state id and its tags. docs/reference/protocol.md describes the same for other languages."""
+"""How a step is stored: its state id and its tags. docs/reference/protocol.md has the same for other languages."""
 
 from __future__ import annotations
 
