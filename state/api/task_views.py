@@ -61,6 +61,7 @@ def task_view(call: Call, namespace: Namespace, record: TaskRecord) -> views.Tas
         failure=record.failure,
         attempt_state=attempt.state if attempt else None,
         progress_at=_optional(attempt.progress_at if attempt else None),
+        worked_at=_optional(max(attempt.worked_at, attempt.number) if attempt else None),
         attempts=[_attempt(one) for one in record.attempts],
         max_attempts=record.max_attempts,
         attempts_left=record.attempts_left,

@@ -33,6 +33,23 @@ async def test_a_task_keeps_each_attempts_worker_progress_and_outcome(app, api):
     assert started == progress_at < ended < superseded == taken_over
 
 
+async def test_worked_at_follows_progress_and_writes_but_not_heartbeats(app, api):
+    ok(await api.report("running"))
+    assert (await task(api))["workedAt"] is None
+    worker = await begin(app, lease=3600)
+    started = (await task(api))["attempts"][0]["started"]
+    app.clock.advance(61)
+    assert ok(await worker.post("/tasks/job/heartbeat"))["workedAt"] == started
+    await worker.save("a", 1, TASK)
+    written = (await task(api))["workedAt"]
+    assert written > started
+    app.clock.advance(30)
+    await worker.save("a", 2, TASK)
+    assert (await task(api))["workedAt"] == written  # writes are noted once a minute
+    progressed = ok(await worker.post("/tasks/job/heartbeat", json={"progress": 0.5}))
+    assert progressed["workedAt"] == progressed["progressAt"] > written
+
+
 async def test_it_keeps_the_last_twenty(app, api):
     for _ in range(23):
         await begin(app)

@@ -5,9 +5,12 @@ from datetime import datetime, timedelta
 
 from playwright.sync_api import expect
 
+from taskstate.protocol.coordination import SHORTEST_LEASE_SECONDS
 from tests.console.browser import STORE, answer, entry_path, press
+from tests.support.processes import eventually
 
 CHANGED = "Nothing was done, because the task changed"
+DIFFERS = "Nothing was done, because things have changed"
 
 
 def test_deleting_under_a_prefix_spares_what_was_written_after_the_count(page, api, visit):
@@ -75,6 +78,106 @@ def test_a_removal_asks_again_if_more_has_been_written(page, api, visit):
     api.begin("job")
     expect(answer(page, "Remove the task")).to_contain_text(CHANGED)
     assert api.get("a", task="job").status_code == 200
+
+
+def test_a_removal_asks_again_if_an_entry_has_grown_or_a_subtask_at_any_depth_runs_again(page, api, visit):
+    part = api.subtask(api.subtask("job", "middle"), "part")
+    api.save("a", 1, task=part)
+    api.report(part, "failed")
+    visit("task", id="job")
+    press(page, "Remove")
+    expect(page.get_by_role("dialog")).to_contain_text("1 entry, 1 B")
+    api.upload("a", bytes(5000), "text/plain", task=part)
+    dialog = answer(page, "Remove the task")
+    expect(dialog).to_contain_text("1 entry, 5.0 kB")
+    dialog.get_by_label("Also remove whatever").check()
+    api.begin(part)
+    expect(answer(page, "Remove the task")).to_contain_text("one of its sub-tasks is running")
+    expect(dialog.get_by_role("checkbox")).not_to_be_checked()
+    assert api.get("a", task=part).status_code == 200
+
+
+def test_completing_asks_again_if_the_worker_returns_and_says_what_each_status_does_to_it(page, api, visit):
+    attempt = api.begin("job", SHORTEST_LEASE_SECONDS)
+    eventually(lambda: api.task("job")["stale"], "the lease to run out")
+    visit("task", id="job")
+    press(page, "Complete")
+
+    def with_heartbeat(route):
+        api.heartbeat("job", attempt, 0.5, "back")
+        route.continue_()
+
+    page.route("**/v1/tasks/job", with_heartbeat)
+    dialog = answer(page, "Complete the task")
+    expect(dialog.locator(".notice")).to_contain_text(["a success does not stop it", DIFFERS])
+    assert api.task("job")["status"] == "running"
+    dialog.get_by_label("As", exact=True).select_option("failed")
+    expect(dialog).to_contain_text("A failure ends its attempt")
+    dialog.get_by_role("checkbox").check()
+    expect(answer(page, "Complete the task")).to_be_hidden()
+    assert api.task("job")["attemptState"] == "superseded"
+    page.unroute_all(behavior="ignoreErrors")
+
+
+def test_ending_a_task_shows_the_date_that_will_apply_and_what_goes_then(page, api, visit):
+    api.begin("job", cleanupStateAfterSeconds={"canceled": 0, "failed": 7200})
+    api.begin(api.subtask("job", "part"))
+    visit("task", id="job")
+    dialog = page.get_by_role("dialog")
+    press(page, "Cancel")
+    expect(dialog.locator(".notice")).to_contain_text("At once, its entries are deleted")
+    press(dialog, "Close")
+    press(page, "Complete")
+    expect(dialog.locator(".facts")).to_contain_text("the server's default delay")
+    dialog.get_by_label("As", exact=True).select_option("failed")
+    expect(dialog.locator(".facts")).to_contain_text(re.compile("in 2h|in 1h 59m"))
+    dialog.get_by_label("Clean up after").fill("0")
+    expect(dialog.locator(".notice").last).to_contain_text(re.compile("At once.*all its sub-tasks.*is canceled"))
+
+
+def test_a_subtask_shows_the_deadline_of_an_ancestor_that_comes_first(page, api, visit):
+    part = api.subtask(api.subtask("job", "middle"), "part")
+    api.report(part, "failed", cleanupStateAfterSeconds=86400)
+    visit("task", id=part)
+    dialog, inherited = page.get_by_role("dialog"), re.compile(r"in \d+m( \d+s)?\)?With job")
+    press(page, "Reopen")
+    expect(dialog).to_contain_text("its entries stay")
+    api.report("job", "failed", cleanupStateAfterSeconds=1800)
+    expect(answer(page, "Reopen the task")).to_contain_text(re.compile(f"deadline of job still applies.*{DIFFERS}"))
+    expect(dialog).not_to_contain_text("its entries stay")
+    press(dialog, "Close")
+    expect(page.get_by_role("region", name="Status")).to_contain_text(inherited)
+    press(page, "Change deadline")
+    dialog.get_by_label("Duration").fill("7d")
+    expect(dialog.locator(".facts dd")).to_have_text([inherited, inherited])
+    expect(dialog.locator(".notice")).to_contain_text("The deadline of job comes first")
+    press(dialog, "Close")
+    for screen, values in (("task", {"id": api.task(part)["parent"]}), ("tasks", {})):
+        visit(screen, **values)
+        expect(page.get_by_role("row", name="part")).to_contain_text(inherited)
+
+
+def test_a_dialog_opens_before_what_it_loads_and_goes_with_its_page(page, api, visit):
+    api.begin("job")
+    api.report("job", "failed")
+    held = []
+    page.route(re.compile("dryRun=true|taskstate::error"), lambda route: held.append(route))
+    for label in ("Remove", "Traceback"):
+        visit("task", id="job")
+        press(page, label)
+        expect(page.get_by_role("dialog")).to_contain_text("Loading")
+        expect(page.locator("dialog .primary:visible:enabled")).to_have_count(0)
+        page.evaluate("location.hash = '#/tasks'")
+        expect(page.get_by_role("dialog")).to_have_count(0)
+    page.unroute_all(behavior="ignoreErrors")
+
+
+def test_a_conflict_shows_characters_that_cannot_be_seen(page, api, visit):
+    api.save("a", "pay me now")
+    visit("browse", id="a")
+    press(page, "Edit")
+    api.save("a", "pay\u200b me\xa0now")
+    expect(answer(page, "Save").locator("ins")).to_have_text(["⟨U+200B⟩", "⟨U+00A0⟩"])
 
 
 def test_a_conflict_shows_each_change_in_a_large_value_and_no_held_key_saves_through_it(page, api, visit):

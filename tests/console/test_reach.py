@@ -149,6 +149,27 @@ def test_a_tab_takes_anothers_token_only_when_told_to_and_stays_signed_out(page,
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
 
 
+def test_signing_out_reaches_a_tab_that_is_on_another_page_and_the_token_can_sign_in_again(page, server, tenant):
+    signed_in, tab = address(server.url, token=server.token(isolation=tenant)), page.context.new_page()
+    for one in (page, tab):
+        one.goto(signed_in)
+        one.get_by_role("navigation").wait_for()
+    tab.goto(f"{server.url}/api/v1/health")
+    press(page, "Sign out")
+    page.goto(signed_in)
+    page.get_by_role("navigation").wait_for()
+    tab.go_back()
+    expect(tab.get_by_role("heading", name="Sign in")).to_be_visible()
+    assert "eyJ" not in tab.evaluate("JSON.stringify([sessionStorage, localStorage])")
+
+
+def test_a_list_of_all_tenants_spells_each_as_its_own_pages_do(page, server, tenant, visit):
+    with other(server, f"Globex {tenant}") as api:
+        api.begin(tenant)
+    visit("tasks", binding=ADMIN, prefix=tenant)
+    expect(page.locator("tbody td").nth(1)).to_have_text(f"Globex {tenant}")
+
+
 def test_a_token_whose_tenant_is_spelt_otherwise_can_be_signed_out(page, server, api, tenant):
     api.save("a", 1)
     page.goto(address(server.url, token=server.token(isolation=tenant.upper())))

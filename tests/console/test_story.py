@@ -28,7 +28,7 @@ def test_the_list_has_the_latest_failure_first_with_its_reason_and_is_as_it_was_
 
 
 def test_a_hung_worker_and_a_reopened_task_count_as_stuck(page, api, visit):
-    for task in ("hung", "parent", "reopened"):
+    for task in ("hung", "parent", "reopened", "writing"):
         api.heartbeat(task, api.begin(task, worker=f"on-{task}"), 0.5, "half")
     api.begin("silent")
     api.subtask("parent", "part")
@@ -36,9 +36,14 @@ def test_a_hung_worker_and_a_reopened_task_count_as_stuck(page, api, visit):
     api.report("reopened", "running", reopen=True)
 
     def an_hour_after_any_progress(route):
-        earlier = f'"progressAt":"{(datetime.now(UTC) - timedelta(hours=1)).isoformat()}"'
-        response = route.fetch()
-        route.fulfill(response=response, body=re.sub(r'"progressAt":"[^"]*"', earlier, response.text()))
+        earlier = (datetime.now(UTC) - timedelta(hours=1)).isoformat()
+        body = (response := route.fetch()).json()
+        for task in body.get("items", [body]):
+            if task.get("progressAt"):
+                task["progressAt"] = earlier
+            if task.get("workedAt") and task["taskId"] != "writing":
+                task["workedAt"] = earlier
+        route.fulfill(response=response, json=body)
 
     page.route(re.compile(r"/v1/tasks[/?]"), an_hour_after_any_progress)
     visit()
@@ -122,6 +127,79 @@ def test_many_steps_are_folded_and_hide_no_other_entry(page, api, visit):
     expect(names(page.get_by_role("region", name="Entries"))).to_have_text(["summary"])
     press(page, "Show 988 earlier steps")
     expect(page.locator(".timeline code")).to_have_count(1000)
+
+
+def test_no_number_of_steps_and_errors_hides_an_entry(page, api, visit):
+    for task, steps, errors in (("few", 49, 1), ("many", 120, 120)):
+        api.save_many({f"step::{n}": n for n in range(steps)}, task=task)
+        api.save_many({f"taskstate::error::{n}": n for n in range(errors)}, task=task)
+        api.save_many({"summary": 1, "total": 1}, task=task)
+        visit("task", id=task)
+        entries = page.get_by_role("region", name="Entries")
+        expect(names(entries)).to_have_text(["summary", "total"])
+        expect(entries).not_to_contain_text("The first")
+
+
+def test_changing_a_step_leaves_the_time_at_which_it_finished(page, api, visit):
+    for name, label, fields in (("a", "TTL and tags", {"Expires_in": "7d"}), ("b", "Edit", {"Value": "2"})):
+        saved = api.save(f"step::{name}", 1, task="job", tags={"attempt": "1"})
+        visit("browse", task="job", id=saved["stateId"])
+        press(page, label)
+        expect(answer(page, "Save", **fields)).to_be_hidden()
+        assert api.get(saved["stateId"], task="job").json()["tags"] == {"attempt": "1", "finished": saved["modified"]}
+
+
+def test_earlier_attempts_are_folded_and_a_message_is_not_repeated(page, api, visit):
+    for number in range(6):
+        api.heartbeat("job", api.begin("job"), 0.5, "long " * 150 if number else "another")
+    visit("task", id="job")
+    attempts = page.locator(".attempt strong")
+    expect(attempts).to_have_text(["Attempt 4", "Attempt 5", "Attempt 6"])
+    press(page, "Show 3 earlier attempts")
+    expect(attempts).to_have_count(6)
+    expect(page.get_by_text("long long")).to_have_count(1)
+    expect(page.get_by_text("50% · another")).to_be_visible()
+
+
+def test_a_subtask_is_found_by_its_name_on_any_page(page, api, visit):
+    for number in range(26):
+        api.subtask("fan", f"Other {number}")
+    api.report(api.subtask("fan", "Part 12/é"), "failed")
+    api.subtask("fan", "Part 120")
+    page.route("**/*limit=1000*", lambda route: route.continue_(url=route.request.url.replace("=1000", "=9")))
+    visit("task", id="fan")
+    page.get_by_label("Name contains").fill("part 12")
+    page.keyboard.press("Enter")
+    expect(names(page)).to_have_text(["Part 12/é", "Part 120"])
+    expect(page.get_by_label("Name contains")).to_be_focused()
+    page.go_back()
+    expect(page.get_by_label("Name contains")).to_have_value("")
+    for typed in ("Part 12/", "fan › Part 12/", "fan::subtask::Part 12/é"):
+        visit("tasks", prefix=typed)
+        expect(names(page)).to_have_text(["fan › Part 12/é"])
+    api.begin("partner")
+    visit("tasks", prefix="part")
+    expect(names(page)).to_have_text(["partner"])
+    page.get_by_role("link", name="Look inside all names").click()
+    expect(names(page)).to_have_text(["fan › Part 12/é", "fan › Part 120", "partner"])
+
+
+def test_a_section_of_the_list_says_when_it_is_incomplete(page, api, visit):
+    api.begin("busy")
+    api.report("done", "succeeded")
+    for number in range(9):
+        api.report(f"job-{number}", "failed")
+
+    def cut_short(route):
+        """A real page ends so after 2,000 tasks."""
+        route.fulfill(response=(response := route.fetch()), json=response.json() | {"cursor": "more"})
+
+    page.route(re.compile("status=running"), cut_short)
+    visit("tasks")
+    expect(page.get_by_role("region", name="Running")).to_contain_text("There may be more")
+    expect(page.get_by_role("region", name="Failed")).to_contain_text("only the first 8")
+    expect(page.get_by_role("region", name="Succeeded").locator("footer")).to_have_count(0)
+    page.unroute_all(behavior="ignoreErrors")
 
 
 def test_subtasks_show_by_status_a_page_at_a_time_and_are_listed_again_only_when_they_change(page, api, visit):

@@ -69,6 +69,7 @@ export interface TaskInfo {
     ended: string | null;
   }[];
   progressAt: string | null;
+  workedAt: string | null;
   incarnation: number;
   version: string;
   progress: { fraction: number | null; message: string | null } | null;

@@ -40,7 +40,7 @@ class Attempt(AttemptSummary, frozen=True, kw_only=True):
     time_limit: int | None = None
     stall_after: int | None = None
     worked_at: int = 0
-    """For an attempt with `stall_after`, the time of recent progress, a write, or a change of a sub-task's status.
+    """The time of recent progress, a write, or a change of a sub-task's status.
 
     Writes within `work_interval` after that time are not noted.
     """
@@ -59,7 +59,9 @@ class Attempt(AttemptSummary, frozen=True, kw_only=True):
 
     @property
     def work_interval(self) -> int:
-        return min(times.ACTIVITY_INTERVAL, (self.stall_after or 0) // 10)
+        if self.stall_after is None:
+            return times.ACTIVITY_INTERVAL
+        return min(times.ACTIVITY_INTERVAL, self.stall_after // 10)
 
     @property
     def timeout(self) -> tuple[int, str] | None:

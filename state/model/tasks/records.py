@@ -403,14 +403,14 @@ def with_activity(task: TaskRecord | None, now: int, restoring: bool = False) ->
         return existing_or_new(task, now)
     if restoring or task.closed:
         return None
-    if (attempt := task.attempt) and attempt.stall_after and now >= attempt.worked_at + attempt.work_interval:
+    if (attempt := task.attempt) and now >= attempt.worked_at + attempt.work_interval:
         return replace(with_work(task, now), active_at=max(now, task.active_at))
     return None if now < task.active_at + task.activity_interval else replace(task, active_at=now)
 
 
 def with_work(task: TaskRecord, now: int) -> TaskRecord:
-    """Restarts the clock of an attempt that has `stall_after`."""
-    if task.attempt is None or task.attempt.stall_after is None:
+    """Notes that the attempt is getting on, which restarts the clock of its `stall_after`."""
+    if task.attempt is None:
         return task
     return replace(task, attempt=replace(task.attempt, worked_at=max(now, task.attempt.worked_at)))
 

@@ -88,7 +88,7 @@ def _attempt(snapshot: TaskSnapshot, now: int, fail_stale_after: int) -> Attempt
         ended=snapshot.attempt_state is AttemptState.ENDED,
         time_limit=times.duration(snapshot.time_limit),
         stall_after=times.duration(snapshot.stall_after),
-        worked_at=now,
+        worked_at=now if snapshot.stall_after else _past(snapshot.worked_at, now),
     )
 
 

@@ -105,6 +105,8 @@ class TaskFields(View):
     failure: str | None
     attempt_state: AttemptState | None
     progress_at: datetime | None
+    worked_at: datetime | None
+    """The attempt's start, or the last progress or write that `stallAfter` would count. It may be a minute behind."""
     attempts: list[AttemptInfo]
     """The last 20, oldest first."""
     max_attempts: int | None
@@ -149,6 +151,7 @@ class TaskSnapshot(View, kw_only=True, omit_defaults=True):
     progress: TaskProgress | None = None
     last_heartbeat: _Moment | None = None
     lease_expires_at: _Moment | None = None
+    worked_at: _Moment | None = None
     attempts: Annotated[list[AttemptInfo], Meta(max_length=limits.KEPT_ATTEMPTS)] = []
     max_attempts: MaxAttempts | None = None
     attempts_left: Annotated[int, Meta(ge=0, le=1_000_000)] | None = None

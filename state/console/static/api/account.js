@@ -5,11 +5,14 @@
 import { ignoring } from "../client/errors.js";
 import { inPath, segmentText } from "../client/ids.js";
 import { call, collect } from "./http.js";
-import { boundTask, can, picksTenant, session, token } from "./session.js";
-import { ALL_TENANTS, NO_TENANT, tenantKey } from "./tenants.js";
+import { boundTask, can, picksTenant, seesAllTenants, session, token } from "./session.js";
+import { ALL_TENANTS, knowsSpelling, NO_TENANT, rememberSpelling, tenantKey } from "./tenants.js";
 
 /** By stored key, the spelling of each tenant that has been found. @type {Map<string, string>} */
 const claims = new Map();
+const MOST_SPELLINGS = 10_000;
+/** The last call of `learnSpellings`. Each waits for the one before, whose listing usually serves it too. */
+let learning = Promise.resolve();
 
 export async function loadSession() {
   const sent = token();
@@ -46,11 +49,24 @@ export async function claimedSpelling(tenant) {
   return spelling;
 }
 
-/** @param {number} wanted @param {AbortSignal} signal */
+/** @param {number} wanted @param {AbortSignal} [signal] */
 export async function listTenants(wanted, signal) {
   /** @type {Schemas["TenantPage"]} */
   const { items } = await collect("/tenants", { signal }, wanted);
   return items.map((tenant) => asTyped(tenant.isolationKey, tenant.spelling));
+}
+
+/**
+ * Finds out how the tenants of some listed things are spelt. One that cannot be found out stays in lower case.
+ * @param {{ isolationKey: string | null }[]} owned
+ */
+export function learnSpellings(owned) {
+  learning = learning.then(async () => {
+    const keys = owned.flatMap(({ isolationKey: key }) => (key === null || knowsSpelling(key) ? [] : key));
+    if (keys.length === 0 || !seesAllTenants()) return;
+    for (const tenant of [...keys, ...(await listTenants(MOST_SPELLINGS).catch(() => []))]) rememberSpelling(tenant);
+  });
+  return learning;
 }
 
 /** The cheapest request that fails when the app or its hub is down. @param {string} tenant @param {AbortSignal} signal */

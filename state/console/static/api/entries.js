@@ -45,8 +45,9 @@ export const saveValue = (place, id, json, options, signal) =>
 export const uploadFile = (place, id, file, options, progress, signal) =>
   at(place, WRITING, (state) => state.upload(id, file, { ...options, progress, signal, direct: true }));
 
-/** Keeps the expiry and the tags. @param {Entry} entry @param {string} json @param {AbortSignal} signal */
-export const replaceValue = (entry, json, signal) => patchEntry(entry, { replace: new RawJson(json) }, signal);
+/** Keeps the expiry. @param {Entry} entry @param {string} json @param {Entry["tags"]} tags @param {AbortSignal} signal */
+export const replaceValue = (entry, json, tags, signal) =>
+  patchEntry(entry, { replace: new RawJson(json), tags }, signal);
 
 /** @param {Entry} entry @param {PatchFields} fields @param {AbortSignal} signal */
 export const patchEntry = (entry, fields, signal) =>

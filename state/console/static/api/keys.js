@@ -3,6 +3,9 @@
 import { exact, inPath, SEPARATOR, segmentText, storedId } from "../client/ids.js";
 import { tenantOf } from "./tenants.js";
 
+/** What stands between a parent's id and a sub-task's name. */
+export const SUBTASK = "::subtask::";
+
 /** @param {Place} place */
 export const placePath = ({ store, task }) =>
   `/stores/${encodeURIComponent(store)}${task ? `/tasks/${inPath(task)}` : ""}`;

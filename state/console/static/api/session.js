@@ -6,6 +6,8 @@ import { reload } from "../lib/router.js";
 import { ALL_TENANTS, NO_TENANT, tenantKey } from "./tenants.js";
 
 const KEY = `taskstate token ${location.pathname}`;
+/** How often the token had been signed out when this tab took it. */
+const SIGN_OUTS = `taskstate sign-outs ${location.pathname}`;
 const tabs = new BroadcastChannel(KEY);
 
 export const session = {
@@ -22,21 +24,37 @@ export const token = () => sessionStorage.getItem(KEY);
 /** @param {string} text */
 export function useToken(text) {
   sessionStorage.setItem(KEY, text);
+  sessionStorage.setItem(SIGN_OUTS, signOuts());
   session.grant = null;
 }
 
 /** @param {string} reason */
 export function endSession(reason) {
   sessionStorage.removeItem(KEY);
+  sessionStorage.removeItem(SIGN_OUTS);
   Object.assign(session, { grant: null, stores: [], ending: reason });
   dispatchEvent(new Event("signedout"));
   reload();
 }
 
+/** A message would miss a tab that is on another page. So local storage counts each token's sign-outs, under a checksum. */
+const signOutsKey = () =>
+  `${SIGN_OUTS} ${[...(token() ?? "")].reduce((sum, one) => (31 * sum + one.charCodeAt(0)) | 0, 0)}`;
+
+const signOuts = () => localStorage.getItem(signOutsKey()) ?? "0";
+
 export function signOut() {
-  tabs.postMessage({ signOut: token() });
+  localStorage.setItem(signOutsKey(), String(Number(signOuts()) + 1));
   endSession("");
 }
+
+function followSignOut() {
+  if (token() && sessionStorage.getItem(SIGN_OUTS) !== signOuts()) endSession("");
+}
+
+followSignOut();
+addEventListener("pageshow", followSignOut);
+addEventListener("storage", followSignOut);
 
 /**
  * Tells who is signed in in the other open tabs. A tab hands its token over only once `join` is called.
@@ -66,7 +84,6 @@ tabs.onmessage = ({ data }) => {
   const { grant } = session;
   if (grant && data.who) tabs.postMessage({ grant });
   if (grant && data.wanted === grant.id) tabs.postMessage({ grant, handed: token() });
-  if (data.signOut && data.signOut === token()) endSession("");
 };
 
 /** @param {Schemas["Permission"]} scope */

@@ -11,18 +11,51 @@ import { placePath } from "./keys.js";
 const STEPS = "step::";
 const HASHED = "step::sha256::";
 const ERRORS = "taskstate::error::";
-/** The lowest id that sorts after every step's. */
-export const AFTER_STEPS = "step:;";
+const MOST_TAGS = 32;
+const MOST_PAGES = 5;
 export const MOST_STEPS = 1000;
 
 /** @typedef {{ name: string, attempt: number, started: number, finished: number, entry: Entry }} Step */
 
 /** A program may keep other state under the same prefix, in ids of more segments. @param {Entry} entry */
-export const isStep = ({ stateId, segments }) =>
+const isStep = ({ stateId, segments }) =>
   stateId.startsWith(STEPS) && (segments.length === 2 || stateId.startsWith(HASHED));
 
 /** @param {Entry} entry */
-export const isError = (entry) => entry.stateId.startsWith(ERRORS);
+const isError = (entry) => entry.stateId.startsWith(ERRORS);
+
+/**
+ * The entries that are neither steps nor errors. A page that ends among those goes on after the last of them.
+ * @param {Place} place
+ * @param {number} wanted
+ * @param {AbortSignal} signal
+ */
+export async function listOthers(place, wanted, signal) {
+  const items = [];
+  /** @type {{ start?: string, cursor?: string } | null} */
+  let rest = {};
+  for (let pages = 0; rest && items.length < wanted && pages < MOST_PAGES; pages++) {
+    const page = await listEntries(place, rest, wanted, signal);
+    items.push(...page.items.filter((entry) => !isStep(entry) && !isError(entry)));
+    const last = page.items.at(-1);
+    const skipped = last && (isStep(last) ? STEPS : isError(last) && ERRORS);
+    rest = page.cursor === null ? null : skipped ? { start: after(skipped) } : { ...rest, cursor: page.cursor };
+  }
+  return { items: items.slice(0, wanted), hasMore: rest !== null || items.length > wanted };
+}
+
+/** The lowest id that sorts after all those under a prefix. @param {string} prefix */
+const after = (prefix) => `${prefix.slice(0, -1)};`;
+
+/**
+ * The tags to write with a change of an entry. A step's get `finished`, since the change moves its `modified`.
+ * @param {Entry} entry
+ */
+export function tagsForChange(entry, tags = entry.tags) {
+  const { started, attempt, finished = entry.modified } = entry.tags;
+  const isTimed = entry.taskId && isStep(entry) && (started || attempt);
+  return isTimed && Object.keys(tags).length < MOST_TAGS ? { finished, ...tags } : tags;
+}
 
 /** @param {Place} place @param {AbortSignal} signal @returns {Promise<{ steps: Step[], hasMore: boolean }>} */
 export async function listSteps(place, signal) {

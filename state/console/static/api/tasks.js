@@ -2,14 +2,16 @@
 /** @import { Options } from "./http.js" */
 
 import { hasCode } from "../client/errors.js";
-import { inPath, taskPath } from "../client/ids.js";
+import { inPath, segmentText, taskPath } from "../client/ids.js";
 import { now } from "../lib/clock.js";
 import { call, collect, send } from "./http.js";
-import { placePath } from "./keys.js";
+import { placePath, SUBTASK } from "./keys.js";
 import { ALL_TENANTS, tenantOf } from "./tenants.js";
 
-/** A worker that reports progress, and has not for this long, is marked as hung. */
+/** A worker that reports progress is marked as hung after this long without progress or a write. */
 const HUNG_AFTER_MS = 10 * 60_000;
+const SEARCHED_PAGES = 20;
+const SEARCHED_IN_A_PAGE = 1000;
 
 /** @typedef {"stale" | "hung" | "unattended" | "overdue"} Trouble */
 
@@ -22,8 +24,11 @@ export const isClosed = (task) => task.cleanup.status === "running" || task.clea
 /** Its newest attempt holds the lease. @param {Task} task */
 export const hasWorker = (task) => isOpen(task) && task.leaseExpiresAt !== null && !task.stale;
 
-/** When the newest attempt last reported progress, or else began. @param {Task} task */
-export const lastProgress = (task) => task.progressAt ?? task.attempts.at(-1)?.started;
+/** @param {Task} task */
+export const hasSubtasks = (task) => Object.values(task.subtasks).some(Boolean);
+
+/** Some of its sub-tasks may yet succeed. @param {Task} task */
+export const isWaiting = ({ subtasks: { created, running, failed, final } }) => created + running + failed > final;
 
 /** What keeps a task from getting on, if anything. @param {Task} task @returns {Trouble | null} */
 export function troubleOf(task) {
@@ -31,10 +36,8 @@ export function troubleOf(task) {
   if (task.stale) return "stale";
   if (!isOpen(task) || task.attempt === null) return null;
   if (!hasWorker(task)) return "unattended";
-  const { created, running, failed, final } = task.subtasks;
-  const isWaiting = created + running + failed > final;
   const reportsProgress = task.attempts.some((attempt) => attempt.progressAt);
-  return reportsProgress && !isWaiting && now() - Date.parse(lastProgress(task) ?? "") > HUNG_AFTER_MS ? "hung" : null;
+  return reportsProgress && !isWaiting(task) && now() - Date.parse(task.workedAt ?? "") > HUNG_AFTER_MS ? "hung" : null;
 }
 
 /** @param {string} tenant @param {string} id @param {AbortSignal} [signal] @returns {Promise<Task>} */
@@ -53,9 +56,53 @@ export function listTasks(tenant, query, wanted, signal, mostPages) {
   return collect("/tasks", { tenant, query: { ...query, allTenants }, signal }, wanted, mostPages);
 }
 
-/** @param {Task} parent @param {Options["query"]} query @param {number} wanted @param {AbortSignal} signal @returns {Promise<Page<Task>>} */
-export const listSubtasks = (parent, query, wanted, signal) =>
-  collect(`${taskPath(parent.taskId)}/subtasks`, { tenant: tenantOf(parent), query, signal }, wanted);
+/**
+ * @param {Task} parent
+ * @param {Options["query"]} query
+ * @param {number} wanted
+ * @param {AbortSignal} signal
+ * @param {number} [mostPages]
+ * @returns {Promise<Page<Task>>}
+ */
+export const listSubtasks = (parent, query, wanted, signal, mostPages) =>
+  collect(`${taskPath(parent.taskId)}/subtasks`, { tenant: tenantOf(parent), query, signal }, wanted, mostPages);
+
+/**
+ * Filters a listing by what the API cannot. It takes whole pages until it has enough, or gives up with a cursor.
+ * @param {(cursor: string | null, limit: number) => Promise<Page<Task>>} readPage
+ * @param {string | null} cursor
+ * @param {(task: Task) => boolean} matches
+ * @param {number} wanted
+ * @returns {Promise<Page<Task>>}
+ */
+export async function searchTasks(readPage, cursor, matches, wanted) {
+  const items = [];
+  let pages = 0;
+  do {
+    const page = await readPage(cursor, SEARCHED_IN_A_PAGE);
+    items.push(...page.items.filter(matches));
+    cursor = page.cursor;
+  } while (cursor && items.length < wanted && ++pages < SEARCHED_PAGES);
+  return { items, cursor };
+}
+
+/** Whether a name has the typed text, in any letter case. That may be part of an id. @param {string} name @param {string} typed */
+export function nameHas(name, typed) {
+  const plain = (/** @type {string} */ text) =>
+    text
+      .normalize()
+      .toLowerCase()
+      .replace(/\s*›\s*/g, "›");
+  return [typed, typed.split(SUBTASK).map(segmentText).join("›")].some((one) =>
+    plain(name).includes(plain(one).trim()),
+  );
+}
+
+/** Whether a sub-task is running, at any depth. @param {Task} task @param {AbortSignal} signal */
+export async function hasRunningSubtask(task, signal) {
+  const query = { prefix: task.taskId + SUBTASK, status: "running" };
+  return hasSubtasks(task) && (await listTasks(tenantOf(task), query, 1, signal, Infinity)).items.length > 0;
+}
 
 /**
  * Holds only if the task is still as it was seen.

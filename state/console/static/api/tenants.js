@@ -16,6 +16,9 @@ export const tenantKey = (tenant) => (tenant === NO_TENANT ? tenant : storedId(t
 /** @param {string} tenant */
 export const rememberSpelling = (tenant) => spellings.set(tenantKey(tenant), tenant);
 
+/** @param {string} key */
+export const knowsSpelling = (key) => spellings.has(key);
+
 /** The tenant of something that the API has given. @param {{ isolationKey: string | null }} owned */
 export const tenantOf = ({ isolationKey }) =>
   isolationKey === null ? NO_TENANT : (spellings.get(isolationKey) ?? isolationKey);

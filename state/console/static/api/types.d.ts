@@ -4,6 +4,8 @@ import type { components } from "openapi";
 export type Schemas = components["schemas"];
 export type Entry = Schemas["Entry"];
 export type Task = Schemas["Task"];
+/** A task with those above it, whose deadlines take its state too. */
+export type TaskWithAncestors = Task & { ancestors: Task[] };
 export type Usage = Schemas["Usage"];
 export type Amount = Schemas["Amount"];
 

@@ -36,7 +36,9 @@ function tableOf(text, isCut, separator) {
   const all = records(text, isCut, separator)?.filter((row) => row.length > 1 || row[0].trim()) ?? [];
   // A spreadsheet fills a title's line up with empty cells.
   const isTitle = (/** @type {string[]} */ row) => row.length !== 2 && row.slice(1).every((cell) => !cell);
-  const start = all.findIndex((row) => !isTitle(row));
+  let start = all.findIndex((row) => !isTitle(row));
+  // Without an empty row below it, such a line could as well be the heading or data, so it stays in the table.
+  while (start > 0 && all[start - 1][0] && all[start - 1].length === all[start].length) start--;
   const rows = all.slice(start);
   if (start < 0 || start > MOST_TITLES || (start > 0 && rows.length < 2)) return null;
   if (rows.some((row) => row.length !== rows[0].length)) return null;
@@ -76,9 +78,14 @@ function records(text, isCut, separator) {
  */
 function commasMayBeText({ separator, titles, rows }, separators) {
   const lines = rows.map((row) => row.join(","));
-  if (separator !== "," || lines.some((line) => SEPARATING_COMMA.test(line))) return false;
-  const hasOther = [...separators].some((other) => other !== "," && separatesMost(other, lines));
-  return titles.length > 0 || hasOther || lines.slice(1).every((line) => NUMBER_WITH_COMMAS.test(line));
+  if (separator !== ",") return false;
+  const hasOther = (/** @type {string[]} */ some) =>
+    [...separators].some((other) => other !== "," && separatesMost(other, some));
+  // The first line may be a title, whose comma says nothing about the lines below it.
+  const body = lines.slice(1);
+  if (body.some((line) => !SEPARATING_COMMA.test(line)) && hasOther(body)) return true;
+  if (lines.some((line) => SEPARATING_COMMA.test(line))) return false;
+  return titles.length > 0 || hasOther(lines) || body.every((line) => NUMBER_WITH_COMMAS.test(line));
 }
 
 /**

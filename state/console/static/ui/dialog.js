@@ -22,7 +22,7 @@ const STOPPED = "Nothing more is sent, but what was already sent may still happe
  * @property {boolean} [wide]
  */
 
-/** @param {Question} question */
+/** Call it in the click itself, and load content afterwards, or it may open over another page. @param {Question} question */
 export function ask({ title, owner, content, action, run, dangerous, wide }) {
   const closed = new AbortController();
   const [problem, signedOut] = [h("div"), h("div")];

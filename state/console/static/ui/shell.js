@@ -5,7 +5,7 @@
 /** @import { IconName } from "./icons.js" */
 
 import { boundTask, can, seesAllTenants, session, signOut } from "../api/session.js";
-import { ALL_TENANTS, NO_TENANT } from "../api/tenants.js";
+import { ALL_TENANTS, NO_TENANT, tenantOf } from "../api/tenants.js";
 import { h } from "../lib/dom.js";
 import { link } from "../lib/router.js";
 import { icon } from "./icons.js";
@@ -64,7 +64,7 @@ export function shell(section, tenant, main) {
 
 /** @param {Schemas["TokenInfo"]} grant */
 export function reachText({ isolationKey, scopes }) {
-  const reach = isolationKey === ALL_TENANTS ? "Any tenant" : tenantName(isolationKey ?? NO_TENANT);
+  const reach = isolationKey === ALL_TENANTS ? "Any tenant" : tenantName(tenantOf({ isolationKey }));
   return [reach, " · ", scopes.includes("*") ? "all scopes" : scopes.join(", ")];
 }
 

@@ -4,6 +4,7 @@
 
 import { deleteEntry, getEntry, patchEntry } from "../../api/entries.js";
 import { placeOf, spelled } from "../../api/keys.js";
+import { tagsForChange } from "../../api/steps.js";
 import { hasCode } from "../../client/errors.js";
 import { h } from "../../lib/dom.js";
 import { bytes } from "../../lib/format.js";
@@ -28,9 +29,9 @@ export function askForSettings(entry, changed) {
       const settings = { ttl: ttlOf(ttl), tags: tagsOf(tags), keepAfterTask: entry.taskId ? !!keep : undefined };
       // A worker may rewrite the value every second. That is no conflict with a change of its settings.
       const { entry: latest } = await getEntry(placeOf(entry), entry.stateId, closed);
-      await patchEntry(settingsOf(latest) === settingsOf(entry) ? latest : entry, settings, closed).catch(
-        explainConflict(changed),
-      );
+      const base = settingsOf(latest) === settingsOf(entry) ? latest : entry;
+      const fields = { ...settings, tags: tagsForChange(base, settings.tags) };
+      await patchEntry(base, fields, closed).catch(explainConflict(changed));
       toast("Saved.");
       changed();
     },

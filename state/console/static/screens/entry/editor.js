@@ -4,6 +4,7 @@
 
 import { getEntry, replaceValue } from "../../api/entries.js";
 import { placeOf, spelled } from "../../api/keys.js";
+import { tagsForChange } from "../../api/steps.js";
 import { hasCode } from "../../client/errors.js";
 import { difference } from "../../lib/diff.js";
 import { fill, h } from "../../lib/dom.js";
@@ -16,6 +17,8 @@ import { moment, muted, text } from "../../ui/widgets.js";
 
 export const MOST_EDITED_BYTES = 2_000_000;
 const CONTEXT_CHARACTERS = 40;
+/** A character that shows as nothing, or as an ordinary space. */
+const INVISIBLE = /(?![ \n])[\p{Default_Ignorable_Code_Point}\p{Cc}\p{Cf}\p{Z}]/gu;
 
 /** @param {Loaded} opened @param {() => void} changed */
 export function openEditor(opened, changed) {
@@ -32,7 +35,7 @@ export function openEditor(opened, changed) {
     wide: true,
     async run({ value }, closed) {
       try {
-        await replaceValue(base.entry, compact(value), closed);
+        await replaceValue(base.entry, compact(value), tagsForChange(base.entry), closed);
       } catch (error) {
         if (!hasCode(error, "precondition_failed", "not_found")) throw error;
         await showConflict();
@@ -76,13 +79,16 @@ export function openEditor(opened, changed) {
   }
 }
 
+/** @param {string} character */
+const codePoint = (character) => `⟨U+${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}⟩`;
+
 /** Shows every change whole, and of the rest only what is next to one. @param {string} before @param {string} after */
 function changesView(before, after) {
   if (before === after) return muted("They left the value as it was, and changed at most its settings.");
   const runs = difference(before, after);
   const places = runs.filter(([kind], index) => kind !== "same" && (runs[index - 1]?.[0] ?? "same") === "same").length;
   const pieces = runs.map(([kind, piece], index) => {
-    if (kind !== "same") return h(kind === "added" ? "ins" : "del", {}, piece);
+    if (kind !== "same") return h(kind === "added" ? "ins" : "del", {}, piece.replace(INVISIBLE, codePoint));
     const head = index > 0 ? piece.slice(0, CONTEXT_CHARACTERS) : "";
     const tail = index < runs.length - 1 ? piece.slice(-CONTEXT_CHARACTERS) : "";
     return piece.length > head.length + tail.length ? [head, muted(" ⋯ "), tail] : piece;

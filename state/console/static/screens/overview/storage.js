@@ -2,6 +2,7 @@
 /** @import { Tone } from "../../ui/widgets.js" */
 /** @import { Share, When } from "./totals.js" */
 
+import { learnSpellings } from "../../api/account.js";
 import { can, session } from "../../api/session.js";
 import { ALL_TENANTS, NO_TENANT } from "../../api/tenants.js";
 import { usagePage } from "../../api/usage.js";
@@ -38,6 +39,7 @@ export function storageSummary(tenant, signal) {
   /** @param {[store: string, cursor: string | null]} position */
   async function countStore([store, at]) {
     const { items, cursor } = await usagePage(store, tenant, at, signal);
+    await learnSpellings(items);
     for (const usage of items) totals.count(store, usage);
     if (cursor) cursors.set(store, cursor);
     else cursors.delete(store);

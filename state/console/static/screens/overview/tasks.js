@@ -1,7 +1,8 @@
-/** @import { Task } from "../../api/types.js" */
+/** @import { Task, TaskWithAncestors } from "../../api/types.js" */
 /** @import { Tone } from "../../ui/widgets.js" */
 
-import { lastProgress, listTasks, troubleOf } from "../../api/tasks.js";
+import { ancestorReader } from "../../api/ancestors.js";
+import { listTasks, troubleOf } from "../../api/tasks.js";
 import { ALL_TENANTS } from "../../api/tenants.js";
 import { h } from "../../lib/dom.js";
 import { count } from "../../lib/format.js";
@@ -9,7 +10,7 @@ import { link } from "../../lib/router.js";
 import { empty } from "../../ui/states.js";
 import { card } from "../../ui/widgets.js";
 import { noTasks } from "../tasks/list.js";
-import { STATUSES, TROUBLES, taskTable } from "../tasks/parts.js";
+import { STATUSES, TROUBLES, taskTable, withContext } from "../tasks/parts.js";
 import { scanned } from "./scan.js";
 
 const SHOWN = 6;
@@ -20,17 +21,22 @@ export function taskSummary(tenant, signal) {
   const counts = {};
   /** @type {Task[]} */
   const troubled = [];
+  /** @type {TaskWithAncestors[]} */
+  let longestIdle = [];
+  const addAncestors = ancestorReader(signal);
   /** @type {string | null} */
   let cursor = null;
 
   async function countPage() {
     const page = await listTasks(tenant, { cursor }, 1000, signal);
+    const found = page.items.filter(troubleOf);
+    const worst = [...troubled, ...found].sort((a, b) => idleSince(a) - idleSince(b)).slice(0, SHOWN);
+    longestIdle = await withContext(worst, addAncestors);
+    troubled.push(...found);
     for (const task of page.items) {
-      const trouble = troubleOf(task);
-      for (const name of [task.status, trouble]) {
+      for (const name of [task.status, troubleOf(task)]) {
         if (name) counts[name] = (counts[name] ?? 0) + 1;
       }
-      if (trouble) troubled.push(task);
     }
     cursor = page.cursor;
     return cursor !== null;
@@ -55,10 +61,9 @@ export function taskSummary(tenant, signal) {
       const allWell = empty("check", "Nothing is stuck", "No worker is missing or seems hung, and no cleanup is late.");
       return h("div", { class: "card" }, Object.keys(counts).length > 0 ? allWell : noTasks());
     }
-    troubled.sort((a, b) => idleSince(a) - idleSince(b));
     const note =
       troubled.length > SHOWN ? `The ${SHOWN} longest idle, of ${count(troubled.length)}` : "Longest idle first";
-    return card("Needs attention", note, taskTable(troubled.slice(0, SHOWN), { withTenants: tenant === ALL_TENANTS }));
+    return card("Needs attention", note, taskTable(longestIdle, { withTenants: tenant === ALL_TENANTS }));
   }
 
   return scanned("the tasks", signal, countPage, (isWhole) => [
@@ -73,4 +78,4 @@ export function taskSummary(tenant, signal) {
 }
 
 /** A hung worker's heartbeats count as activity. @param {Task} task */
-const idleSince = (task) => Date.parse((troubleOf(task) === "hung" && lastProgress(task)) || task.lastActivity);
+const idleSince = (task) => Date.parse((troubleOf(task) === "hung" && task.workedAt) || task.lastActivity);

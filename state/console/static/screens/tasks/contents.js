@@ -2,10 +2,9 @@
 
 /** @import { Entry, Place, Schemas } from "../../api/types.js" */
 
-import { listEntries } from "../../api/entries.js";
 import { spelled } from "../../api/keys.js";
 import { boundTask, can } from "../../api/session.js";
-import { AFTER_STEPS, isError, isStep } from "../../api/steps.js";
+import { listOthers } from "../../api/steps.js";
 import { listLocks } from "../../api/tasks.js";
 import { h } from "../../lib/dom.js";
 import { bytes, count } from "../../lib/format.js";
@@ -33,24 +32,14 @@ async function render(places, signal) {
 /** A store that fails says so, and hides no other. @param {Place} place @param {AbortSignal} signal */
 async function storeCards(place, signal) {
   try {
-    const [entries, locks] = await Promise.all([otherEntries(place, signal), listLocks(place, SHOWN, signal)]);
+    const [entries, locks] = await Promise.all([listOthers(place, SHOWN, signal), listLocks(place, SHOWN, signal)]);
     return [
       locks.items.length > 0 && lockCard(place, locks.items, !!locks.cursor),
-      (entries.items.length > 0 || !!entries.cursor) && entryCard(place, entries.items, !!entries.cursor),
+      (entries.items.length > 0 || entries.hasMore) && entryCard(place, entries.items, entries.hasMore),
     ];
   } catch (error) {
     return [notice("amber", `${place.store} could not be read. `, text(messageOf(error)), " Trying again…")];
   }
-}
-
-/** @param {Place} place @param {AbortSignal} signal */
-async function otherEntries(place, signal) {
-  let { items, cursor } = await listEntries(place, {}, SHOWN, signal);
-  if (cursor && items.slice(-1).some(isStep)) {
-    const rest = await listEntries(place, { start: AFTER_STEPS }, SHOWN, signal);
-    [items, cursor] = [[...items, ...rest.items], rest.cursor];
-  }
-  return { items: items.filter((entry) => !isStep(entry) && !isError(entry)), cursor };
 }
 
 /** @param {Place} place @param {Schemas["Lock"][]} locks @param {boolean} hasMore */

@@ -1,12 +1,13 @@
 // A task's page. Its parts refresh at their own pace, from the task as its summary last read it.
 
-/** @import { Task } from "../../api/types.js" */
+/** @import { Task, TaskWithAncestors } from "../../api/types.js" */
 /** @import { Values } from "../../lib/router.js" */
 /** @import { Screen } from "../../main.js" */
 
+import { getWithAncestors } from "../../api/ancestors.js";
 import { lineage, lineageNames } from "../../api/keys.js";
 import { boundTask, can, session } from "../../api/session.js";
-import { getTask, isOpen, lastProgress, troubleOf } from "../../api/tasks.js";
+import { isOpen, troubleOf } from "../../api/tasks.js";
 import { NO_TENANT, tenantOf } from "../../api/tenants.js";
 import { hasCode } from "../../client/errors.js";
 import { h } from "../../lib/dom.js";
@@ -37,12 +38,12 @@ export function taskScreen(values, signal) {
   }
   const places = can("state:read") ? session.stores.map((store) => ({ store, tenant, task: id })) : [];
 
-  /** Null while there is none, or it cannot be read. @type {Promise<Task | null>} */
+  /** Null while there is none, or it cannot be read. @type {Promise<TaskWithAncestors | null>} */
   let latest = Promise.resolve(null);
   let version = "";
 
   const render = async () => {
-    const reading = getTask(tenant, id, signal);
+    const reading = getWithAncestors(tenant, id, signal);
     const before = latest;
     latest = reading.catch((error) => (hasCode(error, "not_found") ? null : before));
     try {
@@ -68,14 +69,14 @@ export function taskScreen(values, signal) {
 
   /** @param {Values} next */
   function follow(next) {
-    const isSameTask = differOnlyIn(values, next, "subtasks", "cursor");
+    const isSameTask = differOnlyIn(values, next, "subtasks", "name", "cursor");
     if (isSameTask) subtasks.show(next);
     return isSameTask;
   }
   return { title, content, follow };
 }
 
-/** @param {Task} task */
+/** @param {TaskWithAncestors} task */
 function summary(task) {
   const { cleanup, attempts, maxAttempts } = task;
   const progress = progressBar(task);
@@ -125,8 +126,8 @@ function troubles(task) {
       ),
     trouble === "hung" &&
       notice("amber", strong("Its worker seems hung."), [
-        "It sends heartbeats, but last made progress ",
-        moment(lastProgress(task)),
+        "It sends heartbeats, but its last progress or write was ",
+        moment(task.workedAt),
         ".",
       ]),
     trouble === "unattended" &&

@@ -1,16 +1,18 @@
 // How a task looks, wherever it is shown.
 
 /** @import { Trouble } from "../../api/tasks.js" */
-/** @import { Task } from "../../api/types.js" */
+/** @import { Task, TaskWithAncestors } from "../../api/types.js" */
 /** @import { Tone } from "../../ui/widgets.js" */
 
+import { learnSpellings } from "../../api/account.js";
+import { deadlineOf } from "../../api/ancestors.js";
 import { lineageNames } from "../../api/keys.js";
-import { isOpen, lastProgress, troubleOf } from "../../api/tasks.js";
+import { isOpen, troubleOf } from "../../api/tasks.js";
 import { tenantOf } from "../../api/tenants.js";
 import { h } from "../../lib/dom.js";
 import { percent } from "../../lib/format.js";
 import { taskIdName, tenantName } from "../../ui/owners.js";
-import { badge, moment, muted, table, text } from "../../ui/widgets.js";
+import { anchor, badge, moment, muted, table, text } from "../../ui/widgets.js";
 import { taskAddress } from "../addresses.js";
 
 /** @type {Record<Task["status"], { label: string, tone: Tone }>} */
@@ -69,24 +71,42 @@ export function progressBar(task) {
 }
 
 /** @param {Task} task */
+export const taskLink = (task) => anchor(taskAddress(tenantOf(task), task.taskId), text(ownName(task)));
+
+/** Says whose a deadline is, if it is not the task's own. @param {Task | undefined} ancestor */
+export const inheritedFrom = (ancestor) => ancestor && h("p", { class: "muted small" }, "With ", taskLink(ancestor));
+
+/** @param {TaskWithAncestors} task */
 export function cleanupTime(task) {
   const { status, deadline, finishedAt } = task.cleanup;
   if (status === "done") return muted("Done ", moment(finishedAt));
   if (status === "running") return ["Began ", moment(deadline)];
+  const { ancestor } = deadlineOf(task);
+  if (ancestor) return [moment(ancestor.cleanup.deadline), inheritedFrom(ancestor)];
   return moment(deadline) ?? muted(task.parent ? "With its parent" : isOpen(task) ? "After it ends" : "Never");
 }
 
 /** @param {Task} task */
 function lastEvent(task) {
   if (task.completedAt) return [muted("Ended "), moment(task.completedAt)];
-  if (troubleOf(task) === "hung") return [muted("Progress "), moment(lastProgress(task))];
+  if (troubleOf(task) === "hung") return [muted("Progress "), moment(task.workedAt)];
   return [muted("Active "), moment(task.lastActivity)];
 }
 
 /** The worker of a task that has been reopened is no longer on it. @param {Task} task */
 export const workerOf = (task) => (troubleOf(task) === "unattended" ? null : task.worker);
 
-/** @param {Task[]} tasks @param {{ withTenants?: boolean, nameOf?: (task: Task) => string }} options */
+/**
+ * Reads what a table of listed tasks shows beyond the tasks themselves.
+ * @param {Task[]} tasks
+ * @param {(task: Task) => Promise<TaskWithAncestors>} addAncestors
+ */
+export async function withContext(tasks, addAncestors) {
+  await learnSpellings(tasks);
+  return Promise.all(tasks.map(addAncestors));
+}
+
+/** @param {TaskWithAncestors[]} tasks @param {{ withTenants?: boolean, nameOf?: (task: Task) => string }} options */
 export function taskTable(tasks, { withTenants = false, nameOf = taskName }) {
   const name = (/** @type {Task} */ task) => [
     h("a", { class: "strong", href: taskAddress(tenantOf(task), task.taskId) }, text(nameOf(task))),

@@ -1,26 +1,97 @@
-// What the dialogs that report on a task share.
+// What the dialogs that change a task share.
 
-/** @import { Schemas, Task } from "../../api/types.js" */
+/** @import { Deadline } from "../../api/ancestors.js" */
+/** @import { Schemas, Task, TaskWithAncestors } from "../../api/types.js" */
+/** @import { Content } from "../../lib/dom.js" */
 
-import { reportTask } from "../../api/tasks.js";
+import { getWithAncestors } from "../../api/ancestors.js";
+import { hasSubtasks, reportTask, taskChanged } from "../../api/tasks.js";
 import { tenantOf } from "../../api/tenants.js";
+import { now } from "../../lib/clock.js";
+import { fill, h } from "../../lib/dom.js";
 import { reload } from "../../lib/router.js";
+import { ask } from "../../ui/dialog.js";
+import { dateAndDistance } from "../../ui/durations.js";
+import { checkbox, valuesOf } from "../../ui/fields.js";
 import { toast } from "../../ui/states.js";
+import { inheritedFrom } from "./parts.js";
 
-export const WHAT_GOES = "At that deadline its entries are deleted, in every store, but for those marked as kept.";
+/** @typedef {Record<string, string>} Typed */
+
+/**
+ * @typedef {object} Report
+ * @property {string} title
+ * @property {string} action
+ * @property {boolean} [dangerous]
+ * @property {Content} [fields]
+ * @property {(task: TaskWithAncestors, typed: Typed, time: number) => Content} effects What it would do at that time.
+ * @property {(typed: Typed) => Schemas["TaskBody"]} body
+ */
+
+/**
+ * A task's version leaves out its heartbeats, its sub-tasks and its ancestors. So this reads the task again before
+ * it reports, and asks again if the dialog would now say anything else.
+ * @param {TaskWithAncestors} task
+ * @param {Report} report
+ */
+export function askToReport(task, { fields, effects, body, ...question }) {
+  let seen = task;
+  const [controls, shown, consent] = [h("div", { class: "stack" }, fields), h("div", { class: "stack" }), h("div")];
+  const show = () =>
+    fill(shown, effects(seen, valuesOf(/** @type {HTMLFormElement} */ (shown.closest("form"))), now()));
+  ask({
+    ...question,
+    owner: ownerOf(task),
+    content: [controls, shown, consent],
+    async run(typed, closed) {
+      const report = body(typed);
+      const [latest, time] = [await getWithAncestors(tenantOf(task), task.taskId, closed), now()];
+      if (latest.version !== task.version) throw taskChanged();
+      if (wording(effects(latest, typed, time)) !== wording(effects(seen, typed, time))) {
+        seen = latest;
+        show();
+        throw askAgain(consent);
+      }
+      await reportTask(task, report, closed);
+      toast(report.status === task.status ? "The deadline is changed." : `The task is now ${report.status}.`);
+      reload();
+    },
+  });
+  controls.oninput = show;
+  show();
+}
+
+/** Its text, without the distances from now, which keep counting. @param {Content} content */
+function wording(content) {
+  const whole = h("div", {}, content);
+  for (const distance of whole.querySelectorAll("time")) distance.remove();
+  return whole.textContent;
+}
+
+/** Adds a new box to tick, so that no second click can answer unseen, and gives the error to show. @param {HTMLElement} consent */
+export function askAgain(consent, name = "seen", label = "I have seen what is different") {
+  fill(consent, checkbox(name, label, { required: true }));
+  return new Error("Nothing was done, because things have changed since you opened this. It now shows how they are.");
+}
 
 /** @param {Task} task */
 export const ownerOf = (task) => ({ tenant: tenantOf(task), task: task.taskId });
 
-/** The field that sets one status's delay, and leaves the others'. @param {Task} task @param {string} status @param {number} seconds */
-export function withDelay({ cleanupStateAfterSeconds: own }, status, seconds) {
-  const delays = typeof own === "number" ? { succeeded: own, failed: own, canceled: own } : own;
-  return { cleanupStateAfterSeconds: { ...delays, [status]: seconds } };
+/** @param {Deadline} deadline @param {Task} task */
+export const deadlineText = ({ time, ancestor }, task) =>
+  time === Infinity && task.parent ? "With its parent" : [dateAndDistance(time), inheritedFrom(ancestor)];
+
+/** @param {Task} task @param {string} when */
+export function whatGoes(task, when = "At that deadline") {
+  const below = " So are those of all its sub-tasks, and any that has not finished is canceled.";
+  return `${when} its entries are deleted, in every store, but for those marked as kept.${hasSubtasks(task) ? below : ""}`;
 }
 
-/** @param {Task} task @param {Schemas["TaskBody"]} body @param {AbortSignal} signal */
-export async function report(task, body, signal) {
-  await reportTask(task, body, signal);
-  toast(body.status === task.status ? "The deadline is changed." : `The task is now ${body.status}.`);
-  reload();
-}
+/** The task's own delays, by status. @param {Task} task @returns {Record<string, number>} */
+export const delaysOf = ({ cleanupStateAfterSeconds: own }) =>
+  typeof own === "number" ? { succeeded: own, failed: own, canceled: own } : { ...own };
+
+/** The field that sets one status's delay, and leaves the others'. @param {Task} task @param {string} status @param {number} seconds */
+export const withDelay = (task, status, seconds) => ({
+  cleanupStateAfterSeconds: { ...delaysOf(task), [status]: seconds },
+});

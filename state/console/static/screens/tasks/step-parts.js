@@ -6,11 +6,11 @@
 import { deleteEntry } from "../../api/entries.js";
 import { placeOf } from "../../api/keys.js";
 import { findTraceback } from "../../api/steps.js";
-import { h } from "../../lib/dom.js";
+import { fill, h } from "../../lib/dom.js";
 import { bytes } from "../../lib/format.js";
 import { reload } from "../../lib/router.js";
 import { ask } from "../../ui/dialog.js";
-import { toast } from "../../ui/states.js";
+import { loaded, toast } from "../../ui/states.js";
 import { entryAddress } from "../addresses.js";
 import { explainConflict } from "../entry/actions.js";
 import { entryIcon } from "../entry/parts.js";
@@ -46,14 +46,15 @@ export function askToForget({ name, entry }) {
 }
 
 /** @param {Place[]} places @param {number} number */
-export async function showTraceback(places, number) {
-  const traceback = await findTraceback(places, number);
-  ask({
-    title: `Why attempt ${number} failed`,
-    owner: { ...places[0], store: undefined },
-    content: traceback
+export function showTraceback(places, number) {
+  const content = h("div");
+  const owner = { ...places[0], store: undefined };
+  const { closed } = ask({ title: `Why attempt ${number} failed`, owner, content, wide: true });
+  async function read() {
+    const traceback = await findTraceback(places, number);
+    return traceback
       ? h("pre", { class: "text excerpt", tabindex: 0 }, traceback)
-      : h("p", {}, "Its worker kept no traceback, or that has been cleaned up."),
-    wide: !!traceback,
-  });
+      : h("p", {}, "Its worker kept no traceback, or that has been cleaned up.");
+  }
+  fill(content, loaded("the traceback", closed, read));
 }

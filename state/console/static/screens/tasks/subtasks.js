@@ -1,24 +1,25 @@
-// A task's sub-tasks: their counts, which the task itself holds, and a page of those with one status.
+// A task's sub-tasks: their counts, which the task itself holds, and a page of those with one status or name.
 
-/** @import { Page, Task } from "../../api/types.js" */
+/** @import { Page, Task, TaskWithAncestors } from "../../api/types.js" */
 /** @import { Values } from "../../lib/router.js" */
 
 import { reachesTask } from "../../api/session.js";
-import { listSubtasks } from "../../api/tasks.js";
+import { listSubtasks, nameHas, searchTasks } from "../../api/tasks.js";
 import { h } from "../../lib/dom.js";
 import { count, counted } from "../../lib/format.js";
 import { link } from "../../lib/router.js";
+import { field, filters, input } from "../../ui/fields.js";
 import { empty, live } from "../../ui/states.js";
 import { card } from "../../ui/widgets.js";
 import { MOST_URGENT_FIRST, ownName, pageLinks, STATUSES, taskTable } from "./parts.js";
 
 const PAGE_TASKS = 25;
-/** Finding a few sub-tasks by status can take a scan of them all. So while their count stays, a page is kept this long. */
+/** Finding a few sub-tasks by status or name can take a scan of them all. So while their count stays, a page is kept this long. */
 const KEPT_MS = 30_000;
 
 /** @typedef {Task["status"]} Status */
 
-/** @param {() => Promise<Task | null>} latest @param {Values} values @param {AbortSignal} signal */
+/** @param {() => Promise<TaskWithAncestors | null>} latest @param {Values} values @param {AbortSignal} signal */
 export function subtaskList(latest, values, signal) {
   /** @type {{ key: string, until: number, page: Page<Task> } | undefined} */
   let kept;
@@ -36,14 +37,27 @@ export function subtaskList(latest, values, signal) {
     return page;
   }
 
+  /** @param {Task} task @param {string} name */
+  async function pageNamed(task, name) {
+    const key = JSON.stringify([task.version, name, values.cursor]);
+    if (kept?.key === key && performance.now() < kept.until) return kept.page;
+    const page = await searchTasks(
+      (cursor, limit) => listSubtasks(task, { cursor }, limit, signal, 1),
+      values.cursor ?? null,
+      (one) => nameHas(ownName(one), name),
+      PAGE_TASKS,
+    );
+    kept = { key, page, until: performance.now() + KEPT_MS };
+    return page;
+  }
+
   async function render() {
     const task = await latest();
     const present = MOST_URGENT_FIRST.filter((status) => task?.subtasks[status]);
     if (!task || present.length === 0) return null;
     const chosen = MOST_URGENT_FIRST.find((status) => status === values.subtasks) ?? present[0];
     const total = present.reduce((sum, status) => sum + task.subtasks[status], 0);
-    /** @param {Status} status @param {string | null} [cursor] */
-    const address = (status, cursor) => link("task", { ...values, subtasks: status, cursor });
+    const { tenant, id, name } = values;
     const shares = present
       .toReversed()
       .map((status) => h("div", { class: `tone-${STATUSES[status].tone}`, style: `flex: ${task.subtasks[status]}` }));
@@ -51,27 +65,31 @@ export function subtaskList(latest, values, signal) {
       h(
         "a",
         {
-          href: address(status),
-          "aria-current": status === chosen && "true",
+          href: link("task", { tenant, id, subtasks: status }),
+          "aria-current": !name && status === chosen && "true",
           class: `dot tone-${STATUSES[status].tone}`,
         },
         `${STATUSES[status].label} `,
         h("strong", {}, count(task.subtasks[status])),
       ),
     );
-    const page = reachesTask(task.taskId) && (await pageOf(task, chosen));
+    const page = reachesTask(task.taskId) && (await (name ? pageNamed(task, name) : pageOf(task, chosen)));
+    const search = field("Name contains", input("name", name, { placeholder: "In any status", "data-search": true }));
     return card(
       "Sub-tasks",
       [`${count(task.subtasks.succeeded)} of ${count(total)} succeeded`, h("div", { class: "shares" }, shares)],
+      page && (total > PAGE_TASKS || !!name) && h("div", { class: "search" }, filters("task", { tenant, id }, search)),
       h("div", { class: "tabs" }, tabs),
-      page ? rows(page) : empty("lock", "This token cannot list them", "It is bound to a task below this one."),
+      page
+        ? rows(task, page, name ? "name" : "status")
+        : empty("lock", "This token cannot list them", "It is bound to a task below this one."),
       page &&
         !!(values.cursor || page.cursor) &&
         h(
           "footer",
           {},
-          `${count(page.items.length)} of ${counted(task.subtasks[chosen], "sub-task")}, by name`,
-          pageLinks((cursor) => address(chosen, cursor), values.cursor, page.cursor),
+          `${count(page.items.length)} of ${counted(name ? total : task.subtasks[chosen], "sub-task")}, by name`,
+          pageLinks((cursor) => link("task", { ...values, subtasks: chosen, cursor }), values.cursor, page.cursor),
         ),
     );
   }
@@ -81,14 +99,19 @@ export function subtaskList(latest, values, signal) {
     element,
     /** @param {Values} next */
     show(next) {
+      const box = element.querySelector("input");
+      if (box) box.value = next.name ?? "";
+      element.ariaBusy = "true";
       values = next;
-      element.refresh();
+      element.refresh().then(() => element.removeAttribute("aria-busy"));
     },
   };
 }
 
-/** @param {Page<Task>} page */
-const rows = ({ items, cursor }) =>
-  items.length > 0
-    ? taskTable(items, { nameOf: ownName })
-    : h("p", { class: "state muted" }, cursor ? "None so far. Go to the next page." : "None has this status here.");
+/** @param {TaskWithAncestors} parent @param {Page<Task>} page @param {string} criterion */
+function rows(parent, { items, cursor }, criterion) {
+  const ancestors = [...parent.ancestors, parent];
+  const tasks = items.map((task) => ({ ...task, ancestors }));
+  const none = cursor ? "None so far. Go to the next page." : `None has this ${criterion} here.`;
+  return items.length > 0 ? taskTable(tasks, { nameOf: ownName }) : h("p", { class: "state muted" }, none);
+}

@@ -20,6 +20,7 @@ import { StepReader } from "./step-reader.js";
 const REFRESH_MS = 4000;
 /** Of an attempt's steps, only the last ones show until the others are asked for. */
 const LAST_STEPS = 12;
+const LAST_ATTEMPTS = 3;
 
 /** @typedef {Schemas["AttemptInfo"]} Attempt */
 /** @typedef {(start: number, end: number, tone: Tone) => HTMLElement} Bar */
@@ -29,6 +30,7 @@ export function timeline(latest, places, signal) {
   const reader = new StepReader(places, signal);
   /** The attempts whose steps all show. @type {Set<number>} */
   const unfolded = new Set();
+  let showsAllAttempts = false;
 
   async function render() {
     const { task, steps, cut, problems } = await reader.read(latest);
@@ -37,7 +39,8 @@ export function timeline(latest, places, signal) {
     const byAttempt = Map.groupBy(steps, (step) => (known.has(step.attempt) ? step.attempt : 0));
     /** @param {number} attempt */
     const shownOf = (attempt) => (byAttempt.get(attempt) ?? []).slice(unfolded.has(attempt) ? 0 : -LAST_STEPS);
-    await reader.readResults([0, ...known].flatMap(shownOf));
+    const attempts = task.attempts.slice(showsAllAttempts ? 0 : -LAST_ATTEMPTS);
+    await reader.readResults([0, ...attempts.map(({ attempt }) => attempt)].flatMap(shownOf));
 
     const times = [
       ...task.attempts.flatMap((attempt) => spanOf(task, attempt)),
@@ -62,10 +65,14 @@ export function timeline(latest, places, signal) {
       ];
     }
 
-    const rows = task.attempts.flatMap((attempt) => [
-      attemptRow(task, attempt, bar, places),
-      ...stepRows(attempt.attempt),
-    ]);
+    const folded = task.attempts.length - attempts.length;
+    const showAll = () => {
+      showsAllAttempts = true;
+      return region.refresh();
+    };
+    const earlier = button(`Show ${counted(folded, "earlier attempt")}`, null, showAll, "quiet");
+    const fold = folded > 0 && h("li", { class: "step", "data-key": "earlier" }, earlier);
+    const rows = attempts.flatMap((attempt) => [attemptRow(task, attempt, bar, places), ...stepRows(attempt.attempt)]);
     const others = byAttempt.has(0) && h("li", { class: "attempt strong" }, "Steps of no attempt in the history");
     const dropped = (task.attempts[0]?.number ?? 1) - 1;
     return [
@@ -74,7 +81,7 @@ export function timeline(latest, places, signal) {
         card(
           "Timeline",
           `${date(first)} · ${elapsed(last - first)} in all`,
-          h("ol", { class: "timeline" }, others, stepRows(0), rows),
+          h("ol", { class: "timeline" }, others, stepRows(0), fold, rows),
           dropped > 0 && h("footer", {}, `The history has dropped ${counted(dropped, "earlier attempt")}.`),
           cut.map((place) =>
             h(
@@ -106,12 +113,24 @@ function lookOf(task, { outcome }) {
   return trouble ? TROUBLES[trouble] : STATUSES[outcome];
 }
 
+/**
+ * An attempt's progress message, unless the next attempt or the task's status has it too. The history keeps only the
+ * start of an earlier one.
+ * @param {Task} task
+ * @param {Attempt} attempt
+ */
+function distinctMessage(task, { number, progress }) {
+  const next = task.attempts.find((attempt) => attempt.number === number + 1);
+  const repeat = next ? next.progress : task.status === "succeeded" ? null : task.progress;
+  return progress?.message && !repeat?.message?.startsWith(progress.message) && progress.message;
+}
+
 /** @param {Task} task @param {Attempt} attempt @param {Bar} bar @param {Place[]} places */
 function attemptRow(task, attempt, bar, places) {
   const { number, worker, progress, failure, outcome } = attempt;
   const [start, end] = spanOf(task, attempt);
   const look = lookOf(task, attempt);
-  const reached = [progress?.fraction != null && percent(progress.fraction), progress?.message];
+  const reached = [progress?.fraction != null && percent(progress.fraction), distinctMessage(task, attempt)];
   const hasTraceback = outcome === "failed" && places.length > 0 && can("sensitive:read");
   return h(
     "li",
