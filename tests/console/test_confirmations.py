@@ -102,12 +102,7 @@ def test_completing_asks_again_if_the_worker_returns_and_says_what_each_status_d
     eventually(lambda: api.task("job")["stale"], "the lease to run out")
     visit("task", id="job")
     press(page, "Complete")
-
-    def with_heartbeat(route):
-        api.heartbeat("job", attempt, 0.5, "back")
-        route.continue_()
-
-    page.route("**/v1/tasks/job", with_heartbeat)
+    api.heartbeat("job", attempt, 0.5, "back")
     dialog = answer(page, "Complete the task")
     expect(dialog.locator(".notice")).to_contain_text(["a success does not stop it", DIFFERS])
     assert api.task("job")["status"] == "running"
@@ -116,7 +111,6 @@ def test_completing_asks_again_if_the_worker_returns_and_says_what_each_status_d
     dialog.get_by_role("checkbox").check()
     expect(answer(page, "Complete the task")).to_be_hidden()
     assert api.task("job")["attemptState"] == "superseded"
-    page.unroute_all(behavior="ignoreErrors")
 
 
 def test_ending_a_task_shows_the_date_that_will_apply_and_what_goes_then(page, api, visit):
@@ -151,7 +145,8 @@ def test_a_subtask_shows_the_deadline_of_an_ancestor_that_comes_first(page, api,
     dialog.get_by_label("Duration").fill("7d")
     expect(dialog.locator(".facts dd")).to_have_text([inherited, inherited])
     expect(dialog.locator(".notice")).to_contain_text("The deadline of job comes first")
-    press(dialog, "Close")
+    dialog.locator(".notice").get_by_role("link").click()
+    expect(dialog).to_have_count(0)
     for screen, values in (("task", {"id": api.task(part)["parent"]}), ("tasks", {})):
         visit(screen, **values)
         expect(page.get_by_role("row", name="part")).to_contain_text(inherited)

@@ -66,6 +66,9 @@ export function ask({ title, owner, content, action, run, dangerous, wide }) {
     if (event.repeat || isShortcut) event.preventDefault();
     if (isShortcut && !event.repeat) form.requestSubmit();
   };
+  form.onclick = ({ target }) => {
+    if (target instanceof Element && target.closest("a")) dialog.close();
+  };
   dialog.oncancel = (event) => {
     if (!edited || isRunning || !event.cancelable) return;
     event.preventDefault();

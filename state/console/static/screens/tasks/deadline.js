@@ -45,7 +45,12 @@ export function askForDeadline(task) {
     return [
       dates,
       next.ancestor &&
-        notice("amber", "The deadline of ", taskLink(next.ancestor), " comes first. To keep its entries, move that."),
+        notice(
+          "amber",
+          "The deadline of ",
+          taskLink(next.ancestor),
+          " comes first. To keep this task's entries, move that one.",
+        ),
       next.time < old.time && notice("amber", checkbox("sooner", "Delete its entries sooner", { required: true })),
       h(
         "p",

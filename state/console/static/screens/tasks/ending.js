@@ -30,7 +30,7 @@ export function askToComplete(task) {
           "amber",
           status === "failed"
             ? "A worker is still on it. A failure ends its attempt, so its next write is refused."
-            : "A worker is still on it, and a success does not stop it. To stop it, cancel the task.",
+            : "A worker is still on it, and a success does not stop it before the deadline. Canceling does.",
         ),
       isWaiting(seen) && notice("amber", "Some of its sub-tasks have not finished. They go on until the deadline."),
       cleanup(seen, status, delay, time),
