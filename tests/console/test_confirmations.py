@@ -5,9 +5,7 @@ from datetime import datetime, timedelta
 
 from playwright.sync_api import expect
 
-from taskstate.protocol.coordination import SHORTEST_LEASE_SECONDS
 from tests.console.browser import STORE, answer, entry_path, press
-from tests.support.processes import eventually
 
 CHANGED = "Nothing was done, because the task changed"
 DIFFERS = "Nothing was done, because things have changed"
@@ -98,11 +96,12 @@ def test_a_removal_asks_again_if_an_entry_has_grown_or_a_subtask_at_any_depth_ru
 
 
 def test_completing_asks_again_if_the_worker_returns_and_says_what_each_status_does_to_it(page, api, visit):
-    attempt = api.begin("job", SHORTEST_LEASE_SECONDS)
-    eventually(lambda: api.task("job")["stale"], "the lease to run out")
+    api.begin("job")
+    stale = api.task("job") | {"stale": True}  # a lease short enough to wait for would run out again during the test
+    page.route("**/v1/tasks/job", lambda route: route.fulfill(response=route.fetch(), json=stale))
     visit("task", id="job")
     press(page, "Complete")
-    api.heartbeat("job", attempt, 0.5, "back")
+    page.unroute_all(behavior="wait")
     dialog = answer(page, "Complete the task")
     expect(dialog.locator(".notice")).to_contain_text(["a success does not stop it", DIFFERS])
     assert api.task("job")["status"] == "running"
