@@ -18,13 +18,12 @@ from taskstate.integrations.celery import entries
 from taskstate.integrations.celery.chords import TIMER, Chord
 from taskstate.integrations.celery.lifetimes import part_ttl, result_ttl
 from taskstate.integrations.celery.messages import Messages
+from taskstate.integrations.celery.sends import UNLOCK, current_send
 from taskstate.integrations.common import environment_client
 from taskstate.protocol.errors import OUTAGES
 from taskstate.protocol.keys import DEFAULT_STORE
 
 Meta = dict[str, Any]
-
-_UNLOCK = "celery.chord_unlock"
 
 _random = random.SystemRandom()
 """The module's own generator belongs to the program, which may have seeded it."""
@@ -104,13 +103,16 @@ class TaskStateBackend(KeyValueStoreBackend):
 
     def apply_chord(self, header_result_args: Any, body: Any, **kwargs: Any) -> None:
         header = self.app.GroupResult(*header_result_args)
-        Chord(self, header.id).begin(header, body, **kwargs)
+        if send := current_send.get():
+            Chord(self, header.id).begin_once(send, header, body, **kwargs)
+        else:
+            Chord(self, header.id).begin(header, body, **kwargs)
 
     def _get_task_meta_for(self, task_id: str) -> Any:
         if task_id != TIMER or (timer := self._timer()) is None:
             return super()._get_task_meta_for(task_id)
         group_id, body = timer.args
-        if not Chord(self, group_id).tick(body, timer.kwargs.get("interval")):
+        if not Chord(self, group_id).tick(body, timer.kwargs):
             timer.called_directly = True  # its retry then sends no message
         return {"status": states.PENDING, "result": None}
 
@@ -259,7 +261,7 @@ class TaskStateBackend(KeyValueStoreBackend):
     def _timer(self) -> Any:
         """The current request, if it is that of a chord's timer."""
         request = getattr(self.app.current_task, "request", None)
-        if request is None or getattr(request, "task", None) != _UNLOCK:
+        if request is None or getattr(request, "task", None) != UNLOCK:
             return None
         return request if result_from_tuple(request.kwargs["result"][0], self.app).id == TIMER else None
 

@@ -7,19 +7,19 @@
 The part that ends last sends the body. The count only makes that prompt: a timer looks at the outcomes themselves, and
 sends the body if that part's worker died, or if a part was failed from outside. Both send it under the chord's lock.
 
-The sender may die before it has ended the chord. So the worker that receives the body ends the chord too, and a body
-that has a state is not sent again.
+The sender may die before it has ended the chord. The timer then sends the body again, and `sends` drops the copies.
 """
 
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from celery import signals, states
+from celery import states
 from celery.backends.base import BaseBackend
 from celery.canvas import maybe_signature
 from celery.exceptions import ChordError
@@ -28,7 +28,9 @@ from msgspec import Struct, convert, to_builtins
 
 from taskstate import CrossPartition, Entry, LockTimeout, NotFound, PreconditionFailed, StateError
 from taskstate.integrations.celery import entries
+from taskstate.integrations.celery.deliveries import new_mark
 from taskstate.integrations.celery.lifetimes import QUEUED_SECONDS, longest, part_ttl
+from taskstate.integrations.celery.sends import ALIAS, LEFT, Send, outlasting
 from taskstate.integrations.common import fitted
 from taskstate.protocol.keys import exact
 
@@ -39,11 +41,10 @@ TIMER = "taskstate-chord-timer"
 """The timer is Celery's `chord_unlock` task, waiting for a result of this id. Each look at that is a `Chord.tick`."""
 
 _PAIRED_KEY_BYTES = entries.KEY_BYTES // 2
-_ENDS = "taskstate_ends"
-"""The header of a body that has the etag of its chord's plan, and the chord's id."""
 _PLAN = "plan"
-_LEFT = "left"
 _LEASE_SECONDS = 10
+_LONGEST_INTERVAL_SECONDS = 15
+"""A timer waits unacknowledged, so a broker would deliver it twice if it waited for the visibility timeout."""
 _HAS_RUN = (states.STARTED, states.RETRY, states.SUCCESS, states.FAILURE)
 
 logger = logging.getLogger("taskstate.celery")
@@ -55,6 +56,8 @@ class Plan(Struct):
     body_id: str | None
     earlier: set[str]
     """The etags of the results that those ids had from earlier runs, which must not pass for this chord's."""
+    run: str = ""
+    """Tells this chord from others that had its id."""
 
 
 class Chord:
@@ -63,7 +66,7 @@ class Chord:
         self._store = backend.store
         self._group_id = group_id
         self._id = entries.state_id(backend.get_key_for_chord(group_id), _PAIRED_KEY_BYTES)
-        self._plan, self._left = self._entry_id(_PLAN), self._entry_id(_LEFT)
+        self._plan, self._left = self._entry_id(_PLAN), self._entry_id(LEFT)
         self._ttl = longest(part_ttl(backend.app, states.SUCCESS), QUEUED_SECONDS)
 
     def begin(self, header: ResultSet, body: Any, **timer_options: Any) -> None:
@@ -73,10 +76,23 @@ class Chord:
         if same_id:  # a frozen chord is sent again
             with self._lock(wait=True):
                 self._delete()
-        plan = Plan(parts, body.id, {entry.etag for entry in results if entry})
+        plan = Plan(parts, body.id, {entry.etag for entry in results if entry}, new_mark())
         left = len(set(_flat(parts)))
         self._store.save_many({self._plan: to_builtins(plan), self._left: left}, ttl=self._ttl, create_only=False)
         self._start_timer(body, **timer_options)
+
+    def begin_once(self, send: Send, header: ResultSet, body: Any, **timer_options: Any) -> None:
+        """Begins a chord that is inside another's body. Its parts may come from two sends, and must count together.
+
+        Celery may give it a new id at each send, so it is known by its parts.
+        """
+        parts = str(_nested_ids(header))
+        first_id = send.claim(f"id of {parts}", self._group_id)
+        if first_id != self._group_id:
+            self._store.save(self._entry_id(ALIAS), first_id, ttl=self._ttl, create_only=False)
+        if not send.is_claimed(f"begun {parts}"):
+            Chord(self._backend, first_id).begin(header, body, **timer_options)
+            send.claim(f"begun {parts}")
 
     def end_part(self, task_id: str, state: str, result: Any, body: Any) -> None:
         body = maybe_signature(body, app=self._backend.app)
@@ -89,29 +105,34 @@ class Chord:
             if self._store.find(self._left, consistency="strong"):
                 self._backend.save_unless_succeeded(copy_id, meta, self._ttl)
                 self._start_timer(body)
+            elif alias := self._store.find(self._entry_id(ALIAS), consistency="strong"):
+                Chord(self._backend, str(alias.value)).end_part(task_id, state, result, body)
             return
         if left <= 0:
-            self._try_to_end(body)
+            self._try_to_end(body, counted_last=left == 0)
 
-    def tick(self, body: Any, interval: float | None) -> bool:
-        """Ends the chord if it can. Returns whether this timer is still needed."""
-        found = self._entries(values=False)
-        if _LEFT in found and (planned := self._store.find(self._plan, consistency="strong")):
+    def tick(self, body: Any, options: dict[str, Any]) -> bool:
+        """Ends the chord if it can. Returns whether this timer is still needed, and sets its next `options`."""
+        found, is_lost = self._entries(values=False), False
+        if LEFT in found and (planned := self._store.find(self._plan, consistency="strong")):
             plan = convert(planned.value, Plan)
             # The last parts are the likeliest to be still running, and the first of those ends the search.
-            uncopied = (part for part in reversed([*_flat(plan.parts)]) if self._copy_name(part) not in found)
+            uncopied = [part for part in reversed([*_flat(plan.parts)]) if self._copy_name(part) not in found]
             if not all(self._own_outcomes(plan, [part]) for part in uncopied):
-                self._renew(planned, found)
-                return True
+                idle = _seconds_since(max(entry.created for entry in [planned, *found.values()]))
+                if not (is_lost := idle >= QUEUED_SECONDS and not self._has_recent_state(uncopied)):
+                    self._renew(planned, found)
+                    self._back_off(options, idle)
+                    return True
         if found:
             body = maybe_signature(body, app=self._backend.app)
-            self._start_timer(body, interval=interval)  # Celery has acknowledged this one, whose worker may yet die
-            self._try_to_end(body)
+            # Celery has acknowledged this timer, whose worker may yet die.
+            self._start_timer(body, interval=options.get("interval"))
+            if is_lost:
+                self._fail_as_lost(body)
+            else:
+                self._try_to_end(body, counted_last=False)
         return False
-
-    def note_body_sent(self, plan_etag: str) -> None:
-        with suppress(StateError):  # as a rule, the sender has been quicker
-            self._store.transaction().check(self._plan, etag=plan_etag).delete(self._left).commit()
 
     def give_up(self, body: Any, error: BaseException | None) -> None:
         """Fails the chord, so that no part sends its body later."""
@@ -133,31 +154,29 @@ class Chord:
             self._store.delete(copy_id)
             raise
 
-    def _try_to_end(self, body: Any) -> None:
+    def _try_to_end(self, body: Any, *, counted_last: bool) -> None:
         """It raises nothing, since a timer is waiting to try again."""
         try:
             with suppress(LockTimeout):
-                self._end(body)
+                self._end(body, counted_last=counted_last)
         except Exception:
             logger.exception("The chord %s could not be ended yet.", self._group_id)
 
-    def _end(self, body: Any) -> None:
+    def _end(self, body: Any, *, counted_last: bool) -> None:
+        """Only one part ever counts last. Any other sender must expect that it is not the only one."""
         with self._lock(wait=False):
             found = self._entries(values=True)
-            if _LEFT in found:
+            if LEFT in found:
                 plan = convert(found[_PLAN].value, Plan)
                 if body.id != plan.body_id or (outcomes := self._outcomes(plan, found)) is None:
                     return
                 if not (plan.body_id and self._own_outcomes(plan, [plan.body_id], _HAS_RUN)):
-                    self._send(self._marked(body, found[_PLAN]), plan.parts, outcomes)
+                    send = Send(self._store, self._id, plan.run, new_mark())
+                    if counted_last or send.keep_claims():
+                        self._send(send, body, plan.parts, outcomes)
             self._delete()
 
-    def _marked(self, body: Any, planned: Entry) -> Any:
-        """A canvas is left as it is. The arrival of one of its messages does not show that the others were sent."""
-        headers = {**(body.options.get("headers") or {}), _ENDS: f"{planned.etag} {self._group_id}"}
-        return body if body.subtask_type else body.clone().set(headers=headers)
-
-    def _send(self, body: Any, parts: list[Any], outcomes: dict[str, Any]) -> None:
+    def _send(self, send: Send, body: Any, parts: list[Any], outcomes: dict[str, Any]) -> None:
         def value(part: str | list[Any]) -> Any:
             return [*map(value, part)] if isinstance(part, list) else outcomes[part]["result"]
 
@@ -167,12 +186,25 @@ class Chord:
                     cause = value(part)
                     raise ChordError(f"Dependency {part} raised {cause!r}") from _as_cause(cause)
             try:
-                self._backend.app.amqp._retry_publish(body.delay, value(parts))  # noqa: SLF001 - as Celery's backends do
+                with send.marking():
+                    self._backend.app.amqp._retry_publish(body.delay, value(parts))  # noqa: SLF001 - as Celery's backends do
             except Exception as cause:
                 raise ChordError(f"Callback error: {cause!r}") from cause
         except ChordError as error:
             logger.exception("The chord %s failed.", self._group_id)
             self._fail(body, error)
+
+    def _fail_as_lost(self, body: Any) -> None:
+        days = timedelta(seconds=QUEUED_SECONDS).days
+        try:
+            raise ChordError(
+                f"Nothing has happened in the chord {self._group_id} for {days} days. "
+                "A part's message was lost, or a part raised Ignore."
+            )
+        except ChordError as error:  # Celery takes a failure's traceback from the stack
+            logger.exception("The chord %s failed.", self._group_id)
+            with suppress(StateError):  # the next timer tries again
+                self.give_up(body, error)
 
     def _fail(self, body: Any, error: BaseException | None) -> None:
         BaseBackend.chord_error_from_stack(self._backend, body, error)
@@ -201,8 +233,21 @@ class Chord:
         }
         return {task_id: meta for task_id, meta in metas.items() if meta["status"] in wanted}
 
+    def _has_recent_state(self, task_ids: list[str]) -> bool:
+        """A part that retries or reports its progress is not lost."""
+        results = entries.find_many(self._store, map(self._backend.result_id, task_ids), consistency="strong")
+        return any(entry and _seconds_since(entry.modified) < QUEUED_SECONDS for entry in results)
+
+    def _back_off(self, options: dict[str, Any], idle: float) -> None:
+        """Waits for a tenth of the idle time. A chord with `max_retries` keeps its pace, which makes that a time."""
+        if options.get("max_retries") is None:
+            conf = self._backend.app.conf
+            visibility = conf.broker_transport_options.get("visibility_timeout") or math.inf
+            slower = min(idle / 10, _LONGEST_INTERVAL_SECONDS, float(visibility) / 4)
+            options["interval"] = max(options.get("interval") or conf.result_chord_retry_interval, slower)
+
     def _renew(self, planned: Entry, found: dict[str, Entry]) -> None:
-        """The entries expire only if the chord's messages are lost, and its timer with them."""
+        """The entries expire only if the timer is lost. Otherwise it deletes them."""
         if planned.expires_at and (planned.expires_at - datetime.now(UTC)).total_seconds() < QUEUED_SECONDS / 2:
             for name in sorted(found, key=lambda name: name == _PLAN):
                 with suppress(NotFound):
@@ -222,9 +267,10 @@ class Chord:
         return self._store.lock(self._id, lease=_LEASE_SECONDS, timeout=None if wait else 0)
 
     def _entries(self, *, values: bool) -> dict[str, Entry]:
-        """By name."""
+        """By name, without those that stay after the chord's end."""
         listed = self._store.list(f"{self._id}::", values=values, consistency="strong")
-        return {entry.segments[-1]: entry for entry in listed}
+        found = {entry.segments[-1]: entry for entry in listed}
+        return {name: found[name] for name in found.keys() - outlasting(found)}
 
     def _entry_id(self, name: str) -> str:
         return f"{self._id}::{exact(name)}"
@@ -233,13 +279,8 @@ class Chord:
         return fitted(self._backend.get_key_for_task(task_id), _PAIRED_KEY_BYTES)
 
 
-def _end_on_receipt(request: Any, **_: Any) -> None:
-    if (mark := request.request_dict.get(_ENDS)) and hasattr(backend := request.task.app.backend, "store"):
-        plan_etag, group_id = mark.split(" ", 1)
-        Chord(backend, group_id).note_body_sent(plan_etag)
-
-
-signals.task_received.connect(_end_on_receipt)
+def _seconds_since(moment: datetime) -> float:
+    return (datetime.now(UTC) - moment).total_seconds()
 
 
 def _nested_ids(results: ResultSet) -> list[Any]:

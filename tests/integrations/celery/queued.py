@@ -1,9 +1,10 @@
 """An app whose messages wait in a list, so that a test decides which runs when, and where its worker dies."""
 
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 from celery import Celery, signals
 from celery.app.trace import trace_task
+from kombu.utils.json import dumps, loads
 
 UNLOCK = "celery.chord_unlock"
 
@@ -32,7 +33,8 @@ class Queued:
 
     def send(self, producer, name, message, headers=None, **options):
         message.headers.update(headers or {})
-        self.messages.append(message)
+        signals.before_task_publish.send(sender=name, headers=message.headers, body=message.body)
+        self.messages.append(message._replace(body=loads(dumps(message.body))))
 
     def take(self, name):
         message = next(message for message in self.messages if message.headers["task"] == name)
@@ -52,10 +54,14 @@ class Queued:
 
     def receive(self, message):
         """As a worker's main process does, which may be long before it has room to run the task."""
-        request = SimpleNamespace(request_dict=self.request(message), task=self.app.tasks[message.headers["task"]])
+        task = self.app.tasks[message.headers["task"]]
+        request = Mock(id=message.headers["id"], request_dict=self.request(message), task=task, revoked=lambda: False)
         assert not any(outcome for _, outcome in signals.task_received.send(sender=None, request=request))
+        return request
 
     def run(self, message):
+        if self.receive(message).revoked():
+            return
         request = self.request(message)
         task = self.app.tasks[request["task"]]
         trace_task(task, request["id"], request["args"], request["kwargs"], request, app=self.app)

@@ -2,13 +2,17 @@
 
 import itertools
 from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
 
 import pytest
-from celery import chord
+from celery import chord, group
 from celery.app.task import Context
 from celery.exceptions import ChordError, WorkerLostError
 
+from taskstate import Unavailable
 from taskstate.client.http.urllib3_transport import Urllib3Transport
+from taskstate.integrations.celery import chords
+from taskstate.integrations.celery.sends import Send
 from tests.integrations.celery.queued import UNLOCK, Queued
 
 
@@ -41,14 +45,17 @@ def dying(queued, after):
         with suppress(Killed):
             yield died
     store = queued.app.backend.store
-    for lock in store.locks():  # its lease runs out, and a body that was sent arrives meanwhile
-        for message in queued.messages:
-            queued.receive(message)
+    for lock in store.locks():  # its lease runs out
         store.break_lock(lock.name)
 
 
 def leftovers(client):
-    return [entry.state_id for entry in client.store().list("celery::chord")]
+    """All but the claims of a chord whose body the timer has sent, which expire."""
+    found = list(client.store().list("celery::chord"))
+    resent = {entry.segments[1] for entry in found if "::resent-" in entry.state_id}
+    claims = [one for one in found if one.segments[1] in resent and one.segments[2].startswith(("claim-", "resent-"))]
+    assert all(entry.ttl == 30 * 24 * 3600 for entry in claims)
+    return [entry.state_id for entry in found if entry not in claims]
 
 
 @pytest.mark.parametrize("afterwards", ["redelivered", "failed"])
@@ -94,18 +101,139 @@ def test_the_timers_worker_dies(queued, taskstate_client):
     assert point > 6
 
 
-def test_a_body_that_is_a_canvas_and_has_run_is_not_sent_again(queued):
-    for point in itertools.count():
+def send_again(queued, body, messages, meanwhile=lambda: None):
+    """The last part's process dies after that many messages, and the timer sends the body again."""
+
+    def send_then_die(*arguments, **options):
+        queued.send(*arguments, **options)
+        if next(sent) == messages:
+            raise Killed
+
+    sent = itertools.count(1)
+    chord([queued.divide.s(1)], body).delay()
+    timer = queued.take(UNLOCK)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(queued.app.amqp, "send_task_message", send_then_die)
+        queued.run(queued.take("divide"))
+    meanwhile()
+    queued.run(timer)
+
+
+BODIES = {
+    "task": (lambda say: say(0), 1, 1),
+    "chain": (lambda say: say(0) | say(1), 2, 1),
+    "group": (lambda say: group(say(0), say(1) | say(2)), 3, 2),
+    "chord": (lambda say: group(say(0), say(1)) | say(2) | say(3), 4, 3),
+    "chord in a group": (lambda say: group(say(0), chord([say(1), say(2)], say(3))), 4, 4),
+}
+"""Each with the number of its tasks, and of the messages that start it."""
+
+
+@pytest.mark.parametrize("shape", BODIES)
+def test_each_task_of_a_body_that_is_sent_again_runs_once(queued, taskstate_client, shape):
+    def say(number):
+        return queued.body.type.si(number).set(ignore_result=True)
+
+    body, tasks, messages = BODIES[shape]
+    for sent, first_copies in itertools.product(range(1, messages + 1), ["have run", "are queued"]):
         queued.ends.clear()
-        chord([queued.divide.s(1)], queued.body.clone() | queued.divide.si(1)).delay()
-        part = queued.take("divide")
-        with dying(queued, point) as died:
-            queued.run(part)
-        queued.messages.append(part)
+
+        def run_all_but_timers(first_copies=first_copies):
+            while first_copies == "have run" and (names := {one.headers["task"] for one in queued.messages} - {UNLOCK}):
+                queued.run(queued.take(min(names)))
+
+        send_again(queued, body(say), sent, run_all_but_timers)
+        queued.messages.reverse()
         queued.drain()
-        assert queued.ends == [[1]], point
-        if not died:
-            break
+        assert (sorted(queued.ends), leftovers(taskstate_client)) == ([*range(tasks)], []), (sent, first_copies)
+
+
+@pytest.mark.parametrize("backend", ["taskstate://", "taskstate://Split"])
+def test_a_bodys_redelivery_and_retry_run_and_its_copy_does_not(taskstate_client, backend):
+    queued, tries = Queued(taskstate_client, backend), []
+
+    @queued.app.task(bind=True, name="flaky", shared=False)
+    def flaky(self, values):
+        tries.append(self.request.retries)
+        if not self.request.retries:
+            raise self.retry()
+
+    send_again(queued, flaky.s(), 1)
+    first, copy = queued.take("flaky"), queued.take("flaky")
+    assert not queued.receive(first).revoked()  # by a worker that then dies
+    queued.receive(copy).acknowledge.assert_called_once()
+    queued.messages += [copy, first]
+    queued.drain()
+    assert tries == [0, 1]
+
+
+def test_a_body_that_is_sent_once_leaves_no_claim_and_waits_out_an_outage(queued, taskstate_client, monkeypatch):
+    def send_and_receive(*arguments, **options):
+        queued.send(*arguments, **options)
+        queued.receive(queued.messages[-1])
+
+    def unavailable(*_):
+        raise Unavailable("The store is out of reach.")
+
+    chord([queued.divide.s(1)], queued.body).delay()
+    queued.app.amqp.send_task_message = send_and_receive
+    queued.run(queued.take("divide"))
+    with monkeypatch.context() as patch:
+        patch.setattr(Send, "claim", unavailable)
+        request = queued.receive(queued.messages[-1])
+    request.reject.assert_called_once_with(requeue=True)
+    assert request.revoked()
+    queued.drain()
+    assert (queued.ends, list(taskstate_client.store().list("celery::chord"))) == ([[1]], [])
+
+
+def pass_time(monkeypatch, **duration):
+    class Later(datetime):
+        @classmethod
+        def now(cls, tz):
+            return datetime.now(tz) + timedelta(**duration)
+
+    monkeypatch.setattr(chords, "datetime", Later)
+
+
+def test_a_chord_with_a_lost_part_fails_after_30_days(queued, taskstate_client, monkeypatch):
+    result = chord([queued.divide.s(1), queued.divide.s(2)], queued.body).delay()
+    queued.take("divide")
+    queued.run(queued.take("divide"))
+    pass_time(monkeypatch, days=29)
+    queued.run(queued.take(UNLOCK))
+    assert queued.ends == []
+    pass_time(monkeypatch, days=30)
+    queued.drain()
+    with pytest.raises(ChordError, match=r"Nothing has happened .* for 30 days"):
+        result.get(0)
+    assert (len(queued.ends), list(taskstate_client.store().list("celery::chord"))) == (1, [])
+
+
+@pytest.mark.parametrize("event", ["end", "progress"])
+def test_a_chords_30_days_count_from_the_last_thing_that_happened(queued, taskstate_client, monkeypatch, event):
+    chord([queued.divide.s(1), queued.divide.s(2)], queued.body).delay()
+    begun = max(entry.created for entry in taskstate_client.store().list("celery::chord"))
+    monkeypatch.setattr(chords, "_seconds_since", lambda moment: 31 * 24 * 3600 if moment <= begun else 0)
+    if event == "end":
+        queued.run(queued.take("divide"))
+    else:
+        queued.app.backend.store_result(queued.messages[-1].headers["id"], None, "PROGRESS")
+    queued.run(queued.take(UNLOCK))
+    queued.drain()
+    assert queued.ends == [[1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("options", "broker", "interval"),
+    [({}, {}, 15), ({}, {"visibility_timeout": 20}, 5), ({"interval": 99}, {}, 99), ({"max_retries": 9}, {}, None)],
+)
+def test_the_timer_backs_off(queued, monkeypatch, options, broker, interval):
+    queued.app.conf.broker_transport_options = broker
+    chord([queued.divide.s(1)], queued.body).apply_async(**options)
+    pass_time(monkeypatch, hours=1)
+    queued.run(queued.take(UNLOCK))
+    assert queued.take(UNLOCK).body[1]["interval"] == interval
 
 
 def test_a_nested_chords_failure_ends_the_outer_one_without_a_timer(queued):

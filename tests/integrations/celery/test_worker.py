@@ -10,6 +10,7 @@ import pytest
 from celery import chord, exceptions, group
 
 from taskstate import TaskCanceled
+from taskstate.integrations.celery.sends import Send
 from tests.integrations.services import running
 from tests.support.manual import example
 from tests.support.processes import eventually
@@ -353,11 +354,20 @@ def test_the_only_deliverys_time_limit_fails_the_task(exports, taskstate_client,
     assert (task.failure, (task.cleanup.deadline - task.completed_at).total_seconds()) == ("TimeLimitExceeded", 999)
 
 
-def test_revoking_ends_the_run(exports, taskstate_client, tmp_path):
+def test_revoking_ends_the_run_also_after_a_chords_copy_was_dropped(exports, taskstate_client, tmp_path):
+    def send_as_body(send_id):
+        send = Send(taskstate_client.store(), "celery::chord", "run", send_id)
+        send.keep_claims()
+        with send.marking():
+            return exports.hanging.apply_async(task_id="body")
+
     (tmp_path / "limit").touch()
-    result = exports.hanging.delay()
+    result = send_as_body("first")
     job = job_of(taskstate_client, exports.hanging, result)
     job.wait_for("process", timeout=SLOW)
+    send_as_body("second")
+    assert exports.repeat.delay("x", 1).get(SLOW) == "x"  # in the only free process, which the copy would have taken
+    assert (result.state, len(taskstate_client.get_task(job.id).attempts)) == ("STARTED", 1)
     result.revoke(terminate=True, signal="KILL")
     assert taskstate_client.wait_task(job.id, until=lambda task: task.final, timeout=SLOW).failure == "TaskRevokedError"
 
