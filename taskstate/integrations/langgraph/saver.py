@@ -29,7 +29,7 @@ from taskstate.integrations.langgraph.expiry import Expiry
 from taskstate.integrations.langgraph.listing import Listed
 from taskstate.integrations.langgraph.runs import follow, starting_run
 from taskstate.integrations.langgraph.stored import CHECKPOINTS, DeletedMeanwhile
-from taskstate.integrations.langgraph.thread import RUN_TAG, Parent, Thread
+from taskstate.integrations.langgraph.thread import RUN_TAG, Memory, Thread
 from taskstate.protocol.keys import DEFAULT_STORE
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class _Runs(NamedTuple):
 
     ids: set[int]
     """Of their callback managers. A caller may give two runs the same `run_id`."""
-    parents: dict[str, Parent]
+    memory: Memory
 
 
 class TaskStateSaver(BaseCheckpointSaver[int]):
@@ -187,7 +187,7 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     def _thread(self, thread_id: str) -> Thread:
         runs = self._runs.get(str(thread_id))
         task = self._store.task(self.task_id(thread_id))
-        return Thread(str(thread_id), task, self.serde, runs.parents if runs else {})
+        return Thread(str(thread_id), task, self.serde, runs.memory if runs else Memory({}, {}))
 
     def _locate(self, config: RunnableConfig) -> tuple[Thread, str, str | None]:
         named = config["configurable"]
@@ -199,7 +199,7 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         if (namespace and thread.id in self._runs) or (run := starting_run()) is None:  # a subgraph, or no run
             return False
         with _counting_runs:
-            runs = self._runs.setdefault(thread.id, _Runs(set(), {}))
+            runs = self._runs.setdefault(thread.id, _Runs(set(), Memory({}, {})))
             if id(run) in runs.ids:
                 return False
             runs.ids.add(id(run))
@@ -210,7 +210,10 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
                     del self._runs[thread.id]
                 runs.ids.discard(id(run))
             if is_last:
-                await self._expiry.release(thread)
+                try:
+                    await Thread(thread.id, thread.task, self.serde, runs.memory).delete_orphans()
+                finally:
+                    await self._expiry.release(thread)
 
         heartbeat = partial(self._expiry.hold, thread)
         follow(run, every=self._expiry.heartbeat_seconds, heartbeat=heartbeat, end=end, blocking=self._blocking)
@@ -272,6 +275,8 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         metadata = get_serializable_checkpoint_metadata(config, metadata)
         async with self._holding(thread, config):
             await self._writing(thread, lambda: thread.put(namespace, parent_id, checkpoint, metadata, new_versions))
+        if namespace:
+            thread.note_step(_root_checkpoint_id(config), in_subgraph=True)
         return thread.config(namespace, checkpoint["id"])
 
     async def _put_writes(
@@ -280,6 +285,7 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         thread, namespace, _ = self._locate(config)
         checkpoint_id = config["configurable"]["checkpoint_id"]
         await self._writing(thread, lambda: thread.put_writes(namespace, checkpoint_id, writes, task_id, task_path))
+        thread.note_step(_root_checkpoint_id(config) if namespace else checkpoint_id, in_subgraph=bool(namespace))
 
     async def _delete_for_runs(self, run_ids: Sequence[str]) -> None:
         runs = {digest(str(run_id)) for run_id in run_ids}
@@ -325,6 +331,11 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
                 return await write()
             except (TaskClosed, DeletedMeanwhile):
                 await self._expiry.hold(thread)
+
+
+def _root_checkpoint_id(config: RunnableConfig) -> str | None:
+    """That of the root graph's step in which a subgraph runs."""
+    return (config["configurable"].get("checkpoint_map") or {}).get("")
 
 
 async def _matches(

@@ -58,15 +58,24 @@ class Parent(NamedTuple):
     """Of the entries and files that its channels name, as far as they are known."""
 
 
+class Memory(NamedTuple):
+    """What a saver remembers of a thread while it has runs under way."""
+
+    parents: dict[str, Parent]
+    """By namespace."""
+    steps: dict[str, set[str] | None]
+    """The entries that each step has saved, by the id of the checkpoint before it. None once it has one after it."""
+
+
 class Thread:
-    def __init__(self, thread_id: str, task: AsyncTask, serde: SerializerProtocol, parents: dict[str, Parent]) -> None:
-        """`parents` is by namespace."""
+    def __init__(self, thread_id: str, task: AsyncTask, serde: SerializerProtocol, memory: Memory) -> None:
         self.id = thread_id
         self.task = task
         self.had_deadline = False
         """Whether a checkpoint had a deadline when it was read or saved."""
         self._serde = serde
-        self._parents = parents
+        self._parents, self._steps = memory
+        self._saved: set[str] = set()
 
     async def put(
         self,
@@ -112,6 +121,9 @@ class Thread:
         )
         await self._save_record(saving, record)
         self._remember(record, contents | saving.contents)
+        self._saved |= {record.state_id, *saving.contents}
+        if parent_id and not namespace:
+            self._steps[parent_id] = None
 
     async def put_writes(
         self, namespace: str, checkpoint_id: str, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
@@ -125,6 +137,31 @@ class Thread:
             with suppress(PreconditionFailed):
                 state_id = writes_id(record_id(namespace, checkpoint_id), part)
                 await saving.commit(state_id, part, create_only=indexes[0] >= 0)
+                self._saved |= {state_id, *saving.contents}
+
+    def note_step(self, checkpoint_id: str | None, *, in_subgraph: bool) -> None:
+        """Notes that what has just been saved belongs to the step after that checkpoint of the root graph."""
+        root = self._parents.get("")
+        # With `durability="exit"`, a subgraph may save under a checkpoint that is never meant to be stored.
+        if checkpoint_id and (not in_subgraph or (root and root.record.id == checkpoint_id)):
+            saved = self._steps.setdefault(checkpoint_id, set())
+            if saved is not None:  # a write may also be slower than the next checkpoint
+                saved |= self._saved
+
+    async def delete_orphans(self) -> None:
+        """Deletes what an unfinished step has saved, if the thread was deleted under it. Nothing could read that.
+
+        It waits for the run's end, since until then a write may simply have been quicker than its checkpoint.
+        """
+        steps = {record_id("", checkpoint_id): saved for checkpoint_id, saved in self._steps.items() if saved}
+        if not steps:
+            return
+        results = await self.task.get_many([*steps], consistency="strong")
+        gone = (saved for saved, one in zip(steps.values(), results, strict=True) if isinstance(one.error, NotFound))
+        if orphans := set[str]().union(*gone):
+            values = {state_id for state_id in orphans if not state_id.startswith(CHECKPOINTS)}
+            await self.task.delete_many(orphans - values)
+            await self._delete_unused(values)
 
     async def find(self, namespace: str, checkpoint_id: str | None) -> Listed | None:
         """That checkpoint, or with no id, the latest."""
@@ -249,6 +286,9 @@ class Thread:
             if listed.record.state_id not in kept_ids:
                 await self.task.delete(listed.record.state_id)
                 named |= {*listed.writes, *named_by(listed.values)}
+        await self._delete_unused(named)
+
+    async def _delete_unused(self, named: set[str]) -> None:
         # The records are read again, since a run may have saved one that shares a deleted record's values.
         in_use = named_by(value for listed in await self.everything() for value in listed.values)
         await self.task.delete_many(named - in_use)

@@ -1,5 +1,6 @@
 import asyncio
 import os
+from contextlib import suppress
 
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
@@ -64,7 +65,8 @@ def test_the_manual_with_3_mb_interrupted_in_a_subgraph(taskstate_client, blobs,
     task = taskstate_client.get_task(task_id)
     assert (task.cleanup.deadline - task.completed_at).days == 7
     assert {found.config["configurable"]["thread_id"] for found in saver.list(None)} == {
-        config["configurable"]["thread_id"]
+        "chat-1",  # the example's own
+        config["configurable"]["thread_id"],
     }
 
     assert blobs.files()
@@ -276,6 +278,44 @@ def test_a_thread_that_is_deleted_during_a_save_stays_readable(taskstate_client,
             graph.invoke({"log": []}, thread(), durability="sync")
         assert graph.get_state(thread()).values == {}
     assert not serde.pending
+
+
+@pytest.mark.parametrize("end", ["interrupt", "error", "sibling", "subgraph", "delta", "resume at exit"])
+def test_a_thread_that_is_deleted_in_a_runs_last_step_leaves_nothing(taskstate_client, end):
+    def delete(state):
+        saver.delete_thread("t")
+        return {"log": ["private" * 5000]}
+
+    def delete_and_ask(state):
+        delete(state)
+        ask(state)
+
+    def delete_and_fail(state):
+        raise ZeroDivisionError(delete(state))
+
+    saver = TaskStateSaver(taskstate_client)
+    builder = {
+        "interrupt": chain(delete_and_ask),
+        "error": chain(delete_and_fail),
+        "sibling": chain(delete).add_node(ask).add_edge(START, "ask"),
+        "subgraph": chain(chain(delete, say("a"), ask).compile()),
+        "delta": chain(say("a"), delete, state=DeltaState),
+        "resume at exit": chain(delete_and_ask),
+    }[end]
+    graph = builder.compile(saver)
+    with suppress(ZeroDivisionError, NotFound):
+        graph.invoke({"log": []}, thread(), interrupt_before="*")  # so that the step's checkpoint is stored by now
+        graph.invoke(None, thread(), durability="exit" if end == "resume at exit" else "sync")
+    assert [entry.state_id for entry in taskstate_client.store().task("langgraph:t").list()] == []
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+def test_a_runs_end_keeps_what_subgraphs_saved_in_a_thread_that_was_not_deleted(taskstate_client, durability):
+    saver = TaskStateSaver(taskstate_client)
+    graph = chain(say("a"), chain(say("b")).compile(checkpointer=True), chain(say("c"), ask).compile()).compile(saver)
+    graph.invoke({"log": []}, thread(), durability=durability)
+    assert len({found.config["configurable"]["checkpoint_ns"] for found in saver.list(thread())}) == 3
+    assert graph.invoke(Command(resume="d"), thread())["log"][-2:] == ["c", "d"]
 
 
 def test_a_write_never_names_a_value_that_was_deleted(taskstate_client, monkeypatch):
