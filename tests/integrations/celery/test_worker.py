@@ -11,6 +11,7 @@ from celery import chord, exceptions, group
 
 from taskstate import TaskCanceled
 from taskstate.integrations.celery.sends import Send
+from tests.integrations.celery.queued import Queued
 from tests.integrations.services import running
 from tests.support.manual import example
 from tests.support.processes import eventually
@@ -204,9 +205,10 @@ def test_results_and_state_expire(exports, taskstate_client, blobs):
     eventually(lambda: result.state == large.state == "PENDING", "the results to expire")
 
 
-def test_waiting_does_not_poll(exports, requests_made):
-    never = exports.app.AsyncResult("never")
-    for waited in (never, exports.app.GroupResult("g", [never, exports.app.AsyncResult("nor this")])):
+def test_waiting_does_not_poll(taskstate_client, requests_made):
+    app = Queued(taskstate_client).app
+    never = app.AsyncResult("never")
+    for waited in (never, app.GroupResult("g", [never, app.AsyncResult("nor this")])):
         before = requests_made()
         with pytest.raises(exceptions.TimeoutError):
             waited.get(timeout=3, interval=0.01)
@@ -290,14 +292,20 @@ def test_a_chord_outlasts_its_parts_results(exports, taskstate_client, tmp_path)
             chord([ignored("x", 1), failing])(exports.lengths.s()).get(SLOW)
 
 
-@pytest.mark.parametrize("times", [1, "not a number"], ids=["success", "failure"])
-def test_a_chord_does_not_take_an_earlier_runs_result_for_its_parts(exports, tmp_path, times):
-    exports.repeat.apply_async(("x", times), task_id="again").get(SLOW, propagate=False)
-    joined = chord([exports.reporting.s().set(task_id="again"), exports.repeat.s("y", 2)])(exports.lengths.s())
-    eventually(lambda: joined.ready() or exports.log.read_text().count("] retry: ") > 3, "some looks at the parts")
-    for page in (1, 2):
-        (tmp_path / f"again-{page}").touch()
-    assert joined.get(SLOW) == [4, 2]
+def test_a_chord_does_not_take_an_earlier_runs_result_for_its_parts(exports, tmp_path):
+    def again(task_id, times):
+        exports.repeat.apply_async(("x", times), task_id=task_id).get(SLOW, propagate=False)
+        return chord([exports.reporting.s().set(task_id=task_id), exports.repeat.s("y", 2)])(exports.lengths.s())
+
+    def looks():
+        return exports.log.read_text().count("] retry: ")
+
+    for task_id, times in [("success", 1), ("failure", "not a number")]:
+        joined, enough = again(task_id, times), looks() + 4
+        eventually(lambda joined=joined, enough=enough: joined.ready() or looks() >= enough, "some looks at the parts")
+        for page in (1, 2):
+            (tmp_path / f"{task_id}-{page}").touch()
+        assert joined.get(SLOW) == [4, 2]
 
 
 def test_on_message_tells_each_state_once(exports, tmp_path):
