@@ -1,4 +1,9 @@
-"""Starts every part, in the shape and with the settings of a first deployment."""
+"""Starts every part, in the shape and with the settings of a first deployment.
+
+The app's files are copied as `taskstate deploy` copies them, but pip installs the requirements for this machine, and
+`func` does not run. A signing key and the emulators' account keys stand in for Key Vault and the managed identity. So
+no role is checked, and the app makes its own containers. Lifecycle events are off.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Stand-ins for what invokes the other functions: the change feed's listener, Event Grid and the timer."""
+"""Stand-ins for what invokes the other functions: the change feed's listener, Event Grid and the timer.
+
+The containers, pauses, batch sizes, retries and schedules come from the bindings. Unlike on Azure, the change feed has
+no leases, its documents do not pass through the host's parser, and a blob event is never retried.
+"""
 
 from __future__ import annotations
 

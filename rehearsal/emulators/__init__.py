@@ -1,4 +1,9 @@
-"""Azurite and the Cosmos emulator, on loopback. Both keep their data in memory."""
+"""Azurite and the Cosmos emulator, on loopback. Both keep their data in memory.
+
+The Cosmos emulator has no real request charges, throttling, indexes or TTL, and a batch is atomic only by the patch in
+cosmos.js. An upload URL cannot overwrite only by the patch in azurite.js, so that check of `taskstate verify` says
+nothing about Azure.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,13 @@
-"""The Kestrel front, whose C# is beside this file."""
+"""The Kestrel front, whose C# is beside this file.
+
+It stands in for the Functions host, on the host's own web server and JSON library. Like the host, it decodes a path,
+drops a chunked body, parses a JSON body into a tree, answers an empty 500 past its body limit, and never tells the
+worker that a caller has left. Unlike the host, it does not read host.json, has no keys, timeouts or telemetry, and
+reaches the worker over plain sockets.
+
+It also stands in for the platform, and lets in as many requests at once as an instance has slots. The others queue,
+where Azure would add an instance. There is no TLS, no cold start, and no limit on memory or CPU.
+"""
 
 from __future__ import annotations
 

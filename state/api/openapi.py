@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from http import HTTPStatus
 from typing import Any
 
 import msgspec
 
+from state.api import descriptions
 from state.api.endpoints import ROOT, TASK, Endpoint
 from state.api.requests.batches import OPERATIONS, DeleteItem, SaveItem
 from taskstate.protocol import views
@@ -45,6 +46,10 @@ def _document(endpoints: Sequence[Endpoint]) -> Schema:
     shapes += [shape for e in endpoints for shape in (e.body, e.query, e.returns) if shape and shape is not bytes]
     shapes += [shape for endpoint in endpoints for shape in endpoint.also_returns.values()]
     _, schemas = msgspec.json.schema_components(shapes, ref_template=_REFERENCE)
+    for shape in _structs(msgspec.inspect.multi_type_info(shapes)):
+        for name, text in descriptions.of_fields(shape).items():
+            field = schemas[shape.__name__]["properties"][name]
+            field["description"] = f"{text} {field.get('description', '')}".rstrip()
     paths: dict[str, Schema] = {}
     for endpoint in endpoints:
         paths.setdefault(ROOT + endpoint.path, {})[endpoint.method.lower()] = _operation(endpoint, schemas)
@@ -59,6 +64,19 @@ def _document(endpoints: Sequence[Endpoint]) -> Schema:
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}},
         },
     }
+
+
+def _structs(nodes: Iterable[object]) -> set[type[msgspec.Struct]]:
+    """The classes in these descriptions of types, at any depth."""
+    found: set[type[msgspec.Struct]] = set()
+    for node in nodes:
+        if isinstance(node, msgspec.inspect.StructType):
+            found.add(node.cls)
+        if isinstance(node, msgspec.inspect.Type | msgspec.inspect.Field):
+            found |= _structs(msgspec.structs.astuple(node))
+        elif isinstance(node, tuple):
+            found |= _structs(node)
+    return found
 
 
 def _for_generators(schema: Schema) -> Schema:
@@ -105,19 +123,24 @@ def _operation(endpoint: Endpoint, schemas: Schema) -> Schema:
 
 
 def _parameters(endpoint: Endpoint, schemas: Schema) -> list[Schema]:
-    text = {"type": "string"}
     parameters = [
-        {"name": name, "in": "path", "required": True, "schema": text, "example": _PATH_EXAMPLES.get(name, name)}
+        _text_parameter(name, "path") | {"required": True, "example": _PATH_EXAMPLES.get(name, name)}
         for name in re.findall(r"{(\w+)}", endpoint.path)
     ]
     for name, schema in schemas[endpoint.query.__name__]["properties"].items() if endpoint.query else ():
         # A parameter is optional by being left out; a query string has no null.
-        parameters.append({"name": name, "in": "query", "schema": schema["anyOf"][0] if "anyOf" in schema else schema})
+        given = schema["anyOf"][0] if "anyOf" in schema else schema
+        said = dict.fromkeys(part["description"] for part in (schema, given) if "description" in part)
+        parameters.append({"name": name, "in": "query", "description": " ".join(said), "schema": given})
     headers = [] if endpoint.public else ["X-Isolation-Key"]
     headers += ["If-Match", "If-None-Match"] if endpoint.conditional else []
     headers += endpoint.headers
     headers += ["Range", "If-Range"] if 206 in endpoint.statuses else []
-    return parameters + [{"name": name, "in": "header", "schema": text} for name in headers]
+    return parameters + [_text_parameter(name, "header") for name in headers]
+
+
+def _text_parameter(name: str, place: str) -> Schema:
+    return {"name": name, "in": place, "description": descriptions.PARAMETERS[name], "schema": {"type": "string"}}
 
 
 def _response(endpoint: Endpoint, status: int) -> Schema:

@@ -167,7 +167,7 @@ class Environment(_Section):
         default=None, description="Dedicated Cosmos and storage accounts, shared by the stores that name them."
     )
     storage_tier: Annotated[StorageTier | None, _one_of(StorageTier), _Given] = Field(
-        default=None, description="The SKU of the storage account."
+        default=None, description="The SKU of the storage account. Stores that share an account must agree on it."
     )
     container_name: Annotated[str | None, _Given] = Field(
         default=None, description="The name of the store's Cosmos container and of its blob container."
@@ -200,7 +200,9 @@ class StoreSection(_Section):
         description="Where the store's data is, if not in the hub's accounts under the store's name.",
     )
     scopes: Annotated[list[Annotated[str, _Given]] | None, _Given] = Field(
-        default=None, description="The names of the tokens that may use the store. Without this key, every token may."
+        default=None,
+        description="The names of the tokens that may use the store, in any letter case. They are not a token's "
+        "scopes. An Entra token's name is its object id. Without this key, every token may use the store.",
     )
     partition_depth: Annotated[Annotated[int, Field(ge=1, le=256)] | None, _Given] = Field(
         default=None, description="How many segments of a generic id make its partition."
@@ -215,7 +217,7 @@ class StoreSection(_Section):
         default=NEVER, description="The TTL in seconds of a save that gives none. -1 is never."
     )
     default_task_state_ttl: Annotated[_Ttl | None, _Given] = Field(
-        default=None, description="The same for task state that is not kept after its task."
+        default=None, description="The TTL for task state that is not kept. An entry that is kept takes defaultTtl."
     )
     audit: Annotated[bool, _Given] = Field(
         default=False, description="Whether the audit log also gets every delete, and every read of sensitive content."

@@ -94,7 +94,10 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
     async def download(
         self, reference: Reference | Entry | str, target: downloading.Target, *, progress: Progress | None = None
     ) -> Entry:
-        """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was."""
+        """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was.
+
+        `progress(done, total)` is called with counts of bytes.
+        """
         store, named = self._resolve(reference)
         return await store.download(named, target, progress=progress)
 
@@ -133,6 +136,10 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         `cleanup_after` is the time from completion to cleanup: one, or one for each status. -1 is never. With
         `attempt`, the report is that attempt's, and is refused once it has been superseded. With `retry=False`, a
         failure is final. With `if_version`, it raises `PreconditionFailed` unless the task still has that `version`.
+
+        `failure` says why the task failed or was canceled. `reopen` allows leaving a success or a final failure.
+        `fail_stale_after` is as for `running`, and also fails a task that has had no attempt once it has been idle for
+        that long. A later report keeps the times that it leaves out.
         """
         body = given(status=status, failure=failure, ifVersion=if_version)
         body |= report_fields(cleanup_after, fail_stale_after, reopen) | ({} if retry else {"retry": False})
@@ -146,7 +153,10 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
     async def begin_attempt(
         self, task_id: TaskId, *, isolation_key: Id | None = None, **options: Unpack[RunningOptions]
     ) -> TaskInfo:
-        """Begins an attempt as `running` does, but sends no heartbeats and reports no end. Its number is `attempt`."""
+        """Begins an attempt as `running` does, but sends no heartbeats and reports no end. Its number is `attempt`.
+
+        Pass that number to `store.task` and to `complete_task`.
+        """
         session, name = located_task(task_id, self._session, isolation_key)
         return await request_attempt(session, name, attempt_fields(options), WriteName())
 
@@ -162,7 +172,10 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         if_version: str | None = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
-        """Reports that the task has ended, which schedules the cleanup of its state."""
+        """Reports that the task has ended, which schedules the cleanup of its state.
+
+        `status` is succeeded, failed or canceled. The other options are those of `report_task`.
+        """
         if str(status).lower() in ("created", "running"):
             raise InvalidRequest(f"A task completes as succeeded, failed or canceled, not as {status}.")
         return await self.report_task(
@@ -184,7 +197,10 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         if_version: str | None = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
-        """Cancels the task and all below it. Its attempt is stopped, and a new one needs `reopen`."""
+        """Cancels the task and all below it. Its attempt is stopped, and a new one needs `reopen`.
+
+        `cleanup_after` and `if_version` are those of `report_task`.
+        """
         return await self.report_task(
             task_id, "canceled", cleanup_after=cleanup_after, if_version=if_version, isolation_key=isolation_key
         )
@@ -192,7 +208,10 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
     async def reopen_task(
         self, task_id: TaskId, *, if_version: str | None = None, isolation_key: Id | None = None
     ) -> TaskInfo:
-        """Back to running. Before its deadline it keeps its state; after it, it starts afresh."""
+        """Back to running. Before its deadline it keeps its state; after it, it starts afresh.
+
+        `if_version` is that of `report_task`.
+        """
         return await self.report_task(
             task_id, "running", reopen=True, if_version=if_version, isolation_key=isolation_key
         )
@@ -222,6 +241,10 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
 
         With `newest_first` or `completed_after`, it lists completed tasks by the time of their completion.
         `all_tenants` needs a token that reaches them all.
+
+        `cleanup` is none, scheduled, running or done. `stale` finds the tasks whose lease has run out, and `overdue`
+        those whose cleanup is five minutes late. `prefix` is the start of the task id, and `modified_before` compares
+        the task's `modified`.
         """
         query = {
             "status": status,
@@ -252,6 +275,10 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         """A token no wider and no longer-lived than this client's.
 
         `read` lets a task's token also read these prefixes of generic state, by whole segments, and these references.
+
+        The token is named `<this token's name>/<name>`. By default it has the `state:` scopes that this token has,
+        keeps its bindings, and lasts 30 days. `isolation_key`, `task_id` and `attempt` bind it further. A token for a
+        task reaches that task's sub-tasks, and reads the tasks above it.
         """
         if isinstance(read, str | dict | Entry) or not isinstance(read, Iterable | None):
             raise InvalidRequest('read is a list, such as ["config::"].')
@@ -276,7 +303,11 @@ class Operations(AsyncTaskWaiting, AsyncRemoving, AsyncTaskRestoring, AsyncTenan
         return await self._session.fetch(views.TokenInfo, "GET", "/tokens/self")
 
     async def revoke_token(self, token_or_id: str) -> str:
-        """Revokes a token and those minted from it. Returns its id."""
+        """Revokes a token and those minted from it. Returns its id.
+
+        It takes up to 30 seconds to reach every instance. Holding a token is enough to revoke it. By its id alone, this
+        client's token needs the scope `*` and no binding to one tenant or task.
+        """
         text = id_text(token_or_id, "token or its id").strip()
         body = {"token" if "." in text else "id": text}
         return (await self._session.fetch(views.Revoked, "POST", "/tokens/revoke", json=body, repeatable=True)).id
@@ -294,6 +325,14 @@ class AsyncStateClient(Operations):
 
     `credential` is any of azure-identity's, for an app that takes Entra tokens for `audience`.
     `isolation_key` picks the tenant, for a token that may work under any.
+
+    `retries` is how often a request is sent again after a refused connection, a lost reply or a 503. The default takes
+    about 13 seconds, and 0 sends everything once. `timeout` is the longest silence from the server, and also how long a
+    throttled request is retried. A `Retry-After` of over a minute is raised and not waited for. A write without an
+    `idempotency_key` whose reply is still lost after eight minutes raises `OutcomeUnknown`.
+
+    Every method that takes an `isolation_key` uses it in place of the client's own. At most 128 requests are in flight
+    at once, besides those that wait for a change.
     """
 
     def __init__(

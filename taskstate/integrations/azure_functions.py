@@ -50,6 +50,11 @@ def as_task(
 
     `task_id` and `isolation_key` take the message. By default the task is named after the function and the message's
     id, and the client is made from TASKSTATE_URL and TASKSTATE_TOKEN.
+
+    Put it under the trigger's decorator. It does not take `reopen`. A delivery is acknowledged if its task has
+    succeeded, was canceled or is taken over. In any other case the function raises, so the queue delivers the message
+    again, or dead-letters it once its deliveries are used up. Keep `max_attempts` no higher than their number, which by
+    default is 5 on a Storage queue and 10 on Service Bus.
     """
     check_running_options(options)
     if options.get("reopen"):

@@ -45,7 +45,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.fixture(scope="session")
 def taskstate_server(tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config) -> Iterator[Server]:
-    """A server for the whole session: a new one, or with only the client installed, the one at TASKSTATE_URL."""
+    """A server for the whole session: a new one, or with only the client installed, the one at TASKSTATE_URL.
+
+    A new one uses none of your TASKSTATE_ variables. Its `token` reaches every tenant, so tests that use it are not
+    isolated from each other. For a store that admits only some tokens' names, set `taskstate_token_name` in pytest's
+    configuration.
+    """
     # A new server comes first, because a developer's shell may well point at production.
     if entry_points(group="console_scripts", name="taskstate", module="state.cli"):
         with _serving(

@@ -151,7 +151,11 @@ class Key(Struct, frozen=True, eq=False, gc=False):
 
 
 def exact(text: str | int | UUID) -> str:
-    """One segment that is taken as it is, letter case and `::` included: `f"video::{exact(video_id)}"`."""
+    """One segment that is taken as it is, letter case and `::` included: `f"video::{exact(video_id)}"`.
+
+    The result must be a whole segment, so write `exact(f"{name}.mp4")` and not `f"{exact(name)}.mp4"`. It works in
+    state ids, prefixes, task ids and isolation keys.
+    """
     if isinstance(text, bool) or not isinstance(text, str | int | UUID):
         raise InvalidKey(f"exact() takes a str, an int or a UUID, not {type(text).__name__}.")
     return _escaped(text if isinstance(text, str) else str(text)) + _MARK

@@ -25,7 +25,7 @@ Tags = Annotated[Raw, described("Text by name.", type=["object", "null"], additi
 Number = Annotated[Raw, described("Added exactly. An absent entry counts as 0.", type="number")]
 Ttl = Annotated[float, Meta(ge=-1, le=limits.SECONDS, description="Whole seconds from this write; -1 is never.")]
 Sha256 = Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$", max_length=64)]
-Limit = Annotated[int, Meta(ge=1, le=limits.PAGE_ENTRIES)]
+Limit = Annotated[int, Meta(ge=1, le=limits.PAGE_ENTRIES, description="The most items in one page.")]
 Moment = Annotated[str, Meta(description="ISO 8601; UTC unless it says otherwise.", examples=["2026-01-31T12:00:00Z"])]
 TagTexts = Annotated[list[str], Meta(description="name:value. Repeat it for each tag.")]
 ExpiresAt = Annotated[str, Meta(description="An exact end, in ISO 8601. Beside it, `ttl` is only recorded.")]
@@ -47,7 +47,9 @@ class NoQuery(Shape, kw_only=True):
 
 class ReadQuery(Shape, kw_only=True):
     consistency: Consistency | None = None
+    """By default the store's. An eventual read costs half as much on Cosmos, and may be behind."""
 
 
 class PageQuery(Shape, kw_only=True):
     cursor: str = ""
+    """The `cursor` of the last answer. Leave it out at first, and keep the rest of the request the same."""

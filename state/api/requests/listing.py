@@ -21,13 +21,23 @@ class _EntryQuery(PageQuery, kw_only=True):
     end: Annotated[str, Meta(description="List only state ids below this one.")] = ""
     reverse: Annotated[bool, Meta(description="From the highest id down. `start` is still the lowest.")] = False
     where: Annotated[str, _WHERE] | None = None
+    """All conditions must hold. A bare value means `eq`, and an object to compare with goes under `eq`. A dot leads
+    into an object, up to eight levels, but not into an array. A backslash before a dot makes it part of the name, and
+    the field "" is the whole value. Types are never converted, numbers compare exactly, and strings compare by code
+    point. An absent field passes only `{"exists": false}`. A file never matches, nor does a value that the caller may
+    not read.
+    """
     tag: TagTexts = []
+    """An entry must have all of these tags."""
     has_blob: bool | None = None
+    """Lists only files, or with false only values."""
     modified_after: Moment | None = None
     modified_before: Moment | None = None
     values: bool = False
+    """Each entry comes with its value."""
     limit: Limit = 100
     consistency: Consistency | None = None
+    """By default the store's. An eventual read costs half as much on Cosmos, and may be behind."""
     wait: Wait = 0
 
 
@@ -37,6 +47,7 @@ class ListQuery(_EntryQuery, kw_only=True):
 
 class GenericListQuery(ListQuery, kw_only=True):
     kind: Kind = Kind.GENERIC
+    """Whether to list generic state, the entries of tasks, or both."""
 
 
 class TaskStateListQuery(ListQuery, kw_only=True):

@@ -21,9 +21,12 @@ class AcquireBody(Shape, kw_only=True):
     example: ClassVar[str] = '{"holder": "<random text>", "lease": 30, "worker": "host-3"}'
 
     holder: Holder
+    """Make up a new one for each acquisition."""
     lease: Lease = LOCK_LEASE_SECONDS
+    """How long the lock is held unless it is renewed."""
     worker: Worker | None = None
     waited: Waited = 0
+    """It keeps the caller's place among the waiters."""
     lease_after_wait: Annotated[Lease, Meta(description="The lease instead, if the lock is in demand.")] | None = None
 
 
@@ -32,6 +35,7 @@ class ReleaseBody(Shape, kw_only=True):
 
     holder: Holder
     fence: Fence | None = None
+    """If it is left out, this releases whatever the holder has, or else ends the holder's wait."""
     final: Annotated[bool, Meta(description="This holder will not ask again, so refuse its late requests.")] = False
 
 
@@ -49,6 +53,7 @@ class AcquireQuery(Shape, kw_only=True):
 
 class BreakQuery(Shape, kw_only=True):
     fence: Fence | None = None
+    """Breaks only the acquisition that has this fence."""
 
 
 class LockListQuery(PageQuery, kw_only=True):

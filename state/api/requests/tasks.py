@@ -35,10 +35,18 @@ class TaskBody(Shape, kw_only=True):
 
     status: Status
     cleanup_state_after_seconds: CleanupAfter | None = None
+    """Seconds from completion until the task's state goes, or a map of them by status. -1 is never. If it is left out,
+    the task keeps its own, or else takes the configured one. A sub-task takes no configured one.
+    """
     reopen: bool = False
+    """Allows leaving a success or a final failure, so that a late report cannot do so by accident."""
     failure: Message | None = None
+    """Why the task failed or was canceled. Anyone with the scope tasks:read sees it."""
     retry: Annotated[bool, Meta(description="False makes a failure final: a new attempt then needs `reopen`.")] = True
     fail_stale_after_seconds: Delay | None = None
+    """Seconds from the end of the lease until the task fails. -1 is never. Any write to the task starts them again. For
+    a task that has had no attempt, they count from its last report or write.
+    """
     if_version: Version | None = None
 
 
@@ -47,14 +55,24 @@ class AttemptBody(Shape, kw_only=True):
     optional: ClassVar[bool] = True
 
     lease: Lease = ATTEMPT_LEASE_SECONDS
+    """How long the attempt counts as alive without a heartbeat."""
     worker: Worker | None = None
     take_over: bool = True
+    """With false, the request gets 409 `attempt_running` while another attempt's lease is live."""
     reopen: bool = False
+    """Runs a task that has succeeded, was canceled or has failed for good."""
     cleanup_state_after_seconds: CleanupAfter | None = None
+    """Seconds from completion until the task's state goes, or a map of them by status. -1 is never. If it is left out,
+    the task keeps its own, or else takes the configured one. A sub-task takes no configured one.
+    """
     fail_stale_after_seconds: Delay | None = None
+    """Seconds from the end of the lease until the task fails. -1 is never. Any write to the task starts them again."""
     max_attempts: MaxAttempts | None = None
+    """A failure is final once the task has had this many attempts. The last one is never taken over."""
     time_limit: TimeLimit | None = None
+    """The attempt fails after this long."""
     stall_after: TimeLimit | None = None
+    """The attempt fails after this long with no progress, no write and no change of a sub-task's status."""
 
 
 class HeartbeatBody(Shape, kw_only=True):
@@ -68,9 +86,12 @@ class HeartbeatBody(Shape, kw_only=True):
 class TaskListQuery(PageQuery, kw_only=True):
     status: Status | None = None
     cleanup: CleanupStatus | None = None
+    """The status of the task's cleanup."""
     modified_before: Moment | None = None
     stale: bool | None = None
+    """Whether the running attempt's lease has run out."""
     overdue: bool | None = None
+    """Whether the task's cleanup is five minutes late."""
     idle: Annotated[float, Meta(ge=0, le=limits.SECONDS, description="No activity for this many seconds.")] | None = (
         None
     )

@@ -31,10 +31,14 @@ class MintBody(Shape, kw_only=True):
     optional: ClassVar[bool] = True
 
     name: Annotated[str, Meta(min_length=1, max_length=NAME_LENGTH)] | None = None
+    """The token is named `<the caller's name>/<name>`. A store admits it by the first part."""
     scopes: Annotated[list[Permission], Meta(min_length=1, max_length=20)] | None = None
     isolation_key: str | None = None
+    """Binds the token to this tenant."""
     task_id: str | None = None
+    """Binds the token to this task and its sub-tasks. It can also read the tasks above it."""
     attempt: Annotated[int, Meta(ge=1, le=2**53)] | None = None
+    """Binds the token to this attempt of its task, so that its writes end with the attempt."""
     read: (
         Annotated[
             list[str | StateReference],

@@ -58,7 +58,11 @@ async def save_blob(call: Call, query: SaveBlobQuery, body: bytes) -> Response:
     "GET", f"{ENTRY}/blob", Permission.READ, bytes, under=NAMESPACES, statuses=(200, 206, 304, 307), conditional=True
 )
 async def get_blob(call: Call, query: ReadQuery) -> Response:
-    """Get the blob's bytes, or a Range of them. One that is too large for a response redirects to a signed URL."""
+    """Get the blob's bytes, or a Range of them. One that is too large for a response redirects to a signed URL.
+
+    A range with If-Match or If-Range is never redirected unless the range itself is too large. Only a whole file is
+    checked against its hash.
+    """
 
     async def respond(found: Found) -> Response:
         _require_readable_file(call, found)
@@ -91,7 +95,10 @@ async def get_blob(call: Call, query: ReadQuery) -> Response:
 @routes.add("GET", f"{REFERENCE}/blob-url", Permission.READ, views.DownloadUrl)
 @routes.add("GET", f"{ENTRY}/blob-url", Permission.READ, views.DownloadUrl, under=NAMESPACES)
 async def get_blob_url(call: Call, query: ReadQuery) -> Response:
-    """Get a short-lived URL that reads this one blob and needs no token."""
+    """Get a short-lived URL that reads this one blob and needs no token.
+
+    It lasts 15 minutes, or until the entry expires. The file comes as an attachment, named after the id's last segment.
+    """
 
     async def respond(found: Found) -> Response:
         _require_readable_file(call, found)
@@ -128,7 +135,10 @@ async def download(call: Call, query: DownloadQuery) -> Response:
 @routes.add("POST", f"{REFERENCE}/blob/verify", Permission.READ, views.EntryInfo)
 @routes.add("POST", f"{ENTRY}/blob/verify", Permission.READ, views.EntryInfo, under=NAMESPACES)
 async def verify_blob(call: Call) -> Response:
-    """Compare the blob with the size and hash that were written, and get the entry with `blobDamaged` up to date."""
+    """Compare the blob with the size and hash that were written, and get the entry with `blobDamaged` up to date.
+
+    It hashes at most 256 MiB. For a larger blob, use `taskstate check --hashes`.
+    """
     return call.entry_response(await accepting.verify(call.store, call.key))
 
 

@@ -37,6 +37,8 @@ async def copy_entry(call: Call, body: CopyBody) -> Response:
     """Save a copy of another entry here. It needs the right to read that one, and keeps its tags and `sensitive`.
 
     A large file may answer 202 with `{uploadId, copied, size}`. Send the request again with that `uploadId`.
+
+    Do so within ten minutes. The copy stays on the version that it began with, and gets 412 if that is deleted first.
     """
     call.caller.require(Permission.READ)
     copy = copies.Copy(

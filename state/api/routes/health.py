@@ -21,7 +21,10 @@ routes = Endpoints()
 
 @routes.add("GET", "/health", None, views.Health, public=True)
 async def get_health(call: Call) -> Response:
-    """Whether storage can be read and written. It fails if the configuration is unusable or no store works."""
+    """Whether storage can be read and written. It fails if the configuration is unusable or no store works.
+
+    It rewrites one row of the hub and of each store at most every two seconds, and a tiny blob at most once a minute.
+    """
     failures = await call.services.health.failures()
     # The cause is only logged, because it names stores and accounts and this route takes no token.
     if any(isinstance(error, Misconfigured) for error in failures):

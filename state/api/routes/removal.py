@@ -29,13 +29,21 @@ routes = Endpoints()
 
 @routes.add("DELETE", "/tasks/{taskId}", Permission.DELETE, views.RemovalStep, headers=REPEATABLE)
 async def remove_task(call: Call, query: RemovalQuery) -> Response:
-    """Remove a task, its sub-tasks and all their state, kept entries too. Go on until the cursor is null."""
+    """Remove a task, its sub-tasks and all their state, kept entries too. Go on until the cursor is null.
+
+    Give each request an Idempotency-Key of its own, which is remembered for ten minutes. A late repeat then spares a
+    task that has reused the id. The sweep finishes a removal that has begun. It also needs the scope tasks:write.
+    """
     return json_response(await _step(call, call.namespace, query))
 
 
 @routes.add("POST", "/purge", Permission.DELETE, views.RemovalStep, headers=REPEATABLE)
 async def purge_tenant(call: Call, query: RemovalQuery) -> Response:
-    """Remove all that the request's tenant has in every store, and its tasks. Go on until the cursor is null."""
+    """Remove all that the request's tenant has in every store, and its tasks. Go on until the cursor is null.
+
+    It does not lock the tenant out, and one that was interrupted has to be run again. It also needs the scope
+    tasks:write.
+    """
     call.caller.require_task(None)
     isolation = call.caller.isolation(call.isolation_header)
     if isolation is None:

@@ -32,7 +32,13 @@ routes = Endpoints()
 
 @routes.add("PUT", "/tasks/{taskId}", Permission.TASKS_WRITE, views.TaskFields, headers=(ATTEMPT, *REPEATABLE))
 async def report_task(call: Call, body: TaskBody) -> Response:
-    """Report a task's status. Completing it sets the deadline at which its state goes."""
+    """Report a task's status. Completing it sets the deadline at which its state goes.
+
+    The same completion again does not move the deadline, but one with another delay does. Reporting `running` keeps the
+    state before the deadline, and starts the task afresh after it. A task remembers the Idempotency-Keys of its last 16
+    requests for ten minutes, of its last 100 completions that named no attempt for 24 hours, and of its latest request
+    until the next. A repeat gets the task as it now is.
+    """
     if body.failure is not None and body.status not in (Status.FAILED, Status.CANCELED):
         raise InvalidRequest(f"`failure` goes with the status failed or canceled, not {body.status}.")
     if not body.retry and body.status is not Status.FAILED:

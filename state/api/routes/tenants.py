@@ -49,7 +49,10 @@ async def get_tenant(call: Call) -> Response:
 
 @routes.add("DELETE", "/tenants/{isolationKey}", Permission.ALL, None, statuses=(204,), headers=REPEATABLE)
 async def release_tenant(call: Call) -> Response:
-    """Release an isolation key's claim. Its data stays, and belongs to the next spelling that writes."""
+    """Release an isolation key's claim. Its data stays, and belongs to the next spelling that writes.
+
+    The release takes up to 30 seconds to reach every instance.
+    """
     stores, isolation = call.services.stores, _named(call)
     call.audit.intend("release_tenant", tenant=isolation)
     if (name := step_name(call)) is None:

@@ -27,14 +27,24 @@ class AsyncRemoving:
         dry_run: bool = False,
         progress: RemovalProgress | None = None,
     ) -> views.Removal:
-        """Removes a task, its sub-tasks and their state in every store, kept entries too. An absent one is no error."""
+        """Removes a task, its sub-tasks and their state in every store, kept entries too. An absent one is no error.
+
+        It needs the scopes state:delete and tasks:write, and a token that may use every store that holds some of the
+        entries. `dry_run` only counts, and `progress` is called after each request. Once a removal has begun, the
+        server finishes it even if the caller goes away. The id can be used again after six seconds.
+        """
         session, name = located_task(task_id, self._session, isolation_key)
         return await _remove(guarded_by_ancestor(session, name), "DELETE", task_path(name), dry_run, progress)
 
     async def purge_tenant(
         self, isolation_key: Id, *, dry_run: bool = False, progress: RemovalProgress | None = None
     ) -> views.Removal:
-        """Removes all that a tenant has in every store, and its tasks."""
+        """Removes all that a tenant has in every store, and its tasks.
+
+        The options and the scopes are those of `remove_task`. A purge does not lock the tenant out, so revoke its
+        tokens first, and run an interrupted purge again. It is refused if the tenant has entries in a store that has
+        been taken out of the configuration.
+        """
         session = self._session.under(id_text(isolation_key, "isolation key"))
         return await _remove(session, "POST", "/purge", dry_run, progress)
 

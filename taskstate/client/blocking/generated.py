@@ -52,7 +52,10 @@ class NamespaceMethods(AsyncWrapper):
     _async: AsyncNamespace
 
     def get(self, state_id: EntrySource, *, consistency: ConsistencyName | None = None) -> Entry:
-        """The entry with its value. Raises `NotFound`."""
+        """The entry with its value. Raises `NotFound`.
+
+        With `consistency="eventual"`, a read costs half as much on Cosmos, and may be behind.
+        """
         return run_now(self._async.get(state_id, consistency=consistency))
 
     @overload
@@ -75,11 +78,32 @@ class NamespaceMethods(AsyncWrapper):
     def save(
         self, state_id: EntryId, value: Any, *, idempotency_key: Id | None = None, **options: Unpack[SaveOptions]
     ) -> Entry:
-        """Replaces the whole entry, but `sensitive` and `keep_after_task` stay unless they are given."""
+        """Replaces the whole entry, but `sensitive` and `keep_after_task` stay unless they are given.
+
+        - `ttl` is how long the entry lasts, and -1 is for ever. Without it, the store's default applies.
+        - `tags` maps names to text. A name has no colon, and tags are never secret.
+        - `sensitive=True` lets only tokens with the scope sensitive:read read the content.
+        - `keep_after_task=True` spares the entry at its task's cleanup. Past the deadline, a save has to pass it again.
+        - `etag` saves only over that version, and `create_only=True` only if there is no entry. Otherwise the save
+          raises `PreconditionFailed`.
+        - `idempotency_key` makes a repeat of the call return the first outcome for 24 hours, a failed condition too.
+          Another call with that key in the same partition raises `IdempotencyKeyReused`.
+
+        A tuple, a set or a numpy array is saved as an array, a date or a time as ISO 8601 text, a `Decimal` with all
+        its digits, and a key such as 7 as the text "7". Bytes, NaN and infinity are refused.
+        """
         return run_now(self._async.save(state_id, value, idempotency_key=idempotency_key, **options))
 
     def patch(self, state_id: EntryId, *, idempotency_key: Id | None = None, **options: Unpack[PatchOptions]) -> Entry:
-        """Changes what it names, atomically, and leaves the rest."""
+        """Changes what it names, atomically, and leaves the rest.
+
+        The value changes by at most one of `merge` (a JSON merge patch, RFC 7396), `increment`, `min` and `max`. The
+        last three create a missing entry, with `ttl_on_create` as its TTL. Any other patch of a missing entry raises
+        `NotFound`. `ttl`, `tags`, `keep_after_task`, `etag` and `idempotency_key` are those of `save`.
+
+        The client itself finishes a merge into a value that is too large for the server to load, which needs the scope
+        state:read. If other writers keep coming first for the client's whole `timeout`, it raises `Throttled`.
+        """
         return run_now(self._async.patch(state_id, idempotency_key=idempotency_key, **options))
 
     def increment(
@@ -90,7 +114,10 @@ class NamespaceMethods(AsyncWrapper):
         ttl_on_create: Seconds | None = None,
         idempotency_key: Id | None = None,
     ) -> Any:
-        """Returns the sum. An absent entry counts as 0."""
+        """Returns the sum. An absent entry counts as 0.
+
+        The sum is exact. With `ttl_on_create=60`, the entry counts for a minute, and then starts again.
+        """
         return run_now(
             self._async.increment(state_id, by, ttl_on_create=ttl_on_create, idempotency_key=idempotency_key)
         )
@@ -141,11 +168,22 @@ class NamespaceMethods(AsyncWrapper):
 
         The entry keeps the options that are not given, and the members that `model` does not declare. Where there is
         no entry, one is made from `change(default)`.
+
+        The options are `ttl`, `tags`, `keep_after_task` and `timeout`. That is 120 seconds by default, and ends in
+        `PreconditionFailed`.
+
+        A key that is not text is refused unless `model` types it, because the next `change` would not find it.
+        Undeclared members in a list stay with their item, so change items in place. The update is refused if it is
+        unclear whose they are, or if `model` writes a field under a name that it does not read. pydantic rounds a
+        `float` field.
         """
         return run_now(self._async.update(state_id, change, model=model, default=default, **options))
 
     def delete(self, state_id: EntryId, *, etag: str | None = None, idempotency_key: Id | None = None) -> bool:
-        """Returns whether there was an entry."""
+        """Returns whether there was an entry.
+
+        With `etag`, it raises `PreconditionFailed` unless the entry has that version.
+        """
         return run_now(self._async.delete(state_id, etag=etag, idempotency_key=idempotency_key))
 
     def url(self, state_id: EntryId | None = None) -> str:
@@ -156,7 +194,10 @@ class NamespaceMethods(AsyncWrapper):
         return self._async.url(state_id)
 
     def get_many(self, state_ids: Iterable[EntryId], *, consistency: ConsistencyName | None = None) -> list[Result]:
-        """A result for each id, in order. A missing entry is a result with the status 404."""
+        """A result for each id, in order. A missing entry is a result with the status 404.
+
+        The results are no snapshot. For one, use the gets of a transaction.
+        """
         return run_now(self._async.get_many(state_ids, consistency=consistency))
 
     def save_many(
@@ -168,7 +209,11 @@ class NamespaceMethods(AsyncWrapper):
         idempotency_key: Id | None = None,
         **options: Unpack[BulkSaveOptions],
     ) -> list[Result]:
-        """Saves each value by itself. Once all have been tried, it raises the first error, unless told not to."""
+        """Saves each value by itself. Once all have been tried, it raises the first error, unless told not to.
+
+        `etags` maps ids to the versions that they must have. With `raise_on_error=False`, the errors are in the
+        results. The other options are those of `save`.
+        """
         return run_now(
             self._async.save_many(
                 values, etags=etags, raise_on_error=raise_on_error, idempotency_key=idempotency_key, **options
@@ -183,7 +228,11 @@ class NamespaceMethods(AsyncWrapper):
         raise_on_error: bool = True,
         idempotency_key: Id | None = None,
     ) -> list[Result]:
-        """Deletes each entry by itself. Once all have been tried, it raises the first error, unless told not to."""
+        """Deletes each entry by itself. Once all have been tried, it raises the first error, unless told not to.
+
+        `etags` maps ids to the versions that they must have. With `raise_on_error=False`, the errors are in the
+        results.
+        """
         return run_now(
             self._async.delete_many(
                 state_ids, etags=etags, raise_on_error=raise_on_error, idempotency_key=idempotency_key
@@ -191,7 +240,10 @@ class NamespaceMethods(AsyncWrapper):
         )
 
     def delete_prefix(self, prefix: EntryId, *, progress: Callable[[int], object] | None = None) -> int:
-        """Deletes the entry `prefix` and all under it, by whole segments. Returns how many."""
+        """Deletes the entry `prefix` and all under it, by whole segments. Returns how many.
+
+        A prefix that ends in `::` spares the entry itself. `progress` is called after each request.
+        """
         return run_now(self._async.delete_prefix(prefix, progress=progress))
 
     def count_prefix(self, prefix: EntryId) -> views.PrefixDeleted:
@@ -205,10 +257,20 @@ class ListingMethods(AsyncWrapper):
     def list(
         self, prefix: EntryId | None = None, *, kind: KindName | None = None, **options: Unpack[ListOptions]
     ) -> Iterator[Entry]:
-        """Every matching entry, or the first `limit`, in key order. On a store, `kind` is generic, task or all.
+        """Every matching entry, or the first `limit`, in key order.
 
+        On a store, `kind` is generic, task or all. On a task, all adds the entries of the tasks below it.
         Ids run from `start` up to but not including `end`, with `reverse` too. `where` tests the value, as in
         `{"status": "open", "customer.tier": {"in": ["gold"]}, "total": {"gt": 100}}`.
+
+        - `prefix` is plain text, so end it with `::` to match whole segments.
+        - `tags` selects the entries that have all of these, and `has_blob` only files or only values.
+        - `modified_after` and `modified_before` select by the time of the last write.
+        - `values=True` fetches the values too.
+        - `page_size` is how many entries one request asks for, up to the default of 1,000.
+
+        A listing is no snapshot, but an entry that exists throughout is in it exactly once. `where` reads every value
+        in the range. It never matches a file, or a sensitive value that the token may not read.
         """
         return iterated(self._async.list(prefix, kind=kind, **options))
 
@@ -236,7 +298,11 @@ class WaitingMethods(AsyncWrapper):
     def watch_prefix(
         self, prefix: EntryId = "", *, values: bool = False, timeout: Timeout = None
     ) -> Iterator[list[Entry]]:
-        """All the entries whose ids start with `prefix` as they are now, and again after each change."""
+        """All the entries whose ids start with `prefix` as they are now, and again after each change.
+
+        With `values`, they come with their values. The client holds them all in memory. Past 1,000 entries it checks
+        the pages in turn, so a change may take a few seconds to show.
+        """
         return iterated(self._async.watch_prefix(prefix, values=values, timeout=timeout))
 
     def wait_for_count(self, prefix: EntryId, n: int, *, timeout: Timeout = None) -> list[Entry]:
@@ -261,7 +327,10 @@ class TaskWaitingMethods(AsyncWrapper):
         timeout: Timeout = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
-        """The task, as soon as `until` holds for it: by default, when it has completed. It need not exist yet."""
+        """The task, as soon as `until` holds for it: by default, when it has completed. It need not exist yet.
+
+        A task that has failed raises nothing, so look at its `status`.
+        """
         return run_now(self._async.wait_task(task_id, until=until, timeout=timeout, isolation_key=isolation_key))
 
 
@@ -378,11 +447,21 @@ class StepsMethods(AsyncWrapper):
         """The step's stored result, or else that of `function(*args, **kwargs)`, which is then stored.
 
         A result is JSON or bytes, of any size. For a model or other options, pass a `Step` in place of the name.
+
+        The first run returns the result as a replay would, so a tuple is a list both times. An error is never stored. A
+        name that the attempt has already used raises `StepRepeated`, unless that call raised.
+
+        A retry must pass the same arguments, or the step raises `StepChanged`. They can be JSON, bytes, entries, and
+        the handles of stores and tasks. Pass anything else, and any short secret, through a lambda.
         """
         return run_now(self._async.step(name, function, *args, **kwargs))
 
     def step_key(self, name: Id) -> str:
-        """An idempotency key for other systems. Every attempt gets the same one, until the task starts afresh."""
+        """An idempotency key for other systems. Every attempt gets the same one, until the task starts afresh.
+
+        Outside the process that began the attempt it needs the scope tasks:read, unless the handle was pickled or
+        forked.
+        """
         return run_now(self._async.step_key(name))
 
     def steps(self) -> Iterator[StepInfo]:
@@ -399,7 +478,10 @@ class HeldLockMethods(AsyncWrapper):
 
     @property
     def lost(self) -> bool:
-        """Whether the lock is known to be gone, or could not be renewed in time."""
+        """Whether the lock is known to be gone, or could not be renewed in time.
+
+        A forked or pickled handle cannot tell, and raises. Its writes are still guarded.
+        """
         return self._async.lost
 
 
@@ -411,7 +493,10 @@ class LocksMethods(AsyncWrapper):
         return iterated(self._async.locks())
 
     def break_lock(self, name: EntryId, *, fence: int | None = None) -> bool:
-        """Takes a lock from its holder, and returns whether it was held. With `fence`, only from that acquisition."""
+        """Takes a lock from its holder, and returns whether it was held. With `fence`, only from that acquisition.
+
+        It needs the scope tasks:write, and a token that is not bound to a task.
+        """
         return run_now(self._async.break_lock(name, fence=fence))
 
 
@@ -447,11 +532,17 @@ class TaskMethods(AsyncWrapper):
         return iterated(self._async.subtasks(status=status))
 
     def wait_subtasks(self, *, timeout: Timeout = None) -> None:
-        """Returns once all sub-tasks have succeeded. Raises `SubtaskFailed` once one is canceled or fails for good."""
+        """Returns once all sub-tasks have succeeded. Raises `SubtaskFailed` once one is canceled or fails for good.
+
+        It waits through a failure that may be retried. After `timeout`, it raises `TimeoutError`.
+        """
         return run_now(self._async.wait_subtasks(timeout=timeout))
 
     def errors(self) -> list[AttemptError]:
-        """The exceptions that ended the last attempts, oldest first. It needs the scope sensitive:read."""
+        """The exceptions that ended the last attempts, oldest first. It needs the scope sensitive:read.
+
+        Each has the first 2,000 characters of its message and the last 8,000 of its traceback.
+        """
         return run_now(self._async.errors())
 
     def guard(self, target: H) -> H:
@@ -470,7 +561,12 @@ class RemovingMethods(AsyncWrapper):
         dry_run: bool = False,
         progress: RemovalProgress | None = None,
     ) -> views.Removal:
-        """Removes a task, its sub-tasks and their state in every store, kept entries too. An absent one is no error."""
+        """Removes a task, its sub-tasks and their state in every store, kept entries too. An absent one is no error.
+
+        It needs the scopes state:delete and tasks:write, and a token that may use every store that holds some of the
+        entries. `dry_run` only counts, and `progress` is called after each request. Once a removal has begun, the
+        server finishes it even if the caller goes away. The id can be used again after six seconds.
+        """
         return run_now(
             self._async.remove_task(task_id, isolation_key=isolation_key, dry_run=dry_run, progress=progress)
         )
@@ -478,7 +574,12 @@ class RemovingMethods(AsyncWrapper):
     def purge_tenant(
         self, isolation_key: Id, *, dry_run: bool = False, progress: RemovalProgress | None = None
     ) -> views.Removal:
-        """Removes all that a tenant has in every store, and its tasks."""
+        """Removes all that a tenant has in every store, and its tasks.
+
+        The options and the scopes are those of `remove_task`. A purge does not lock the tenant out, so revoke its
+        tokens first, and run an interrupted purge again. It is refused if the tenant has entries in a store that has
+        been taken out of the configuration.
+        """
         return run_now(self._async.purge_tenant(isolation_key, dry_run=dry_run, progress=progress))
 
 
@@ -564,7 +665,10 @@ class OperationsMethods(AsyncWrapper):
     def download(
         self, reference: Reference | Entry | str, target: downloading.Target, *, progress: Progress | None = None
     ) -> Entry:
-        """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was."""
+        """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was.
+
+        `progress(done, total)` is called with counts of bytes.
+        """
         return run_now(self._async.download(reference, target, progress=progress))
 
     def download_bytes(self, reference: Reference | Entry | str) -> bytes:
@@ -590,6 +694,10 @@ class OperationsMethods(AsyncWrapper):
         `cleanup_after` is the time from completion to cleanup: one, or one for each status. -1 is never. With
         `attempt`, the report is that attempt's, and is refused once it has been superseded. With `retry=False`, a
         failure is final. With `if_version`, it raises `PreconditionFailed` unless the task still has that `version`.
+
+        `failure` says why the task failed or was canceled. `reopen` allows leaving a success or a final failure.
+        `fail_stale_after` is as for `running`, and also fails a task that has had no attempt once it has been idle for
+        that long. A later report keeps the times that it leaves out.
         """
         return run_now(
             self._async.report_task(
@@ -609,7 +717,10 @@ class OperationsMethods(AsyncWrapper):
     def begin_attempt(
         self, task_id: TaskId, *, isolation_key: Id | None = None, **options: Unpack[RunningOptions]
     ) -> TaskInfo:
-        """Begins an attempt as `running` does, but sends no heartbeats and reports no end. Its number is `attempt`."""
+        """Begins an attempt as `running` does, but sends no heartbeats and reports no end. Its number is `attempt`.
+
+        Pass that number to `store.task` and to `complete_task`.
+        """
         return run_now(self._async.begin_attempt(task_id, isolation_key=isolation_key, **options))
 
     def complete_task(
@@ -624,7 +735,10 @@ class OperationsMethods(AsyncWrapper):
         if_version: str | None = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
-        """Reports that the task has ended, which schedules the cleanup of its state."""
+        """Reports that the task has ended, which schedules the cleanup of its state.
+
+        `status` is succeeded, failed or canceled. The other options are those of `report_task`.
+        """
         return run_now(
             self._async.complete_task(
                 task_id,
@@ -646,7 +760,10 @@ class OperationsMethods(AsyncWrapper):
         if_version: str | None = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
-        """Cancels the task and all below it. Its attempt is stopped, and a new one needs `reopen`."""
+        """Cancels the task and all below it. Its attempt is stopped, and a new one needs `reopen`.
+
+        `cleanup_after` and `if_version` are those of `report_task`.
+        """
         return run_now(
             self._async.cancel_task(
                 task_id, cleanup_after=cleanup_after, if_version=if_version, isolation_key=isolation_key
@@ -656,7 +773,10 @@ class OperationsMethods(AsyncWrapper):
     def reopen_task(
         self, task_id: TaskId, *, if_version: str | None = None, isolation_key: Id | None = None
     ) -> TaskInfo:
-        """Back to running. Before its deadline it keeps its state; after it, it starts afresh."""
+        """Back to running. Before its deadline it keeps its state; after it, it starts afresh.
+
+        `if_version` is that of `report_task`.
+        """
         return run_now(self._async.reopen_task(task_id, if_version=if_version, isolation_key=isolation_key))
 
     def get_task(self, task_id: TaskId, *, isolation_key: Id | None = None) -> TaskInfo:
@@ -683,6 +803,10 @@ class OperationsMethods(AsyncWrapper):
 
         With `newest_first` or `completed_after`, it lists completed tasks by the time of their completion.
         `all_tenants` needs a token that reaches them all.
+
+        `cleanup` is none, scheduled, running or done. `stale` finds the tasks whose lease has run out, and `overdue`
+        those whose cleanup is five minutes late. `prefix` is the start of the task id, and `modified_before` compares
+        the task's `modified`.
         """
         return iterated(
             self._async.tasks(
@@ -715,6 +839,10 @@ class OperationsMethods(AsyncWrapper):
         """A token no wider and no longer-lived than this client's.
 
         `read` lets a task's token also read these prefixes of generic state, by whole segments, and these references.
+
+        The token is named `<this token's name>/<name>`. By default it has the `state:` scopes that this token has,
+        keeps its bindings, and lasts 30 days. `isolation_key`, `task_id` and `attempt` bind it further. A token for a
+        task reaches that task's sub-tasks, and reads the tasks above it.
         """
         return run_now(
             self._async.create_token(
@@ -733,5 +861,9 @@ class OperationsMethods(AsyncWrapper):
         return run_now(self._async.token_info())
 
     def revoke_token(self, token_or_id: str) -> str:
-        """Revokes a token and those minted from it. Returns its id."""
+        """Revokes a token and those minted from it. Returns its id.
+
+        It takes up to 30 seconds to reach every instance. Holding a token is enough to revoke it. By its id alone, this
+        client's token needs the scope `*` and no binding to one tenant or task.
+        """
         return run_now(self._async.revoke_token(token_or_id))

@@ -111,6 +111,11 @@ class Locks(generated.LocksMethods):
         """Holds the lock for a `with` block. It waits for `timeout`, or for ever, and then raises `LockTimeout`.
 
         A block that lost its lock on the way ends in `LockLost`.
+
+        `lease` is how long the lock outlasts a holder that has died, and `worker` names the holder for people to read.
+        A `timeout` of 0 tries once. A task's lock guards that task's entries in the store, and a store's lock guards
+        the partition of its name. Only writes through the handle that the block is given are guarded. That handle's
+        `fence` grows with every acquisition. A lock is not reentrant.
         """
         return entered(partial(self._async.lock, name, lease=lease, timeout=timeout, worker=worker), HeldLock)
 
@@ -129,6 +134,9 @@ class Task(generated.TaskMethods, generated.StepsMethods, Namespace, Locks):
 
         The handle that it gives is that attempt, always. The block ends in `Superseded` if a newer attempt has begun,
         and in `TaskCanceled` if the task was canceled.
+
+        `RunningOptions` describes the options. It needs the scope tasks:write. Even `sys.exit(0)` is a failure, since a
+        signal handler may call it in mid-work.
         """
         refuse_unknown(options, RunningOptions)
         return entered(partial(self._async.running, **options), Task)
@@ -176,6 +184,13 @@ class StateClient(
 
     `credential` is any of azure-identity's blocking ones, for an app that takes Entra tokens for `audience`.
     `isolation_key` picks the tenant, for a token that may work under any.
+
+    `retries` is how often a request is sent again after a refused connection, a lost reply or a 503. The default takes
+    about 13 seconds, and 0 sends everything once. `timeout` is the longest silence from the server, and also how long a
+    throttled request is retried. A `Retry-After` of over a minute is raised and not waited for. A write without an
+    `idempotency_key` whose reply is still lost after eight minutes raises `OutcomeUnknown`.
+
+    Every method that takes an `isolation_key` uses it in place of the client's own.
     """
 
     _async: Operations

@@ -56,6 +56,15 @@ class AsyncListing(Handle):
         On a store, `kind` is generic, task or all. On a task, all adds the entries of the tasks below it.
         Ids run from `start` up to but not including `end`, with `reverse` too. `where` tests the value, as in
         `{"status": "open", "customer.tier": {"in": ["gold"]}, "total": {"gt": 100}}`.
+
+        - `prefix` is plain text, so end it with `::` to match whole segments.
+        - `tags` selects the entries that have all of these, and `has_blob` only files or only values.
+        - `modified_after` and `modified_before` select by the time of the last write.
+        - `values=True` fetches the values too.
+        - `page_size` is how many entries one request asks for, up to the default of 1,000.
+
+        A listing is no snapshot, but an entry that exists throughout is in it exactly once. `where` reads every value
+        in the range. It never matches a file, or a sensitive value that the token may not read.
         """
         return self._items(
             EntryPage, "state", _query(self, prefix, options) | {"kind": kind}, options, lambda page: page.items

@@ -45,7 +45,10 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
     """
 
     async def get(self, state_id: EntrySource, *, consistency: ConsistencyName | None = None) -> Entry:
-        """The entry with its value. Raises `NotFound`."""
+        """The entry with its value. Raises `NotFound`.
+
+        With `consistency="eventual"`, a read costs half as much on Cosmos, and may be behind.
+        """
         query = None if consistency is None else {"consistency": consistency}
         return await value_urls.read(self._session, Entry, self._source(state_id), query)
 
@@ -77,7 +80,20 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         idempotency_key: Id | None = None,
         **options: Unpack[SaveOptions],
     ) -> Entry:
-        """Replaces the whole entry, but `sensitive` and `keep_after_task` stay unless they are given."""
+        """Replaces the whole entry, but `sensitive` and `keep_after_task` stay unless they are given.
+
+        - `ttl` is how long the entry lasts, and -1 is for ever. Without it, the store's default applies.
+        - `tags` maps names to text. A name has no colon, and tags are never secret.
+        - `sensitive=True` lets only tokens with the scope sensitive:read read the content.
+        - `keep_after_task=True` spares the entry at its task's cleanup. Past the deadline, a save has to pass it again.
+        - `etag` saves only over that version, and `create_only=True` only if there is no entry. Otherwise the save
+          raises `PreconditionFailed`.
+        - `idempotency_key` makes a repeat of the call return the first outcome for 24 hours, a failed condition too.
+          Another call with that key in the same partition raises `IdempotencyKeyReused`.
+
+        A tuple, a set or a numpy array is saved as an array, a date or a time as ISO 8601 text, a `Decimal` with all
+        its digits, and a key such as 7 as the text "7". Bytes, NaN and infinity are refused.
+        """
         fields = save_fields(options) | {"value": to_json(value)}
         return await write_entry(self, self._session, "PUT", self._id(state_id), fields, idempotency_key)
 
@@ -88,7 +104,15 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         idempotency_key: Id | None = None,
         **options: Unpack[PatchOptions],
     ) -> Entry:
-        """Changes what it names, atomically, and leaves the rest."""
+        """Changes what it names, atomically, and leaves the rest.
+
+        The value changes by at most one of `merge` (a JSON merge patch, RFC 7396), `increment`, `min` and `max`. The
+        last three create a missing entry, with `ttl_on_create` as its TTL. Any other patch of a missing entry raises
+        `NotFound`. `ttl`, `tags`, `keep_after_task`, `etag` and `idempotency_key` are those of `save`.
+
+        The client itself finishes a merge into a value that is too large for the server to load, which needs the scope
+        state:read. If other writers keep coming first for the client's whole `timeout`, it raises `Throttled`.
+        """
         fields = patch_fields(options)
         return await write_entry(self, self._session, "PATCH", self._id(state_id), fields, idempotency_key)
 
@@ -100,7 +124,10 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         ttl_on_create: Seconds | None = None,
         idempotency_key: Id | None = None,
     ) -> Any:
-        """Returns the sum. An absent entry counts as 0."""
+        """Returns the sum. An absent entry counts as 0.
+
+        The sum is exact. With `ttl_on_create=60`, the entry counts for a minute, and then starts again.
+        """
         if by is None:
             raise InvalidRequest("An increment is a number, not None.")
         entry = await self.patch(state_id, increment=by, ttl_on_create=ttl_on_create, idempotency_key=idempotency_key)
@@ -149,11 +176,22 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
 
         The entry keeps the options that are not given, and the members that `model` does not declare. Where there is
         no entry, one is made from `change(default)`.
+
+        The options are `ttl`, `tags`, `keep_after_task` and `timeout`. That is 120 seconds by default, and ends in
+        `PreconditionFailed`.
+
+        A key that is not text is refused unless `model` types it, because the next `change` would not find it.
+        Undeclared members in a list stay with their item, so change items in place. The update is refused if it is
+        unclear whose they are, or if `model` writes a field under a name that it does not read. pydantic rounds a
+        `float` field.
         """
         return await update(self, state_id, change, default, model, options)
 
     async def delete(self, state_id: EntryId, *, etag: str | None = None, idempotency_key: Id | None = None) -> bool:
-        """Returns whether there was an entry."""
+        """Returns whether there was an entry.
+
+        With `etag`, it raises `PreconditionFailed` unless the entry has that version.
+        """
         headers, write_name = given(**{"if-match": etag}), WriteName(idempotency_key, by_entry=True)
         response = await self._session.call("DELETE", self._entry(state_id), headers=headers, write_name=write_name)
         return response.headers.get("x-deleted") == "true"
@@ -172,7 +210,10 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
     async def get_many(
         self, state_ids: Iterable[EntryId], *, consistency: ConsistencyName | None = None
     ) -> list[Result]:
-        """A result for each id, in order. A missing entry is a result with the status 404."""
+        """A result for each id, in order. A missing entry is a result with the status 404.
+
+        The results are no snapshot. For one, use the gets of a transaction.
+        """
         ids = [to_json(state_id) for state_id in bulk.id_list(self, state_ids)]
         return await bulk.read_in_parts(self._session, f"{self._path}/bulk/get", ids, {"consistency": consistency})
 
@@ -185,7 +226,11 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         idempotency_key: Id | None = None,
         **options: Unpack[BulkSaveOptions],
     ) -> list[Result]:
-        """Saves each value by itself. Once all have been tried, it raises the first error, unless told not to."""
+        """Saves each value by itself. Once all have been tried, it raises the first error, unless told not to.
+
+        `etags` maps ids to the versions that they must have. With `raise_on_error=False`, the errors are in the
+        results. The other options are those of `save`.
+        """
         fields = save_fields(options, BulkSaveOptions)
         texts = {state_id: to_json(value) for state_id, value in bulk.by_id(self, values, "values").items()}
         for text in texts.values():
@@ -204,7 +249,11 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         raise_on_error: bool = True,
         idempotency_key: Id | None = None,
     ) -> list[Result]:
-        """Deletes each entry by itself. Once all have been tried, it raises the first error, unless told not to."""
+        """Deletes each entry by itself. Once all have been tried, it raises the first error, unless told not to.
+
+        `etags` maps ids to the versions that they must have. With `raise_on_error=False`, the errors are in the
+        results.
+        """
         ids = bulk.id_list(self, state_ids)
         items = bulk.with_etags(self, ids, etags)
         write_name = WriteName(idempotency_key, by_entry=len(set(ids)) == len(ids))
@@ -212,7 +261,10 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
         return bulk.checked(results) if raise_on_error else results
 
     async def delete_prefix(self, prefix: EntryId, *, progress: Callable[[int], object] | None = None) -> int:
-        """Deletes the entry `prefix` and all under it, by whole segments. Returns how many."""
+        """Deletes the entry `prefix` and all under it, by whole segments. Returns how many.
+
+        A prefix that ends in `::` spares the entry itself. `progress` is called after each request.
+        """
         session, body, total = self._session, {"prefix": self._id(prefix, "prefix")}, 0
         while True:
             step = await session.fetch(

@@ -132,6 +132,9 @@ class AsyncWaiting(Handle):
     """The methods that wait for entries. Each gives the latest state, and not every change.
 
     `timeout` is for the whole call, and raises `TimeoutError`.
+
+    There is no timeout by default, and one may come ten seconds late if the server does not answer. A wait outlasts an
+    outage, but raises once its token ends or its attempt is stopped.
     """
 
     def watch(self, state_id: EntryId, *, timeout: Timeout = None) -> AsyncIterator[Entry | None]:
@@ -149,7 +152,11 @@ class AsyncWaiting(Handle):
     def watch_prefix(
         self, prefix: EntryId = "", *, values: bool = False, timeout: Timeout = None
     ) -> AsyncIterator[list[Entry]]:
-        """All the entries whose ids start with `prefix` as they are now, and again after each change."""
+        """All the entries whose ids start with `prefix` as they are now, and again after each change.
+
+        With `values`, they come with their values. The client holds them all in memory. Past 1,000 entries it checks
+        the pages in turn, so a change may take a few seconds to show.
+        """
         prefix = self._id(prefix, "prefix")
         return self._listings(prefix, values, Deadline(timeout, f"the entries under {quoted(prefix)}"))
 
@@ -205,7 +212,10 @@ class AsyncTaskWaiting:
         timeout: Timeout = None,
         isolation_key: Id | None = None,
     ) -> TaskInfo:
-        """The task, as soon as `until` holds for it: by default, when it has completed. It need not exist yet."""
+        """The task, as soon as `until` holds for it: by default, when it has completed. It need not exist yet.
+
+        A task that has failed raises nothing, so look at its `status`.
+        """
         states = self.watch_task(task_id, timeout=timeout, isolation_key=isolation_key)
         return await _first(states, until or (lambda task: task.status.completed))
 

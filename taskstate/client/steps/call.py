@@ -33,9 +33,11 @@ class Step(Generic[M]):
     model: type[M] | None = None
     """The type as which the result is returned: a pydantic model, or any other type that pydantic can validate."""
     keep_after_task: bool = False
+    """The result outlives the task, as the entry `step::<name>`. A task that starts afresh runs the step again."""
     ttl: Seconds = limits.NEVER
     """How long the result lasts. A store's default does not apply, since a step that has expired runs again."""
     sensitive: bool = False
+    """Reading the result, as a replay does, needs the scope sensitive:read."""
     content_type: str | None = None
     """Of a file, or of a result that is bytes."""
 

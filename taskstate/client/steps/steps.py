@@ -42,6 +42,12 @@ class AsyncSteps(AsyncNamespace):
         """The step's stored result, or else that of `function(*args, **kwargs)`, which is then stored.
 
         A result is JSON or bytes, of any size. For a model or other options, pass a `Step` in place of the name.
+
+        The first run returns the result as a replay would, so a tuple is a list both times. An error is never stored. A
+        name that the attempt has already used raises `StepRepeated`, unless that call raised.
+
+        A retry must pass the same arguments, or the step raises `StepChanged`. They can be JSON, bytes, entries, and
+        the handles of stores and tasks. Pass anything else, and any short secret, through a lambda.
         """
         _require_callable(function)
         return await self._step(name, lambda: function(*args, **kwargs), args, kwargs, as_file=False)
@@ -59,7 +65,11 @@ class AsyncSteps(AsyncNamespace):
         return entry
 
     async def step_key(self, name: Id) -> str:
-        """An idempotency key for other systems. Every attempt gets the same one, until the task starts afresh."""
+        """An idempotency key for other systems. Every attempt gets the same one, until the task starts afresh.
+
+        Outside the process that began the attempt it needs the scope tasks:read, unless the handle was pickled or
+        forked.
+        """
         parts = [
             self._place.stored_task_id,
             await self._incarnation(self._writing_attempt()),

@@ -104,7 +104,10 @@ class AsyncHeldLock(AsyncNamespace):
 
     @property
     def lost(self) -> bool:
-        """Whether the lock is known to be gone, or could not be renewed in time."""
+        """Whether the lock is known to be gone, or could not be renewed in time.
+
+        A forked or pickled handle cannot tell, and raises. Its writes are still guarded.
+        """
         if not self._lease.lost and self._lease.renewed_by != os.getpid():
             raise InvalidRequest(
                 "A forked or pickled lock does not see the renewals, so it cannot tell whether it is lost. "
@@ -211,6 +214,11 @@ class AsyncLocks(Handle):
         """Holds the lock for a `with` block. It waits for `timeout`, or for ever, and then raises `LockTimeout`.
 
         A block that lost its lock on the way ends in `LockLost`.
+
+        `lease` is how long the lock outlasts a holder that has died, and `worker` names the holder for people to read.
+        A `timeout` of 0 tries once. A task's lock guards that task's entries in the store, and a store's lock guards
+        the partition of its name. Only writes through the handle that the block is given are guarded. That handle's
+        `fence` grows with every acquisition. A lock is not reentrant.
         """
         longest_wait = math.inf if timeout is None else exact_seconds(timeout)
         return LockBlock(
@@ -222,7 +230,10 @@ class AsyncLocks(Handle):
         return self._session.pages(views.LockPage, f"{self._path}/locks", {"limit": 1000})
 
     async def break_lock(self, name: EntryId, *, fence: int | None = None) -> bool:
-        """Takes a lock from its holder, and returns whether it was held. With `fence`, only from that acquisition."""
+        """Takes a lock from its holder, and returns whether it was held. With `fence`, only from that acquisition.
+
+        It needs the scope tasks:write, and a token that is not bound to a task.
+        """
         response = await self._session.call("DELETE", self._lock(name), query={"fence": fence}, write_name=WriteName())
         return response.headers.get("x-deleted") == "true"
 

@@ -24,6 +24,27 @@ T = TypeVar("T")
 
 
 class RunningOptions(TypedDict, total=False):
+    """The options of `running` and `begin_attempt`. A duration is seconds or a `timedelta`.
+
+    - `lease` is how long the attempt counts as alive without a heartbeat: 60 seconds by default, and from a second to a
+      day. A heartbeat goes out every third of it.
+    - `take_over=False` raises `AttemptRunning` while another attempt's lease is live. By default the newest wins.
+    - `worker` names the process for people to read. The default is the host's name and the process id.
+    - `cleanup_after` is the time from completion to cleanup, or a map such as `{"succeeded": 0, "failed": 86400}`. -1
+      is never.
+    - `fail_stale_after` is the time from the end of the lease until the task fails, and -1 is never. Any write to the
+      task starts that time again. Both times default to the server's configuration, or else to 30 days.
+    - `reopen=True` runs a task that has succeeded, was canceled or has failed for good.
+    - `max_attempts` makes a failure final once the task has had that many attempts, those that died or were taken over
+      included. The task keeps the number. The last attempt is never taken over, and the task fails for good once that
+      attempt has been stale for ten leases.
+    - `time_limit` fails the attempt after that long. Python cannot stop a thread that hangs, but its writes are
+      refused.
+    - `stall_after` fails the attempt once it has made no progress, no write and no change of a sub-task's status for
+      that long, or up to a tenth longer. An upload counts only as it begins and ends, so report its progress.
+    - `keep_error=False` does not save the message and the traceback of an exception, which `errors` reads.
+    """
+
     lease: Seconds
     """How long the attempt counts as alive after a heartbeat. By default a minute."""
     take_over: bool

@@ -89,6 +89,9 @@ class AsyncTask(AsyncSteps, AsyncLocks):
 
         The handle that it gives is that attempt, always. The block ends in `Superseded` if a newer attempt has begun,
         and in `TaskCanceled` if the task was canceled.
+
+        `RunningOptions` describes the options. It needs the scope tasks:write. Even `sys.exit(0)` is a failure, since a
+        signal handler may call it in mid-work.
         """
 
         def job(attempt: Attempt, block: Block) -> AsyncTask:
@@ -115,11 +118,17 @@ class AsyncTask(AsyncSteps, AsyncLocks):
         return subtasks.listed(self._session, self.id, status)
 
     async def wait_subtasks(self, *, timeout: Timeout = None) -> None:  # noqa: ASYNC109 - as in `waiting`
-        """Returns once all sub-tasks have succeeded. Raises `SubtaskFailed` once one is canceled or fails for good."""
+        """Returns once all sub-tasks have succeeded. Raises `SubtaskFailed` once one is canceled or fails for good.
+
+        It waits through a failure that may be retried. After `timeout`, it raises `TimeoutError`.
+        """
         await subtasks.wait(self._session, self.id, timeout)
 
     async def errors(self) -> list[AttemptError]:
-        """The exceptions that ended the last attempts, oldest first. It needs the scope sensitive:read."""
+        """The exceptions that ended the last attempts, oldest first. It needs the scope sensitive:read.
+
+        Each has the first 2,000 characters of its message and the last 8,000 of its traceback.
+        """
         return await kept_errors(self)
 
     def guard(self, target: H) -> H:

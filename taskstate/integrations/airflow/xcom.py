@@ -24,6 +24,8 @@ _READ_BY_THE_SCHEDULER = "skipmixin_key"
 
 
 class TaskStateXCom(BaseXCom):
+    """Airflow's UI and REST API show a large XCom's reference. Pulling a deleted one says which task to clear."""
+
     @staticmethod
     def serialize_value(
         value: Any,

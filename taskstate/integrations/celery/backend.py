@@ -31,7 +31,12 @@ _random = random.SystemRandom()
 
 
 class TaskStateBackend(KeyValueStoreBackend):
-    """`taskstate://`, or `taskstate://STORE`."""
+    """`taskstate://`, or `taskstate://STORE`.
+
+    A result lasts for `result_expires`, `result_failure_expires` or `result_chord_expires`. The client is made from
+    TASKSTATE_URL and TASKSTATE_TOKEN, unless `result_backend_transport_options` has one as "client". `on_message` gets
+    each task's latest state, so two quick updates may show as one.
+    """
 
     key_t = str
     supports_autoexpire = True

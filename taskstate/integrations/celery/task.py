@@ -38,7 +38,11 @@ _job: ContextVar[Task] = ContextVar("job")
 
 
 class TaskStateTask(celery.Task):
-    """`self.job` holds the state that the deliveries of one run share. It lasts as long as the result."""
+    """`self.job` holds the state that the deliveries of one run share. It lasts as long as the result.
+
+    The task option `lease` is that of each delivery's attempt. A task that is sent again under an ended run's id starts
+    afresh once that run's result is gone, which takes six seconds.
+    """
 
     lease: float = ATTEMPT_LEASE_SECONDS
 
@@ -49,6 +53,7 @@ class TaskStateTask(celery.Task):
         return self.backend.client if isinstance(self.backend, TaskStateBackend) else environment_client()
 
     def state_task_id(self, celery_id: str) -> str:
+        """The id of the task that holds this Celery task's state. A long one is cut, and ends in a digest."""
         return segment(f"{task_prefix('celery', self._store().name)}{celery_id}", TASK_ID_BYTES)
 
     @property

@@ -55,6 +55,8 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
 
     A thread stays until it is deleted, or until it has been idle for `expire_after` since its graph finished, or for
     `expire_paused_after` while it had not. It is not idle while a run is under way.
+
+    `store` names the store, whose default TTLs do not apply. `serde` is LangGraph's serializer.
     """
 
     def __init__(
@@ -76,6 +78,7 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         """By thread id."""
 
     def task_id(self, thread_id: str) -> str:
+        """The id of the thread's task. A long one is cut, and ends in a digest."""
         return segment(f"{self._task_prefix}{thread_id}", TASK_ID_BYTES)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -150,12 +153,14 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         return await self._soon(lambda: self._delta_history(config, channels))
 
     def delete_thread(self, thread_id: str) -> None:
+        """Deletes the thread at once. Its id takes writes again after six seconds."""
         self._now(lambda: self._client.remove_task(self.task_id(thread_id)))
 
     async def adelete_thread(self, thread_id: str) -> None:
         await self._soon(lambda: self._client.remove_task(self.task_id(thread_id)))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Scans the store. It refuses to delete the checkpoints that a `DeltaChannel` is rebuilt from."""
         self._now(lambda: self._delete_for_runs(run_ids))
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:

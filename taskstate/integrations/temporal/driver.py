@@ -40,7 +40,10 @@ async def describe_namespace(temporal: Client) -> DescribeNamespaceResponse:
 
 
 class TaskStateDriver(StorageDriver):
-    """Every client and worker that shares a payload must give the driver the same `name`."""
+    """Every client and worker that shares a payload must give the driver the same `name`.
+
+    A driver serves one cluster. `store` names the store, whose default TTLs do not apply.
+    """
 
     def __init__(self, client: AsyncStateClient, *, store: str = DEFAULT_STORE, name: str = "taskstate") -> None:
         if not isinstance(client, AsyncStateClient):

@@ -69,7 +69,10 @@ class Reaper:
         self._ignore_nexus_callers = ignore_nexus_callers
 
     async def run(self, every: timedelta = timedelta(hours=6)) -> None:
-        """Reaps until it is cancelled, or raises `ArchivalEnabled`."""
+        """Reaps until it is cancelled, or raises `ArchivalEnabled`.
+
+        Keep `every` well below the namespace's retention period.
+        """
         while True:
             try:
                 await self.reap()
@@ -81,7 +84,13 @@ class Reaper:
             await asyncio.sleep(every.total_seconds())
 
     async def reap(self) -> None:
-        """One pass. A task that fails does not hold up the others: the first failure is raised at the end."""
+        """One pass. A task that fails does not hold up the others: the first failure is raised at the end.
+
+        It makes about four calls for each workflow id that has payloads, and reads the histories of a workflow's
+        relatives before it deletes one. Before it deletes payloads whose readers are not known, such as heartbeat
+        details, it reads every history in the namespace once. Where a codec hides a reference, every payload of that
+        size stays.
+        """
         name, client, failure = self._temporal.namespace, self._driver.client, None
         described = await describe_namespace(self._temporal)
         # The archive's URI stays when archival is turned off, and so do the histories in it.

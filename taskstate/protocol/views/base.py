@@ -46,7 +46,10 @@ class Problem(View):
     title: str
     status: int
     code: str
+    """It is stable, so programs can act on it."""
     detail: str
+    """The cause, for people to read."""
     operation_index: int | UnsetType = UNSET
+    """Which operation of a transaction failed, counted from 0."""
     newer_attempt: int | UnsetType = UNSET
     """With the code `superseded`, the attempt that has taken the task over, if one has."""

@@ -16,8 +16,11 @@ class DownloadUrl(View):
 class UploadTicket(View):
     upload_id: str
     url: str
+    """PUT the bytes here, without the token. It creates its blob once."""
     headers: dict[str, str]
+    """Send these with the PUT."""
     expires_at: datetime
+    """The end of the URL. The upload must be completed at most five minutes later."""
 
 
 class UploadState(View):
@@ -25,6 +28,7 @@ class UploadState(View):
 
     upload_id: str
     status: Literal["open", "committed", "superseded", "aborted", "expired", "refused"]
+    """An upload with `autoComplete` is superseded if another write came first."""
     code: str | None = None
     """Why it was refused: an error's code."""
 
@@ -34,4 +38,5 @@ class CopyProgress(View):
 
     upload_id: str
     copied: int
+    """The bytes that have been copied so far."""
     size: int

@@ -19,3 +19,4 @@ class Lock(View):
 class LockPage(View):
     items: list[Lock]
     cursor: str | None
+    """Send it as `cursor` with the same request to go on. It is null at the end."""

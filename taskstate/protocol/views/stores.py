@@ -16,8 +16,11 @@ class Store(View):
     concurrency: Concurrency
     consistency: Consistency
     partition_depth: int | None
+    """How many segments of a generic id make its partition, if the store says."""
     default_ttl: int
+    """The TTL in seconds of a save that gives none. -1 is never."""
     default_task_state_ttl: int | None
+    """The same for task state that is not kept, if the store has its own."""
     body_limit: int = limits.BODY_BYTES
     """The largest request body that this deployment takes, in bytes."""
 

@@ -35,8 +35,10 @@ class StoreCleanup(View):
 class Cleanup(View):
     status: CleanupStatus
     deadline: datetime | None
+    """When the task's state goes. A sub-task shows only a deadline of its own."""
     finished_at: datetime | None
     entries: int
+    """How many entries have been removed. A crash in mid-cleanup can leave the counts low."""
     blobs: int
     stores: dict[str, StoreCleanup]
 
@@ -60,6 +62,7 @@ class AttemptInfo(View):
     progress_at: _Moment | None
     outcome: AttemptOutcome
     failure: _Message | None
+    """An earlier attempt keeps the first 200 characters of this and of its progress message."""
 
 
 class SubtaskCounts(View):
@@ -76,11 +79,13 @@ class SubtaskCounts(View):
 
 class SubtaskSummary(View):
     outcome: SubtaskOutcome
+    """It is pending until all sub-tasks have succeeded, or one has been canceled or has failed for good."""
     counts: SubtaskCounts
 
 
 class TaskFields(View):
     id: str
+    """The task's key, which includes its tenant."""
     task_id: str
     spelling: str
     """The task id as it was first typed."""
@@ -90,20 +95,28 @@ class TaskFields(View):
     modified: datetime
     completed_at: datetime | None
     cleanup_state_after_seconds: CleanupAfter | None
+    """The time from completion to the deadline, or a map of times by status. -1 is never."""
     cleanup: Cleanup
     overdue: bool
+    """The deadline passed five minutes ago, and the cleanup is not done."""
     last_error: str | None
+    """Why the cleanup is failing, or why an orchestrator's report was refused."""
     last_activity: datetime
     """A report, a heartbeat or a write. Writes are noted at most once a minute."""
     attempt: int | None
+    """The newest attempt, as its requests name it in X-Attempt. The worker, progress and lease are its own."""
     worker: str | None
     progress: TaskProgress | None
     last_heartbeat: datetime | None
     lease_expires_at: datetime | None
     stale: bool
+    """The running attempt's lease has run out."""
     fail_stale_after_seconds: int | None
+    """The time from the end of the lease until the task fails. -1 is never."""
     failure: str | None
+    """Why the task failed or was canceled."""
     attempt_state: AttemptState | None
+    """Whether the newest attempt is current or was stopped. It has `ended` if its own report completed the task."""
     progress_at: datetime | None
     attempts: list[AttemptInfo]
     """The last 20, oldest first."""
@@ -112,7 +125,9 @@ class TaskFields(View):
     final: bool
     """The task has failed for good, and a new attempt needs `reopen`."""
     time_limit: float | None
+    """The seconds after which the attempt fails."""
     stall_after: float | None
+    """The seconds without progress or a write after which the attempt fails."""
     times_out_at: datetime | None
     """When the running attempt fails by `timeLimit`, or by `stallAfter` if it does nothing until then."""
     incarnation: int
@@ -129,6 +144,7 @@ class TaskFields(View):
 class TaskPage(View):
     items: list[TaskFields]
     cursor: str | None
+    """Send it as `cursor` with the same request to go on. It is null at the end."""
 
 
 class TaskSnapshot(View, kw_only=True, omit_defaults=True):
@@ -173,6 +189,7 @@ class RemovalStep(Removal):
     """The counts are those of this call alone."""
 
     cursor: str | None
+    """Send it as `cursor` with the same request to go on. It is null at the end."""
 
 
 class Reach(View):

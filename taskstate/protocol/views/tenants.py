@@ -19,3 +19,4 @@ class Tenant(View):
 class TenantPage(View):
     items: list[Tenant]
     cursor: str | None
+    """Send it as `cursor` with the same request to go on. It is null at the end."""

@@ -14,6 +14,7 @@ class TokenInfo(View):
     name: str
     scopes: list[Permission]
     isolation_key: str | None
+    """The tenant that the token is bound to, or `*` if each request picks one."""
     task_id: str | None
     attempt: int | None
     read: list[str | StateReference]

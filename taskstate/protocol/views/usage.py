@@ -33,8 +33,11 @@ class Usage(View):
     task_id: str | None
     task_status: Status | None
     expiring: Amount
+    """What has a TTL, or belongs to a task that has a deadline."""
     never_expiring: Amount
+    """What has neither a TTL nor a deadline."""
     awaiting_deletion: Amount
+    """What is over but not yet purged, and replaced files that wait for their readers."""
     uploading: Amount
     """Open uploads and copies, and the bytes that they have staged."""
     expiring_by_time: list[Expiring]
@@ -47,3 +50,4 @@ class Usage(View):
 class UsagePage(View):
     items: list[Usage]
     cursor: str | None
+    """Send it as `cursor` with the same request to go on. It is null at the end."""
