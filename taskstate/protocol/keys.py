@@ -390,6 +390,11 @@ def _encoded(text: str) -> str:
 
 
 def _fold(text: str) -> str:
+    """Uses this Python's Unicode tables, so a stored key is never folded again.
+
+    Python 3.12 and 3.13 fold alike. 3.11 differs only on characters that Unicode 15 added, where one stands beside a
+    capital sigma, or is one of ten combining marks and stands beside another mark.
+    """
     # Composed on both sides: equivalent spellings must lower alike, and lowering can leave a text uncomposed.
     return unicodedata.normalize("NFC", unicodedata.normalize("NFC", text).lower())
 

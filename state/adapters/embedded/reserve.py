@@ -1,4 +1,8 @@
-"""A file that holds disk space, so that deleting, cleaning up and starting still work once the disk is full."""
+"""A file that holds disk space, so that deleting, cleaning up and starting still work once the disk is full.
+
+It is given up in portions as they are needed, and filled again before the server takes new data. Another program that
+goes on filling the disk can take each portion.
+"""
 
 from __future__ import annotations
 

@@ -25,6 +25,7 @@ ALGORITHM = "RS256"
 _ISOLATION_ROLE = "isolation:"
 _KEYS_FRESH = times.HOUR
 _KEYS_USABLE = times.DAY
+"""The directory's keys are used for longer than they are fresh, so that they outlast an outage of the directory."""
 _BETWEEN_FETCHES = 30 * times.SECOND
 """The least time between fetches of the keys, so that tokens with made-up key ids cannot cause many requests."""
 

@@ -30,7 +30,7 @@ class AsyncRemoving:
         """Removes a task, its sub-tasks and their state in every store, kept entries too. An absent one is no error.
 
         It needs the scopes state:delete and tasks:write, and a token that may use every store that holds some of the
-        entries. `dry_run` only counts, and `progress` is called after each request. Once a removal has begun, the
+        entries. `dry_run` only counts, and `progress` is called with the counts so far. Once a removal has begun, the
         server finishes it even if the caller goes away. The id can be used again after six seconds.
         """
         session, name = located_task(task_id, self._session, isolation_key)

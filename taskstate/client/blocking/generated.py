@@ -242,7 +242,7 @@ class NamespaceMethods(AsyncWrapper):
     def delete_prefix(self, prefix: EntryId, *, progress: Callable[[int], object] | None = None) -> int:
         """Deletes the entry `prefix` and all under it, by whole segments. Returns how many.
 
-        A prefix that ends in `::` spares the entry itself. `progress` is called after each request.
+        A prefix that ends in `::` spares the entry itself. `progress` is called with the count so far.
         """
         return run_now(self._async.delete_prefix(prefix, progress=progress))
 
@@ -564,7 +564,7 @@ class RemovingMethods(AsyncWrapper):
         """Removes a task, its sub-tasks and their state in every store, kept entries too. An absent one is no error.
 
         It needs the scopes state:delete and tasks:write, and a token that may use every store that holds some of the
-        entries. `dry_run` only counts, and `progress` is called after each request. Once a removal has begun, the
+        entries. `dry_run` only counts, and `progress` is called with the counts so far. Once a removal has begun, the
         server finishes it even if the caller goes away. The id can be used again after six seconds.
         """
         return run_now(

@@ -263,7 +263,7 @@ class AsyncNamespace(AsyncFiles, AsyncListing, AsyncWaiting, AsyncRestoring):
     async def delete_prefix(self, prefix: EntryId, *, progress: Callable[[int], object] | None = None) -> int:
         """Deletes the entry `prefix` and all under it, by whole segments. Returns how many.
 
-        A prefix that ends in `::` spares the entry itself. `progress` is called after each request.
+        A prefix that ends in `::` spares the entry itself. `progress` is called with the count so far.
         """
         session, body, total = self._session, {"prefix": self._id(prefix, "prefix")}, 0
         while True:
