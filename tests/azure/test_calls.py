@@ -1,12 +1,18 @@
 """What each operation costs in Cosmos calls, counted at the wire."""
 
+import asyncio
 import json
 import re
+from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
+from aiohttp import web
 
 from state.config import containers
-from tests.support.app import STATE, STORE, TASK, ok
+from taskstate import AsyncStateClient, TaskFailed
+from tests.support.app import ORIGIN, STATE, STORE, TASK, ok
+from tests.support.loopback import serving
 
 
 @pytest.fixture
@@ -180,7 +186,7 @@ async def test_a_subtask_costs_the_same_however_many_there_are(app, api, direct,
     for n in range(20):
         await direct.api.put(f"/tasks/job/subtasks/{n}")
     await api.get("/tasks/job/subtask-summary")
-    assert await calls(api.put("/tasks/job/subtasks/new")) == 2
+    assert await calls(api.put("/tasks/job/subtasks/new")) == await calls(api.put("/tasks/job/subtasks/next")) == 1
     assert await calls(api.get("/tasks/job/subtask-summary")) == 1
     assert await calls(api.report("canceled")) == await calls(api.report("canceled", task="alone"))
 
@@ -188,3 +194,97 @@ async def test_a_subtask_costs_the_same_however_many_there_are(app, api, direct,
 async def test_a_file_is_read_with_its_entry_in_one_call(api, direct, calls):
     await direct.api.save_blob("file")
     assert await calls(api.get(f"{STATE}/file/download")) == 1
+
+
+@pytest.fixture
+async def client(app):
+    """The Python client, and the `requests` that it has sent."""
+    requests = []
+
+    async def forward(request):
+        requests.append(request)
+        answer = await app.anonymous.request(
+            request.method, ORIGIN + request.raw_path, headers=request.headers.items(), content=await request.read()
+        )
+        return web.Response(status=answer.status_code, headers=answer.headers, body=answer.content)
+
+    async with serving(forward) as url, AsyncStateClient(url, app.token()) as client:
+        yield SimpleNamespace(task=client.store().task, requests=requests)
+
+
+async def test_an_empty_running_block_is_five_calls_and_wakes_the_trigger_once(app, client, cosmos):
+    async with client.task("earlier").running():  # the instance opens its containers
+        pass
+    app.instance.feed.take()
+    cosmos.sent.clear()
+    async with client.task("job").running():
+        assert [request.writes for request in cosmos.sent] == [False, True]
+        assert app.instance.feed.take() == []
+    assert [request.writes for request in cosmos.sent] == [False, True, False, True, True]
+    assert app.instance.feed.take() == ["task::job"]
+
+
+async def test_a_report_to_an_instance_that_knows_the_task_less_well(api, direct, calls):
+    async def begin(on, task):
+        return {"x-attempt": str(ok(await on.post(f"/tasks/{task}/attempts"))["attempt"])}
+
+    attempt = await begin(direct.api, "unseen")
+    assert await calls(api.put("/tasks/unseen", json={"status": "succeeded"}, headers=attempt)) == 4
+    attempt = await begin(api, "changed")
+    ok(await direct.api.post("/tasks/changed/heartbeat", json={"progress": 0.5}, headers=attempt))
+    assert await calls(api.put("/tasks/changed", json={"status": "failed"}, headers=attempt)) == 5
+    assert await calls(api.post("/tasks/changed/attempts")) == 6, "a retry"
+
+
+async def test_a_new_step_is_one_request_and_a_thousand_replay_in_two(client):
+    with suppress(TaskFailed):
+        async with client.task("job").running() as job:
+            await job.step("n0", abs, 0)
+            client.requests.clear()
+            await job.step("n1", abs, 1)
+            assert len(client.requests) == 1
+            await job.save_many({f"step::n{n}": n for n in range(2, 1000)})
+            raise TaskFailed("to be retried")
+    async with client.task("job").running() as job:
+        client.requests.clear()
+        assert [await job.step(f"n{n}", lambda n: None, n) for n in range(1000)] == list(range(1000))
+        assert len(client.requests) == 2
+
+
+async def test_a_subtasks_empty_block_is_five_calls_too(client, cosmos):
+    async with client.task("job").running() as job:
+        subtask = await job.subtask("part")
+        cosmos.sent.clear()
+        async with subtask.running():
+            pass
+        assert len(cosmos.sent) == 5
+
+
+async def test_a_page_of_values_reads_one_row_more_than_it_lists(api, direct, cosmos):
+    for part in "ab":
+        ok(await direct.api.post(f"{TASK}/bulk/save", json=items(400, part)))
+    cosmos.sent.clear()
+    assert len(ok(await api.get(f"{TASK}/state?values=true&limit=600"))["items"]) == 600
+    assert re.findall(rb"TOP (\d+)", b"".join(request.body for request in cosmos.sent)) == [b"250", b"250", b"101"]
+
+
+async def test_a_bulk_get_reads_a_partitions_batches_at_once(app, api, direct, monkeypatch):
+    ok(await direct.api.post(f"{TASK}/bulk/save", json=items(300)))
+    table, all_begun = (await app.store()).records.table, asyncio.Barrier(3)
+    read = table.read
+
+    async def read_together(*arguments, **options):
+        await asyncio.wait_for(all_begun.wait(), 30)
+        return await read(*arguments, **options)
+
+    monkeypatch.setattr(table, "read", read_together)
+    results = ok(await api.post(f"{TASK}/bulk/get", json={"ids": [f"k{n}" for n in range(300)]}))["results"]
+    assert [result["entry"]["stateId"] for result in results] == [f"k{n}" for n in range(300)]
+
+
+async def test_a_bulk_get_stops_reading_once_its_response_is_full(app, direct, calls):
+    api = app.another(settings={"TASKSTATE_BODY_LIMIT_BYTES": "65536"}).api
+    ids = [f"p::1::{n}" for n in range(1000)]
+    ok(await direct.api.post(f"{STORE}/bulk/save", json={"items": [{"id": one, "value": "x" * 1000} for one in ids]}))
+    await api.ids()
+    assert await calls(api.post(f"{STORE}/bulk/get", json={"ids": ids})) <= 8, "of ten batches, two at a time"

@@ -52,11 +52,15 @@ class Reports:
         elif is_fresh(document):
             await self.mark_seen(document, reason)
 
-    async def announce(self, document_id: str, task: TaskRecord) -> None:
-        """Writes the task's status to its document to wake the trigger, unless the document has a fresh report."""
+    async def announce(self, document_id: str, document: Document | None, task: TaskRecord) -> None:
+        """Writes the task's status to its document to wake the trigger, unless the document has a fresh report.
+
+        `document` is the document as the caller last read it. The write's condition checks that.
+        """
         said = msgspec.to_builtins(Report(task.status, task.cleanup_after))
-        for _ in range(_MOST_ATTEMPTS):
-            document = await self.documents.read(document_id)
+        for attempt in range(_MOST_ATTEMPTS):
+            if attempt:
+                document = await self.documents.read(document_id)
             if document is not None and is_fresh(document):
                 return
             document = document or Document(document_id, {})

@@ -31,8 +31,11 @@ class TaskTable:
         self.recent = RecentTasks(self.records, clock)
         self._clock = clock
 
-    async def change(self, namespace: Namespace, decide: Decide[T], *, repeatable: bool) -> T:
-        """Commits what `decide` makes of the task, together with its parent's counts if those change."""
+    async def change(self, namespace: Namespace, decide: Decide[T], *, repeatable: bool, guess: bool = False) -> T:
+        """Commits what `decide` makes of the task, together with its parent's counts if those change.
+
+        `repeatable` and `guess` are as in `RecordTable.update`.
+        """
         key, waited_for = namespace.task_key, 0
         parent_key = None if namespace.parent is None else namespace.parent.task_key
         changes: Changes[TaskRecord] = {}
@@ -62,10 +65,18 @@ class TaskTable:
             return changes, result
 
         keys = (key,) if parent_key is None else (key, parent_key)
+        # A parent is remembered as written, or each of its sub-tasks' changes would cost the next one a read.
+        remember_parent = None if parent_key is None else self.recent.updater(parent_key)
         try:
             while True:
                 with suppress(_TornRead):
-                    return (await self.records.update(namespace.root_key, keys, decide_both, repeatable=repeatable))[0]
+                    result, slots = await self.records.update(
+                        namespace.root_key, keys, decide_both, repeatable=repeatable, guess=guess
+                    )
+                    if remember_parent and parent_key in changes:
+                        remember_parent(slots[parent_key])
+                        del changes[parent_key]
+                    return result
         finally:
             for changed in (key, *changes):
                 self.recent.forget(changed)
