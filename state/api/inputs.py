@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime
 import msgspec
 from msgspec import Raw
 
-from state.api.requests.batches import CheckOperation
+from state.api.requests.batches import CheckOperation, SaveItem
 from state.api.requests.blobs import SaveBlobQuery
 from state.api.requests.entries import PatchBody, SaveBody, Saving, ValueUpload
 from state.config.stores import StoreConfig
@@ -38,6 +38,17 @@ async def parse_save(key: Key, body: SaveBody, store: StoreConfig, headers: Mapp
         raise InvalidRequest(f"A save has either `value` or `valueUpload`. The shape is {body.example}.")
     value = Content(await _checked_value(body.value)) if body.value_upload is None else uploaded(body.value_upload)
     return Save(key, value, save_options(body), save_condition(body.etag, body.concurrency, store, headers))
+
+
+async def parse_item(key: Key, item: SaveItem, store: StoreConfig) -> Save:
+    if item.file is None:
+        return await parse_save(key, item, store)
+    if item.value or item.value_upload is not None:
+        raise InvalidRequest(f"An item with a `file` has no value. The shape is {item.example}.")
+    content = Content(item.file.base64, content_type(item.file.content_type))
+    if len(content.data) > _QUICK_CHECK_BYTES:
+        await asyncio.sleep(0)  # let other requests run between the decoding of one file and the next
+    return Save(key, content, save_options(item), save_condition(item.etag, item.concurrency, store, NO_HEADERS))
 
 
 async def parse_patch(key: Key, body: PatchBody, headers: Mapping[str, str] = NO_HEADERS) -> Patch:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,7 +20,7 @@ from taskstate.archive.work import SMALL_FILE, ClientFor, Pipeline, Progress, To
 from taskstate.archive.writer import ArchiveWriter, FileWriter, writing
 from taskstate.client.files.downloading import Writable
 from taskstate.client.steps import stored as steps
-from taskstate.protocol import views
+from taskstate.protocol import limits, views
 from taskstate.protocol.enums import Kind
 from taskstate.protocol.errors import (
     BlobDamaged,
@@ -127,6 +126,7 @@ class _Export:
             for isolation_key, task_id in self._ledger.root_tasks():
                 self._copy_task(task_id, self._header_for(isolation_key))
         self._pipeline.drain()
+        self._copy_subtasks()
         self._void_lost_entries()
 
     def _void_lost_entries(self) -> None:
@@ -136,6 +136,7 @@ class _Export:
         """
         for isolation_key, task_id, store in self._ledger.doubted():
             self._recheck(store, self._header_for(isolation_key), task_id)
+        self._pipeline.drain()
         for isolation_key, task_id, created, line in self._ledger.tasks_with_losses():
             task = self._find_task(task_id, self._header_for(isolation_key))
             if task is None or task.created.isoformat() != created:  # it was removed after its own line was written
@@ -149,7 +150,7 @@ class _Export:
 
     def _recheck(self, store: str, header: str | None, task_id: str) -> None:
         task = self._client_for(store).store(store, isolation_key=header).task(task_id)
-        self._ledger.note_found(task.list(consistency="strong"))
+        self._pipeline.add_listing(task.list(consistency="strong"), self._ledger.note_found)
 
     def _header_for(self, isolation_key: str | None) -> str | None:
         return tenant_header(self._as_typed(isolation_key), self._reach)
@@ -188,13 +189,13 @@ class _Export:
         store, task_id = self._client_for(name).store(name, isolation_key=header), self._selection.task_id
         source = store if task_id is None else store.task(task_id)
         for entry in source.list(kind=Kind.ALL, values=True, consistency="strong"):
-            self._copy_entry(store if entry.task_id is None else store.task(entry.task_id), entry)
+            if _require_whole(entry).has_blob:
+                self._copy_file(store if entry.task_id is None else store.task(entry.task_id), entry)
+            else:
+                self._add_entry(entry, None)
 
-    def _copy_entry(self, namespace: Store | Task, entry: Entry) -> None:
-        _require_whole(entry)
-        if not entry.has_blob:
-            self._add_entry(entry, None)
-        elif (entry.size or 0) <= SMALL_FILE:
+    def _copy_file(self, namespace: Store | Task, entry: Entry) -> None:
+        if (entry.size or 0) <= SMALL_FILE:
             self._pipeline.add(partial(_download, namespace, entry, io.BytesIO), self._add_small, entry.size or 0)
         elif found := _download(namespace, entry, self._archive.begin_file, self._report):
             self._add_entry(*found)
@@ -233,16 +234,28 @@ class _Export:
     def _copy_task(self, task_id: str, header: str | None, *, with_subtasks: bool = True) -> None:
         def add(task: TaskInfo | None) -> None:
             if task is not None:
-                for one in chain([task], self._descendants(task, header) if with_subtasks else ()):
-                    self._add_task(one)
+                (self._add_with_subtasks if with_subtasks else self._add_task)(task)
 
         self._pipeline.add(partial(self._find_task, task_id, header), add)
 
-    def _descendants(self, task: TaskInfo, header: str | None) -> Iterator[TaskInfo]:
+    def _add_with_subtasks(self, task: TaskInfo) -> None:
+        """Adds the task now, and leaves its sub-tasks for `_copy_subtasks`."""
+        self._add_task(task)
         if any(astuple(task.subtasks)):
-            for subtask in self._client_for(None).store(isolation_key=header).task(task).subtasks():
-                yield subtask
-                yield from self._descendants(subtask, header)
+            self._ledger.note_parent(task)
+
+    def _copy_subtasks(self) -> None:
+        """Goes down all the trees a level at a time, so that the parents of a level are listed together."""
+
+        def add(subtasks: Iterable[TaskInfo]) -> None:
+            for subtask in subtasks:
+                self._add_with_subtasks(subtask)
+
+        for level in range(limits.SUBTASK_LEVELS + 1):
+            for isolation_key, task_id in self._ledger.parents(level):
+                store = self._client_for(None).store(isolation_key=self._header_for(isolation_key))
+                self._pipeline.add_listing(store.task(task_id).subtasks(), add)
+            self._pipeline.drain()
 
     def _find_task(self, task_id: str, header: str | None) -> TaskInfo | None:
         try:
@@ -264,7 +277,8 @@ class _Export:
         self.done.tasks += 1
 
     def _report(self, received: int = 0, _: int | None = None) -> None:
-        self._progress("Exporting", replace(self.done, bytes=self.done.bytes + received), self._expected)
+        done = replace(self.done, bytes=self.done.bytes + received) if received else self.done
+        self._progress("Exporting", done, self._expected)
 
 
 def _download(

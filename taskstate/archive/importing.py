@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from taskstate.archive import layout
 from taskstate.archive.reader import ArchiveReader, FileReader, reading
 from taskstate.archive.work import SMALL_FILE, ClientFor, Pipeline, Progress, Totals, about, pipelined, tenant_header
 from taskstate.client.arguments import given
+from taskstate.client.files.many import inline_file
 from taskstate.protocol import limits, views
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import (
@@ -66,7 +68,7 @@ def import_archive(
             pipeline.drain()
         for entry, file in archive.entries():
             job.add_entry(entry, file)
-        job.send_values()
+        job.send_batch()
     return job.result
 
 
@@ -115,6 +117,20 @@ def _require_spelling(client: StateClient, tenant: str) -> None:
         ) from None
 
 
+@dataclass
+class _Batch:
+    """Values and small files of one namespace, and their items for a bulk save."""
+
+    entries: list[layout.ArchivedEntry] = field(default_factory=list)
+    items: list[dict[str, Any]] = field(default_factory=list)
+    bytes: int = 0
+    files: int = 0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.items) == limits.BULK_ITEMS or self.files == limits.BULK_FILES or self.bytes >= SMALL_FILE
+
+
 class _Import:
     def __init__(
         self,
@@ -129,8 +145,7 @@ class _Import:
         self._reach = reach
         self._overwrite = overwrite
         self._progress = progress
-        self._values: list[layout.ArchivedEntry] = []
-        self._value_bytes = 0
+        self._batch = _Batch()
         self._near_deadlines: dict[str, datetime] = {}
         self._handled = Totals()
         self.result = Imported()
@@ -155,25 +170,25 @@ class _Import:
             self.result.expired_entries += 1
             self._count_handled(entry)
         elif file is None:
-            self._add_value(entry)
+            self._add_to_batch(entry, {"value": Raw((entry.json or "").encode())})
+        elif entry.file is not None and entry.size <= limits.BULK_FILE_BYTES:
+            self._add_to_batch(entry, {"file": inline_file(file.read(entry.size), entry.file.content_type)})
         elif entry.size <= SMALL_FILE:
             upload = partial(self._upload, self._namespace(entry), entry, file.read(entry.size))
             self._pipeline.add(upload, partial(self._count, entry), entry.size)
         else:
             self._count(entry, self._upload(self._namespace(entry), entry, file))
 
-    def send_values(self) -> None:
-        entries, size, self._values, self._value_bytes = self._values, self._value_bytes, [], 0
-        if not entries:
-            return
-        namespace = self._namespace(entries[0])
-        items = [{"id": e.id, "value": Raw((e.json or "").encode()), **self._fields(e)} for e in entries]
+    def send_batch(self) -> None:
+        batch, self._batch = self._batch, _Batch()
 
         def count(results: list[Result]) -> None:
-            for entry, result in zip(entries, results, strict=True):
+            for entry, result in zip(batch.entries, results, strict=True):
                 self._count(entry, result.error)
 
-        self._pipeline.add(partial(namespace.restore_values, items), count, size)
+        if batch.entries:
+            save = partial(self._namespace(batch.entries[0]).restore_values, batch.items)
+            self._pipeline.add(save, count, batch.bytes)
 
     def _has_expired(self, entry: layout.ArchivedEntry) -> bool:
         """Whether the entry is over. The archive's deadline decides, even where the task exists here and is open."""
@@ -184,13 +199,16 @@ class _Import:
         keys = (_task_key(entry.isolation_key, task_id) for task_id in lineage(entry.task_id))
         return any(_has_passed(self._near_deadlines.get(key)) for key in keys)
 
-    def _add_value(self, entry: layout.ArchivedEntry) -> None:
-        if self._values and _owner(self._values[0]) != _owner(entry):
-            self.send_values()
-        self._values.append(entry)
-        self._value_bytes += entry.size
-        if len(self._values) == limits.BULK_ITEMS or self._value_bytes >= SMALL_FILE:
-            self.send_values()
+    def _add_to_batch(self, entry: layout.ArchivedEntry, content: dict[str, Any]) -> None:
+        if self._batch.entries and _owner(self._batch.entries[0]) != _owner(entry):
+            self.send_batch()
+        batch = self._batch
+        batch.entries.append(entry)
+        batch.items.append({"id": entry.id, **content, **self._fields(entry)})
+        batch.bytes += entry.size
+        batch.files += entry.file is not None
+        if batch.is_full:
+            self.send_batch()
 
     def _upload(
         self, namespace: Store | Task, entry: layout.ArchivedEntry, source: bytes | FileReader

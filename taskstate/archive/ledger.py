@@ -1,6 +1,6 @@
 """An export's list of the task entries that it has written, by which it finds those that their task has since lost.
 
-The list is a temporary database, so that memory stays flat.
+It also holds the tasks whose sub-tasks are still to be listed. It is a temporary database, so that memory stays flat.
 """
 
 from __future__ import annotations
@@ -11,11 +11,13 @@ from contextlib import closing, contextmanager
 
 from taskstate import Entry, TaskInfo
 from taskstate.archive.writer import Line
+from taskstate.protocol.keys import lineage
 
 _SCHEMA = """
 CREATE TABLE written (tenant, task, store, id, created, part, line, size, PRIMARY KEY (tenant, task, store, id));
 CREATE TABLE unchanged (tenant, task, PRIMARY KEY (tenant, task));
 CREATE TABLE changed (tenant, task, created, part, line, PRIMARY KEY (tenant, task));
+CREATE TABLE parents (level, tenant, task, PRIMARY KEY (level, tenant, task));
 CREATE TABLE found (written INTEGER PRIMARY KEY);
 CREATE VIEW doubted AS
     SELECT rowid AS row, * FROM written
@@ -51,6 +53,14 @@ class Ledger:
         """Notes where a task is in the archive, for one that may have changed since the export began."""
         values = (task.isolation_key or "", task.task_id, task.created.isoformat(), *line)
         self._database.execute("INSERT OR IGNORE INTO changed VALUES (?, ?, ?, ?, ?)", values)
+
+    def note_parent(self, task: TaskInfo) -> None:
+        values = (len(lineage(task.task_id)) - 1, task.isolation_key or "", task.task_id)
+        self._database.execute("INSERT OR IGNORE INTO parents VALUES (?, ?, ?)", values)
+
+    def parents(self, level: int) -> Iterator[tuple[str | None, str]]:
+        """Yields the isolation key and the id of each noted parent that has this many tasks above it."""
+        yield from self._database.execute("SELECT nullif(tenant, ''), task FROM parents WHERE level = ?", (level,))
 
     def note_removed(self, isolation_key: str | None, task_id: str) -> None:
         """Makes all the task's entries lost, also those that were found again before its removal."""

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -20,7 +21,7 @@ T = TypeVar("T")
 SMALL_FILE = 2 * limits.MIB
 """Files up to this size move several at a time, through memory. A larger one is streamed, in parallel ranges."""
 
-_WIDTH = 8
+_WIDTH = 16
 _BYTES_IN_FLIGHT = 32 * limits.MIB
 
 ClientFor = Callable[[str | None], StateClient]
@@ -61,6 +62,10 @@ class Pipeline:
         self._waiting.append((self._pool.submit(request), then, size))
         while len(self._waiting) > 2 * _WIDTH or sum(held for _, _, held in self._waiting) > _BYTES_IN_FLIGHT:
             self._finish_one()
+
+    def add_listing(self, listing: Iterator[T], then: Callable[[Iterator[T]], object]) -> None:
+        """Requests a listing's first page on a thread. `then` reads any others, so a long one is never held whole."""
+        self.add(lambda: chain(list(islice(listing, 1)), listing), then)
 
     def drain(self) -> None:
         while self._waiting:

@@ -167,6 +167,8 @@ def as_typed(stored_id: str, segments: Sequence[str]) -> str:
     """The id to save under, so that the new entry gets both this `stateId` and these `segments`."""
     if SUBTASK in stored_id and len(segments) == 1:  # a sub-task's `spelling` is its whole id as typed
         return segments[0]
+    if _MARK not in stored_id:
+        return SEPARATOR.join(segments)
     pairs = zip(stored_id.split(SEPARATOR), segments, strict=True)
     return SEPARATOR.join(stored if text == _text_of(stored) else text for stored, text in pairs)
 

@@ -36,6 +36,10 @@ TRANSACTION_OPERATIONS = 100
 COMMIT_BYTES = 1_000_000
 """The records of one commit as sent to Cosmos, whose Python SDK documents 1.2 MB for a batch."""
 BULK_ITEMS = 1000
+BULK_FILE_BYTES = LOWEST_BODY_LIMIT // 2
+"""The largest file that the clients send in a bulk save. In Base64, and with its id and tags, it fits any body."""
+BULK_FILES = 50
+"""How many such files they send together. That many fit in one commit even with a receipt each."""
 PAGE_ENTRIES = 1000
 PAGE_EXAMINED = 2000
 """Records that one page may look at, matching or not."""

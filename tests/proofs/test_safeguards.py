@@ -45,7 +45,7 @@ def recognising_a_lost_reply(patch):
 
 def noting_a_blob_before_writing_it(patch):
     async def skip(*_):
-        pass
+        return {}
 
     patch(staging, "note_pending", skip)
     patch(rules, "usable", lambda *_: True)

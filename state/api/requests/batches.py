@@ -18,16 +18,27 @@ from taskstate.protocol.enums import Concurrency, Op
 Ids = Annotated[Raw, described("State ids.", type="array", maxItems=limits.BULK_ITEMS, items={"type": "string"})]
 
 
+class InlineFile(Shape, kw_only=True):
+    """A small file, whose bytes are in the request."""
+
+    base64: bytes
+    content_type: str | None = None
+
+
 class SaveItem(SaveBody, kw_only=True):
-    example: ClassVar[str] = '{"id": "a", "value": <any JSON>}'
+    """It has one of `value`, `file`, and `valueUpload` for a value that is past the body limit."""
+
+    example: ClassVar[str] = '{"id": "a", "value": <any JSON>} or {"id": "a", "file": {"base64": "aGk="}}'
 
     id: str
+    file: InlineFile | None = None
 
 
-class SaveOperation(SaveItem, kw_only=True):
+class SaveOperation(SaveBody, kw_only=True):
     example: ClassVar[str] = '{"op": "save", "id": "a", "value": <any JSON>}'
 
     op: Annotated[Op, Meta(extra_json_schema={"const": "save"})]
+    id: str
 
 
 class PatchOperation(PatchBody, kw_only=True):

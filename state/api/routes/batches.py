@@ -93,7 +93,7 @@ async def run_transaction(call: Call, body: TransactionBody) -> Response:
 
 @routes.add("POST", "/bulk/save", Permission.WRITE, views.Results, under=NAMESPACES, headers=REPEATABLE_BY_ENTRY)
 async def bulk_save(call: Call, body: BulkSaveBody) -> Response:
-    """Save many values, in any partitions. One item's failure leaves the others alone."""
+    """Save many values and small files, in any partitions. One item's failure leaves the others alone."""
     ids: list[str] = []
 
     async def parse(text: Raw) -> Operation | StateError:
@@ -102,7 +102,7 @@ async def bulk_save(call: Call, body: BulkSaveBody) -> Response:
         if isinstance(item, StateError):
             return item
         try:
-            return await inputs.parse_save(call.namespace.key(item.id), item, call.store.config)
+            return await inputs.parse_item(call.namespace.key(item.id), item, call.store.config)
         except StateError as error:
             return detached(error)
 

@@ -41,6 +41,7 @@ from taskstate.protocol.errors import (
     InvalidRequest,
     NotFound,
     PreconditionFailed,
+    StateError,
     TaskClosed,
     ValueTooLarge,
     quoted,
@@ -104,6 +105,8 @@ class Fetched(Struct, gc=False):
     """A large value, with the id of the blob that it came from."""
     staged: tuple[Content, Staged] | None = None
     """Content, and the pending blob that it has been written to."""
+    not_staged: StateError | None = None
+    """Why the content could not be written to a blob. It refuses this operation, and no other of its batch."""
     merged: tuple[bytes, bytes] | None = None
     """A value, and what the operation's merge makes of it."""
     quick_merge_bytes: int = limits.INLINE_VALUE_BYTES
@@ -407,7 +410,7 @@ def _holding(
             return _written(replace(record, entry=entry, value=content.data, pending=pending, retired=retired), context)
         staged = fetched.staged
         if staged is None or staged[0] != content or not usable(record, staged[1], context.task):
-            raise NeedsBlob(content, entry.keep_after_task)
+            raise fetched.not_staged or NeedsBlob(content, entry.keep_after_task)
         content = staged[1]
     else:
         content = committable(record, content, key, context.task)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from state.model.blobs.blob_rules import after_deletion
@@ -103,12 +103,16 @@ async def give_up(
     store: Store, key: Key, blob_ids: Collection[str], outcome: UploadOutcome, *, still_writable: bool
 ) -> None:
     """Retires and deletes those of the blobs that are still pending. A blob that a commit has made current stays."""
-    partition = store.partition(key)
+    await _give_up(store, dict.fromkeys(blob_ids, key), outcome, still_writable=still_writable)
+
+
+async def _give_up(store: Store, blobs: Mapping[str, Key], outcome: UploadOutcome, *, still_writable: bool) -> None:
+    partition, keys = _partition_of(store, blobs), list({key.full: None for key in blobs.values()})
 
     def change(_: str, record: Record) -> Record:
-        return without_pending(record, blob_ids, store.clock.now(), outcome, still_writable=still_writable)
+        return without_pending(record, blobs, store.clock.now(), outcome, still_writable=still_writable)
 
-    _, slots = await rewrite(store, partition, await store.records.read(partition, (key.full,)), change)
+    _, slots = await rewrite(store, partition, await store.records.read(partition, keys), change)
     await try_deleting_retired_blobs(store, partition, slots)
 
 
@@ -121,10 +125,21 @@ async def abandon(
     still_writable: bool,
 ) -> None:
     """Does what `give_up` does, without failing the request. If it fails, the pending blobs expire later."""
+    await abandon_all(store, dict.fromkeys(blob_ids, key), outcome, still_writable=still_writable)
+
+
+async def abandon_all(
+    store: Store, blobs: Mapping[str, Key], outcome: UploadOutcome = UploadOutcome.ABORTED, *, still_writable: bool
+) -> None:
+    """Abandons blobs of one partition, given as each one's key by its id."""
     try:
-        await give_up(store, key, blob_ids, outcome, still_writable=still_writable)
+        await _give_up(store, blobs, outcome, still_writable=still_writable)
     except StateError as error:
-        _leave_to_sweep(store, store.partition(key), error)
+        _leave_to_sweep(store, _partition_of(store, blobs), error)
+
+
+def _partition_of(store: Store, blobs: Mapping[str, Key]) -> str:
+    return store.partition(next(iter(blobs.values())))
 
 
 def _leave_to_sweep(store: Store, partition: str, error: StateError) -> None:

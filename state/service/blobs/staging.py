@@ -2,32 +2,55 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from state.model import times
 from state.model.blobs.names import new_blob_id
 from state.model.blobs.stages import Blob, Pending
 from state.model.blobs.upload_rules import with_pending
 from state.model.records import EMPTY, Record
-from state.model.writes.operations import Content, Staged
-from state.model.writes.rules import Actor
-from state.service.blobs.deleting import Slots, abandon
+from state.model.writes.operations import Staged
+from state.model.writes.rules import Actor, Fetched, NeedsBlob
+from state.service.blobs.deleting import Slots, abandon_all
 from state.service.blobs.hashing import hash_of_bytes
-from state.service.commit.record_table import Changes
+from state.service.commit.record_table import Changes, CommitTooLarge
+from state.service.runtime.concurrency import each
 from state.service.stores.store import Store
-from taskstate.protocol.errors import Unavailable
+from taskstate.protocol.errors import StateError, Unavailable, detached
 from taskstate.protocol.keys import Key
 
 JSON = "application/json"
 """The content type of a value's blob."""
 
+BLOB_WIDTH = 8
+"""How many blobs one commit's operations read or write at once."""
 
-async def note_pending(store: Store, actor: Actor, key: Key, pending: Pending) -> None:
-    async def decide(records: dict[str, Record | None]) -> tuple[Changes[Record], None]:
-        before = records[key.full] or EMPTY
-        after = with_pending(before, pending, key, await store.write_context(key.namespace, actor, (before,)))
-        await store.tasks.note_activity(key.namespace, restoring=actor.restoring)
-        return ({} if after is before else {key.full: after}), None
 
-    await store.records.update(store.partition(key), (key.full,), decide, repeatable=True, guess=True)
+async def note_pending(store: Store, actor: Actor, blobs: Sequence[tuple[Key, Pending]]) -> dict[str, StateError]:
+    """Names blobs in the records of one partition. Returns the refusal of each that it did not name, by its id."""
+    namespace, partition = blobs[0][0].namespace, store.partition(blobs[0][0])
+
+    async def decide(records: dict[str, Record | None]) -> tuple[Changes[Record], dict[str, StateError]]:
+        context = await store.write_context(namespace, actor, records.values())
+        changes: Changes[Record] = {}
+        refusals = {}
+        for key, pending in blobs:
+            before = changes.get(key.full) or records[key.full] or EMPTY
+            try:
+                if (after := with_pending(before, pending, key, context)) is not before:
+                    changes[key.full] = after
+            except StateError as refusal:
+                refusals[pending.id] = detached(refusal)
+        if len(refusals) < len(blobs):
+            await store.tasks.note_activity(namespace, restoring=actor.restoring)
+        return changes, refusals
+
+    keys = list({key.full: None for key, _ in blobs})
+    try:
+        return (await store.records.update(partition, keys, decide, repeatable=True, guess=True))[0]
+    except CommitTooLarge:  # the records still hold the values that the blobs are to replace
+        half = len(blobs) // 2
+        return await note_pending(store, actor, blobs[:half]) | await note_pending(store, actor, blobs[half:])
 
 
 class Staging:
@@ -39,21 +62,52 @@ class Staging:
         self._noted: dict[str, Key] = {}
         self._written: set[str] = set()
 
-    async def stage(self, key: Key, content: Content, keep_after_task: bool) -> Staged:
-        store, blob_id = self._store, new_blob_id()
+    async def stage(self, wanted: Sequence[tuple[Key, NeedsBlob, Fetched]]) -> None:
+        """Writes blobs for keys of one partition, and leaves each in its `Fetched`, or why it was not written.
+
+        One that gets neither did not have its turn in time, and can be staged again.
+        """
+        store, by_id = self._store, {new_blob_id(): one for one in wanted}
         began, expires_at = store.clock.monotonic(), store.clock.now() + times.STAGING
-        await note_pending(store, self._actor, key, Pending(blob_id, expires_at, expires_at, 0, keep_after_task))
-        self._noted[blob_id] = key
-        if store.clock.monotonic() - began > times.COMMIT_WINDOW:  # the write must land while the record names it
+        blobs = [
+            (key, Pending(blob_id, expires_at, expires_at, keep_after_task=need.keep_after_task))
+            for blob_id, (key, need, _) in by_id.items()
+        ]
+        failures = await note_pending(store, self._actor, blobs)
+        noted = {pending.id: key for key, pending in blobs if pending.id not in failures}
+        self._noted |= noted
+
+        def in_time() -> bool:
+            """A blob's write must land while its record names it."""
+            return store.clock.monotonic() - began <= times.COMMIT_WINDOW
+
+        async def write(blob_id: str) -> None:
+            if in_time():
+                await self._write(blob_id, *by_id[blob_id])
+
+        if not in_time():
             raise Unavailable("Storage was too slow, and nothing was written.", retry_after=1)
+        try:
+            await each(noted, write, BLOB_WIDTH)
+        except StateError as error:  # the blob store has failed, so the blobs that are left are not tried
+            failures |= dict.fromkeys(noted.keys() - self._written, detached(error))
+        for blob_id, failure in failures.items():
+            by_id[blob_id][2].not_staged = failure
+
+    async def _write(self, blob_id: str, key: Key, need: NeedsBlob, fetched: Fetched) -> None:
+        store, content = self._store, need.content
         name = store.blob_name(key.full, blob_id)
         info = await store.blobs.put(name, content.data, content.content_type or JSON, store.blob_metadata(key))
         self._written.add(blob_id)
         blob = Blob(blob_id, info.etag, await hash_of_bytes(content.data))
-        return Staged(blob, info.size, content.content_type)
+        fetched.staged = content, Staged(blob, info.size, content.content_type)
 
     async def abandon_unused(self, committed: Slots) -> None:
-        for blob_id, key in self._noted.items():
+        def is_unused(blob_id: str, key: Key) -> bool:
             slot = committed.get(key.full)
-            if slot is None or slot.record is None or slot.record.find_pending(blob_id):
-                await abandon(self._store, key, (blob_id,), still_writable=blob_id not in self._written)
+            return slot is None or slot.record is None or slot.record.find_pending(blob_id) is not None
+
+        unused = {blob_id: key for blob_id, key in self._noted.items() if is_unused(blob_id, key)}
+        for written in (True, False):
+            if blobs := {blob_id: key for blob_id, key in unused.items() if (blob_id in self._written) == written}:
+                await abandon_all(self._store, blobs, still_writable=not written)

@@ -91,10 +91,12 @@ async def note_upload(store: Store, actor: Actor, key: Key, pending: Pending) ->
     pending = replace(pending, keep_after_task=bool(upload.options.keep_after_task), upload=upload)
     for _ in range(_MOST_ENDED):
         try:
-            await store.writers.run((key.full,), lambda: note_pending(store, actor, key, pending))
+            refusals = await store.writers.run((key.full,), lambda: note_pending(store, actor, [(key, pending)]))
         except NeedsUploadEnded as need:
             in_the_way = need.pending
         else:
+            if refusals:
+                raise refusals.pop(pending.id)
             return pending
         if in_the_way.completes_itself:  # its bytes may have arrived, and their sender counts on the commit
             await complete_if_arrived(store, key, in_the_way)

@@ -11,7 +11,7 @@ from state.model import times
 from state.model.tasks.removal import has_newer_entry
 from state.model.writes.batches import Result
 from state.model.writes.callers import IdempotencyKey
-from state.model.writes.operations import Content, Delete, Found, Operation, Outcome, Save
+from state.model.writes.operations import Delete, Found, Operation, Outcome, uploaded_by
 from state.model.writes.rules import Actor, absent
 from state.ports import Versioned
 from state.service.commit.record_table import CommitTooLarge
@@ -81,12 +81,12 @@ async def write_many(store: Store, actor: Actor, operations: Sequence[Operation]
         return results
 
     def batches(indexes: list[int]) -> list[Sequence[int]]:
-        # A value that moves to a blob is committed alone, so that a failure of the blob store fails only that item.
+        # An uploaded value is committed alone, so that a failure of its check fails only that item.
         found: list[Sequence[int]] = []
         start = 0
         for position, index in enumerate(indexes):
             positions[index] = position
-            if _needs_blob(operations[index]):
+            if uploaded_by(operations[index]):
                 found += [*chunks(indexes[start:position], size), [index]]
                 start = position + 1
         return found + chunks(indexes[start:], size)
@@ -183,10 +183,6 @@ async def _by_partition(
 
 def _hundreds(indexes: list[int]) -> list[Sequence[int]]:
     return chunks(indexes, limits.TRANSACTION_OPERATIONS)
-
-
-def _needs_blob(operation: Operation) -> bool:
-    return isinstance(operation, Save) and (not isinstance(operation.content, Content) or operation.content.needs_blob)
 
 
 def _fitted(store: Store, results: list[Found | StateError], actor: Actor) -> list[Found | StateError]:

@@ -19,7 +19,7 @@ from state.model.writes.rules import Actor, Fetched, NeedsBlob, NeedsCheck, Need
 from state.ports import BlobChanged
 from state.service.blobs import value_uploads
 from state.service.blobs.deleting import Slots, try_deleting_retired_blobs
-from state.service.blobs.staging import Staging
+from state.service.blobs.staging import BLOB_WIDTH, Staging
 from state.service.commit.record_table import Changes, CommitTooLarge
 from state.service.entries.full_partition import delete_by_removing
 from state.service.entries.partitions import require_guardable, require_one_partition
@@ -34,7 +34,6 @@ from taskstate.protocol.errors import InvalidRequest, StateError, StorageFull, T
 from taskstate.protocol.keys import Namespace
 
 _MOST_ROUNDS = 20
-_BLOB_WIDTH = 8
 _RECEIPT_AND_LOCK_BYTES = 150_000
 """Room on top of a commit's limit, so that adding an Idempotency-Key or a lock never makes a transaction too large."""
 
@@ -163,7 +162,8 @@ class _Write:
                 continue
             except NeedsIOs as raised:
                 needs = raised.by_index
-            await each(needs, self._fetch, _BLOB_WIDTH)
+            await each([one for one in needs if not isinstance(one[1], NeedsBlob)], self._fetch, BLOB_WIDTH)
+            await self._stage([(index, need) for index, need in needs if isinstance(need, NeedsBlob)])
         raise Throttled("Other writers kept replacing the same large value, and nothing was written.", retry_after=1)
 
     async def _commit(self) -> tuple[list[Result], Slots]:
@@ -195,15 +195,17 @@ class _Write:
             await self._store.tasks.note_activity(Namespace(self._namespace.isolation, guard.task_id), creates=False)
         return decision.changes, decision.results
 
+    async def _stage(self, needs: list[tuple[int, NeedsBlob]]) -> None:
+        if needs:
+            operations, fetched = self._batch.operations, self._batch.fetched
+            self._staging = self._staging or Staging(self._store, self._actor)
+            await self._staging.stage([(operations[index].key, need, fetched[index]) for index, need in needs])
+
     async def _fetch(self, indexed: tuple[int, NeedsIO]) -> None:
         index, need = indexed
         key, fetched = self._batch.operations[index].key, self._batch.fetched[index]
         try:
-            if isinstance(need, NeedsBlob):
-                self._staging = self._staging or Staging(self._store, self._actor)
-                staged = await self._staging.stage(key, need.content, need.keep_after_task)
-                fetched.staged = need.content, staged
-            elif isinstance(need, NeedsCheck):
+            if isinstance(need, NeedsCheck):
                 fetched.checked = await value_uploads.checked(self._store, key, need.uploaded)
             elif isinstance(need, NeedsMerge):
                 # A parsed patch can take ten times its text, so large ones go one at a time.

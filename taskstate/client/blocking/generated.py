@@ -205,8 +205,9 @@ class ListingMethods(AsyncWrapper):
     def list(
         self, prefix: EntryId | None = None, *, kind: KindName | None = None, **options: Unpack[ListOptions]
     ) -> Iterator[Entry]:
-        """Every matching entry, or the first `limit`, in key order. On a store, `kind` is generic, task or all.
+        """Every matching entry, or the first `limit`, in key order.
 
+        On a store, `kind` is generic, task or all. On a task, all adds the entries of the tasks below it.
         Ids run from `start` up to but not including `end`, with `reverse` too. `where` tests the value, as in
         `{"status": "open", "customer.tier": {"in": ["gold"]}, "total": {"gt": 100}}`.
         """
@@ -287,6 +288,25 @@ class FilesMethods(AsyncWrapper):
                 idempotency_key=idempotency_key,
                 progress=progress,
                 **options,
+            )
+        )
+
+    def upload_many(
+        self,
+        files: Mapping[Any, sources.Source],
+        *,
+        content_type: str | None = None,
+        etags: Mapping[Any, str] | None = None,
+        raise_on_error: bool = True,
+        **options: Unpack[BulkSaveOptions],
+    ) -> list[Result]:
+        """Saves each source as `upload` does, several at once. Paths and bytes of up to 32 KiB share their requests.
+
+        Once all have been tried, it raises the first error, unless told not to.
+        """
+        return run_now(
+            self._async.upload_many(
+                files, content_type=content_type, etags=etags, raise_on_error=raise_on_error, **options
             )
         )
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,6 +16,7 @@ from taskstate.client.encoding import to_json
 from taskstate.client.entries import value_urls
 from taskstate.client.entries.handle import EntryId, Handle
 from taskstate.client.entries.value_writes import Operation, Write
+from taskstate.client.files.uploading import require_stored
 from taskstate.client.http.retrying import NOTHING_WRITTEN, Retries
 from taskstate.client.http.session import PastBodyLimit, Session, after_doubt
 from taskstate.client.http.write_names import NamedWrite, WriteName
@@ -59,9 +62,9 @@ def with_etags(handle: Handle, state_ids: Collection[str], etags: Mapping[Any, s
 
 
 def checked(results: list[Result]) -> list[Result]:
-    failed = [result for result in results if not result.ok]
-    if failed and (error := failed[0].error):
-        raise type(error)(f"{len(failed)} of {len(results)} items failed. The first is {failed[0].id}: {error.detail}")
+    bad = [result for result in results if not result.ok]
+    if bad and (error := bad[0].error):
+        raise type(error)(f"{len(bad)} of {len(results)} items failed. The first is {bad[0].id}: {error.detail}")
     return results
 
 
@@ -127,7 +130,10 @@ async def write_in_parts(
                 part = await next_part(end)
         number += 1
     for item, result in zip(items, results, strict=True):
-        if result.entry is not None:
+        if result.entry is not None and "file" in item:
+            data = base64.b64decode(item["file"]["base64"])
+            require_stored(result.entry, len(data), hashlib.sha256(data).hexdigest())
+        elif result.entry is not None:
             result.entry.json = item["value"]
     return results
 
@@ -150,13 +156,13 @@ async def _settle(
         worst = min(errors.values(), key=lambda error: isinstance(error, Throttled))
         if (pause := retries.pause_after(worst, at_least=1)) is None:
             if write and write.in_doubt:
-                results |= {index: _failed(results[index].id, after_doubt(error)) for index, error in errors.items()}
+                results |= {index: failed(results[index].id, after_doubt(error)) for index, error in errors.items()}
             return results
         await session.runtime.sleep(pause)
         waiting = set(errors)
 
 
-def _failed(state_id: str, error: StateError) -> Result:
+def failed(state_id: str, error: StateError) -> Result:
     problem = views.Problem("about:blank", error.code, error.status, error.code, error.detail)
     return Result(state_id, error.status, problem=problem)
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from msgspec.structs import replace
 
-from taskstate.client.arguments import SaveOptions, given, save_fields
+from taskstate.client.arguments import BulkSaveOptions, SaveOptions, given, save_fields
+from taskstate.client.entries import bulk
 from taskstate.client.entries.handle import AsyncWrapper, EntryId, EntrySource, Handle
-from taskstate.client.files import copying, downloading, sources
+from taskstate.client.files import copying, downloading, many, sources
 from taskstate.client.files.async_streams import (
     AsyncReader,
     AsyncTextReader,
@@ -23,7 +25,7 @@ from taskstate.client.files.file_version import FileVersion
 from taskstate.client.files.uploading import Progress, Uploader, upload
 from taskstate.client.http.write_names import WriteName
 from taskstate.client.ids import Id, id_path
-from taskstate.client.results import Entry
+from taskstate.client.results import Entry, Result
 from taskstate.protocol import limits, views
 from taskstate.protocol.errors import InvalidRequest
 
@@ -58,6 +60,27 @@ class AsyncFiles(Handle):
         return await upload(
             self._session, self._entry(state_id), source, fields, content_type, progress, idempotency_key
         )
+
+    async def upload_many(
+        self,
+        files: Mapping[Any, sources.Source],
+        *,
+        content_type: str | None = None,
+        etags: Mapping[Any, str] | None = None,
+        raise_on_error: bool = True,
+        **options: Unpack[BulkSaveOptions],
+    ) -> list[Result]:
+        """Saves each source as `upload` does, several at once. Paths and bytes of up to 32 KiB share their requests.
+
+        Once all have been tried, it raises the first error, unless told not to.
+        """
+        fields, by_id = save_fields(options, BulkSaveOptions), bulk.by_id(self, files, "files")
+        uploads = []
+        for item in bulk.with_etags(self, by_id, etags):
+            source = by_id[state_id := item.pop("id")]
+            uploads.append(many.Upload(state_id, source, content_type or sources.guessed_type(source), fields | item))
+        results = await many.upload_many(self, uploads)
+        return bulk.checked(results) if raise_on_error else results
 
     async def download(
         self, state_id: EntrySource, target: downloading.Target, *, progress: Progress | None = None

@@ -79,8 +79,7 @@ class Uploader:
     async def finish(self) -> Entry:
         rest, self._held = bytes(self._held), bytearray()
         entry = await (self._finish_blocks(rest) if self._block_ids else self._send_whole(rest))
-        if not entry.redacted and (entry.size != self.size or entry.sha256 != self._hash.hexdigest()):
-            raise ChecksumMismatch(f"What was stored as {entry.state_id} differs from what was read. Upload it again.")
+        require_stored(entry, self.size, self._hash.hexdigest())
         return entry
 
     async def send_value(self, text: bytes) -> None:
@@ -207,6 +206,11 @@ class Uploader:
         self._sent += size
         if self._progress is not None:
             self._progress(self._sent, self._expected_size)
+
+
+def require_stored(entry: Entry, size: int, sha256: str) -> None:
+    if not entry.redacted and (entry.size, entry.sha256) != (size, sha256):
+        raise ChecksumMismatch(f"What was stored as {entry.state_id} differs from what was read. Upload it again.")
 
 
 def _joined(held: bytearray, more: memoryview) -> bytes:

@@ -23,11 +23,8 @@ _threads: WeakKeyDictionary[asyncio.AbstractEventLoop, ThreadPoolExecutor] = Wea
 
 
 def _on_thread(name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
-    async def method(self: AsyncFileSystem, *args: Any, **kwargs: Any) -> Any:
-        if (loop := asyncio.get_running_loop()) not in _threads:
-            _threads[loop] = ThreadPoolExecutor(max(AT_ONCE, self.batch_size))
-        call = partial(getattr(self, name), *args, **kwargs)
-        return await loop.run_in_executor(_threads[loop], contextvars.copy_context().run, call)
+    async def method(self: ThreadedFileSystem, *args: Any, **kwargs: Any) -> Any:
+        return await self._in_thread(partial(getattr(self, name), *args, **kwargs))
 
     return method
 
@@ -105,6 +102,11 @@ class ThreadedFileSystem(AsyncFileSystem):
 
     def sizes(self, paths: Any) -> list[int]:
         return self._each(self.size, list(paths))
+
+    async def _in_thread(self, call: Callable[[], T]) -> T:
+        if (loop := asyncio.get_running_loop()) not in _threads:
+            _threads[loop] = ThreadPoolExecutor(max(AT_ONCE, self.batch_size))
+        return await loop.run_in_executor(_threads[loop], contextvars.copy_context().run, call)
 
     def _each(self, work: Callable[[T], U], items: Sequence[T]) -> list[U]:
         """Works on several items at once. After a failure, those that have begun end, and no others begin."""

@@ -16,14 +16,15 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from fsspec import AbstractFileSystem
+from fsspec.asyn import _run_coros_in_chunks
 from fsspec.callbacks import DEFAULT_CALLBACK, Callback
 from fsspec.core import get_compression
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 from fsspec.utils import check_contained
 
-from taskstate import Entry, InvalidKey, InvalidRequest, NotFound, PreconditionFailed, StateClient, Store, Task
+from taskstate import Entry, InvalidKey, InvalidRequest, NotFound, StateClient, Store, Task
 from taskstate.integrations.common import environment, environment_client
-from taskstate.integrations.fsspec import caches, copying, errors, patterns, trees
+from taskstate.integrations.fsspec import caches, copying, errors, patterns, trees, uploads
 from taskstate.integrations.fsspec.appending import Appender
 from taskstate.integrations.fsspec.async_files import AsyncReadFile, AsyncWriteFile
 from taskstate.integrations.fsspec.concurrency import ThreadedFileSystem
@@ -284,27 +285,50 @@ class TaskStateFileSystem(ThreadedFileSystem):
             raise ValueError("The path is a str, or a dictionary of contents by path.")
 
     def pipe_file(self, path: str, value: Any, mode: str = "overwrite", **kwargs: Any) -> None:
-        if isinstance(value, str | os.PathLike):  # which `upload` would take for a local file's name
-            raise TypeError(f"A file is made of bytes, not of {type(value).__name__}.")
-        self._upload(path, value, mode, DEFAULT_CALLBACK, kwargs)
+        self._upload(uploads.content(value), path, DEFAULT_CALLBACK, kwargs | {"mode": mode})
+
+    async def _pipe(self, path: Any, value: Any = None, batch_size: int | None = None, **kwargs: Any) -> None:
+        contents = {path: value} if isinstance(path, str) else path
+        pairs = [(uploads.content(content), target) for target, content in contents.items()]
+        await self._upload_all(pairs, DEFAULT_CALLBACK, batch_size, kwargs)
 
     def put(self, lpath: Any, rpath: Any, *args: Any, **kwargs: Any) -> None:
         caches.require_whole(lpath if isinstance(lpath, list) else [])
         namespaces = self._as_this_thread(rpath if isinstance(rpath, list) else [rpath])
         super().put(lpath, rpath, *args, namespaces=namespaces, **kwargs)
 
-    async def _put(self, lpath: Any, rpath: Any, recursive: bool = False, *args: Any, **kwargs: Any) -> Any:
+    async def _put(
+        self,
+        lpath: Any,
+        rpath: Any,
+        recursive: bool = False,
+        callback: Callback = DEFAULT_CALLBACK,
+        batch_size: int | None = None,
+        maxdepth: int | None = None,
+        **kwargs: Any,
+    ) -> None:
         if isinstance(lpath, list) and not isinstance(rpath, list):
             lpath = [glob.escape(path) if os.path.exists(path) else path for path in map(os.fspath, lpath)]  # noqa: ASYNC240
-        pairs = (LocalFileSystem(), lpath, self, rpath, recursive, kwargs.get("maxdepth"))
-        return await super()._put(*await asyncio.to_thread(patterns.literal_pairs, *pairs), recursive, *args, **kwargs)
+        paths = (LocalFileSystem(), lpath, self, rpath, recursive, maxdepth)
+        lpath, rpath = await asyncio.to_thread(patterns.literal_pairs, *paths)
+        pairs: list[tuple[Any, str]] = []
+        await super()._put(lpath, rpath, recursive, maxdepth=maxdepth, planned=pairs)
+        await self._upload_all(pairs, callback, batch_size, kwargs)
+
+    async def _put_file(
+        self, lpath: str, rpath: str, *args: Any, planned: list[tuple[Any, str]] | None = None, **kwargs: Any
+    ) -> None:
+        """With `planned`, it only notes the pair there."""
+        if planned is None:
+            await super()._put_file(lpath, rpath, *args, **kwargs)
+        else:
+            planned.append((lpath, rpath))
 
     def put_file(
         self, lpath: str, rpath: str, callback: Callback = DEFAULT_CALLBACK, mode: str = "overwrite", **kwargs: Any
     ) -> None:
         if not os.path.isdir(lpath):
-            callback.set_size(os.path.getsize(lpath))
-            self._upload(rpath, lpath, mode, callback, kwargs)
+            self._upload(lpath, rpath, callback, kwargs | {"mode": mode})
 
     def cp_file(self, path1: str, path2: str, *, planned: list[tuple[str, str]] | None = None, **kwargs: Any) -> None:
         """With `planned`, it only notes the pair there."""
@@ -473,19 +497,31 @@ class TaskStateFileSystem(ThreadedFileSystem):
         self._each(run, copies)
         return copies
 
-    def _upload(self, path: str, source: str | bytes, mode: str, callback: Callback, call: dict[str, Any]) -> None:
+    def _upload(self, source: Any, path: str, callback: Callback, call: dict[str, Any]) -> None:
+        upload = self._planned(source, path, call)
+        upload.run(callback)
+        self._empty.file_saved(upload.target)
+
+    async def _upload_all(
+        self, pairs: list[tuple[Any, str]], callback: Callback, batch_size: int | None, call: dict[str, Any]
+    ) -> None:
+        """Each pair is a source and its target's path. No file is written unless all the paths are valid."""
+
+        async def run(group: list[uploads.Upload]) -> None:
+            await self._in_thread(partial(uploads.run_group, group, callback, self._empty.file_saved))
+            callback.relative_update(len(group))
+
+        callback.set_size(len(pairs))
+        groups = await self._in_thread(lambda: uploads.grouped(self._planned(*pair, call) for pair in pairs))
+        await _run_coros_in_chunks([run(group) for group in groups], batch_size or self.batch_size)
+
+    def _planned(self, source: Any, path: str, call: dict[str, Any]) -> uploads.Upload:
         if self._intrans:
             raise NotImplementedError(_UNSUPPORTED)
         with self._file(path) as file:
             namespace = call.get("namespaces", {}).get(file.root, file.namespace)  # from `_as_this_thread`
-            options = self._write_options(file, call) | {"create_only": mode == "create"}
-            try:
-                namespace.upload(
-                    file.state_id, source, progress=lambda done, _: callback.absolute_update(done), **options
-                )
-            except PreconditionFailed:
-                raise errors.already_exists(path) from None
-            self._empty.file_saved(file)
+            options = self._write_options(file, call) | {"create_only": call.get("mode") == "create"}
+            return uploads.Upload(source, replace(file, namespace=namespace), options)
 
     def _delete(self, paths: list[str]) -> int:
         located = [location for location in map(self._locate, paths) if location and location.names]
