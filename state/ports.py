@@ -146,6 +146,13 @@ class BlobInfo(Struct, frozen=True):
     """None if the blob store keeps no content types."""
 
 
+class NewBlob(Struct, frozen=True, gc=False):
+    name: str
+    data: bytes
+    content_type: str
+    metadata: Mapping[str, str]
+
+
 class SignedUrl(Struct, frozen=True):
     url: str
     """Absolute, or a path on the app's own origin."""
@@ -159,6 +166,9 @@ class Blobs(Protocol):
 
     async def put(self, name: str, data: bytes, content_type: str, metadata: Mapping[str, str]) -> BlobInfo:
         """Writes a blob durably, whole or not at all. After an error the blob may exist, or may still appear."""
+
+    async def put_all(self, blobs: Sequence[NewBlob]) -> list[BlobInfo]:
+        """Does a `put` of each of a few blobs, all at once. After an error any of them may exist, or still appear."""
 
     async def stat(self, name: str) -> BlobInfo | None: ...
 

@@ -57,7 +57,7 @@ async def test_a_bulk_save_is_not_held_to_a_transactions_size(api):
 
 
 async def test_a_blob_store_that_is_down_fails_only_the_large_item(app, api):
-    with unreachable((await app.store()).blobs, "put"):
+    with unreachable((await app.store()).blobs, "put_all"):
         results = await bulk(
             api,
             "save",

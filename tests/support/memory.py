@@ -114,6 +114,9 @@ class MemoryBlobs:
         self.on_change(name)
         return self.blobs[name][0]
 
+    async def put_all(self, blobs):
+        return [await self.put(blob.name, blob.data, blob.content_type, blob.metadata) for blob in blobs]
+
     async def stat(self, name):
         return self.blobs[name][0] if name in self.blobs else None
 

@@ -22,7 +22,8 @@ from state.adapters.azure.credentials import Identity
 from state.adapters.azure.errors import BLOB, TRANSFER_SECONDS, calling
 from state.config.settings import Connection, is_emulator
 from state.model import times
-from state.ports import BlobChanged, BlobInfo, Clock, SignedUrl
+from state.ports import BlobChanged, BlobInfo, Clock, NewBlob, SignedUrl
+from state.service.runtime.concurrency import each
 from taskstate.protocol.errors import Misconfigured
 
 _BATCH = 256
@@ -95,6 +96,9 @@ class AzureBlobs:
                 data, overwrite=True, content_settings=ContentSettings(content_type), metadata=dict(metadata)
             )
         return BlobInfo(name, len(data), answer["etag"].strip('"'), content_type)
+
+    async def put_all(self, blobs: Sequence[NewBlob]) -> list[BlobInfo]:
+        return await each(blobs, lambda one: self.put(one.name, one.data, one.content_type, one.metadata), len(blobs))
 
     async def stat(self, name: str) -> BlobInfo | None:
         async with calling(BLOB):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,18 +25,28 @@ def make_folder(folder: Path) -> None:
         sync(folder.parent)
 
 
-def publish(draft: Path, target: Path, *, overwrite: bool) -> None:
-    """Gives a finished file its name: whole and on disk, or not at all. It may raise `FileExistsError`."""
-    sync(draft)
+def publish(targets: Mapping[Path, Path], *, overwrite: bool) -> None:
+    """Gives each finished draft its target's name: whole and on disk, or not at all. It may raise `FileExistsError`.
+
+    The files of one folder share that folder's sync.
+    """
+    for draft in targets:
+        sync(draft)
+    for draft, target in targets.items():
+        _move(draft, target, overwrite=overwrite)
+    for folder in {target.parent for target in targets.values()}:
+        sync(folder)
+
+
+def _move(draft: Path, target: Path, *, overwrite: bool) -> None:
     while True:
         try:
             make_folder(target.parent)
             draft.replace(target) if overwrite else _rename_if_absent(draft, target)
-            break
+            return
         except FileNotFoundError:  # `remove` pruned the folder in between, unless it is the draft that went
             if not draft.exists():
                 raise
-    sync(target.parent)
 
 
 def _rename_if_absent(draft: Path, target: Path) -> None:

@@ -18,7 +18,7 @@ from typing import BinaryIO
 from state.adapters.embedded import durable_files
 from state.adapters.embedded.signed_urls import READ, WRITE, UrlSigner
 from state.adapters.embedded.staged_blocks import StagedBlocks, copy_range
-from state.ports import BlobChanged, BlobInfo, SignedUrl
+from state.ports import BlobChanged, BlobInfo, NewBlob, SignedUrl
 from taskstate.protocol import limits
 from taskstate.protocol.errors import InvalidRequest, StorageFull, Unavailable, detached
 
@@ -46,17 +46,21 @@ class FileBlobs:
             await asyncio.to_thread(durable_files.make_folder, self._root)
 
     async def put(self, name: str, data: bytes, content_type: str, metadata: Mapping[str, str]) -> BlobInfo:
-        def write() -> BlobInfo:
-            draft = self._whole_draft(name)
+        return (await self.put_all([NewBlob(name, data, content_type, metadata)]))[0]
+
+    async def put_all(self, blobs: Sequence[NewBlob]) -> list[BlobInfo]:
+        def write() -> list[BlobInfo]:
+            drafts = [self._whole_draft(blob.name) for blob in blobs]
             try:
                 self._staging.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(data)
-                info = _info(name, draft.stat())
-                durable_files.publish(draft, self.path(name), overwrite=True)
+                infos = [_write(draft, blob) for draft, blob in zip(drafts, blobs, strict=True)]
+                targets = {draft: self.path(blob.name) for draft, blob in zip(drafts, blobs, strict=True)}
+                durable_files.publish(targets, overwrite=True)
             except OSError:
-                draft.unlink(missing_ok=True)
+                for draft in drafts:
+                    draft.unlink(missing_ok=True)
                 raise
-            return info
+            return infos
 
         with _translated():
             return await asyncio.to_thread(write)
@@ -214,13 +218,18 @@ class FileBlobs:
         def publish() -> BlobInfo:
             info = _info(name, draft.stat())
             try:
-                durable_files.publish(draft, self.path(name), overwrite=False)
+                durable_files.publish({draft: self.path(name)}, overwrite=False)
             except FileExistsError:
                 raise InvalidRequest("Another request has made the blob.") from None
             self._clear_staging(name)
             return info
 
         return await asyncio.to_thread(publish)
+
+
+def _write(draft: Path, blob: NewBlob) -> BlobInfo:
+    draft.write_bytes(blob.data)
+    return _info(blob.name, draft.stat())
 
 
 async def _fill(file: BinaryIO, chunks: AsyncIterable[bytes]) -> None:

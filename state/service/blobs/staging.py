@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from state.model import times
 from state.model.blobs.names import new_blob_id
@@ -11,10 +12,11 @@ from state.model.blobs.upload_rules import with_pending
 from state.model.records import EMPTY, Record
 from state.model.writes.operations import Staged
 from state.model.writes.rules import Actor, Fetched, NeedsBlob
+from state.ports import NewBlob
 from state.service.blobs.deleting import Slots, abandon_all
 from state.service.blobs.hashing import hash_of_bytes
 from state.service.commit.record_table import Changes, CommitTooLarge
-from state.service.runtime.concurrency import each
+from state.service.runtime.concurrency import chunks
 from state.service.stores.store import Store
 from taskstate.protocol.errors import StateError, Unavailable, detached
 from taskstate.protocol.keys import Key
@@ -22,8 +24,8 @@ from taskstate.protocol.keys import Key
 JSON = "application/json"
 """The content type of a value's blob."""
 
-BLOB_WIDTH = 8
-"""How many blobs one commit's operations read or write at once."""
+_AT_ONCE = 25
+"""How many blobs go to the blob store together."""
 
 
 async def note_pending(store: Store, actor: Actor, blobs: Sequence[tuple[Key, Pending]]) -> dict[str, StateError]:
@@ -53,6 +55,14 @@ async def note_pending(store: Store, actor: Actor, blobs: Sequence[tuple[Key, Pe
         return await note_pending(store, actor, blobs[:half]) | await note_pending(store, actor, blobs[half:])
 
 
+class ToStage(NamedTuple):
+    """One operation's content, and the `Fetched` that takes its blob or the reason why it has none."""
+
+    key: Key
+    need: NeedsBlob
+    fetched: Fetched
+
+
 class Staging:
     """The pending blobs that one request has written, tracked so that those it does not commit can be deleted."""
 
@@ -62,10 +72,10 @@ class Staging:
         self._noted: dict[str, Key] = {}
         self._written: set[str] = set()
 
-    async def stage(self, wanted: Sequence[tuple[Key, NeedsBlob, Fetched]]) -> None:
-        """Writes blobs for keys of one partition, and leaves each in its `Fetched`, or why it was not written.
+    async def stage(self, wanted: Sequence[ToStage]) -> None:
+        """Writes blobs for keys of one partition, after one commit that notes them all.
 
-        One that gets neither did not have its turn in time, and can be staged again.
+        If the blob store is slow, the last ones get neither a blob nor a failure, and their rules ask again.
         """
         store, by_id = self._store, {new_blob_id(): one for one in wanted}
         began, expires_at = store.clock.monotonic(), store.clock.now() + times.STAGING
@@ -76,31 +86,36 @@ class Staging:
         failures = await note_pending(store, self._actor, blobs)
         noted = {pending.id: key for key, pending in blobs if pending.id not in failures}
         self._noted |= noted
-
-        def in_time() -> bool:
-            """A blob's write must land while its record names it."""
-            return store.clock.monotonic() - began <= times.COMMIT_WINDOW
-
-        async def write(blob_id: str) -> None:
-            if in_time():
-                await self._write(blob_id, *by_id[blob_id])
-
-        if not in_time():
-            raise Unavailable("Storage was too slow, and nothing was written.", retry_after=1)
-        try:
-            await each(noted, write, BLOB_WIDTH)
-        except StateError as error:  # the blob store has failed, so the blobs that are left are not tried
-            failures |= dict.fromkeys(noted.keys() - self._written, detached(error))
+        for turn, blob_ids in enumerate(chunks(list(noted), _AT_ONCE)):
+            if store.clock.monotonic() - began > times.COMMIT_WINDOW:  # a write must land while its record names it
+                if turn:
+                    break
+                raise Unavailable("Storage was too slow, and nothing was written.", retry_after=1)
+            try:
+                await self._write({blob_id: by_id[blob_id] for blob_id in blob_ids})
+            except StateError as error:  # the blob store has failed, so the blobs that are left are not tried
+                failures |= dict.fromkeys(noted.keys() - self._written, detached(error))
+                break
         for blob_id, failure in failures.items():
-            by_id[blob_id][2].not_staged = failure
+            by_id[blob_id].fetched.not_staged = failure
 
-    async def _write(self, blob_id: str, key: Key, need: NeedsBlob, fetched: Fetched) -> None:
-        store, content = self._store, need.content
-        name = store.blob_name(key.full, blob_id)
-        info = await store.blobs.put(name, content.data, content.content_type or JSON, store.blob_metadata(key))
-        self._written.add(blob_id)
-        blob = Blob(blob_id, info.etag, await hash_of_bytes(content.data))
-        fetched.staged = content, Staged(blob, info.size, content.content_type)
+    async def _write(self, by_id: dict[str, ToStage]) -> None:
+        store = self._store
+        blobs = [
+            NewBlob(
+                store.blob_name(one.key.full, blob_id),
+                one.need.content.data,
+                one.need.content.content_type or JSON,
+                store.blob_metadata(one.key),
+            )
+            for blob_id, one in by_id.items()
+        ]
+        infos = await store.blobs.put_all(blobs)
+        self._written.update(by_id)
+        for (blob_id, one), info in zip(by_id.items(), infos, strict=True):
+            content = one.need.content
+            blob = Blob(blob_id, info.etag, await hash_of_bytes(content.data))
+            one.fetched.staged = content, Staged(blob, info.size, content.content_type)
 
     async def abandon_unused(self, committed: Slots) -> None:
         def is_unused(blob_id: str, key: Key) -> bool:

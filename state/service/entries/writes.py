@@ -19,7 +19,7 @@ from state.model.writes.rules import Actor, Fetched, NeedsBlob, NeedsCheck, Need
 from state.ports import BlobChanged
 from state.service.blobs import value_uploads
 from state.service.blobs.deleting import Slots, try_deleting_retired_blobs
-from state.service.blobs.staging import BLOB_WIDTH, Staging
+from state.service.blobs.staging import Staging, ToStage
 from state.service.commit.record_table import Changes, CommitTooLarge
 from state.service.entries.full_partition import delete_by_removing
 from state.service.entries.partitions import require_guardable, require_one_partition
@@ -34,6 +34,7 @@ from taskstate.protocol.errors import InvalidRequest, StateError, StorageFull, T
 from taskstate.protocol.keys import Namespace
 
 _MOST_ROUNDS = 20
+_BLOB_WIDTH = 8
 _RECEIPT_AND_LOCK_BYTES = 150_000
 """Room on top of a commit's limit, so that adding an Idempotency-Key or a lock never makes a transaction too large."""
 
@@ -162,7 +163,7 @@ class _Write:
                 continue
             except NeedsIOs as raised:
                 needs = raised.by_index
-            await each([one for one in needs if not isinstance(one[1], NeedsBlob)], self._fetch, BLOB_WIDTH)
+            await each([one for one in needs if not isinstance(one[1], NeedsBlob)], self._fetch, _BLOB_WIDTH)
             await self._stage([(index, need) for index, need in needs if isinstance(need, NeedsBlob)])
         raise Throttled("Other writers kept replacing the same large value, and nothing was written.", retry_after=1)
 
@@ -199,7 +200,7 @@ class _Write:
         if needs:
             operations, fetched = self._batch.operations, self._batch.fetched
             self._staging = self._staging or Staging(self._store, self._actor)
-            await self._staging.stage([(operations[index].key, need, fetched[index]) for index, need in needs])
+            await self._staging.stage([ToStage(operations[i].key, need, fetched[i]) for i, need in needs])
 
     async def _fetch(self, indexed: tuple[int, NeedsIO]) -> None:
         index, need = indexed

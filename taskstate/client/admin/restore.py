@@ -55,7 +55,8 @@ class AsyncRestoring(Handle):
             {name: msgspec.Raw(msgspec.json.encode(part)) if name == "value" else part for name, part in item.items()}
             for item in items
         ]
-        return await bulk.write_in_parts(self, self._restoring_session(), "save", fields, WriteName())
+        write_name = WriteName(by_entry=len({str(item.get("id")) for item in items}) == len(items))
+        return await bulk.write_in_parts(self, self._restoring_session(), "save", fields, write_name)
 
     async def restore_file(
         self,
