@@ -43,6 +43,12 @@ class StoredEntry(Stored, frozen=True):
     def is_file(self) -> bool:
         return self.content_type is not None
 
+    def ends_at(self, task_deadline: int | None) -> int | None:
+        """When the entry ends: at its own expiry, or at its task's deadline if that is earlier and it is not kept."""
+        if task_deadline is None or self.keep_after_task:
+            return self.expires_at
+        return task_deadline if self.expires_at is None else min(self.expires_at, task_deadline)
+
     def expired(self, now: int) -> bool:
         return self.expires_at is not None and self.expires_at <= now
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -16,6 +17,7 @@ from msgspec.structs import astuple, replace
 from taskstate import Entry, Store, Task, TaskInfo
 from taskstate.archive import layout
 from taskstate.archive.ledger import Ledger, temporary_ledger
+from taskstate.archive.survey import Survey
 from taskstate.archive.work import SMALL_FILE, ClientFor, Pipeline, Progress, Totals, about, pipelined, tenant_header
 from taskstate.archive.writer import ArchiveWriter, FileWriter, writing
 from taskstate.client.files.downloading import Writable
@@ -38,6 +40,7 @@ from taskstate.protocol.limits import NEVER
 W = TypeVar("W", bound=Writable)
 
 _MOST_DOWNLOADS = 5
+_VALUES_PER_REPORT = 100
 _CLOCK_SKEW = timedelta(seconds=5)
 """How far apart the clocks of two of the server's instances may be."""
 
@@ -102,15 +105,14 @@ class _Export:
         self._every_tenant = reach.isolation_key == ANY_ISOLATION and not named
         self._header = None if self._every_tenant else tenant_header(selection.isolation_key, reach)
         self._spellings: dict[str, str] = {}
-        self._expected: Totals | None = None
+        self._survey = Survey()
         self.done = Totals()
 
     def copy(self, stores: Sequence[str]) -> None:
         if self._every_tenant:
             tenants = self._client_for(None).tenants()
             self._spellings = {t.isolation_key: as_typed(t.isolation_key, [t.spelling]) for t in tenants}
-        for store, header in self._survey(stores):
-            self._copy_entries(store, header)
+        self._copy_stores(stores)
         self._pipeline.drain()
         # After the entries, so that each of their tasks is there, with its latest deadline.
         if self._selection.task_id is not None:
@@ -155,20 +157,15 @@ class _Export:
     def _header_for(self, isolation_key: str | None) -> str | None:
         return tenant_header(self._as_typed(isolation_key), self._reach)
 
-    def _survey(self, stores: Sequence[str]) -> list[tuple[str, str | None]]:
-        """The pairs of a store and a tenant that has entries in it, taken from each store's usage."""
+    def _copy_stores(self, names: Sequence[str]) -> None:
         if self._selection.task_id is not None:
-            return [(store, self._header) for store in stores]
-        found: dict[tuple[str, str | None], None] = {}
-        expected = Totals()
-        for store in stores:
-            for usage in self._client_for(store).store(store, isolation_key=self._header).usage():
-                found[store, self._header_for(usage.isolation_key)] = None
-                expected.entries += usage.expiring.entries + usage.never_expiring.entries
-                expected.bytes += usage.expiring.bytes + usage.never_expiring.bytes
-                self._progress("Counting", expected, None)
-        self._expected = expected
-        return list(found)
+            for name in names:
+                self._copy_entries(name, self._header)
+            return
+        stores = {name: self._client_for(name).store(name, isolation_key=self._header) for name in names}
+        with closing(self._survey.places(stores)) as places:
+            for name, isolation_key in places:
+                self._copy_entries(name, self._header_for(isolation_key))
 
     def _as_typed(self, isolation_key: str | None) -> str | None:
         if isolation_key is None:
@@ -229,7 +226,8 @@ class _Export:
         self._ledger.note_written(entry, line)
         self.done.entries += 1
         self.done.bytes += entry.size or 0
-        self._report()
+        if file is not None or line.number % _VALUES_PER_REPORT == 0:
+            self._report()
 
     def _copy_task(self, task_id: str, header: str | None, *, with_subtasks: bool = True) -> None:
         def add(task: TaskInfo | None) -> None:
@@ -277,8 +275,8 @@ class _Export:
         self.done.tasks += 1
 
     def _report(self, received: int = 0, _: int | None = None) -> None:
-        done = replace(self.done, bytes=self.done.bytes + received) if received else self.done
-        self._progress("Exporting", done, self._expected)
+        done = replace(self.done, bytes=self.done.bytes + received)
+        self._progress("Exporting", done, self._survey.expected)
 
 
 def _download(

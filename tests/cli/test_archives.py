@@ -230,13 +230,13 @@ def test_purge_and_task_rm_show_the_count_and_ask(archive, tmp_path):
 
 
 def test_a_tenant_that_comes_during_an_export_keeps_its_spelling(target, tmp_path, monkeypatch):
-    survey = exporting._Export._survey
+    copy_stores = exporting._Export._copy_stores
 
     def sign_up_first(self, stores):
         target.admin.store(isolation_key="NewCo").task("job").save("a", 1)
-        return survey(self, stores)
+        copy_stores(self, stores)
 
-    monkeypatch.setattr(exporting._Export, "_survey", sign_up_first)
+    monkeypatch.setattr(exporting._Export, "_copy_stores", sign_up_first)
     out(target.command("export", tmp_path / "all.zip"))
     with zipfile.ZipFile(tmp_path / "all.zip") as written:
         lines = [json.loads(written.read(name)) for name in written.namelist() if name.endswith(".jsonl")]

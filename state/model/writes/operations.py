@@ -132,11 +132,7 @@ class Found(Struct, frozen=True, gc=False):
 
     @property
     def expires_at(self) -> int | None:
-        """When the entry ends: at its own expiry, or at its task's deadline if that is earlier and it is not kept."""
-        own = self.entry.expires_at
-        if self.task_deadline is None or self.entry.keep_after_task:
-            return own
-        return self.task_deadline if own is None else min(own, self.task_deadline)
+        return self.entry.ends_at(self.task_deadline)
 
     def as_lost(self) -> Found:
         assert self.entry.blob is not None

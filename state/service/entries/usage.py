@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from state.model import times
 from state.model.records import Record
 from state.model.tasks.records import NO_TASK, TaskRecord
-from state.model.writes.operations import Found
 from state.model.writes.rules import Actor
 from state.service.paging import batches
 from state.service.runtime.concurrency import each
@@ -51,11 +50,13 @@ async def usage_page(store: Store, actor: Actor, prefixes: Sequence[str], after:
     bookkeeping: defaultdict[Namespace, Amount] = defaultdict(Amount)
     examined, last = 0, None
     async for rows in batches(store.records.table, prefixes, after, first=1000):
+        prefix = None
         for found in rows:
-            if found.row.key != MARKER_KEY:
-                key = found.row.key
-                namespace = stored_key(key).namespace
-                by_namespace.setdefault(namespace, []).append((key, store.records.record(found)))
+            if (key := found.row.key) != MARKER_KEY:
+                if prefix is None or not key.startswith(prefix):  # a namespace's rows come one after another
+                    namespace = stored_key(key).namespace
+                    prefix, records = namespace.prefix, by_namespace.setdefault(namespace, [])
+                records.append((key, store.records.record(found)))
                 if not found.row.listed:
                     bookkeeping[namespace].entries += 1
                     bookkeeping[namespace].bytes += len(key.encode()) + len(found.row.body)
@@ -71,13 +72,13 @@ async def _total(store: Store, actor: Actor, namespace: Namespace, records: list
     task = None if namespace.task_id is None else await store.tasks.records.get(namespace.root_key, namespace.task_key)
     usage, view, now = Usage(namespace, task), task.view if task else NO_TASK, store.clock.now()
     task_is_open = namespace.task_id is not None and not (task and task.status.completed and not task.attached)
-    for key, record in records:
+    for _, record in records:
         entry = record.entry
-        if actor.reads_sensitive or (entry is not None and not entry.sensitive):
+        if record.retired and (actor.reads_sensitive or (entry is not None and not entry.sensitive)):
             usage.awaiting_deletion.bytes += sum(retired.size for retired in record.retired)
         if entry is None:  # a tombstone, a lock or a receipt, for example
             continue
-        expires_at = Found(stored_key(key), entry, view.deadline).expires_at
+        expires_at = entry.ends_at(view.deadline)
         if record.visible(now, view) is None or (expires_at is not None and expires_at <= now):
             amounts = [usage.awaiting_deletion]
         elif expires_at is not None:
