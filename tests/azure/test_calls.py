@@ -74,6 +74,16 @@ async def test_bulk_saves_and_transactions(api, direct, calls):
     assert await calls(api.transact(*operations)) == 2
 
 
+async def test_a_partitions_small_files_share_their_calls(api, calls, blob):
+    def files(prefix):
+        return {"items": [{"id": f"{prefix}{n}", "file": {"base64": "aGk="}} for n in range(100)]}
+
+    await api.save_blob("earlier")  # the instance opens its container
+    blob.sent.clear()
+    assert await calls(api.post(f"{STORE}/bulk/save", json=files("p::1::k"))) == 3
+    assert len(blob.sent) == 100
+
+
 async def test_cleaning_up_ten_thousand_entries(app, api, direct, calls):
     for thousand in range(10):
         ok(await direct.api.post(f"{TASK}/bulk/save", json=items(1000, f"k{thousand}-")))

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import threading
 import zipfile
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -13,7 +14,7 @@ import pytest
 from msgspec import Raw
 from msgspec.structs import replace
 
-from taskstate import StateClient, as_typed, exact
+from taskstate import StateClient, Store, Task, as_typed, exact
 from taskstate.archive import exporting, importing, layout
 from taskstate.protocol.errors import Superseded, TaskCanceled, Unavailable
 from taskstate.protocol.views import TaskSnapshot
@@ -365,3 +366,49 @@ def test_an_archive_of_version_1_opens_whole(source, archive, target, tmp_path):
 
     out(target.command("import", rewritten(archive, tmp_path / "old.zip", as_version_1)))
     assert contents(target) == contents(source)
+
+
+def test_a_tasks_values_and_small_files_are_imported_together(target, move, monkeypatch):
+    job, files = target.admin.store().task("job"), {f"file{n:02}": os.urandom(n) for n in range(70)}
+    job.upload_many(files, content_type="a/b", tags={"a": "b"}, ttl=600)
+    job.save_many({"a": 1, "z": 2})
+    monkeypatch.setattr(importing._Import, "_upload", None)  # which fails any file that goes by itself
+    new = move().store().task("job")
+    assert {entry.state_id: new.download_bytes(entry) for entry in new.list(has_blob=True)} == files
+    for old, copy in zip(job.list(), new.list(), strict=True):
+        assert all(getattr(old, name) == getattr(copy, name) for name in ENTRY_FIELDS + MORE_ENTRY_FIELDS)
+
+
+def test_an_export_asks_about_many_tasks_at_once(target, move, monkeypatch):
+    with target.admin.store().task("root").running(cleanup_after=-1) as root:
+        for name in "abc":
+            with root.subtask(name).running() as subtask:
+                subtask.subtask("leaf").save("a", 1)
+    together = threading.Barrier(3, timeout=60)
+
+    def once_all_have_begun(method):
+        def waiting(task, **options):
+            if task.id != "root" and "kind" not in options:
+                together.wait()
+            yield from method(task, **options)
+
+        return waiting
+
+    with monkeypatch.context() as patched:
+        for name in ("list", "subtasks"):
+            patched.setattr(Task, name, once_all_have_begun(getattr(Task, name)))
+        new = move("--task", "root")
+    assert len(list(new.tasks())) == 7 and len(list(new.store().list(kind="all"))) == 3
+
+
+def test_an_export_fails_if_its_count_does(target, tmp_path, monkeypatch):
+    target.admin.store().save("a", 1)
+    usage = Store.usage
+
+    def cut_short(store):
+        yield from usage(store)
+        raise Unavailable("The server went away.")
+
+    monkeypatch.setattr(Store, "usage", cut_short)
+    assert failure(target.command("export", tmp_path / "all.zip"))[0] == 6
+    assert not (tmp_path / "all.zip").exists()

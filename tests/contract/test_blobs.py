@@ -1,7 +1,7 @@
 import pytest
 
 from state.model.blobs.names import blob_name
-from state.ports import BlobChanged, Clock
+from state.ports import BlobChanged, Clock, NewBlob
 
 NAME = "store/blob.1"
 
@@ -19,6 +19,13 @@ async def test_put_stat_list_and_get_agree(blobs, data):
     assert (info.size, '"' in info.etag) == (len(data), False)
     assert [info] == [await blobs.stat(NAME)] == [listed async for listed in blobs.list()]
     assert await blobs.get(NAME, info.etag, 0, len(data)) == data
+
+
+async def test_several_blobs_are_put_at_once_also_into_different_folders(blobs):
+    new = [NewBlob(f"store/{n % 2}/blob.{n}", b"x" * n, "text/plain", {"key": str(n)}) for n in range(5)]
+    for blob, info in zip(new, await blobs.put_all(new), strict=True):
+        assert info == await blobs.stat(blob.name)
+        assert await blobs.get(blob.name, info.etag, 0, info.size) == blob.data
 
 
 async def test_a_range_is_exact(blobs):

@@ -168,6 +168,8 @@ class _Simulation:
             atomic = chance.random() < 0.8
             keys = chance.sample(self.keys, 2) + [key] * (atomic and chance.random() < 0.3)
             steps = [self._write(key, may_check=atomic) for key in keys]
+            if not atomic and chance.random() < 0.5:  # as `upload_many` sends them
+                steps = [step if step.key == "n" else Step(**vars(step) | {"form": "file"}) for step in steps]
             await (self._send(namespace, steps, actor) if atomic else callers.bulk(self._instance(), namespace, *steps))
         elif roll > 1 - self.upload_rate and key != "n":
             step = Step("save", key, ttl=chance.choice([None, 10]), keep=chance.random() < 0.3)

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from state.model.tasks.attempts import Beginning
 from state.model.tasks.records import Report
 from state.model.writes import write_ids
-from state.model.writes.callers import AttemptGuard, IdempotencyKey
-from state.model.writes.operations import Delete, Patch
+from state.model.writes.callers import AttemptGuard, IdempotencyKey, WriteId
+from state.model.writes.operations import Content, Delete, Patch, Save
 from state.model.writes.options import Condition
 from state.service.blobs import accepting
-from state.service.entries import bulk, writes
+from state.service.entries import bulk, reads, writes
 from taskstate.protocol import limits
 from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import StateError, Superseded
@@ -252,6 +252,26 @@ async def transacting_in_full(callers, instance):
     callers.world.fate = fate
 
 
+def saving_files_once(write_name):
+    """A bulk save of files that must be new is sent again, to another instance."""
+
+    async def path(callers, instance):
+        actor, other = replace(ACTOR, write_name=write_name), callers.world.instance(1)
+        keys = [NAMESPACES["task"].key(name) for name in "xyz"]
+        saves = [Save(key, Content(key.full.encode(), "a/b"), condition=Condition(exists=False)) for key in keys]
+        with contextlib.suppress(StateError, Died):
+            await bulk.write_many(await instance.store(), actor, saves)
+        fate, callers.world.fate = callers.world.fate, lambda call: Fate()
+        store = await other.store()
+        for key, outcome in zip(keys, await bulk.write_many(store, actor, saves), strict=True):
+            entry = outcome.found.entry
+            assert not outcome.existed and await reads.fetch(store, key, entry, 0, entry.size) == key.full.encode()
+        await bulk.write_many(store, ACTOR, [Delete(key) for key in keys])
+        callers.world.fate = fate
+
+    return path
+
+
 async def claiming(callers, instance):
     """Two spellings write under a new isolation key at once."""
     tenancy, key = Tenancy(callers.world), TENANT.key("a")
@@ -342,6 +362,17 @@ PATHS = {
     "bulk": lambda callers, instance: callers.bulk(
         instance, "task", save("n"), save("new", "large"), Step("delete", "file")
     ),
+    "bulk of files": lambda callers, instance: callers.bulk(
+        instance,
+        "task",
+        save("new", "file"),
+        save("file", "file"),
+        save("large", "file", expects="absent"),
+        save("n"),
+        save("kept", "file", keep=True),
+    ),
+    "bulk of files under a write id": saving_files_once(WriteId("writer", 1)),
+    "bulk of files under a key": saving_files_once(IdempotencyKey("key", "request")),
     "save an uploaded value over one": writing(save("large", "uploaded large")),
     "save an uploaded value that fits its row": writing(save("large", "uploaded small")),
     "save an uploaded value that is refused": writing(save("large", "uploaded large", expects="absent")),

@@ -14,6 +14,7 @@ from state.model.tasks.records import NO_TASK, TaskRecord
 from state.ports import BlobChanged, Clock, Conflict, Uncertain
 from state.service.blobs import copies
 from state.service.commit.codecs import Codec
+from state.service.runtime.concurrency import each
 from state.wiring import Services
 from taskstate.protocol import limits
 from taskstate.protocol.errors import StateError, Throttled, Unavailable
@@ -150,6 +151,10 @@ class _Port:
         if name == "read" and hasattr(self._port, "rows"):
             method = self._torn_read
         return lambda *arguments, **options: self._instance.call(name, lambda: method(*arguments, **options))
+
+    async def put_all(self, blobs):
+        """As on Azure, each blob is a call with a fate of its own."""
+        return await each(blobs, lambda blob: self.put(blob.name, blob.data, blob.content_type, blob.metadata))
 
     async def _torn_read(self, partition, keys, **options):
         """Real tables read several keys one after another, in no promised order."""

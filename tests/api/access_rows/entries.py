@@ -16,7 +16,9 @@ ROWS = [
     in_namespaces("POST /state/{id}/uploads/{uploadId}/complete", "writer", body={}),
     in_namespaces("POST /transaction", "reader", body={"operations": [{"op": "check", "id": "a"}]}),
     in_namespaces("POST /bulk/get", "reader", body={"ids": ["a"]}),
-    in_namespaces("POST /bulk/save", "writer", body={"items": [{"id": "a", "value": 1}]}),
+    in_namespaces(
+        "POST /bulk/save", "writer", body={"items": [{"id": "a", "value": 1}, {"id": "b", "file": {"base64": "aGk="}}]}
+    ),
     in_namespaces("POST /bulk/delete", "deleter", body={"ids": ["a"]}),
     in_namespaces("POST /bulk/delete-prefix", "deleter", body={"prefix": "a"}),
     route(f"GET {REFERENCE}", "this task", "reader"),

@@ -12,6 +12,7 @@ import fsspec
 import pytest
 
 from taskstate import Superseded, Task
+from taskstate.protocol import limits
 
 TASK = "DefaultStateStore/tasks/export-7"
 FILES = {f"{TASK}/in/{number}": b"%d" % number for number in range(16)}
@@ -23,6 +24,7 @@ with taskstate.StateClient().store().task("export-7").running(cleanup_after=-1):
 
 
 def test_many_files_are_transferred_at_once(fs, monkeypatch, tmp_path):
+    monkeypatch.setattr(limits, "BULK_FILE_BYTES", 0)  # so that each file goes by itself, as a large one does
     together = threading.Barrier(len(FILES), timeout=60)
 
     def once_all_have_begun(method):
@@ -123,3 +125,44 @@ def test_many_files_are_written_as_the_attempt_of_the_thread_that_asks(fs, job, 
         assert fs.find(TASK) == [f"{TASK}/early"]
         for write in writes:  # this thread is no part of the attempt any more
             write()
+
+
+def test_small_files_share_their_requests(fs, requests_made, tmp_path):
+    files = {f"{TASK}/in/{number}.txt": b"%d" % number for number in range(100)}
+    before = requests_made()
+    fs.pipe(files)
+    assert requests_made() - before == 2
+    fs.get(f"{TASK}/in/*", f"{tmp_path}/")
+    before = requests_made()
+    fs.put([str(tmp_path / f"{n}.txt") for n in range(100)], [f"{TASK}/out/{n}.txt" for n in range(100)], ttl=60)
+    assert requests_made() - before == 2
+    assert fs.cat(f"{TASK}/out/99.txt") == b"99" and fs.info(f"{TASK}/out/99.txt")["expires_at"]
+
+
+def test_files_that_go_together_keep_their_own_paths_and_outcomes(fs):
+    long, state = f"{TASK}/{'x' * 600}/a", "DefaultStateStore/state/a"
+    files = {f"{TASK}/a": b"1", f"{TASK}/A": b"2", long: b"3", state: b"4", f"{TASK}/large": b"5" * 40_000}
+    fs.pipe(files)
+    assert fs.cat(list(files)) == files
+    with pytest.raises(FileExistsError, match=f"{TASK}/A"):
+        fs.pipe({f"{TASK}/b": b"new", f"{TASK}/A": b"new"}, mode="create")
+    assert (fs.cat(f"{TASK}/A"), fs.cat(f"{TASK}/b")) == (b"2", b"new")
+    with pytest.raises(FileExistsError):
+        fs.pipe({f"{TASK}/twice": b"1", f"{TASK}//twice": b"2"}, mode="create")
+    with pytest.raises(TypeError):
+        fs.pipe({f"{TASK}/c": b"1", f"{TASK}/d": __file__})
+    assert not fs.exists(f"{TASK}/c")
+
+
+def test_put_tells_its_callback_of_each_file(fs, tmp_path):
+    sizes, branches = {"a": 1, "b": 2, "large": 40_000}, {}
+    for name, size in sizes.items():
+        (tmp_path / name).write_bytes(b"x" * size)
+
+    class Branching(fsspec.Callback):
+        def branched(self, source, target, **_):
+            return branches.setdefault(target.rpartition("/")[2], fsspec.Callback())
+
+    fs.put(f"{tmp_path}/*", f"{TASK}/", callback=(callback := Branching()))
+    assert (callback.size, callback.value) == (3, 3)
+    assert {name: (one.size, one.value) for name, one in branches.items()} == {k: (n, n) for k, n in sizes.items()}
