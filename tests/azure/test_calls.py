@@ -201,11 +201,6 @@ async def test_a_subtask_costs_the_same_however_many_there_are(app, api, direct,
     assert await calls(api.report("canceled")) == await calls(api.report("canceled", task="alone"))
 
 
-async def test_a_file_is_read_with_its_entry_in_one_call(api, direct, calls):
-    await direct.api.save_blob("file")
-    assert await calls(api.get(f"{STATE}/file/download")) == 1
-
-
 @pytest.fixture
 async def client(app):
     """The Python client, and the `requests` that it has sent."""
@@ -298,3 +293,8 @@ async def test_a_bulk_get_stops_reading_once_its_response_is_full(app, direct, c
     ok(await direct.api.post(f"{STORE}/bulk/save", json={"items": [{"id": one, "value": "x" * 1000} for one in ids]}))
     await api.ids()
     assert await calls(api.post(f"{STORE}/bulk/get", json={"ids": ids})) <= 8, "of ten batches, two at a time"
+
+
+async def test_a_file_is_read_with_its_entry_in_one_call(api, direct, calls):
+    await direct.api.save_blob("file")
+    assert await calls(api.get(f"{STATE}/file/download")) == 1

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from taskstate import NoMoreAttempts, Step, TaskCompleted, TaskFailed
+from taskstate import NoMoreAttempts, PreconditionFailed, Step, TaskCompleted, TaskFailed
 from tests.support.commands import failure, in_process, out
 from tests.support.processes import TASKSTATE
 from tests.support.server import serve
@@ -83,6 +83,19 @@ def test_the_latest_failure_its_history_and_its_error_can_be_found(server):
     assert server.api.get_task("latest").final
 
 
+@pytest.mark.parametrize(
+    ("command", "status"), [("complete", "succeeded"), ("cancel", "canceled"), ("reopen", "running")]
+)
+def test_a_report_can_hold_for_one_version_of_the_task(server, command, status):
+    earlier, current = (server.api.begin_attempt(command).version for _ in range(2))
+    assert current in out(server.command("task", "show", command))
+    assert "has changed since" in failure(server.command("task", command, command, "--if-version", earlier))[1]
+    with pytest.raises(PreconditionFailed):
+        getattr(server.api, f"{command}_task")(command, if_version=earlier)
+    out(server.command("task", command, command, "--if-version", current))
+    assert server.api.get_task(command).status == status
+
+
 @pytest.fixture(scope="module")
 def tree(server):
     """A failed parent with a finished, a finally failed and an unstarted sub-task, and a level below."""
@@ -136,6 +149,15 @@ def test_a_subtask_moves_with_the_tasks_above_it_but_not_their_state(server, tre
     out(target.command("import", tmp_path / "deep.zip"))
     assert len(described(target.api)) == 3
     assert [entry.state_id for entry in target.api.store().list(kind="task")] == ["x"]
+
+
+def test_a_cleaned_up_parent_moves_with_its_counts(server, target, tmp_path):
+    with server.api.store().task("over").running(cleanup_after=0) as job, job.subtask("a").running():
+        pass
+    out(server.command("export", tmp_path / "over.zip", "--task", "over"))
+    out(target.command("import", tmp_path / "over.zip"))
+    assert target.api.get_task("over").subtasks == server.api.get_task("over").subtasks
+    assert target.api.get_task("over").subtasks.succeeded == 1
 
 
 def test_a_task_moves_with_the_kept_entries_of_subtasks_that_have_no_record(server, target, tmp_path):

@@ -100,16 +100,10 @@ class Staging:
             by_id[blob_id].fetched.not_staged = failure
 
     async def _write(self, by_id: dict[str, ToStage]) -> None:
-        store = self._store
-        blobs = [
-            NewBlob(
-                store.blob_name(one.key.full, blob_id),
-                one.need.content.data,
-                one.need.content.content_type or JSON,
-                store.blob_metadata(one.key),
-            )
-            for blob_id, one in by_id.items()
-        ]
+        store, blobs = self._store, []
+        for blob_id, (key, need, _) in by_id.items():
+            name, content = store.blob_name(key.full, blob_id), need.content
+            blobs.append(NewBlob(name, content.data, content.content_type or JSON, store.blob_metadata(key)))
         infos = await store.blobs.put_all(blobs)
         self._written.update(by_id)
         for (blob_id, one), info in zip(by_id.items(), infos, strict=True):

@@ -6,13 +6,13 @@ import asyncio
 import signal
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
+from click.exceptions import Exit
 
 from taskstate.cli import options, output
 from taskstate.cli.connection import connect, find_server, restricted_stores
-from taskstate.cli.options import DEFAULT_DATA
 from taskstate.protocol.app_code import code_digest, require_checkout
 from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import Forbidden, StoreNotFound, quoted
@@ -21,16 +21,25 @@ from taskstate.protocol.keys import NO_ISOLATION
 if TYPE_CHECKING:
     from taskstate.verify.running import Result
 
-app = typer.Typer()
+
+_VERIFY_NOTES = """
+It uses each store as a worker would: values, transactions, listings, files and signed URLs, attempts, locks, waiting,
+blob events, TTL and cleanup. A line has a check's time and request units, and a failure says what to look at. With
+--json, a check has the fields store, check, ok, seconds, requestUnits, problem and lookAt.
+
+The token needs the scope *. If it is bound to a tenant, the checks run there. The names of their entries and tasks
+begin with taskstate-verify-. On Azure it waits for a sweep, so allow two minutes for each pair of stores.
+
+--source compares a digest of the checkout's files first, and stops if the app runs other code.
+"""
 
 
-@app.command()
-def verify(
-    store: Annotated[str | None, typer.Option("--store", "-s", help="Only this store.")] = None,
-    source: Annotated[Path | None, typer.Option(help="Also check that the app runs this checkout's code.")] = None,
-    as_json: options.Json = False,
-    data: options.Data = DEFAULT_DATA,
-) -> None:
+@click.command(epilog=_VERIFY_NOTES)
+@options.only_store
+@click.option("--source", type=options.PATH, help="Also check that the app runs this checkout's code.")
+@options.as_json
+@options.data
+def verify(store: str | None, source: Path | None, as_json: bool, data: Path) -> None:
     """Try every feature of a running app, in keys of its own that it removes. Exits 1 if a check fails."""
     if source is not None:
         require_checkout(source)
@@ -50,11 +59,11 @@ def verify(
     try:
         results = asyncio.run(_verify(servers, (lambda _: None) if as_json else _print, isolation, code))
     except asyncio.CancelledError:
-        raise typer.Exit(128 + signal.SIGTERM) from None
+        raise Exit(128 + signal.SIGTERM) from None
     if as_json:
         output.print_json(results)
     if not all(result.ok for result in results):
-        raise typer.Exit(1)
+        raise Exit(1)
 
 
 async def _verify(

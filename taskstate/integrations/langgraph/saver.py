@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import suppress
-from typing import Any, TypeVar
+import sys
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -14,6 +17,7 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
+    DeltaChannelHistory,
     get_checkpoint_id,
     get_serializable_checkpoint_metadata,
 )
@@ -22,24 +26,35 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from taskstate import AsyncStateClient, InvalidRequest, NotFound, Seconds, StateClient, TaskClosed, run_now
 from taskstate.integrations.common import TASK_ID_BYTES, digest, segment, task_prefix
 from taskstate.integrations.langgraph.expiry import Expiry
-from taskstate.integrations.langgraph.thread import CHECKPOINTS, RUN_TAG, DeletedMeanwhile, Record, Thread, starts_node
+from taskstate.integrations.langgraph.listing import Listed
+from taskstate.integrations.langgraph.runs import follow, starting_run
+from taskstate.integrations.langgraph.stored import CHECKPOINTS, DeletedMeanwhile
+from taskstate.integrations.langgraph.thread import RUN_TAG, Parent, Thread
 from taskstate.protocol.keys import DEFAULT_STORE
 
 T = TypeVar("T")
 
-_NO_NODE = "00000000-0000-0000-0000-000000000000"
-"""The task id under which LangGraph saves a caller's `Command`."""
 _RUNTIME = "__pregel_runtime"
-"""A key that a run's config has and that of `get_state` lacks. Nothing else tells a checkpointer that a run begins."""
-_DURABILITY = "__pregel_durability"
-"""The key of a run's `durability` in its config, unless that is the default."""
+"""A key that a run's config has and that of `get_state` lacks."""
+
+_LISTED_TOGETHER = 500
+
+_counting_runs = threading.Lock()
+
+
+class _Runs(NamedTuple):
+    """The runs of one thread that are under way."""
+
+    ids: set[int]
+    """Of their callback managers. A caller may give two runs the same `run_id`."""
+    parents: dict[str, Parent]
 
 
 class TaskStateSaver(BaseCheckpointSaver[int]):
     """With a `StateClient` it serves sync and async graphs; with an `AsyncStateClient`, async ones.
 
-    A thread stays until it is deleted, or until nothing was written to it for `expire_after` since its graph finished,
-    or for `expire_paused_after` while it had not.
+    A thread stays until it is deleted, or until it has been idle for `expire_after` since its graph finished, or for
+    `expire_paused_after` while it had not. It is not idle while a run is under way.
     """
 
     def __init__(
@@ -57,15 +72,20 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         self._store = self._client.store(store)
         self._task_prefix = task_prefix("langgraph", store)
         self._expiry = Expiry(self._client, expire_after, expire_paused_after)
+        self._runs: dict[str, _Runs] = {}
+        """By thread id."""
 
     def task_id(self, thread_id: str) -> str:
         return segment(f"{self._task_prefix}{thread_id}", TASK_ID_BYTES)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self._now(lambda: self._get_tuple(config))
+        self._require_blocking()
+        begins_run = self._follow_run(config)
+        return self._now(lambda: self._get_tuple(config, begins_run))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._soon(lambda: self._get_tuple(config))
+        begins_run = self._follow_run(config)
+        return await self._soon(lambda: self._get_tuple(config, begins_run))
 
     def list(
         self,
@@ -119,6 +139,16 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     ) -> None:
         await self._soon(lambda: self._put_writes(config, writes, task_id, task_path))
 
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return self._now(lambda: self._delta_history(config, channels))
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await self._soon(lambda: self._delta_history(config, channels))
+
     def delete_thread(self, thread_id: str) -> None:
         self._now(lambda: self._client.remove_task(self.task_id(thread_id)))
 
@@ -143,69 +173,89 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await self._soon(lambda: self._prune(thread_ids, strategy))
 
-    def _now(self, operation: Callable[[], Awaitable[T]]) -> T:
+    def _require_blocking(self) -> None:
         if not self._blocking:
             raise TypeError("This saver has an AsyncStateClient. Call the async method, or give it a StateClient.")
+
+    def _now(self, operation: Callable[[], Awaitable[T]]) -> T:
+        self._require_blocking()
         return run_now(operation())
 
     async def _soon(self, operation: Callable[[], Awaitable[T]]) -> T:
         return await (asyncio.to_thread(self._now, operation) if self._blocking else operation())
 
     def _thread(self, thread_id: str) -> Thread:
-        return Thread(str(thread_id), self._store.task(self.task_id(thread_id)), self.serde)
+        runs = self._runs.get(str(thread_id))
+        task = self._store.task(self.task_id(thread_id))
+        return Thread(str(thread_id), task, self.serde, runs.parents if runs else {})
 
     def _locate(self, config: RunnableConfig) -> tuple[Thread, str, str | None]:
         named = config["configurable"]
         return self._thread(named["thread_id"]), named.get("checkpoint_ns") or "", get_checkpoint_id(config) or None
 
-    async def _get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+    def _follow_run(self, config: RunnableConfig) -> bool:
+        """Returns whether a run begins with this read. If so, its thread is held until it ends."""
+        thread, namespace, _ = self._locate(config)
+        if (namespace and thread.id in self._runs) or (run := starting_run()) is None:  # a subgraph, or no run
+            return False
+        with _counting_runs:
+            runs = self._runs.setdefault(thread.id, _Runs(set(), {}))
+            if id(run) in runs.ids:
+                return False
+            runs.ids.add(id(run))
+
+        async def end() -> None:
+            with _counting_runs:
+                if is_last := runs.ids == {id(run)}:
+                    del self._runs[thread.id]
+                runs.ids.discard(id(run))
+            if is_last:
+                await self._expiry.release(thread)
+
+        heartbeat = partial(self._expiry.hold, thread)
+        follow(run, every=self._expiry.heartbeat_seconds, heartbeat=heartbeat, end=end, blocking=self._blocking)
+        return True
+
+    async def _get_tuple(self, config: RunnableConfig, begins_run: bool) -> CheckpointTuple | None:
         thread, namespace, checkpoint_id = self._locate(config)
-        while record := await thread.find(namespace, checkpoint_id):
-            if _RUNTIME in config["configurable"] and not namespace:
-                await self._expiry.begin_run(thread, record, saves_at_exit=_saves_at_exit(config))
+        if begins_run and self._expiry.is_on:
+            await self._expiry.hold(thread)
+        elif self._is_unfollowed_run(config, thread):
+            await self._expiry.cancel(thread)
+        while found := await thread.find(namespace, checkpoint_id):
+            if begins_run and not self._expiry.is_on and (thread.had_deadline or not found.record.finished):
+                await self._expiry.cancel(thread)  # a saver with other settings may have begun to count
             with suppress(DeletedMeanwhile):
-                return await thread.load(record)
+                return await thread.load(found)
         return None
+
+    async def _delta_history(
+        self, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        thread, namespace, checkpoint_id = self._locate(config)
+        while True:
+            with suppress(DeletedMeanwhile):
+                return await thread.delta_history(namespace, checkpoint_id, channels)
 
     async def _list(
         self, config: RunnableConfig | None, wanted: dict[str, Any], before: RunnableConfig | None, limit: int | None
     ) -> AsyncIterator[CheckpointTuple]:
-        if limit is not None and limit <= 0:
-            return
-        before_id, count = get_checkpoint_id(before) if before else None, 0
-        page_size = 100 if wanted or limit is None else min(limit, 100)
-        async for record in self._records(config, before_id or None, page_size):
-            if before_id and record.id >= before_id:
-                continue
-            thread = self._thread(record.thread_id)
-            with suppress(DeletedMeanwhile):
-                metadata = await thread.metadata(record) if wanted else {}
-                if all(metadata.get(name) == value for name, value in wanted.items()):
-                    yield await thread.load(record)
-                    if (count := count + 1) == limit:
-                        return
-
-    async def _records(
-        self, config: RunnableConfig | None, before: str | None, page_size: int
-    ) -> AsyncIterator[Record]:
         named = (config or {}).get("configurable", {})
-        namespace, checkpoint_id = named.get("checkpoint_ns"), named.get("checkpoint_id")
+        before_id = (get_checkpoint_id(before) if before else None) or None
+        left = sys.maxsize if limit is None else limit
         for thread in [self._thread(named["thread_id"])] if "thread_id" in named else await self._threads():
-            if namespace is None:
-                for record in await thread.records():
-                    if checkpoint_id in (None, record.id):
-                        yield record
-            elif checkpoint_id is None:
-                async for record in thread.history(namespace, before, page_size):
-                    yield record
-            elif found := await thread.find(namespace, checkpoint_id):
-                yield found
+            matches = _matches(thread, named, wanted, before_id, expected=min(left, _LISTED_TOGETHER))
+            while batch := await _take(matches, min(left, _LISTED_TOGETHER)):
+                async for loaded in thread.load_many(batch):
+                    left -= 1
+                    yield loaded
 
     async def _threads(self, tags: dict[str, str] | None = None) -> Sequence[Thread]:
         """Those with a checkpoint that has the tags. This scans the store."""
         threads: dict[str, Thread] = {}
         async for entry in self._store.list(CHECKPOINTS, kind="task", tags=tags):
-            if (task_id := entry.task_id or "").startswith(self._task_prefix) and task_id not in threads:
+            is_record = len(entry.segments) == 3
+            if is_record and (task_id := entry.task_id or "").startswith(self._task_prefix) and task_id not in threads:
                 with suppress(NotFound):
                     record = await self._store.task(task_id).value(entry.state_id)
                     threads[task_id] = self._thread(record["thread_id"])
@@ -220,32 +270,16 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     ) -> RunnableConfig:
         thread, namespace, parent_id = self._locate(config)
         metadata = get_serializable_checkpoint_metadata(config, metadata)
-        await self._expiry.hold(thread)
-        record, entry = await self._writing(
-            thread, lambda: thread.put(namespace, parent_id, checkpoint, metadata, new_versions)
-        )
-        if entry.expires_at and not self._expiry.is_on:  # a saver with other settings left a deadline
-            await self._expiry.restart(thread)
-        await self._expiry.release(thread, record)
-        return thread.config(namespace, record.id)
+        async with self._holding(thread, config):
+            await self._writing(thread, lambda: thread.put(namespace, parent_id, checkpoint, metadata, new_versions))
+        return thread.config(namespace, checkpoint["id"])
 
     async def _put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
     ) -> None:
         thread, namespace, _ = self._locate(config)
         checkpoint_id = config["configurable"]["checkpoint_id"]
-        # `Command(goto=...)` begins a run with no checkpoint, and its node may pause before there is one.
-        is_command = self._expiry.is_on and task_id == _NO_NODE
-        begins_run = is_command and any(starts_node(*write) for write in writes)
-        if begins_run:
-            await self._expiry.hold(thread)
         await self._writing(thread, lambda: thread.put_writes(namespace, checkpoint_id, writes, task_id, task_path))
-        if (begins_run or (is_command and _saves_at_exit(config))) and (latest := await thread.find("", None)):
-            # Writes are saved in the background, so a run that began with them may be over. A command that starts no
-            # node may leave no new checkpoint, and then its writes are the run's end.
-            is_over = latest.id != checkpoint_id if begins_run else latest.id == checkpoint_id
-            if is_over:
-                await self._expiry.release(thread, latest)
 
     async def _delete_for_runs(self, run_ids: Sequence[str]) -> None:
         runs = {digest(str(run_id)) for run_id in run_ids}
@@ -255,11 +289,9 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
 
     async def _copy_thread(self, source_id: str, target_id: str) -> None:
         source, target = self._thread(source_id), self._thread(target_id)
-        if records := await source.records():
-            await self._expiry.hold(target)
-            await self._writing(target, lambda: target.copy_from(source, records))
-            if latest := await target.find("", None):
-                await self._expiry.release(target, latest)
+        if found := await source.everything():
+            async with self._holding(target, {"configurable": {}}):
+                await self._writing(target, lambda: target.copy_from(source, found))
 
     async def _prune(self, thread_ids: Sequence[str], strategy: str) -> None:
         if strategy not in ("keep_latest", "delete"):
@@ -267,14 +299,60 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         for thread in map(self._thread, thread_ids):
             await (self._client.remove_task(thread.task.id) if strategy == "delete" else thread.prune())
 
+    def _is_unfollowed_run(self, config: RunnableConfig, thread: Thread) -> bool:
+        """Whether this is a run whose end cannot be known, as when a wrapper calls from a thread of its own.
+
+        Its thread is kept.
+        """
+        return _RUNTIME in config["configurable"] and thread.id not in self._runs
+
+    @asynccontextmanager
+    async def _holding(self, thread: Thread, config: RunnableConfig) -> AsyncIterator[None]:
+        """Holds the thread while checkpoints are saved, unless a run does. `update_state` saves outside any run."""
+        is_alone = thread.id not in self._runs and not self._is_unfollowed_run(config, thread)
+        if is_alone and self._expiry.is_on:
+            await self._expiry.hold(thread)
+        yield
+        if is_alone and self._expiry.is_on:
+            await self._expiry.release(thread)
+        elif thread.had_deadline:
+            await self._expiry.hold(thread)
+
     async def _writing(self, thread: Thread, write: Callable[[], Awaitable[T]]) -> T:
         """Makes a write, and makes it again from its start if the thread has expired or was deleted under it."""
         while True:
             try:
                 return await write()
             except (TaskClosed, DeletedMeanwhile):
-                await self._expiry.restart(thread)
+                await self._expiry.hold(thread)
 
 
-def _saves_at_exit(config: RunnableConfig) -> bool:
-    return config["configurable"].get(_DURABILITY) == "exit"
+async def _matches(
+    thread: Thread, named: dict[str, Any], wanted: dict[str, Any], before: str | None, expected: int
+) -> AsyncIterator[Listed]:
+    """The checkpoints that a config names, whose metadata has what is wanted."""
+    namespace, checkpoint_id = named.get("checkpoint_ns"), named.get("checkpoint_id")
+
+    async def candidates() -> AsyncIterator[Listed]:
+        if namespace is None:
+            for listed in await thread.everything():
+                yield listed
+        elif checkpoint_id is None:
+            async for listed in thread.history(namespace, before, expected=expected):
+                yield listed
+        elif found := await thread.find(namespace, checkpoint_id):
+            yield found
+
+    async for listed in candidates():
+        if checkpoint_id in (None, listed.record.id) and not (before and listed.record.id >= before):
+            with suppress(DeletedMeanwhile):
+                metadata = await thread.metadata(listed.record) if wanted else {}
+                if all(metadata.get(name) == value for name, value in wanted.items()):
+                    yield listed
+
+
+async def _take(items: AsyncIterator[T], count: int) -> list[T]:
+    taken: list[T] = []
+    while len(taken) < count and (item := await anext(items, None)) is not None:
+        taken.append(item)
+    return taken
