@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from state.adapters.embedded import durable_files
+from state.adapters.embedded.blob_writers import BlobWriters
 from state.adapters.embedded.signed_urls import READ, WRITE, UrlSigner
 from state.adapters.embedded.staged_blocks import StagedBlocks, copy_range
 from state.ports import BlobChanged, BlobInfo, NewBlob, SignedUrl
@@ -35,6 +36,7 @@ class FileBlobs:
         self._root = data / "blobs" / folder
         self._staging = data / "staging"
         self._signer = signer
+        self._writers = BlobWriters(self._write_all)
         # Remembered only to spare reading an upload's journal from its start for each block.
         self._blocks = lru_cache(_REMEMBERED_UPLOADS)(lambda name: StagedBlocks(self._staging_for(name)))
 
@@ -49,8 +51,11 @@ class FileBlobs:
         return (await self.put_all([NewBlob(name, data, content_type, metadata)]))[0]
 
     async def put_all(self, blobs: Sequence[NewBlob]) -> list[BlobInfo]:
-        def write() -> list[BlobInfo]:
-            drafts = [self._whole_draft(blob.name) for blob in blobs]
+        return await self._writers.write(blobs)
+
+    def _write_all(self, blobs: Sequence[NewBlob]) -> list[BlobInfo]:
+        drafts = [self._whole_draft(blob.name) for blob in blobs]
+        with _translated():
             try:
                 self._staging.mkdir(parents=True, exist_ok=True)
                 infos = [_write(draft, blob) for draft, blob in zip(drafts, blobs, strict=True)]
@@ -60,10 +65,7 @@ class FileBlobs:
                 for draft in drafts:
                     draft.unlink(missing_ok=True)
                 raise
-            return infos
-
-        with _translated():
-            return await asyncio.to_thread(write)
+        return infos
 
     async def put_stream(self, name: str, chunks: AsyncIterable[bytes]) -> BlobInfo:
         with self._draft(name) as draft:
