@@ -1,4 +1,4 @@
-# `taskstate serve` for a team. See docs/serving.md.
+# `taskstate serve` for a team. See docs/guides/serving.md.
 FROM python:3.13-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md requirements-dev.txt ./

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 FORMAT = 3
-"""The version of everything stored. See docs/stored-format.md."""
+"""The version of everything stored. See docs/internals/stored-format.md."""
 
 
 class Conflict(Exception):

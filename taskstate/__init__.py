@@ -1,4 +1,4 @@
-"""The Python client. `StateClient` and `AsyncStateClient` have the same methods: see docs/client.md."""
+"""The Python client. `StateClient` and `AsyncStateClient` have the same methods: see docs/reference/python.md."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

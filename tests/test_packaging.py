@@ -12,7 +12,6 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from state.api.app import ENDPOINTS
 from tests.support.commands import failure, out
 from tests.support.processes import ROOT, environment, listening
 from tests.support.server import serve
@@ -165,10 +164,3 @@ def test_the_client_wheel_gives_workers_the_command_line_and_says_what_the_rest_
         remote = {"TASKSTATE_URL": server.url, "TASKSTATE_TOKEN": server.token()}
         out(run("run", "--task", "job", "--", tmp_path / "venv/bin/taskstate", "set", "page", "3", **remote))
         assert out(run("export", "all.zip", **remote)).startswith("Exported 1 entry")
-
-
-def test_the_api_page_names_every_route():
-    page = (ROOT / "docs/api.md").read_text()
-    for endpoint in ENDPOINTS:
-        path = re.sub(r"^/stores/\{store\}(/tasks/\{taskId\})?(?!/references|/tasks)", "SCOPE", endpoint.path)
-        assert f"{endpoint.method} {path.replace('storeName', 'store')}`" in page

@@ -1,4 +1,4 @@
-"""What an archive holds. docs/moving.md describes it for other programs.
+"""What an archive holds. docs/internals/stored-format.md describes it for other programs.
 
 A zip's index is held in memory, so entries are grouped into parts: a member for each would not scale.
 """

@@ -1,4 +1,4 @@
-"""Exit codes. docs/cli.md lists them for users."""
+"""Exit codes. docs/reference/cli.md lists them for users."""
 
 from __future__ import annotations
 

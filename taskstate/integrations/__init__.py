@@ -1,1 +1,1 @@
-"""Adapters for other frameworks: see docs/integrations.md. Each needs its framework, so none is imported here."""
+"""Adapters for other frameworks: see docs/guides/. Each needs its framework, so none is imported here."""

@@ -1,12 +1,12 @@
 import json
 import re
-import shutil
 import socket
 import subprocess
 
 import pytest
 
-from tests.support.processes import ROOT, environment, eventually
+from tests.support.manual import example
+from tests.support.processes import environment, eventually
 from tests.support.server import serve, taskstate
 
 
@@ -27,14 +27,10 @@ def test_a_client_that_offers_http2_is_answered_in_http1_and_keeps_its_body(tmp_
         assert client.store().value("a") == 1
 
 
-def test_the_readme_story_runs_as_written(backend, tmp_path):
-    story = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    (tmp_path / ".venv").symlink_to(ROOT / ".venv")
-    (tmp_path / ".taskstate/blobs").mkdir(parents=True)  # the story looks there, on either backend
-    shutil.copy(ROOT / "README.md", tmp_path)
+def test_the_http_pages_story_runs_as_written(backend, tmp_path):
     with serve(tmp_path, settings=backend and backend.settings) as server, server.client() as client:
-        story = story.replace("http://127.0.0.1:7071", server.url)
-        subprocess.run(["bash", "-euc", story], cwd=tmp_path, env=environment(), check=True, capture_output=True)
+        env = environment(TASKSTATE_URL=server.url, TASKSTATE_TOKEN=server.token())
+        subprocess.run(["bash", "-euc", example("reference/http.md")], env=env, check=True, capture_output=True)
         eventually(lambda: client.get_task("export-1").cleanup.status == "done", "the cleanup")
         cleanup = client.get_task("export-1").cleanup
         assert (cleanup.entries, cleanup.blobs) == (2, 1)

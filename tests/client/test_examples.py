@@ -1,9 +1,7 @@
-import filecmp
-import re
-import shutil
 import subprocess
 import sys
 
+from tests.support.manual import blocks
 from tests.support.processes import ROOT, environment
 
 
@@ -16,12 +14,10 @@ def run(example, server, token):
     return done.stdout.splitlines()
 
 
-def test_the_readme_program_runs_as_written(server, token, tmp_path):
-    readme = shutil.copy(ROOT / "README.md", tmp_path)
-    program = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+def test_the_readme_program_runs_as_written(server, token):
+    program = next(text for language, text in blocks("../README.md") if language == "python")
     env = environment(TASKSTATE_URL=server.url, TASKSTATE_TOKEN=token)
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=env, check=True, timeout=300)
-    assert filecmp.cmp(readme, tmp_path / "copy.md", shallow=False)
+    assert subprocess.check_output([sys.executable, "-c", program], env=env, timeout=300) == b"b'Oslo,12\\n'\n"
 
 
 def test_the_export_survives_a_killed_and_a_hung_worker_and_leaves_only_its_result(server, token):

@@ -31,7 +31,7 @@ def run_pytest(project, **settings):
 
 
 def test_tests_share_one_new_server_and_no_state(tmp_path):
-    (tmp_path / "test_manual.py").write_text(example("pytest"))
+    (tmp_path / "test_manual.py").write_text(example("guides/testing.md"))
     (tmp_path / "test_more.py").write_text(MORE)
     (tmp_path / "state.py").write_text("raise SystemExit('the project has a module of this name')")
     (tmp_path / "state-stores.yaml").write_text("stateStores: {Orders: {scopes: [shop]}}")
@@ -41,6 +41,6 @@ def test_tests_share_one_new_server_and_no_state(tmp_path):
 
 
 def test_a_server_that_does_not_start_says_why(tmp_path):
-    (tmp_path / "test_manual.py").write_text(example("pytest"))
+    (tmp_path / "test_manual.py").write_text(example("guides/testing.md"))
     (tmp_path / "state-stores.yaml").write_text("stateStores: {Orders: {defaultTll: 5}}")
     assert "defaultTll" in run_pytest(tmp_path).stdout

@@ -19,7 +19,7 @@ def test_the_defaults():
 
 
 def test_the_manual_has_the_defaults():
-    manual = (ROOT / "docs/deployment.md").read_text()
+    manual = (ROOT / "docs/guides/deploying.md").read_text()
     for sizing in map(Sizing.default, DEFAULT_BODY_LIMITS):
         assert f"| {size_text(sizing.body_limit)} | {sizing.concurrency} | {sizing.waiters} |" in manual
 

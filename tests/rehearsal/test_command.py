@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -11,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from taskstate.verify.running import CHECKS
+from tests.support.manual import example
 from tests.support.processes import ROOT, TASKSTATE, environment, eventually
 from tests.support.rehearsal import REHEARSE, rehearsing
 
@@ -26,15 +26,7 @@ def is_running(process_id):
         return False
 
 
-def readme_lines(server):
-    """The README's curl example, with the rehearsal's address and key, and without its look at `serve`'s disk."""
-    (block,) = [block for block in (ROOT / "README.md").read_text().split("```") if "\ncurl -H" in block]
-    block = block.replace(".venv/bin/taskstate", " ".join(TASKSTATE)).replace("http://127.0.0.1:7071", server.url)
-    lines = block.replace("token create", f"token create --data {server.data}").splitlines()[1:]
-    return [line.replace("curl", "curl -sS --fail") for line in lines if not line.startswith("find ")]
-
-
-def test_verify_and_the_readme_pass_with_what_it_prints_and_ctrl_c_leaves_nothing(tmp_path):
+def test_verify_and_the_http_page_pass_with_what_it_prints_and_ctrl_c_leaves_nothing(tmp_path):
     with rehearsing(tmp_path) as server:
         printed = dict(re.findall(r"(TASKSTATE_\w+)=(\S+)", server.printed))
         verified = subprocess.run([*TASKSTATE, "verify", "--json"], env=environment(**printed), capture_output=True)
@@ -47,9 +39,8 @@ def test_verify_and_the_readme_pass_with_what_it_prints_and_ctrl_c_leaves_nothin
         assert "taskstate.sweep.backlog" in (server.data / "telemetry.jsonl").read_text()
         assert all(line.endswith(": ok") for line in triggers.read_text().splitlines())
 
-        shutil.copy(ROOT / "README.md", tmp_path)
-        script = "\n".join(readme_lines(server))
-        subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment(), check=True, capture_output=True)
+        script = example("reference/http.md").replace("curl", "curl -sS --fail")
+        subprocess.run(["bash", "-ec", script], env=environment(**printed), check=True, capture_output=True)
         with server.client() as client:
             assert [(entry.state_id, entry.value) for entry in client.store().task("export-1").list(values=True)] == [
                 ("result", "42 rows")

@@ -126,7 +126,7 @@ def server(request):
 def exports(server, redis_port, tmp_path, monkeypatch, expires):
     monkeypatch.setenv("CELERY_BROKER_URL", f"redis://127.0.0.1:{redis_port}")
     monkeypatch.setenv("EXPIRES", str(expires))
-    (tmp_path / "exports.py").write_text(example("Celery") + MORE)
+    (tmp_path / "exports.py").write_text(example("guides/celery.md") + MORE)
     spec = importlib.util.spec_from_file_location("exports", tmp_path / "exports.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -20,7 +20,7 @@ TASK = "DefaultStateStore/tasks/export-7"
 def run_manual():
     duckdb.sql("SET autoinstall_known_extensions = false")
     names = {}
-    exec("".join(example("fsspec", index) for index in range(3)), names)
+    exec("".join(example("guides/fsspec.md", index) for index in range(3)), names)
     duckdb.unregister_filesystem("taskstate")
     return names
 

@@ -9,7 +9,7 @@ from tests.support.manual import example
 
 
 def run_manual(folder, **settings):
-    (folder / "test_manual.py").write_text(example("pytest"))
+    (folder / "test_manual.py").write_text(example("guides/testing.md"))
     command = [sys.executable, "-m", "pytest"]
     return subprocess.run(command, cwd=folder, env=os.environ | settings, capture_output=True, text=True).stdout
 

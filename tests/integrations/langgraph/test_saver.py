@@ -35,12 +35,19 @@ def test_conformance(taskstate_client, kind):
     assert sum(result.tests_passed for result in results) == 81
 
 
+def run_the_manual():
+    """Returns its saver."""
+    names = {}
+    exec(example("guides/langgraph.md"), names)
+    assert names["graph"].get_state(thread("chat-1")).values["messages"][-1].content == "Hello."
+    return names["saver"]
+
+
 @pytest.mark.parametrize("kind", ["sync", "async"])
 def test_the_manual_with_3_mb_interrupted_in_a_subgraph(taskstate_client, blobs, kind):
     def new_graph():
-        names = {"builder": chain(say("a"), chain(ask).compile(), say("b"))}
-        exec(example("LangGraph"), names)
-        return names["graph"], names["saver"]
+        saver = run_the_manual()
+        return chain(say("a"), chain(ask).compile(), say("b")).compile(checkpointer=saver), saver
 
     def invoke(graph, *arguments):
         return graph.invoke(*arguments) if kind == "sync" else asyncio.run(graph.ainvoke(*arguments))
@@ -326,9 +333,8 @@ def test_going_on_from_a_pause_starts_its_time_again_before_the_first_node(tasks
 
 
 def test_the_manual_in_the_rehearsal(rehearsal):
-    names = {"builder": chain(say("a" * 16_000), ask, say("b"))}
-    exec(example("LangGraph"), names)
-    graph, saver, document = names["graph"], names["saver"], os.urandom(3_000_000)
+    saver, document = run_the_manual(), os.urandom(3_000_000)
+    graph = chain(say("a" * 16_000), ask, say("b")).compile(checkpointer=saver)
     assert graph.invoke({"document": document}, thread())["__interrupt__"]
     saver.copy_thread("t", "copy")
     for config in (thread(), thread("copy")):

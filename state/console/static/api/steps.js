@@ -1,4 +1,4 @@
-// A task's steps and its attempts' errors, which the clients keep as entries. docs/protocol.md has their form.
+// A task's steps and its attempts' errors, which the clients keep as entries. docs/reference/protocol.md has their form.
 
 /** @import { Entry, Place, Schemas } from "./types.js" */
 
