@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -23,7 +24,6 @@ from state.adapters.azure.errors import BLOB, TRANSFER_SECONDS, calling
 from state.config.settings import Connection, is_emulator
 from state.model import times
 from state.ports import BlobChanged, BlobInfo, Clock, NewBlob, SignedUrl
-from state.service.runtime.concurrency import each
 from taskstate.protocol.errors import Misconfigured
 
 _BATCH = 256
@@ -98,7 +98,9 @@ class AzureBlobs:
         return BlobInfo(name, len(data), answer["etag"].strip('"'), content_type)
 
     async def put_all(self, blobs: Sequence[NewBlob]) -> list[BlobInfo]:
-        return await each(blobs, lambda one: self.put(one.name, one.data, one.content_type, one.metadata), len(blobs))
+        puts = [asyncio.create_task(self.put(one.name, one.data, one.content_type, one.metadata)) for one in blobs]
+        await asyncio.gather(*puts, return_exceptions=True)  # so that none is still under way when a failure is raised
+        return [put.result() for put in puts]
 
     async def stat(self, name: str) -> BlobInfo | None:
         async with calling(BLOB):

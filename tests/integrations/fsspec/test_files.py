@@ -119,7 +119,7 @@ def test_paths_and_ids_name_the_same_entries(fs, taskstate_client):
     assert [(info["name"], info["size"]) for info in fs.ls(TASK)] == [(f"{TASK}/out", 0), (f"{TASK}/progress", 10)]
     assert pickle.loads(pickle.dumps(fs)).read_text(f"taskstate:///{TASK}//progress") == '{"page":4}'
     assert fs.glob("DefaultStateStore/tasks/*/progress") == [f"{TASK}/progress"]
-    assert {name.lower() for name in fs.ls("", detail=False)} == {"defaultstatestore", "strict"}
+    assert {name.lower() for name in fs.ls("", detail=False)} == {"defaultstatestore", "split", "strict"}
 
 
 @pytest.mark.parametrize(
