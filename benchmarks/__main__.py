@@ -21,6 +21,7 @@ NAMES = (
     "fsspec",
     "celery",
     "langgraph",
+    "archives",
     "steps",
     "growth",
     "command-line",
