@@ -359,6 +359,25 @@ class FilesMethods(AsyncWrapper):
             )
         )
 
+    def upload_many(
+        self,
+        files: Mapping[Any, sources.Source],
+        *,
+        content_type: str | None = None,
+        etags: Mapping[Any, str] | None = None,
+        raise_on_error: bool = True,
+        **options: Unpack[BulkSaveOptions],
+    ) -> list[Result]:
+        """Saves each source as `upload` does, several at once. Paths and bytes of up to 32 KiB share their requests.
+
+        Once all have been tried, it raises the first error, unless told not to.
+        """
+        return run_now(
+            self._async.upload_many(
+                files, content_type=content_type, etags=etags, raise_on_error=raise_on_error, **options
+            )
+        )
+
     def download(self, state_id: EntrySource, target: downloading.Target, *, progress: Progress | None = None) -> Entry:
         """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was."""
         return run_now(self._async.download(state_id, target, progress=progress))
