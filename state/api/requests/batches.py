@@ -137,3 +137,4 @@ class DeletePrefixBody(Shape, kw_only=True):
 
     prefix: str
     dry_run: bool = False
+    """Only counts, up to 100,000 entries."""

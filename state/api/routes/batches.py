@@ -148,7 +148,8 @@ async def bulk_delete(call: Call, body: BulkDeleteBody) -> Response:
 async def delete_prefix(call: Call, body: DeletePrefixBody) -> Response:
     """Delete an entry and all under it, by whole segments. Call again until `done`.
 
-    A prefix that ends in `::` spares the entry itself, as it leaves it out of a listing. A dry run only counts.
+    A prefix that ends in `::` spares the entry itself, as it leaves it out of a listing. Give each request an
+    Idempotency-Key of its own, so that a late repeat deletes nothing newer.
     """
     state_id = body.prefix.removesuffix(SEPARATOR)
     if not state_id:

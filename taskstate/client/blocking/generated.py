@@ -347,7 +347,15 @@ class FilesMethods(AsyncWrapper):
         progress: Progress | None = None,
         **options: Unpack[SaveOptions],
     ) -> Entry:
-        """Saves a path, bytes, a binary stream or an iterable of bytes, of any size, as the entry's blob."""
+        """Saves a path, bytes, a binary stream or an iterable of bytes, of any size, as the entry's blob.
+
+        A `str` is always a path, and its name suggests the default `content_type`. A stream is read from where it
+        stands. A source that seems used up is refused, so pass `b""` to empty a file. `progress(done, total)` is called
+        with counts of bytes. The other options are those of `save`.
+
+        An upload may take any time. If it expires while the machine sleeps, it begins again, unless its source can be
+        read only once.
+        """
         return run_now(
             self._async.upload(
                 state_id,
@@ -371,6 +379,8 @@ class FilesMethods(AsyncWrapper):
         """Saves each source as `upload` does, several at once. Paths and bytes of up to 32 KiB share their requests.
 
         Once all have been tried, it raises the first error, unless told not to.
+
+        `etags` and `raise_on_error` are those of `save_many`. It takes no `idempotency_key`.
         """
         return run_now(
             self._async.upload_many(
@@ -379,7 +389,11 @@ class FilesMethods(AsyncWrapper):
         )
 
     def download(self, state_id: EntrySource, target: downloading.Target, *, progress: Progress | None = None) -> Entry:
-        """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was."""
+        """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was.
+
+        A pipe, a device or a descriptor such as /dev/stdout is written to as the bytes arrive. Bytes that are not those
+        of the entry raise `ChecksumMismatch` or `BlobDamaged`. `progress(done, total)` is called with counts of bytes.
+        """
         return run_now(self._async.download(state_id, target, progress=progress))
 
     def download_bytes(self, state_id: EntrySource) -> bytes:
@@ -400,6 +414,9 @@ class FilesMethods(AsyncWrapper):
         """Copies a value or a file on the server. The copy keeps the source's tags and `sensitive`.
 
         `source` is an id here, or any entry or reference. `target` is an id here, or in the store or task `to`.
+
+        With `source_etag`, it copies only that version. `progress(done, total)` is called with counts of bytes. The
+        other options are those of `save`, and apply to the target.
         """
         return run_now(
             self._async.copy(
@@ -414,11 +431,18 @@ class FilesMethods(AsyncWrapper):
         )
 
     def accept_change(self, state_id: EntryId, *, etag: str | None = None) -> Entry:
-        """Takes a damaged blob as it now is, so that it can be read again."""
+        """Takes a damaged blob as it now is, so that it can be read again.
+
+        With `etag`, it takes only that version of the damaged entry.
+        """
         return run_now(self._async.accept_change(state_id, etag=etag))
 
     def download_url(self, state_id: EntryId) -> views.DownloadUrl:
-        """A short-lived URL for someone who has no token."""
+        """A short-lived URL for someone who has no token.
+
+        It lasts 15 minutes, or until the entry expires. The file comes as an attachment, named after the id's last
+        segment, or after what follows the last slash in that.
+        """
         return run_now(self._async.download_url(state_id))
 
     def begin_upload(
@@ -429,7 +453,12 @@ class FilesMethods(AsyncWrapper):
         auto_complete: bool = False,
         **options: Unpack[SaveOptions],
     ) -> views.UploadTicket:
-        """A URL to which someone who has no token can PUT the blob."""
+        """A URL to which someone who has no token can PUT the blob.
+
+        Send the ticket's `headers` with the bytes, and then call `complete_upload`. With `auto_complete`, the blob's
+        arrival saves the entry instead, unless the entry's content was written or deleted since the upload began, or an
+        upload that began later has committed. The other options are those of `save`.
+        """
         return run_now(
             self._async.begin_upload(state_id, content_type=content_type, auto_complete=auto_complete, **options)
         )

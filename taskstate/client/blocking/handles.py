@@ -81,6 +81,18 @@ class Namespace(
 
         Reading fetches only the ranges read, all of one version. Writing takes a save's options, streams to storage,
         and saves when the file is closed without an exception.
+
+        `mode` is r, w or x (create only), alone for text or with b. `errors` and `newline` are as in Python's `open`,
+        except that a line feed is written as it is on every platform. A writer also takes `content_type`.
+
+        A replaced version stays readable for 15 minutes, or until 100 newer ones exist. After that a read raises
+        `PreconditionFailed`, and after a delete it raises `NotFound`. Only a file that is read in order to its end is
+        checked against its hash.
+
+        A writer holds at most five blocks of 8 MiB, and threads or tasks may share it. One that is aborted, or dropped
+        without being closed, saves nothing. Use `with`, because a dropped `TextIOWrapper` or `GzipFile` may close the
+        file that it wraps. A writer that is past 8 MiB and gets no write for 30 minutes may expire, and then raises
+        `NotFound`.
         """
         file, text = run_now(self._async._open_binary(state_id, mode, **options))
         if isinstance(file, AsyncReader):

@@ -55,7 +55,15 @@ class AsyncFiles(Handle):
         progress: Progress | None = None,
         **options: Unpack[SaveOptions],
     ) -> Entry:
-        """Saves a path, bytes, a binary stream or an iterable of bytes, of any size, as the entry's blob."""
+        """Saves a path, bytes, a binary stream or an iterable of bytes, of any size, as the entry's blob.
+
+        A `str` is always a path, and its name suggests the default `content_type`. A stream is read from where it
+        stands. A source that seems used up is refused, so pass `b""` to empty a file. `progress(done, total)` is called
+        with counts of bytes. The other options are those of `save`.
+
+        An upload may take any time. If it expires while the machine sleeps, it begins again, unless its source can be
+        read only once.
+        """
         fields = save_fields(options)
         return await upload(
             self._session, self._entry(state_id), source, fields, content_type, progress, idempotency_key
@@ -73,6 +81,8 @@ class AsyncFiles(Handle):
         """Saves each source as `upload` does, several at once. Paths and bytes of up to 32 KiB share their requests.
 
         Once all have been tried, it raises the first error, unless told not to.
+
+        `etags` and `raise_on_error` are those of `save_many`. It takes no `idempotency_key`.
         """
         fields, by_id = save_fields(options, BulkSaveOptions), bulk.by_id(self, files, "files")
         uploads = []
@@ -85,7 +95,11 @@ class AsyncFiles(Handle):
     async def download(
         self, state_id: EntrySource, target: downloading.Target, *, progress: Progress | None = None
     ) -> Entry:
-        """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was."""
+        """Writes the blob to a path or a binary stream. A path gets the whole verified file, or stays as it was.
+
+        A pipe, a device or a descriptor such as /dev/stdout is written to as the bytes arrive. Bytes that are not those
+        of the entry raise `ChecksumMismatch` or `BlobDamaged`. `progress(done, total)` is called with counts of bytes.
+        """
         return await downloading.download(self._session, self._source(state_id), target, progress)
 
     async def download_bytes(self, state_id: EntrySource) -> bytes:
@@ -117,6 +131,18 @@ class AsyncFiles(Handle):
 
         Reading fetches only the ranges read, all of one version. Writing takes a save's options, streams to storage,
         and saves when the file is closed without an exception.
+
+        `mode` is r, w or x (create only), alone for text or with b. `errors` and `newline` are as in Python's `open`,
+        except that a line feed is written as it is on every platform. A writer also takes `content_type`.
+
+        A replaced version stays readable for 15 minutes, or until 100 newer ones exist. After that a read raises
+        `PreconditionFailed`, and after a delete it raises `NotFound`. Only a file that is read in order to its end is
+        checked against its hash.
+
+        A writer holds at most five blocks of 8 MiB, and threads or tasks may share it. One that is aborted, or dropped
+        without being closed, saves nothing. Use `with`, because a dropped `TextIOWrapper` or `GzipFile` may close the
+        file that it wraps. A writer that is past 8 MiB and gets no write for 30 minutes may expire, and then raises
+        `NotFound`.
         """
 
         async def open_file() -> Any:
@@ -141,6 +167,9 @@ class AsyncFiles(Handle):
         """Copies a value or a file on the server. The copy keeps the source's tags and `sensitive`.
 
         `source` is an id here, or any entry or reference. `target` is an id here, or in the store or task `to`.
+
+        With `source_etag`, it copies only that version. `progress(done, total)` is called with counts of bytes. The
+        other options are those of `save`, and apply to the target.
         """
         into = self if to is None else to._async if isinstance(to, AsyncWrapper) else to
         if not isinstance(into, Handle) or not self._shares_tenant(into):
@@ -150,12 +179,19 @@ class AsyncFiles(Handle):
         return await copying.copy(self._session_for(into), into._entry(target), body, idempotency_key, progress)
 
     async def accept_change(self, state_id: EntryId, *, etag: str | None = None) -> Entry:
-        """Takes a damaged blob as it now is, so that it can be read again."""
+        """Takes a damaged blob as it now is, so that it can be read again.
+
+        With `etag`, it takes only that version of the damaged entry.
+        """
         path, headers = f"{self._entry(state_id)}/blob/accept", given(**{"if-match": etag})
         return await self._session.fetch(Entry, "POST", path, headers=headers)
 
     async def download_url(self, state_id: EntryId) -> views.DownloadUrl:
-        """A short-lived URL for someone who has no token."""
+        """A short-lived URL for someone who has no token.
+
+        It lasts 15 minutes, or until the entry expires. The file comes as an attachment, named after the id's last
+        segment, or after what follows the last slash in that.
+        """
         signed = await self._session.fetch(views.DownloadUrl, "GET", f"{self._entry(state_id)}/blob-url")
         return replace(signed, url=self._session.reachable(signed.url))
 
@@ -167,7 +203,12 @@ class AsyncFiles(Handle):
         auto_complete: bool = False,
         **options: Unpack[SaveOptions],
     ) -> views.UploadTicket:
-        """A URL to which someone who has no token can PUT the blob."""
+        """A URL to which someone who has no token can PUT the blob.
+
+        Send the ticket's `headers` with the bytes, and then call `complete_upload`. With `auto_complete`, the blob's
+        arrival saves the entry instead, unless the entry's content was written or deleted since the upload began, or an
+        upload that began later has committed. The other options are those of `save`.
+        """
         body = save_fields(options)
         body |= {"contentType": content_type, "autoComplete": auto_complete}
         return await self._ticket(f"{self._entry(state_id)}/uploads", body)

@@ -47,6 +47,12 @@ class TaskStateFileSystem(ThreadedFileSystem):
 
     Files of the task `task_id` are written as its `attempt`, which `job.storage_options` gives. Any other option is
     `StateClient`'s. `endpoint_url` is `url` under a name that fsspec's `url_to_fs` does not take for its own argument.
+
+    `client` gives a `StateClient` of your own. `batch_size` is how many transfers run at once, 16 by default.
+
+    A path may have 4 KB, and no `..`. An entry that holds a value reads as its JSON. A directory exists while a file is
+    in it. Each opening of a file is saved by itself, and there are no fsspec transactions. An append and `mv` start the
+    file's `ttl` again. `cp` and `mv` refuse to overwrite a file that they also have to read.
     """
 
     protocol = urls.SCHEME
