@@ -475,9 +475,15 @@ class TaskStateFileSystem(ThreadedFileSystem):
                 return None, None
             return source, listed.files.get(source.path) if source.path in listed else source.entry()
 
-        def run(copy: copying.Copy) -> None:
-            copy.run(options_for)
+        def run(copy: copying.Copy) -> copying.Copy | None:
+            try:
+                copy.run(options_for)
+            except NotFound:  # a file that goes while its directory is moved counts as gone before that
+                if skip_missing or (moving and copy.source.path in listed):
+                    return None
+                raise errors.not_found(copy.source.path) from None
             self._empty.file_saved(copy.target)
+            return copy
 
         listed, namespaces = listed_by(self), self._as_this_thread(target for _, target in pairs)
         sources = self._each(source_of, [path for path, _ in pairs])
@@ -494,8 +500,7 @@ class TaskStateFileSystem(ThreadedFileSystem):
         copying.refuse_overlap(copies)
         for directory in directories:
             self.mkdir(directory)
-        self._each(run, copies)
-        return copies
+        return [copy for copy in self._each(run, copies) if copy is not None]
 
     def _upload(self, source: Any, path: str, callback: Callback, call: dict[str, Any]) -> None:
         upload = self._planned(source, path, call)

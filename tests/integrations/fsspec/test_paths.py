@@ -109,6 +109,23 @@ def test_a_write_that_meets_a_move_is_kept(fs, job, monkeypatch, moment, left):
     assert {entry.state_id: job.download_bytes(entry) for entry in job.list()} == left
 
 
+@pytest.mark.parametrize("method", ["cp", "mv"])
+def test_a_file_that_goes_while_it_is_copied_is_skipped_in_a_directory_and_else_not_found(fs, monkeypatch, method):
+    copy = Task.copy
+
+    def copy_after_a_delete(task, source, *args, **kwargs):
+        if source.segments[-1] == "gone":
+            task.delete(source.state_id)
+        return copy(task, source, *args, **kwargs)
+
+    monkeypatch.setattr(Task, "copy", copy_after_a_delete)
+    fs.pipe({f"{TASK}/{name}": b"1" for name in ("in/a", "in/gone", "in/z", "gone")})
+    getattr(fs, method)(f"{TASK}/in", f"{TASK}/out", recursive=True)
+    assert fs.find(f"{TASK}/out") == [f"{TASK}/out/a", f"{TASK}/out/z"]
+    with pytest.raises(FileNotFoundError, match=f"{TASK}/gone"):
+        getattr(fs, method)(f"{TASK}/gone", f"{TASK}/copy")
+
+
 def test_a_move_to_a_long_path_keeps_the_tags(fs, job):
     fs.pipe(f"{TASK}/a", b"1", tags={"a": "b"})
     fs.mv(f"{TASK}/a", f"{TASK}/{'x' * 500}")
