@@ -209,6 +209,7 @@ def deploy(
     read_keys = f"az keyvault secret show --vault-name {names.app} --name {SIGNING_KEYS_SECRET} --query value -o tsv"
     keys = variables.SIGNING_KEYS
     with_keys = f'{keys}="$({read_keys})"' if is_posix() else f"$env:{keys} = ({read_keys});"  # PowerShell
-    say(f"\nDeployed. To make a token:\n  {with_keys} taskstate token create --name NAME")
+    scopes = "'state:read,state:write,state:delete,tasks:read,tasks:write'"
+    say(f"\nDeployed. To make a worker's token:\n  {with_keys} taskstate token create --name NAME --scopes {scopes}")
     say(f"The console is at {url}{CONSOLE_PATH}\n")
     click.echo(f"TASKSTATE_URL={url}")

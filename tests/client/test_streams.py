@@ -273,3 +273,14 @@ def test_copy_between_a_task_and_generic_state_moves_no_bytes(store, tap):
     assert job.copy(copied, "back", sensitive=False).sensitive is False
     assert [request.method for request in tap.requests] == ["POST"] * 2 and not tap.signed
     assert job.download_bytes("back") == DATA
+
+
+@pytest.mark.parametrize("buffered", [False, True])
+def test_a_wrapper_that_is_dropped_does_not_save_half_a_file(store, buffered):
+    store.upload("a", b"whole")
+    file = store.open("a", "wb")
+    wrapper = io.TextIOWrapper(io.BufferedWriter(file) if buffered else file)
+    wrapper.write("half")
+    del wrapper
+    assert not file.closed and store.download_bytes("a") == b"whole"
+    file.abort()

@@ -90,9 +90,8 @@ class Namespace(
         checked against its hash.
 
         A writer holds at most five blocks of 8 MiB, and threads or tasks may share it. One that is aborted, or dropped
-        without being closed, saves nothing. Use `with`, because a dropped `TextIOWrapper` or `GzipFile` may close the
-        file that it wraps. A writer that is past 8 MiB and gets no write for 30 minutes may expire, and then raises
-        `NotFound`.
+        without being closed, saves nothing. One that is past 8 MiB and gets no write for 30 minutes may expire, and
+        then raises `NotFound`.
         """
         file, text = run_now(self._async._open_binary(state_id, mode, **options))
         if isinstance(file, AsyncReader):

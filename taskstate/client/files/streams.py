@@ -65,6 +65,7 @@ class _Writing:
         self._writer = writer
         self._writing, self._ending = threading.RLock(), threading.RLock()
         self._takes_writes = True
+        self._wrapper_dropped = False
         self._queued: deque[Any] = deque()
         """The write that is under way, then those that interrupted it: a signal handler's, or a line of a log."""
 
@@ -101,7 +102,14 @@ class _Writing:
             return size
 
     def close(self) -> None:
-        self._end(self._writer.close())
+        if self._wrapper_dropped:
+            self._wrapper_dropped = False
+        else:
+            self._end(self._writer.close())
+
+    def _dealloc_warn(self, _wrapper: object) -> None:
+        """A `TextIOWrapper` that was dropped calls this before it closes its file, which would save half of it."""
+        self._wrapper_dropped = True
 
     def abort(self) -> None:
         """Discards what was written, and leaves the entry as it was."""
