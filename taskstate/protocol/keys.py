@@ -151,7 +151,11 @@ class Key(Struct, frozen=True, eq=False, gc=False):
 
 
 def exact(text: str | int | UUID) -> str:
-    """One segment that is taken as it is, letter case and `::` included: `f"video::{exact(video_id)}"`."""
+    """One segment that is taken as it is, letter case and `::` included: `f"video::{exact(video_id)}"`.
+
+    The result must be a whole segment, so write `exact(f"{name}.mp4")` and not `f"{exact(name)}.mp4"`. It works in
+    state ids, prefixes, task ids and isolation keys.
+    """
     if isinstance(text, bool) or not isinstance(text, str | int | UUID):
         raise InvalidKey(f"exact() takes a str, an int or a UUID, not {type(text).__name__}.")
     return _escaped(text if isinstance(text, str) else str(text)) + _MARK
@@ -167,6 +171,8 @@ def as_typed(stored_id: str, segments: Sequence[str]) -> str:
     """The id to save under, so that the new entry gets both this `stateId` and these `segments`."""
     if SUBTASK in stored_id and len(segments) == 1:  # a sub-task's `spelling` is its whole id as typed
         return segments[0]
+    if _MARK not in stored_id:
+        return SEPARATOR.join(segments)
     pairs = zip(stored_id.split(SEPARATOR), segments, strict=True)
     return SEPARATOR.join(stored if text == _text_of(stored) else text for stored, text in pairs)
 
@@ -386,6 +392,11 @@ def _encoded(text: str) -> str:
 
 
 def _fold(text: str) -> str:
+    """Uses this Python's Unicode tables, so a stored key is never folded again.
+
+    Python 3.12 and 3.13 fold alike. 3.11 differs only on characters that Unicode 15 added, where one stands beside a
+    capital sigma, or is one of ten combining marks and stands beside another mark.
+    """
     # Composed on both sides: equivalent spellings must lower alike, and lowering can leave a text uncomposed.
     return unicodedata.normalize("NFC", unicodedata.normalize("NFC", text).lower())
 
