@@ -61,7 +61,10 @@ class Send:
             current_send.reset(token)
 
     def admits(self, task_id: str) -> bool:
-        return self.claim(task_id, self._id) == self._id
+        """As a rule the only sender has ended the chord by now, which one request shows."""
+        listed = self._store.list(f"{self._chord_id}::", start=self._left, consistency="strong")
+        is_in_doubt = any(entry.segments[-1] in (LEFT, f"{_RESENT}{self._run}") for entry in listed)
+        return not is_in_doubt or self.claim(task_id, self._id) == self._id
 
     def is_claimed(self, key: str) -> bool:
         return self._store.find(self._claim_id(key), consistency="strong") is not None

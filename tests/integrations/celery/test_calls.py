@@ -37,3 +37,5 @@ def test_a_chords_part_is_a_save_and_a_transaction(on_cosmos):
     queued = Queued(client)
     chord([queued.divide.s(number) for number in range(3)], queued.body).delay()
     assert [calls(lambda: queued.run(queued.take("divide"))) for _ in range(2)] == [1 + 2, 1 + 2]
+    queued.run(queued.take("divide"))
+    assert calls(lambda: queued.receive(queued.take("body"))) == 1

@@ -179,7 +179,7 @@ def test_a_body_that_is_sent_once_leaves_no_claim_and_waits_out_an_outage(queued
     queued.app.amqp.send_task_message = send_and_receive
     queued.run(queued.take("divide"))
     with monkeypatch.context() as patch:
-        patch.setattr(Send, "claim", unavailable)
+        patch.setattr(Send, "admits", unavailable)
         request = queued.receive(queued.messages[-1])
     request.reject.assert_called_once_with(requeue=True)
     assert request.revoked()
