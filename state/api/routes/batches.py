@@ -93,7 +93,7 @@ async def run_transaction(call: Call, body: TransactionBody) -> Response:
 
 @routes.add("POST", "/bulk/save", Permission.WRITE, views.Results, under=NAMESPACES, headers=REPEATABLE_BY_ENTRY)
 async def bulk_save(call: Call, body: BulkSaveBody) -> Response:
-    """Save many values, in any partitions. One item's failure leaves the others alone."""
+    """Save many values and small files, in any partitions. One item's failure leaves the others alone."""
     ids: list[str] = []
 
     async def parse(text: Raw) -> Operation | StateError:
@@ -102,7 +102,7 @@ async def bulk_save(call: Call, body: BulkSaveBody) -> Response:
         if isinstance(item, StateError):
             return item
         try:
-            return await inputs.parse_save(call.namespace.key(item.id), item, call.store.config)
+            return await inputs.parse_item(call.namespace.key(item.id), item, call.store.config)
         except StateError as error:
             return detached(error)
 
@@ -148,7 +148,8 @@ async def bulk_delete(call: Call, body: BulkDeleteBody) -> Response:
 async def delete_prefix(call: Call, body: DeletePrefixBody) -> Response:
     """Delete an entry and all under it, by whole segments. Call again until `done`.
 
-    A prefix that ends in `::` spares the entry itself, as it leaves it out of a listing. A dry run only counts.
+    A prefix that ends in `::` spares the entry itself, as it leaves it out of a listing. Give each request an
+    Idempotency-Key of its own, so that a late repeat deletes nothing newer.
     """
     state_id = body.prefix.removesuffix(SEPARATOR)
     if not state_id:
