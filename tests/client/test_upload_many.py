@@ -111,3 +111,25 @@ def test_the_largest_small_files_fit_the_lowest_body_limit(tmp_path, tap):
         client.store().upload_many(files, tags={"t": "x" * (limits.TAG_BYTES - 1)})
         assert writes(tap) == ["save"] * 3
         assert {state_id: client.store().download_bytes(state_id) for state_id in files} == files
+
+
+def test_a_stream_under_two_ids_is_refused_before_anything_is_saved(job, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    for stream in (io.BytesIO(b"abc"), iter([b"a", b"b"]), pipe):
+        with pytest.raises(InvalidRequest, match="'one' and 'two' have the same stream"):
+            job.upload_many({"small": b"1", "one": stream, "two": stream}, raise_on_error=False)
+    assert list(job.list()) == []
+
+
+def test_a_source_that_starts_afresh_may_have_two_ids(job, tmp_path):
+    (path := tmp_path / "file").write_bytes(b"ab")
+    for source in (b"ab", [b"a", b"b"], path):
+        job.upload_many({"one": source, "two": source})
+        assert job.download_bytes("one") == job.download_bytes("two") == b"ab"
+
+
+@pytest.mark.parametrize(("name", "error"), [("missing", FileNotFoundError), (".", IsADirectoryError)])
+def test_a_path_that_cannot_be_read_raises_before_anything_is_saved(job, tmp_path, name, error):
+    with pytest.raises(error):
+        job.upload_many({"a": b"1", "bad": tmp_path / name, "z": b"2"}, raise_on_error=False)
+    assert list(job.list()) == []

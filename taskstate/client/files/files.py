@@ -80,7 +80,8 @@ class AsyncFiles(Handle):
     ) -> list[Result]:
         """Saves each source as `upload` does, several at once. Paths and bytes of up to 32 KiB share their requests.
 
-        Once all have been tried, it raises the first error, unless told not to.
+        Once all have been tried, it raises the first error, unless told not to. A path that cannot be read, or a stream
+        that is given twice, always raises, and before anything is saved.
 
         `etags` and `raise_on_error` are those of `save_many`. It takes no `idempotency_key`.
         """

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import os
 import stat
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -22,7 +22,7 @@ from taskstate.client.http.write_names import WriteName
 from taskstate.client.results import Result
 from taskstate.client.runtime.runtimes import Window
 from taskstate.protocol import limits
-from taskstate.protocol.errors import StateError
+from taskstate.protocol.errors import InvalidRequest, StateError
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,18 @@ def inline_file(data: sources.Bytes, content_type: str | None) -> dict[str, str]
 def _is_small(source: sources.Source) -> bool:
     """Whether the source is known to fit a bulk save. Only bytes and a regular file tell their size beforehand."""
     if isinstance(source, str | os.PathLike):
-        status = os.stat(path := sources.checked_path(source))
-        is_regular = stat.S_ISREG(status.st_mode) and Descriptor.named_by(path) is None
-        return is_regular and status.st_size <= limits.BULK_FILE_BYTES
+        with open(source, "rb", buffering=0) as file:  # so a path that cannot be read fails before anything is saved
+            return os.fstat(file.fileno()).st_size <= limits.BULK_FILE_BYTES
     return isinstance(source, sources.Bytes) and memoryview(source).nbytes <= limits.BULK_FILE_BYTES
+
+
+def _stream_identity(source: sources.Source) -> object | None:
+    """Identifies a source that reading uses up, such as a stream or a pipe's path. Any other source gives None."""
+    if isinstance(source, str | os.PathLike):
+        status = os.stat(path := sources.checked_path(source))
+        is_stream = Descriptor.named_by(path) or not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode))
+        return (status.st_dev, status.st_ino) if is_stream else None
+    return id(source) if hasattr(source, "read") or isinstance(source, Iterator | AsyncIterator) else None
 
 
 async def upload_many(handle: Handle, uploads: Sequence[Upload]) -> list[Result]:
@@ -97,10 +105,15 @@ async def upload_many(handle: Handle, uploads: Sequence[Upload]) -> list[Result]
 
 
 def _by_size(uploads: Sequence[Upload]) -> tuple[list[Upload], list[Upload]]:
+    """Returns the small files and the others. It refuses a stream that two files would each get a part of."""
     small: list[Upload] = []
     large: list[Upload] = []
+    readers: dict[object, str] = {}
     for one in uploads:
-        (small if _is_small(one.source) else large).append(one)
+        stream = _stream_identity(one.source)
+        if stream is not None and (first := readers.setdefault(stream, one.state_id)) != one.state_id:
+            raise InvalidRequest(f"{first!r} and {one.state_id!r} have the same stream. Upload it once, and copy it.")
+        (small if stream is None and _is_small(one.source) else large).append(one)
     return small, large
 
 
