@@ -85,7 +85,7 @@ def _require_may_become(task: TaskRecord, report: Report) -> None:
     if report.status is task.status:
         return
     if task.status is Status.SUCCEEDED and not report.reopen:
-        raise TaskCompleted(f"The task has succeeded. To make it {report.status} again, send reopen: true.")
+        raise TaskCompleted("The task has succeeded. To run it again or change its status, send reopen: true.")
     if task.final and not report.status.completed and not report.reopen:
         raise no_more_attempts()
     if task.parent is not None and task.parent.detached:

@@ -205,7 +205,7 @@ def conflict(spelling: str, other: str) -> IsolationKeyConflict:
     if normal_id(exact(spelling)) == exact(spelling):
         way_out = f"name this one with exact(), which gives {quoted(exact(spelling))}"
     else:
-        way_out = "move the other to its exact() form. This one is in lower case, which exact() leaves the same key"
+        way_out = "move the other to its exact() form, since exact() does not change a key in lower case"
     return IsolationKeyConflict(
         f"The isolation key {quoted(spelling)} differs only in letter case from {other}. "
         f"If they are one tenant, use that spelling. If they are two, {way_out}."
