@@ -102,7 +102,7 @@ async def test_a_bug_logs_no_value(app, api, caplog):
     async def crash(*_, **__):
         raise RuntimeError("an inner detail")
 
-    (await app.store()).blobs.put = crash
+    (await app.store()).blobs.put_all = crash
     response = await api.put(f"{STATE}/a", json={"value": "a password" + LARGE, "sensitive": True})
     assert problem(response) == (500, "internal_error")
     assert "inner detail" in caplog.text and "password" not in caplog.text

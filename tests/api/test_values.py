@@ -248,7 +248,7 @@ async def test_nothing_in_a_request_is_ignored(api):
         await api.request("DELETE", f"{STATE}/a", json={"etag": "x"}),
         await api.get(f"{STATE}/a?consistency=sometimes"),
         await api.get(f"{STATE}?limit=1&limit=2"),
-        await api.get(f"{TASK}/state?kind=all"),
+        await api.get(f"{TASK}/state?kind=generic"),
         await api.post(f"{STORE}/bulk/delete", json={"ids": ["a"]}, headers={"if-match": "x"}),
     ):
         assert problem(response) == (400, "invalid_request")
