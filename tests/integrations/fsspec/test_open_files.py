@@ -4,6 +4,7 @@ import asyncio
 import gc
 import gzip
 import io
+import itertools
 import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -78,8 +79,10 @@ def test_a_dropped_text_wrapper_neither_saves_nor_closes_its_file(fs, job):
     assert job.download_bytes("a") == b"half and half"
 
 
-@pytest.mark.parametrize("mode", ["w", "wb", "ab"])
-@pytest.mark.parametrize("through", ["fs.open", "fsspec.open", "simplecache"])
+@pytest.mark.parametrize(
+    ("through", "mode"),
+    [*itertools.product(["fs.open", "fsspec.open"], ["w", "wb", "ab"]), ("simplecache", "w"), ("simplecache", "wb")],
+)
 def test_a_generator_that_is_closed_inside_the_block_raises(fs, job, through, mode):
     def rows():
         url = f"simplecache::{job.url('a')}" if through == "simplecache" else job.url("a")
@@ -114,6 +117,23 @@ def test_a_write_through_a_cache_that_raises_leaves_the_old_file(job, cached, th
     assert job.download_bytes("a") == b"whole"
     with fsspec.open(url, **options) as file:
         assert file.read() == b"whole"
+
+
+@pytest.mark.parametrize("through", ["open", "open_files"])
+def test_a_cache_may_append_to_other_file_systems_but_not_to_ours(job, cached, through):
+    url, options = cached
+    job.upload("a", b"whole")
+    with (
+        pytest.raises(InvalidRequest, match="without the cache"),
+        fsspec.open(url, "ab", **options) if through == "open" else fsspec.open_files([url], "ab", **options),
+    ):
+        pass
+    assert job.download_bytes("a") == b"whole"
+
+    (memory := fsspec.filesystem("memory")).pipe("appended", b"a")
+    with fsspec.open(url.partition("::")[0] + "::memory://appended", "ab", **options) as file:
+        file.write(b"b")
+    assert memory.cat("appended") == b"ab"
 
 
 def test_a_handler_can_write_through_a_cache_and_put_a_file(fs, job, cached, tmp_path):
