@@ -10,11 +10,12 @@ import math
 import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from itertools import product
 from typing import TYPE_CHECKING
 
-from taskstate import NotFound, StateClient, exact
-from taskstate.integrations.airflow.installation import Installation
-from taskstate.integrations.airflow.runs import run_task_id, runs_prefix, setting
+from taskstate import NotFound, StateClient, TaskClosed, exact
+from taskstate.integrations.airflow.installation import Installation, recorded_installations
+from taskstate.integrations.airflow.runs import run_task_id, runs_prefix, setting, store_name
 from taskstate.protocol.keys import normal_segment
 from taskstate.protocol.limits import NEVER
 
@@ -52,6 +53,21 @@ def delete_ended_runs(
             if time.monotonic() >= stop:
                 return False
     return True
+
+
+def keep_inherited_runs(client: StateClient, session: Session) -> None:
+    """Writes to the state that unfinished runs have under former names, whose holders delete only what is idle."""
+    from airflow.models.dagrun import DagRun
+    from airflow.utils.state import State
+    from sqlalchemy import or_, select
+
+    *formers, current = recorded_installations(session)
+    runs = select(DagRun.dag_id, DagRun.run_id).where(DagRun.state.in_(State.unfinished_dr_states))
+    begun = or_(DagRun.clear_number > 0, DagRun.start_date.is_not(None))
+    for former, run in product(formers, session.execute(runs.where(begun, DagRun.run_after < current.since)).all()):
+        with suppress(NotFound, TaskClosed):
+            task = client.get_task(run_task_id(former, *run))
+            client.store(store_name()).task(task.task_id).save("needed-by", current.name, ttl=NEVER, create_only=False)
 
 
 def keep_cleared_runs(client: StateClient, session: Session) -> None:

@@ -1,7 +1,8 @@
 """Tells one Airflow installation from another, since two may share a token and have runs with the same ids.
 
 A name says which database it is and where that is, so a copy gets a new one. So does a database that has moved, which
-cannot be told from a copy. Former names stay on record, and what is under them is read but never deleted.
+cannot be told from a copy. A clone in the same place is found by `heartbeat`, and its name gets a random end. Former
+names stay on record, and what is under them is read but never deleted.
 
 The scheduler takes the name from Airflow's database, which workers cannot reach, and passes it on in a Variable's key.
 It is not in the value, because Airflow reports a value that it failed to fetch as missing.
@@ -45,6 +46,8 @@ class Installation:
     since: datetime
     """When workers first had the name. A run that was due before then may have files under a former one."""
     name: str
+    is_copy: bool = False
+    """Whether another database may have gone on under the former name, with the runs that were under way."""
 
     @property
     def origin(self) -> str:
@@ -52,22 +55,24 @@ class Installation:
         return self.name[:_ORIGIN_LENGTH]
 
     @property
+    def period(self) -> str:
+        """Sorts as `since` does. A database that moves back has its name again, but in another period."""
+        return self.since.strftime(_TIME)
+
+    @property
     def key(self) -> str:
-        return f"{_KEY}{self.name}.{self.since.strftime(_TIME)}"
+        return f"{_KEY}{self.name}.{self.period}{'.copy' if self.is_copy else ''}"
 
     @classmethod
     def from_key(cls, key: str) -> Installation:
-        name, since, *_ = key.removeprefix(_KEY).split(".")
-        return cls(datetime.strptime(since, _TIME).replace(tzinfo=UTC), name)
+        name, since, *rest = key.removeprefix(_KEY).split(".")
+        return cls(datetime.strptime(since, _TIME).replace(tzinfo=UTC), name, "copy" in rest)
 
 
 def own_name(session: Session) -> str:
     """The name as this process sees it. One that reaches the database by another URL sees another."""
-    origin = _origin(session)
-    option: str = conf.get("taskstate", "installation", fallback=None) or ""
-    if option and re.fullmatch(f"{origin}[0-9a-f]{{{_PLACE_LENGTH}}}", option):
-        return option
-    return origin + digest(option or _place(session.get_bind().engine))[:_PLACE_LENGTH]
+    start = _origin_and_place(session)
+    return next((each.name for each in reversed(recorded_installations(session)) if each.name.startswith(start)), start)
 
 
 def recorded_installations(session: Session) -> list[Installation]:
@@ -83,17 +88,26 @@ def recorded_installations(session: Session) -> list[Installation]:
     return _in_order(keys - imported)
 
 
-def publish_installation(session: Session, since: datetime | None = None) -> Installation:
+def publish_installation(session: Session, since: datetime | None = None, *, is_copy: bool = False) -> Installation:
     """Makes this process's name the current one."""
+    return _publish(session, own_name(session), since, is_copy)
+
+
+def publish_copy(session: Session, since: datetime | None = None) -> Installation:
+    """Takes a name that no other database has."""
+    return _publish(session, _origin_and_place(session) + uuid.uuid4().hex[:8], since, is_copy=True)
+
+
+def _publish(session: Session, name: str, since: datetime | None, is_copy: bool) -> Installation:
     from airflow.models.variable import Variable as Row
 
-    name, recorded = own_name(session), recorded_installations(session)
+    recorded = recorded_installations(session)
     since = (since or datetime.now(UTC)).astimezone(UTC)
     if recorded:
         if recorded[-1].name == name:
             return recorded[-1]
         since = max(since, recorded[-1].since + timedelta(microseconds=1))  # another machine's clock may be ahead
-    installation = Installation(since, name)
+    installation = Installation(since, name, is_copy)
     # The key's random end: two schedulers may publish at once, and a duplicate would break one's transaction.
     key = f"{installation.key}.{uuid.uuid4().hex[:8]}"
     description = "Tells workers where their runs' state is. Keep it."
@@ -121,6 +135,14 @@ def _in_order(keys: Iterable[str]) -> list[Installation]:
     """A name that two schedulers published at once counts once."""
     found = sorted(map(Installation.from_key, keys))
     return [next(same) for _, same in groupby(found, lambda installation: installation.name)]
+
+
+def _origin_and_place(session: Session) -> str:
+    origin = _origin(session)
+    option: str = conf.get("taskstate", "installation", fallback=None) or ""
+    if named := re.match(f"{origin}[0-9a-f]{{{_PLACE_LENGTH}}}", option):
+        return named[0]
+    return origin + digest(option or _place(session.get_bind().engine))[:_PLACE_LENGTH]
 
 
 def _origin(session: Session) -> str:

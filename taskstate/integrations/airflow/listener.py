@@ -14,20 +14,24 @@ from airflow.listeners import hookimpl
 from airflow.sdk.plugins_manager import AirflowPlugin
 
 from taskstate import NotFound, StateClient, StateError, exact
+from taskstate.integrations.airflow import scheduler
 from taskstate.integrations.airflow.cleanup import (
     cleanup_seconds,
     delete_ended_runs,
     keep_cleared_runs,
     keep_shared_state,
 )
+from taskstate.integrations.airflow.heartbeat import Heartbeat
 from taskstate.integrations.airflow.installation import (
+    Installation,
     own_name,
+    publish_copy,
     publish_installation,
     published_installation,
     published_installations,
     recorded_installations,
 )
-from taskstate.integrations.airflow.runs import FILES, began_id, run_task_id, store_name
+from taskstate.integrations.airflow.runs import FILES, began_id, brief_client, run_task_id, store_name
 from taskstate.protocol.errors import OUTAGES
 from taskstate.protocol.limits import NEVER
 
@@ -49,16 +53,13 @@ _QUIET_SECONDS = 120
 class Listener:
     def __init__(self) -> None:
         self._cleaned_up = self._quiet_until = -math.inf
+        self._heartbeat = Heartbeat()
 
     @hookimpl
     def on_starting(self, component: object) -> None:
-        """Names the installation before any task starts: in a copy, a retry would purge the original's XComs."""
         # The command line: a job has no type yet. The class: the scheduler's local workers call this too.
         if _is_configured() and sys.argv[1:2] == ["scheduler"] and type(component).__name__ == "Job":
-            from airflow.utils.session import create_session
-
-            with create_session() as session:
-                publish_installation(session)
+            scheduler.start(self._heartbeat)
 
     @hookimpl
     def on_dag_run_running(self, dag_run: DagRun, msg: str) -> None:
@@ -81,47 +82,56 @@ class Listener:
                     _name_installation_without_a_scheduler()
 
     def _handle(self, run: DagRun, status: _Status) -> None:
-        if _is_configured():
-            self._report(run, status, _session_of(run))
-
-    def _report(self, run: DagRun, status: _Status, session: Session) -> None:
+        if not _is_configured():
+            return
+        session = _session_of(run)
         name, recorded = own_name(session), recorded_installations(session)
         # Only a scheduler starts runs. It leaves a name that it has had, or two with different URLs would take turns.
         if not recorded or (status == "running" and all(each.name != name for each in recorded)):
-            recorded.append(publish_installation(session, run.start_date if status == "running" else None))
-        installation = recorded[-1]
-        task_id = run_task_id(installation, run.dag_id, run.run_id)
+            publish_installation(session, run.start_date if status == "running" else None)
+        label = f"{run.dag_id}:{run.run_id}"
         if time.monotonic() < self._quiet_until:
-            log.warning("taskstate was out of reach a moment ago, so %s is not marked as %s.", task_id, status)
+            log.warning("taskstate was out of reach a moment ago, so %s is not marked as %s.", label, status)
             return
         try:
-            # This holds up the scheduler, so it does not wait long.
-            with StateClient(retries=1, timeout=10) as client:
-                if status == "running" and run.run_after < recorded[0].since:
-                    keep_shared_state(client, run.dag_id, run.run_id)
-                if installation.name != name:  # this may be a copy that has no name yet, so it ends and deletes nothing
-                    with suppress(NotFound):
-                        if status == "running" and client.get_task(task_id).status.completed:
-                            client.reopen_task(task_id)
-                    return
-                with suppress(NotFound):  # a run that stored nothing needs no task
-                    client.get_task(task_id)
-                    if status == "running" and _is_new(run):  # the files are those of a deleted run with this id
-                        client.store(store_name()).task(task_id).delete_prefix(f"{exact(FILES)}::")
-                    client.report_task(task_id, status, cleanup_after=NEVER if cleanup_seconds() else 0, reopen=True)
-                if status == "running":
-                    if len(recorded) > 1 and run.run_after < installation.since and _is_new(run):
-                        task = client.store(store_name()).task(task_id)
-                        task.save(began_id(run.run_after), True, ttl=NEVER)
-                elif self._cleaned_up + _CLEAN_UP_EVERY_SECONDS < time.monotonic():
-                    before, self._cleaned_up = self._cleaned_up, time.monotonic()
-                    keep_cleared_runs(client, session)
-                    if not delete_ended_runs(client, session, installation, _CLEAN_UP_FOR_SECONDS):
-                        self._cleaned_up = before
+            with brief_client() as client:
+                self._report(client, session, run, status)
         except StateError as error:  # raised, it would keep the event from other providers' listeners
             if isinstance(error, OUTAGES):
                 self._quiet_until = time.monotonic() + _QUIET_SECONDS
-            log.exception("The state of the DAG run %s could not be marked as %s.", task_id, status)
+            log.exception("The state of the DAG run %s could not be marked as %s.", label, status)
+
+    def _report(self, client: StateClient, session: Session, run: DagRun, status: _Status) -> None:
+        store, recorded = client.store(store_name()), recorded_installations(session)
+        if self._heartbeat.finds_another(store, session, recorded[-1]):  # a copy whose scheduler has not named it yet
+            if status != "running":
+                return
+            recorded.append(publish_copy(session, run.start_date))
+        installation = recorded[-1]
+        task_id = run_task_id(installation, run.dag_id, run.run_id)
+        if status == "running" and run.run_after < recorded[0].since:
+            keep_shared_state(client, run.dag_id, run.run_id)
+        if installation.name != own_name(session):  # this may be a copy too, so it ends and deletes nothing
+            with suppress(NotFound):
+                if status == "running" and client.get_task(task_id).status.completed:
+                    client.reopen_task(task_id)
+            return
+        with suppress(NotFound):  # a run that stored nothing needs no task
+            client.get_task(task_id)
+            if status == "running" and _is_new(run):  # the files are those of a deleted run with this id
+                store.task(task_id).delete_prefix(f"{exact(FILES)}::")
+            client.report_task(task_id, status, cleanup_after=NEVER if cleanup_seconds() else 0, reopen=True)
+        if status != "running":
+            self._clean_up_if_due(client, session, installation)
+        elif len(recorded) > 1 and run.run_after < installation.since and _is_new(run):
+            store.task(task_id).save(began_id(run.run_after), installation.period, ttl=NEVER, create_only=False)
+
+    def _clean_up_if_due(self, client: StateClient, session: Session, installation: Installation) -> None:
+        if self._cleaned_up + _CLEAN_UP_EVERY_SECONDS < time.monotonic():
+            before, self._cleaned_up = self._cleaned_up, time.monotonic()
+            keep_cleared_runs(client, session)
+            if not delete_ended_runs(client, session, installation, _CLEAN_UP_FOR_SECONDS):
+                self._cleaned_up = before
 
 
 def _is_configured() -> bool:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from airflow.sdk.configuration import conf
 
-from taskstate import exact
+from taskstate import StateClient, exact
 from taskstate.integrations.airflow.installation import Installation
 from taskstate.integrations.common import TASK_ID_BYTES, segment, task_prefix
 from taskstate.protocol.keys import DEFAULT_STORE
@@ -32,8 +32,13 @@ def folder_name(run_after: datetime) -> str:
 
 
 def began_id(run_after: datetime) -> str:
-    """The entry that says that a run began under this name, so that files under a former one are another's."""
+    """The entry that holds the period in which a run's files came under a name that is not the run's first."""
     return f"began::{exact(folder_name(run_after))}"
+
+
+def brief_client() -> StateClient:
+    """A client for calls that hold up the scheduler, so it does not wait long."""
+    return StateClient(retries=1, timeout=10)
 
 
 def store_name() -> str:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Connection, ObjectStoragePath, get_current_context
 
 from taskstate import exact
-from taskstate.integrations.airflow.installation import Installation, published_installations
-from taskstate.integrations.airflow.runs import FILES, began_id, folder_name, run_task_id, store_name
+from taskstate.integrations.airflow.inheriting import inherit_files
+from taskstate.integrations.airflow.installation import published_installations
+from taskstate.integrations.airflow.runs import FILES, folder_name, run_task_id, store_name
 from taskstate.integrations.common import environment_client
 from taskstate.integrations.fsspec import TaskStateFileSystem
 
 if TYPE_CHECKING:
-    from airflow.sdk.types import DagRunProtocol
+    pass
 
 schemes = ["taskstate"]
 
@@ -36,19 +38,13 @@ def run_folder() -> ObjectStoragePath:
     installations, shared = published_installations(), run_task_id(None, run.dag_id, run.run_id)
     if not installations or (run.run_after < installations[0].since and _has_files(shared, run.run_after)):
         return _files(shared)
-    return _files(run_task_id(_home(run, installations), run.dag_id, run.run_id)) / folder_name(run.run_after)
-
-
-def _home(run: DagRunProtocol, installations: list[Installation]) -> Installation:
-    """The name that a run's files are under. It stays the same when the installation gets a new one."""
-    if run.clear_number and len(installations) > 1 and run.run_after < installations[-1].since:
-        for installation in reversed(installations):
-            task = environment_client().store(store_name()).task(run_task_id(installation, run.dag_id, run.run_id))
-            files = task.list(f"{exact(FILES)}::{exact(folder_name(run.run_after))}::")
-            if task.value(began_id(run.run_after), False) or any(True for _ in files):
-                return installation
+    # A run keeps its folder when the name changes, unless it starts again or another database goes on with it.
     started = run.start_date or datetime.now(UTC)
-    return max((each for each in installations if each.since <= started), default=installations[0])
+    home = max((each for each in installations if each.since <= started or each.is_copy), default=installations[0])
+    formers = [former for former, later in pairwise(installations) if run.run_after < later.since <= home.since]
+    if formers:
+        inherit_files(run, formers if run.clear_number or started < home.since else [], home)
+    return _files(run_task_id(home, run.dag_id, run.run_id)) / folder_name(run.run_after)
 
 
 def _files(task_id: str) -> ObjectStoragePath:

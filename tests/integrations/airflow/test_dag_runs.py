@@ -283,13 +283,19 @@ def waiting_runs(airflow, client, blobs):
 
 
 def a_new_name(airflow, client):
-    assert len(airflow.call("GET", "/variables")["variables"]) == 1
+    def keys(kind):
+        variables = airflow.call("GET", "/variables")["variables"]
+        return [each["key"] for each in variables if each["key"].startswith(f"taskstate.{kind}.")]
+
+    assert len(keys("installation")) == 1
+    heartbeats = keys("heartbeat")
+    eventually(lambda: not set(keys("heartbeat")) & set(heartbeats[:1]), "the next heartbeat", SLOW, every=1)
     airflow.trigger("folders", "moved")
     assert found_by(airflow, "moved") == []
     clean_up(airflow.env | {"AIRFLOW__TASKSTATE__INSTALLATION": "elsewhere"})
     airflow.clear("folders", "moved", "look")
     assert found_by(airflow, "moved") == ["mark"]
-    assert len(airflow.call("GET", "/variables")["variables"]) == 2
+    assert len(keys("installation")) == 2
 
 
 def test_the_manual_in_the_rehearsal(tmp_path, rehearsal):

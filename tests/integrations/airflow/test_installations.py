@@ -12,14 +12,14 @@ from airflow.models.base import Base
 from airflow.models.dagrun import DagRun
 from airflow.models.tasklog import LogTemplate
 from airflow.models.variable import Variable
-from sqlalchemy import create_engine, make_url, select, text
+from sqlalchemy import create_engine, delete, make_url, select, text
 from sqlalchemy.exc import ProgrammingError
 from sqlalchemy.orm import Session
 
-from taskstate import NotFound, StateClient, Unavailable, exact
+from taskstate import NotFound, StateClient, Store, Unavailable, exact
+from taskstate.integrations.airflow import heartbeat, scheduler, storage, xcom
 from taskstate.integrations.airflow import installation as naming
-from taskstate.integrations.airflow import storage, xcom
-from taskstate.integrations.airflow.cleanup import delete_ended_runs, keep_cleared_runs
+from taskstate.integrations.airflow.cleanup import delete_ended_runs, keep_cleared_runs, keep_inherited_runs
 from taskstate.integrations.airflow.installation import (
     own_name,
     publish_installation,
@@ -142,7 +142,7 @@ def test_an_outage_holds_up_the_scheduler_once(new_database, taskstate_client, m
         asked.append(1)
         raise Unavailable("It is down.")
 
-    monkeypatch.setattr(StateClient, "get_task", unreachable)
+    monkeypatch.setattr(heartbeat.Heartbeat, "finds_another", unreachable)  # the first request for each event
     asked, listener, session = [], Listener(), new_database()
     for run_id in "abc":
         listener.on_dag_run_success(add_run(session, run_id, "success"), "")
@@ -206,13 +206,18 @@ def folder(work_for, monkeypatch, taskstate_client):
 
 @pytest.fixture
 def start(monkeypatch):
+    """Starts a command without its thread, and returns its process's heartbeats."""
+
     def command(session, name="scheduler", component=None):
         with monkeypatch.context() as patch:
+            patch.setattr(scheduler, "_keep_holding", lambda _: None)
             patch.setattr(sys, "argv", ["airflow", name])
             patch.setattr("airflow.utils.session.create_session", lambda: nullcontext(session))
-            Listener().on_starting(component or Job.__new__(Job))
+            (listener := Listener()).on_starting(component or Job.__new__(Job))
         session.commit()
+        return listener._heartbeat
 
+    monkeypatch.setattr(heartbeat, "OVERDUE_SECONDS", 0)
     return command
 
 
@@ -350,3 +355,170 @@ def test_a_server_that_refuses_to_give_its_id_is_known_by_its_url(production, mo
     assert naming._server(production.get_bind()) == "1 airflow"
     monkeypatch.setattr("sqlalchemy.Connection.exec_driver_sql", refuse)
     assert naming._server(production.get_bind()) == ""
+
+
+@pytest.fixture
+def clone(production, connect, monkeypatch):
+    """Clones production's disk. Every database is reached by the same URL."""
+    monkeypatch.setattr(naming, "_place", lambda _: "the same place")
+    return lambda path="clone": connect(path, production)
+
+
+@pytest.fixture
+def beat(taskstate_client):
+    return lambda process, session: scheduler.hold_name(process, taskstate_client.store(), session)
+
+
+def heartbeat_rows(session):
+    return session.scalars(select(Variable.key).where(Variable.key.startswith("taskstate.heartbeat."))).all()
+
+
+def test_a_clone_of_a_running_installation_leaves_all_of_its_state(
+    production, clone, start, beat, folder, work_for, taskstate_client, monkeypatch
+):
+    original, run = start(production), begin(production, "nightly")
+    name, ended = names(production)[-1], add_state(taskstate_client, publish_installation(production), "ended")
+    (file := folder(production, run) / "a.txt").write_text("orders")
+    value = xcom.TaskStateXCom.serialize_value("x" * 70_000, key="k", task_id="t", dag_id="export", run_id="nightly")
+    staging = clone()
+    beat(original, production)
+    start(staging)
+
+    copied = folder(staging, run) / "a.txt"
+    assert copied.read_text() == "orders"
+    copied.write_text("a test")
+    assert (folder(staging, run) / "a.txt").read_text() == "a test"
+    xcom.TaskStateXCom.purge(SimpleNamespace(value=value))
+    monkeypatch.setenv(DELAY, "0")
+    Listener().on_dag_run_success(add_run(staging, "ended", "success"), "")
+    beat(original, production)
+    assert names(production)[-1] == name != names(staging)[-1]
+    assert (file.read_text(), ended.value("x"), folder(production, run)) == ("orders", 1, file.parent)
+    assert xcom.TaskStateXCom.deserialize_value(SimpleNamespace(value=value)) == "x" * 70_000
+
+
+def test_a_clones_name_outlasts_restarts_and_differs_from_another_clones(production, clone, start, beat):
+    original = start(production)
+    one, other = clone("one"), clone("other")
+    beat(original, production)
+    for session in (one, other, one, production):
+        start(session)
+    assert names(one)[:-1] == names(other)[:-1] == names(production)
+    assert names(one) != names(other)
+
+
+def test_a_clone_without_a_scheduler_ends_nothing(production, clone, start, beat, taskstate_client, monkeypatch):
+    monkeypatch.setenv(DELAY, "0")
+    original = start(production)
+    tasks = [add_state(taskstate_client, publish_installation(production), name) for name in ("marked", "tested")]
+    staging = clone()
+    beat(original, production)
+    Listener().on_dag_run_failed(add_run(staging, "marked", "failed"), "")
+    Listener().on_dag_run_success(begin(staging, "tested"), "")
+    assert [task.value("x", None) for task in tasks] == [1, 1]
+    assert len(names(staging)) == len(names(production)) + 1
+
+
+def test_a_fresh_clone_lets_the_running_scheduler_go_first(production, clone, start, beat, monkeypatch):
+    original = start(production)
+    before, staging = names(production), clone()
+    monkeypatch.setattr(heartbeat, "OVERDUE_SECONDS", 9999)
+    monkeypatch.setattr(heartbeat, "time", SimpleNamespace(sleep=lambda delay: delay and beat(original, production)))
+    start(staging)
+    beat(original, production)
+    assert names(production) == before == names(staging)[:-1]
+
+
+def test_an_original_that_starts_after_its_clone_keeps_its_waiting_runs(production, clone, start, taskstate_client):
+    start(production)
+    add_run(production, "waiting", "queued", clear_number=1)
+    add_run(production, "ended", "success", start_date=datetime.now(UTC))
+    tasks = [add_state(taskstate_client, publish_installation(production), name) for name in ("waiting", "ended")]
+    start(staging := clone())
+    start(production)
+    assert names(production)[:-1] == names(staging)
+    keep_inherited_runs(taskstate_client, production)
+    assert [task.value("needed-by", None) for task in tasks] == [names(production)[-1], None]
+
+
+def test_a_stopped_installations_runs_are_not_shared_with_a_copy_elsewhere(production, connect, start, folder):
+    start(production)
+    run = begin(production, "nightly")
+    (folder(production, run) / "a.txt").write_text("orders")
+    start(staging := connect("staging", production))
+    start(production)
+    (folder(production, run) / "a.txt").write_text("more orders")
+    assert (folder(staging, run) / "a.txt").read_text() == "orders"
+
+
+def test_a_run_that_is_cleared_in_a_copy_gets_files_of_its_own(production, connect, start, folder):
+    run = begin(production, "nightly")
+    (before := folder(production, run) / "In" / "a.txt").write_text("orders")
+    start(staging := connect("staging", production))
+    run.clear_number, run.start_date = 1, datetime.now(UTC)
+    copied = folder(staging, run) / "In" / "a.txt"
+    assert copied.read_text() == "orders"
+    copied.unlink()
+    assert not (folder(staging, run) / "In" / "a.txt").exists()
+    assert before.read_text() == "orders"
+
+
+def test_a_run_whose_start_was_not_reported_keeps_its_own_files(production, connect, start, folder):
+    original = begin(production, "nightly")
+    (folder(production, original) / "a.txt").write_text("orders")
+    start(staging := connect("staging", production))
+    run = SimpleNamespace(dag_id="export", run_id="nightly", run_after=original.run_after, clear_number=0)
+    run.start_date = datetime.now(UTC)
+    (folder(staging, run) / "b.txt").write_text("a test")
+    run.clear_number = 1
+    assert [file.name for file in folder(staging, run).iterdir()] == ["b.txt"]
+
+
+def test_a_run_that_is_cleared_after_each_move_finds_its_latest_files(production, pooled, start, folder):
+    run = begin(production, "nightly")
+    (folder(production, run) / "0").write_text("")
+    for number, session in enumerate([pooled, production, pooled]):
+        start(session)
+        run.clear_number, run.start_date = number + 1, datetime.now(UTC)
+        production.commit()
+        [file] = folder(session, run).iterdir()
+        assert file.name == str(number)
+        file.rename(file.with_name(str(number + 1)))
+
+
+def test_schedulers_of_one_database_take_none_of_each_others_heartbeats_for_a_copys(
+    production, start, beat, taskstate_client, monkeypatch
+):
+    one, other, knows = start(production), start(production), heartbeat.Heartbeat._knows
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(heartbeat.Heartbeat, "_knows", knows)
+        beat(other, production)
+        return knows(*arguments)
+
+    monkeypatch.setattr(heartbeat.Heartbeat, "_knows", overtaken)
+    for process in (one, other, one):
+        beat(process, production)
+    assert len(names(production)) == len(heartbeat_rows(production)) == 1
+
+
+def test_a_failover_that_loses_the_last_heartbeat_keeps_the_name(production, start, beat):
+    process = start(production)
+    production.execute(delete(Variable).where(Variable.key.in_(heartbeat_rows(production))))
+    beat(process, production)
+    assert len(names(production)) == len(heartbeat_rows(production)) == 1
+
+
+def test_heartbeats_that_the_store_refuses_do_not_pile_up(production, start, beat, monkeypatch):
+    def refuse(*_, **__):
+        raise Unavailable("It is down.")
+
+    process = start(production)
+    with monkeypatch.context() as outage:
+        outage.setattr(Store, "save", refuse)
+        for _ in range(3):
+            with pytest.raises(Unavailable):
+                beat(process, production)
+    assert len(heartbeat_rows(production)) == 2
+    beat(process, production)
+    assert len(names(production)) == len(heartbeat_rows(production)) == 1

@@ -1,0 +1,109 @@
+"""Tells an installation from a clone of its database's disk, which has the same contents and may have the same URL.
+
+A scheduler puts a random id into Airflow's database every few seconds, and then into the store, under the
+installation's name. A database that lacks the store's id is a copy, since another has gone on under that name.
+"""
+
+from __future__ import annotations
+
+import time
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+from taskstate import Entry, NotFound, PreconditionFailed, Store
+from taskstate.integrations.airflow.installation import Installation
+from taskstate.protocol.limits import NEVER
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+INTERVAL_SECONDS = 10
+OVERDUE_SECONDS = 15
+
+
+class _Recorded(NamedTuple):
+    """A heartbeat that is in Airflow's database."""
+
+    installation: Installation
+    id: str
+    row: int
+    replaces: str | None
+    """The etag of the store's heartbeat, as it was before the row was made."""
+
+
+class Heartbeat:
+    """One process's heartbeats."""
+
+    def __init__(self) -> None:
+        self._sent: _Recorded | None = None
+
+    def wait_until_overdue(self, store: Store, installation: Installation) -> None:
+        """Gives a scheduler that is still running the time for a heartbeat, so that a fresh clone's is not first."""
+        if (latest := store.find(_state_id(installation))) is not None:
+            age = (datetime.now(UTC) - latest.modified).total_seconds()
+            time.sleep(max(0, OVERDUE_SECONDS - max(0, age)))
+
+    def finds_another(self, store: Store, session: Session, installation: Installation) -> bool:
+        """Whether another database has gone on under this name."""
+        return self._latest(store, session, installation)[1]
+
+    def send(self, store: Store, session: Session, installation: Installation) -> bool:
+        """Returns false, and sends nothing, if another database has gone on under this name. Commits the session."""
+        from airflow.models.variable import Variable as Row  # workers load this module too, and have no database
+        from sqlalchemy import delete
+
+        while True:
+            latest, is_anothers = self._latest(store, session, installation)
+            if is_anothers:
+                return False
+            etag = latest.etag if latest else None
+            # A heartbeat that the store did not take is sent again, so that rows do not pile up during an outage.
+            if self._sent is None or (self._sent.installation, self._sent.replaces) != (installation, etag):
+                self._sent = _record(session, installation, etag)
+            with suppress(PreconditionFailed, NotFound):  # another scheduler came first
+                store.save(_state_id(installation), self._sent.id, ttl=NEVER, etag=etag, create_only=not latest)
+                # An earlier row's heartbeat has been replaced, or is still on its way with an etag that is now stale.
+                session.execute(delete(Row).where(Row.key.startswith(_key(installation, "")), Row.id < self._sent.row))
+                session.commit()
+                return True
+
+    def _latest(self, store: Store, session: Session, installation: Installation) -> tuple[Entry | None, bool]:
+        """The store's heartbeat, and whether it is another database's."""
+        latest = store.find(_state_id(installation))
+        while latest is not None and not self._knows(session, installation, str(latest.value)):
+            # Another scheduler of this database may have just replaced that heartbeat, and deleted its row.
+            looked_up, latest = latest, store.find(_state_id(installation))
+            if latest is not None and latest.etag == looked_up.etag:
+                return latest, True
+        return latest, False
+
+    def _knows(self, session: Session, installation: Installation, heartbeat: str) -> bool:
+        """This process's own heartbeat needs no row, which a failover of the database may have lost."""
+        from airflow.models.variable import Variable as Row
+        from sqlalchemy import select
+
+        if self._sent is not None and self._sent.id == heartbeat:
+            return True
+        return session.scalar(select(Row.id).where(Row.key == _key(installation, heartbeat))) is not None
+
+
+def _record(session: Session, installation: Installation, replaces: str | None) -> _Recorded:
+    from airflow.models.variable import Variable as Row
+
+    heartbeat, description = uuid.uuid4().hex, "Tells this database from a copy of it. Keep it."
+    row = Row(key=_key(installation, heartbeat), val="-", description=description)  # type: ignore[no-untyped-call]
+    session.add(row)
+    session.flush()
+    recorded = _Recorded(installation, heartbeat, row.id, replaces)
+    session.commit()
+    return recorded
+
+
+def _state_id(installation: Installation) -> str:
+    return f"airflow::heartbeat::{installation.name}"
+
+
+def _key(installation: Installation, heartbeat: str) -> str:
+    return f"taskstate.heartbeat.{installation.name}.{heartbeat}"
