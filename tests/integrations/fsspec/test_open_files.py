@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 from fsspec.spec import AbstractBufferedFile
 
-from taskstate import InvalidRequest, PreconditionFailed
+from taskstate import InvalidRequest, PreconditionFailed, Superseded
 
 
 class Unprintable:
@@ -119,13 +119,55 @@ def test_a_write_through_a_cache_that_raises_leaves_the_old_file(job, cached, th
         assert file.read() == b"whole"
 
 
+@pytest.mark.parametrize("compression", [None, "gzip", "bz2", "xz"])
+@pytest.mark.parametrize(("mode", "content"), [("wb", b"half"), ("w", "half")])
+def test_a_file_that_is_dropped_in_a_cache_is_neither_saved_nor_read(job, cached, mode, content, compression, tmp_path):
+    fs, path = fsspec.url_to_fs(cached[0], **cached[1])
+    job.upload("a", b"whole")
+    file = fs.open(path, mode, compression=compression)
+    file.write(content)
+    with pytest.warns(RuntimeWarning, match="never closed"):
+        del file
+        gc.collect()
+    assert not list(tmp_path.iterdir())
+    assert job.download_bytes("a") == fs.cat(path) == b"whole"
+
+
+def test_a_cache_reads_the_old_file_until_a_write_is_saved(job, cached):
+    fs, path = fsspec.url_to_fs(cached[0], **cached[1])
+    job.upload("a", b"old")
+    first, second = fs.open(path, "wb"), fs.open(path, "wb")
+    first.write(b"first")
+    second.write(b"the second")
+    second.flush()
+    assert fs.cat(path) == b"old"
+    first.close()
+    assert job.download_bytes("a") == fs.cat(path) == b"first"
+    second.close()
+    assert job.download_bytes("a") == fs.cat(path) == b"the second"
+
+
+def test_a_cache_does_not_keep_a_write_that_was_refused(job, cached):
+    url, options = cached
+    with pytest.raises(ZeroDivisionError), job.running() as first:
+        stale = first.storage_options
+        raise ZeroDivisionError
+    with job.running():
+        job.upload("a", b"the retry's")
+        with pytest.raises(Superseded), fsspec.open(url, "wb", taskstate=stale, **options) as file:
+            file.write(b"stale")
+        with fsspec.open(url, **options) as file:
+            assert file.read() == b"the retry's"
+
+
+@pytest.mark.parametrize("mode", ["ab", "xb"])
 @pytest.mark.parametrize("through", ["open", "open_files"])
-def test_a_cache_may_append_to_other_file_systems_but_not_to_ours(job, cached, through):
+def test_a_cache_may_append_to_other_file_systems_but_only_replaces_ours(job, cached, through, mode):
     url, options = cached
     job.upload("a", b"whole")
     with (
         pytest.raises(InvalidRequest, match="without the cache"),
-        fsspec.open(url, "ab", **options) if through == "open" else fsspec.open_files([url], "ab", **options),
+        fsspec.open(url, mode, **options) if through == "open" else fsspec.open_files([url], mode, **options),
     ):
         pass
     assert job.download_bytes("a") == b"whole"
