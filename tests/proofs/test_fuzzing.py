@@ -8,6 +8,7 @@ import httpx
 import pytest
 import schemathesis
 
+from taskstate import StateClient
 from tests.proofs.scale import SCALE
 from tests.support.app import STATE, App, ok, problem
 from tests.support.server import serve
@@ -28,22 +29,32 @@ include-method = "PUT"
 include-path-regex = "/blob$"
 generation.max-examples = {150 * SCALE}
 """
+REVOKE = "/api/v1/tokens/revoke"
+
+
+def fuzz(server, *selection):
+    token = server.token(isolation="*")
+    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/api/v1/openapi.json", *selection]
+    command += ["--url", server.url, "--header", f"Authorization: Bearer {token}"]
+    command += [
+        "--checks",
+        "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance",
+    ]
+    command += ["--phases", "examples,fuzzing" if SCALE == 1 else "examples,coverage,fuzzing"]
+    command += ["--seed", "1", "--generation-database", "none", "--suppress-health-check", "all"]
+    done = subprocess.run(command, cwd=server.folder, capture_output=True, text=True)
+    print(done.stdout[-1500:])
+    assert done.returncode == 0, done.stdout + done.stderr
+    with StateClient(server.url, token) as client:
+        assert client.token_info().name == "tester"  # a revoked token would have tested nothing but its refusal
 
 
 def test_no_generated_request_gets_a_5xx_or_an_undocumented_answer(tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     with serve(tmp_path) as server:
-        command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/api/v1/openapi.json"]
-        command += ["--url", server.url, "--header", f"Authorization: Bearer {server.token(isolation='*')}"]
-        command += [
-            "--checks",
-            "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance",
-        ]
-        command += ["--phases", "examples,fuzzing" if SCALE == 1 else "examples,coverage,fuzzing"]
-        command += ["--seed", "1", "--generation-database", "none", "--suppress-health-check", "all"]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        print(done.stdout[-1500:])
-        assert done.returncode == 0, done.stdout + done.stderr
+        # Revoking has a run of its own. The fuzzer reuses ids from other answers, and would revoke its own token.
+        fuzz(server, "--exclude-path", REVOKE)
+        fuzz(server, "--include-path", REVOKE)
         assert server.blob_files(), "no request got as far as storage"
         assert server.run("check").returncode == 0 and "crashed" not in server.process.log.read_text()
 
