@@ -75,7 +75,7 @@ def low_limit(tmp_path_factory):
 
 
 @on_both
-@pytest.mark.parametrize("name", ["values", "files", "tasks"])
+@pytest.mark.parametrize("name", ["values", "files", "tasks", "failed-writes"])
 def test_the_suites_in_javascript(node, name):
     assert "# fail 0" in node("--test-reporter=tap", PROGRAMS / f"{name}.test.js")
 

@@ -1,6 +1,6 @@
 // Text as bytes and back, and the hash of either.
 
-import { StateError } from "./errors.js";
+import { hex } from "./ids.js";
 import { platform } from "./platforms/current.js";
 
 const [encoder, decoder] = [new TextEncoder(), new TextDecoder()];
@@ -18,7 +18,7 @@ export const textOf = (bytes) => decoder.decode(bytes);
 
 /** @param {Uint8Array[]} pieces */
 export function joined(pieces) {
-  const whole = platform.allocate(pieces.reduce((size, piece) => size + piece.length, 0));
+  const whole = new Uint8Array(pieces.reduce((size, piece) => size + piece.length, 0));
   let offset = 0;
   for (const piece of pieces) {
     whole.set(piece, offset);
@@ -27,16 +27,9 @@ export function joined(pieces) {
   return whole;
 }
 
-/** The SHA-256 in hex, or null if the platform cannot compute it. @param {Uint8Array} bytes */
-export function checksum(bytes) {
+/** The SHA-256 in hex. @param {string | ArrayBuffer | ArrayBufferView} data */
+export function sha256(data) {
   const hash = platform.hash();
-  hash.update(bytes);
-  return hash.digest();
-}
-
-/** The SHA-256 in hex, for a caller that cannot do without it. @param {string | ArrayBuffer | ArrayBufferView} data */
-export async function sha256(data) {
-  const digest = await checksum(bytesOf(data));
-  if (!digest) throw new StateError("misconfigured", "This needs SHA-256, which a page has only on HTTPS or loopback.");
-  return digest;
+  hash.update(bytesOf(data));
+  return hex(hash.digest());
 }

@@ -9,8 +9,9 @@ import { idText, inPath, storedId, taskPath } from "./ids.js";
 import { parse } from "./json.js";
 import { only, REPORT, reportFields, WAIT } from "./options.js";
 import { State } from "./state.js";
-import { Attempt, UNNAMED } from "./tasks/attempt.js";
+import { Attempt, attemptHeader, UNNAMED } from "./tasks/attempt.js";
 import { Block } from "./tasks/block.js";
+import { enclosingAttempts } from "./tasks/context.js";
 import { GUARDED, Task } from "./tasks/task.js";
 
 /** @typedef {{ isolationKey?: T.Id }} Tenant */
@@ -81,18 +82,14 @@ export class StateClient {
    * @returns {Promise<T.TaskInfo>}
    */
   reportTask(id, status, options = {}) {
-    return Block.track(
-      this.#session,
-      async () => {
-        const caller = this.#begin(options, ...REPORT, "attempt", "failure", "retry", "ifVersion");
-        if (options.attempt === undefined && status !== "canceled") throw invalid(UNNAMED);
-        const { attempt = 0, failure, retry, ifVersion } = options;
-        const session = new Attempt(caller, storedId(idText(id, "task id")), attempt).bound(caller);
-        const json = { status, failure, retry, ifVersion, ...reportFields(options) };
-        return session.fetch("PUT", taskPath(id), { json, name: new WriteName() });
-      },
-      options?.signal,
-    );
+    return Block.track(this.#session, `report on ${shown(id)}`, async () => {
+      const caller = this.#begin(options, ...REPORT, "attempt", "failure", "retry", "ifVersion");
+      if (options.attempt === undefined && status !== "canceled") throw invalid(UNNAMED);
+      const { attempt = 0, failure, retry, ifVersion } = options;
+      const session = new Attempt(caller, storedId(idText(id, "task id")), attempt).bound(caller);
+      const json = { status, failure, retry, ifVersion, ...reportFields(options) };
+      return session.fetch("PUT", taskPath(id), { json, name: new WriteName() });
+    });
   }
 
   /** @param {T.Id} id @param {Tenant & T.ReportOptions & { failure?: string, ifVersion?: string }} [options] */
@@ -121,21 +118,24 @@ export class StateClient {
   }
 
   /**
-   * Calls a route that has no method here. The request names no attempt. After a lost reply it is sent again only
-   * if it is a GET, or is `named`, which needs a route that takes an Idempotency-Key.
+   * Calls a route that has no method here. After a lost reply it is sent again only if it is a GET, or is `named`,
+   * which needs a route that takes an Idempotency-Key. An attempt's write to a task's state has to name its `attempt`.
    * @param {string} method
    * @param {string} path What follows /api/v1.
-   * @param {Tenant & T.Abortable & { query?: T.Query, json?: unknown, headers?: Record<string, string>, named?: boolean }} [options]
+   * @param {Tenant & T.Writer & T.Abortable & { query?: T.Query, json?: unknown, headers?: Record<string, string>, named?: boolean }} [options]
    */
   async request(method, path, options = {}) {
     const send = () => {
-      const session = this.#begin(options, "query", "json", "headers", "named");
-      const { query, json, headers, named } = options;
+      const session = this.#begin(options, "query", "json", "headers", "named", "attempt");
+      const { query, json, named, attempt } = options;
+      const writesToTask = method !== "GET" && /^\/stores\/[^/]+\/tasks\//.test(path);
+      if (writesToTask && attempt === undefined && enclosingAttempts().length > 0) throw invalid(UNNAMED);
+      const headers = { ...attemptHeader(attempt === undefined ? 0 : attempt), ...options.headers };
       return session.call(method, path, { query, json, headers, name: named ? new WriteName() : undefined });
     };
     const { status, headers, body } = await (method === "GET"
       ? send()
-      : Block.track(this.#session, send, options?.signal));
+      : Block.track(this.#session, `${method} of ${shown(path)}`, send));
     return { status, headers, body, json: () => parse(textOf(body)) };
   }
 

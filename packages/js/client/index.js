@@ -4,6 +4,7 @@ export { StateClient } from "./client.js";
 export { StateError, TaskFailed } from "./errors.js";
 export { exact } from "./ids.js";
 export { ExactNumber, RawJson } from "./json.js";
+export { dismiss } from "./tasks/block.js";
 
 /** @typedef {import("./client.js").Store} Store */
 /** @typedef {import("./state.js").State} State */

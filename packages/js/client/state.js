@@ -7,7 +7,7 @@ import { frozenValue, onlyReads, transact, update, writeEntry } from "./entries/
 import { ignoring, invalid, shown } from "./errors.js";
 import { download, downloadBytes, signedUrl } from "./files/downloading.js";
 import { upload } from "./files/uploading.js";
-import { namingEntryWrite, WriteName } from "./http/write-names.js";
+import { namingEntryWrite } from "./http/write-names.js";
 import { idText, inPath } from "./ids.js";
 import {
   duration,
@@ -83,7 +83,7 @@ export class State {
    * @param {T.SaveFields & T.WriteOptions} [options]
    */
   save(id, value, options = {}) {
-    return this.#write(options, [...WRITE, ...SAVE], (session) => {
+    return this.#write(`save of ${shown(id)}`, options, [...WRITE, ...SAVE], (session) => {
       const fields = { ...saveFields(options), value: frozenValue(value) };
       return writeEntry(session, "PUT", this.#path(id), fields, options.idempotencyKey);
     });
@@ -95,7 +95,7 @@ export class State {
    * @param {T.PatchFields & T.WriteOptions} options
    */
   patch(id, options) {
-    return this.#write(options, [...WRITE, ...PATCH], (session) =>
+    return this.#write(`patch of ${shown(id)}`, options, [...WRITE, ...PATCH], (session) =>
       writeEntry(session, "PATCH", this.#path(id), patchFields(options), options.idempotencyKey),
     );
   }
@@ -109,7 +109,7 @@ export class State {
   increment(id, ...rest) {
     // A default parameter would turn an amount that is undefined by mistake into 1.
     const [by, options = {}] = rest.length === 0 ? [1] : rest;
-    return this.#write(options, [...WRITE, "ttlOnCreate"], async (session) => {
+    return this.#write(`increment of ${shown(id)}`, options, [...WRITE, "ttlOnCreate"], async (session) => {
       if (by == null) throw invalid(`An increment is a number, not ${by}.`);
       const fields = patchFields({ ...options, increment: by });
       return (await writeEntry(session, "PATCH", this.#path(id), fields, options.idempotencyKey)).value;
@@ -124,7 +124,7 @@ export class State {
    * @param {T.Settings & T.WaitOptions & { default?: unknown }} [options]
    */
   update(id, change, options = {}) {
-    return this.#write(options, [...WAIT, ...SETTINGS, "default"], (session) => {
+    return this.#write(`update of ${shown(id)}`, options, [...WAIT, ...SETTINGS, "default"], (session) => {
       requireFunction(change, "The change");
       return update(session, this.#path(id), change, {
         ...options,
@@ -135,28 +135,12 @@ export class State {
 
   /** Returns whether there was an entry. @param {T.Id} id @param {T.WriteOptions & { etag?: string }} [options] */
   delete(id, options = {}) {
-    return this.#write(options, [...WRITE, "etag"], (session) =>
+    return this.#write(`delete of ${shown(id)}`, options, [...WRITE, "etag"], (session) =>
       namingEntryWrite(options.idempotencyKey, async (name) => {
         const reply = await session.call("DELETE", this.#path(id), { headers: { "if-match": options.etag }, name });
         return reply.headers["x-deleted"] === "true";
       }),
     );
-  }
-
-  /**
-   * Deletes the entry `prefix` and all under it, by whole segments. Returns how many.
-   * @param {T.Id} prefix
-   * @param {T.Abortable} [options]
-   */
-  deletePrefix(prefix, options = {}) {
-    return this.#write(options, ["signal"], async (session) => {
-      const [path, json] = [`${this.#scope}/bulk/delete-prefix`, { prefix: idText(prefix, "prefix") }];
-      for (let total = 0; ; ) {
-        const { deleted, done } = await session.fetch("POST", path, { json, name: new WriteName() });
-        total += deleted;
-        if (done) return total;
-      }
-    });
   }
 
   /**
@@ -167,7 +151,9 @@ export class State {
   async transaction(operations, options = {}) {
     if (onlyReads(operations, options?.idempotencyKey))
       return transact(this.#begin(options, ...WRITE), this.#scope, operations);
-    return this.#write(options, WRITE, (session) => transact(session, this.#scope, operations, options.idempotencyKey));
+    return this.#write(`transaction on ${shown(operations?.[0]?.id)}`, options, WRITE, (session) =>
+      transact(session, this.#scope, operations, options.idempotencyKey),
+    );
   }
 
   /**
@@ -186,8 +172,11 @@ export class State {
    * @param {T.UploadOptions} [options]
    */
   upload(id, source, options = {}) {
-    return this.#write(options, [...WRITE, ...SAVE, "contentType", "progress", "direct"], (session) =>
-      upload(session, this.#path(id), source, options),
+    return this.#write(
+      `upload of ${shown(id)}`,
+      options,
+      [...WRITE, ...SAVE, "contentType", "progress", "direct"],
+      (session) => upload(session, this.#path(id), source, options),
     );
   }
 
@@ -220,7 +209,7 @@ export class State {
 
   /** A URL that gives the file without a token, for 15 minutes. @param {T.Id} id @param {T.Abortable} [options] */
   async downloadUrl(id, options = {}) {
-    return (await signedUrl(this.#begin(options, "signal"), this.#path(id))).url;
+    return signedUrl(this.#begin(options, "signal"), this.#path(id));
   }
 
   /**
@@ -252,7 +241,7 @@ export class State {
    * @returns {Promise<Awaited<R>>}
    */
   async lock(name, options, work) {
-    return await this.#write(options, [...WAIT, "lease", "worker"], () => {
+    return await this.#write(`lock ${shown(name)}`, options, [...WAIT, "lease", "worker"], () => {
       requireFunction(work, "What follows a lock's options");
       // A write names one lock, so the inner lock's writes would silently lose the outer one's protection.
       if (this.#session.writeHeaders["x-lock"])
@@ -275,11 +264,12 @@ export class State {
 
   /**
    * @template R
+   * @param {string} what
    * @param {T.Abortable} options
    * @param {string[]} names
    * @param {(session: Session) => Promise<R>} write
    */
-  #write(options, names, write) {
-    return Block.track(this.#session, () => write(this.#begin(options, ...names)), options?.signal);
+  #write(what, options, names, write) {
+    return Block.track(this.#session, what, () => write(this.#begin(options, ...names)));
   }
 }

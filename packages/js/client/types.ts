@@ -239,15 +239,12 @@ export interface Reply {
 export interface Platform {
   /** Throws `NoAnswer` unless a whole reply arrives. */
   send(request: Request): Promise<Reply>;
-  /** Begins a SHA-256. Its digest is null if the platform cannot compute it. */
-  hash(): { update(bytes: Uint8Array): void; digest(): Promise<string | null> };
-  allocate(size: number): Uint8Array;
+  /** Begins a SHA-256. */
+  hash(): { update(bytes: Uint8Array): unknown; digest(): Uint8Array };
   readFile(path: string): AsyncIterable<Uint8Array>;
   /** Leaves the path as it was, unless all the pieces arrive. */
   writeFile(path: string, pieces: AsyncIterable<Uint8Array>): Promise<void>;
-  /** Sets the one function that is told of unhandled rejections. The platform treats them as it would without it. */
-  watchRejections(listener: ((reason: unknown) => void) | undefined): void;
-  /** Waits until the promises that have settled have run their callbacks, or have been told of as unhandled. */
+  /** Waits until the promises that have settled have run their callbacks. */
   nextTurn(): Promise<void>;
   /** The attempts from whose functions the running code descends, the innermost last. A browser cannot tell. */
   context: { run<T>(attempts: Attempt[], work: () => T): T; getStore(): Attempt[] | undefined };

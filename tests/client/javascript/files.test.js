@@ -1,11 +1,12 @@
 import assert from "node:assert/strict";
-import { randomBytes } from "node:crypto";
+import { createHash, randomBytes } from "node:crypto";
 import { createReadStream } from "node:fs";
 import { readdir, readFile, writeFile } from "node:fs/promises";
 import { Readable } from "node:stream";
 import { test } from "node:test";
 import { inspect } from "node:util";
 import { StateClient } from "taskstate";
+import { Sha256 } from "../../../packages/js/client/platforms/sha256.js";
 import { refused, standIn, store } from "./support.js";
 
 const TWO_BLOCKS = randomBytes(9 * 2 ** 20);
@@ -59,15 +60,14 @@ test("a source that fails, stalls or is used up replaces nothing", async () => {
 });
 
 test("a download that is damaged or refused leaves the path as it was, and shows no signed URL", async (t) => {
-  const entry = { ...(await store.upload("whole", TWO_BLOCKS.subarray(0, 2 ** 21))), etag: "1" };
+  const entry = await store.upload("whole", TWO_BLOCKS.subarray(0, 2 ** 21));
   let status = 200;
   const url = await standIn(t, ({ url: path, headers }, response) => {
     const echo = {
-      etag: '"1"',
       "x-client-request-id": headers["x-client-request-id"] ?? headers["x-ms-client-request-id"],
     };
     if (path.startsWith("/storage/")) response.writeHead(status, echo).end(Buffer.alloc(entry.size));
-    else response.writeHead(200, echo).end(JSON.stringify({ ...entry, url: `${url}/storage/a?sig=SECRET` }));
+    else response.writeHead(200, echo).end(`${JSON.stringify({ entry, url: `${url}/storage/a?sig=SECRET` })}\n`);
   });
   const other = new StateClient({ url, retries: 0 }).store();
   await writeFile("target", "old");
@@ -79,4 +79,24 @@ test("a download that is damaged or refused leaves the path as it was, and shows
     (await readdir(".")).filter((name) => name.endsWith(".part")),
     [],
   );
+});
+
+test("a small file that is damaged or cut short is refused", async (t) => {
+  const entry = await store.upload("small", Buffer.from("a\nb"));
+  let content = "a\nb";
+  const url = await standIn(t, ({ headers }, response) => {
+    response.writeHead(200, { "x-client-request-id": headers["x-client-request-id"] });
+    response.end(`${JSON.stringify({ entry, url: null })}\n${content}`);
+  });
+  const other = new StateClient({ url }).store();
+  assert.equal((await other.downloadBytes("small")).length, 3);
+  for (content of ["a\nc", "a\n", ""]) await refused(other.downloadBytes("small"), "checksum_mismatch");
+});
+
+test("a browser's hash is SHA-256, however the bytes are cut", () => {
+  for (const size of [...Array(200).keys(), TWO_BLOCKS.length]) {
+    const [bytes, hash, cut] = [TWO_BLOCKS.subarray(0, size), new Sha256(), Math.floor(size / 3)];
+    for (const piece of [bytes.subarray(0, cut), bytes.subarray(cut)]) hash.update(piece);
+    assert.ok(createHash("sha256").update(bytes).digest().equals(hash.digest()), `${size} bytes`);
+  }
 });

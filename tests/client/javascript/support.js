@@ -1,12 +1,15 @@
 import assert from "node:assert/strict";
 import { createServer } from "node:http";
-import { StateClient } from "taskstate";
+import { dismiss, StateClient } from "taskstate";
 
 export const client = new StateClient();
 export const store = client.store();
 
 /** Asserts that the promise rejects with this code, and with a message that fits. */
 export const refused = (promise, code, message = /./) => assert.rejects(promise, { code, message });
+
+/** As `refused`, for a write that its attempt goes on without. */
+export const dismissed = (promise, code, message) => refused(promise, code, message).then(() => promise.catch(dismiss));
 
 export async function all(items) {
   const found = [];

@@ -3,8 +3,8 @@ import { EventEmitter } from "node:events";
 import { PassThrough } from "node:stream";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { StateClient, TaskFailed } from "taskstate";
-import { aborted, all, client, refused, standIn, store } from "./support.js";
+import { dismiss, StateClient, TaskFailed } from "taskstate";
+import { aborted, all, client, dismissed, refused, standIn, store } from "./support.js";
 
 const takeOver = (id) => client.request("POST", `/tasks/${id}/attempts`, { json: {}, named: true });
 const never = () => assert.fail("The step ran again.");
@@ -41,6 +41,15 @@ test("an attempt reports its progress, its failure without secrets, and its succ
   );
 });
 
+test("progress goes out while the function runs, and keeps its fraction", async () => {
+  await store.task("midway").running({}, async (job) => {
+    job.progress(0.5);
+    job.progress(undefined, "half");
+    const { progress } = await client.waitTask("midway", { until: (task) => task.progress });
+    assert.deepEqual(progress, { fraction: 0.5, message: "half" });
+  });
+});
+
 test("a report can hold for one version of the task", async () => {
   const { version } = await client.reportTask("versions", "running", { attempt: 0 });
   await takeOver("versions");
@@ -71,16 +80,15 @@ test("a step takes no source that is used up, and no array that would come back 
     throw new RangeError();
   })();
   await store.task("sources").running({}, async (job) => {
-    await assert.rejects(
-      job.stepFile("file", () => source),
-      RangeError,
-    );
-    await refused(
+    const broken = job.stepFile("file", () => source);
+    await assert.rejects(broken, RangeError);
+    await broken.catch(dismiss);
+    await dismissed(
       job.stepFile("file", () => source),
       "invalid_request",
       /used up/,
     );
-    await refused(
+    await dismissed(
       job.step("floats", () => new Float32Array(2)),
       "invalid_request",
       /Float32Array/,
@@ -123,9 +131,9 @@ test("a listener that a failed attempt left behind cannot harm the retry, during
     emitter.on("late", (writes) =>
       writes.push(
         refused(job.save("result", "stale"), "superseded"),
-        refused(task.save("result", "stale"), "invalid_request", /name its attempt/),
-        refused(new StateClient().store().task("LEFT").delete("result"), "invalid_request", /name its attempt/),
-        refused(client.reportTask("left", "failed"), "invalid_request", /name its attempt/),
+        dismissed(task.save("result", "stale"), "invalid_request", /name its attempt/),
+        dismissed(new StateClient().store().task("LEFT").delete("result"), "invalid_request", /name its attempt/),
+        dismissed(client.reportTask("left", "failed"), "invalid_request", /name its attempt/),
       ),
     );
     throw new TaskFailed("Once more.");
@@ -172,7 +180,7 @@ test("success waits for writes that were not awaited, and their failure is the a
   const failing = store.task("hasty-2").running({}, (job) => {
     job.save("a", 1, { etag: "0" }).catch(() => {});
   });
-  await refused(failing, "precondition_failed");
+  await refused(failing, "write_failed", /save of "a"/);
 });
 
 test("the loser of a race holds no attempt up, and stores nothing", async () => {
@@ -189,9 +197,9 @@ test("the loser of a race holds no attempt up, and stores nothing", async () => 
   const job = await store.task("race").running({}, async (job) => {
     const stop = new AbortController();
     await Promise.race([
-      job.lock("lock", {}, () => job.step("slow", slow)),
-      job.step("patient", () => aborted(job.signal)),
-      job.upload("stalled", new PassThrough(), { signal: stop.signal }),
+      job.lock("lock", {}, () => job.step("slow", slow)).catch(dismiss),
+      job.step("patient", () => aborted(job.signal)).catch(dismiss),
+      job.upload("stalled", new PassThrough(), { signal: stop.signal }).catch(dismiss),
       begun,
     ]);
     stop.abort();
@@ -225,20 +233,47 @@ test("a step runs once, and gives the same result each time", async () => {
   const expected = ["1970-01-01T00:00:00.000Z", null, Uint8Array.of(1), 3, 4];
   const first = store.task("steps").running({}, async (job) => {
     assert.deepEqual(await steps(job), expected);
-    await refused(job.step("sum", never, 1, 2), "step_repeated");
-    await refused(job.step("called", Promise.resolve()), "invalid_request", /is a function/);
+    await dismissed(job.step("sum", never, 1, 2), "step_repeated");
+    await dismissed(job.step("called", Promise.resolve()), "invalid_request", /is a function/);
     await job.step("changed", () => 1, "a");
     throw new TaskFailed("Once more.");
   });
   await assert.rejects(first, /Once more/);
   await store.task("steps").running({}, async (job) => {
     assert.deepEqual(await steps(job, never), expected);
-    await refused(job.step("changed", never, "b"), "step_changed");
+    await dismissed(job.step("changed", never, "b"), "step_changed");
     await job.forgetStep("changed");
     assert.equal(await job.step("changed", () => 2, "b"), 2);
     const rival = store.task("steps", { attempt: 0 });
     assert.equal(await job.step("raced", () => rival.step("raced", () => "first").then(() => "second")), "first");
   });
+});
+
+test("steps replay and run past what one listing holds, and one that is forgotten first runs again", async () => {
+  const names = Array.from({ length: 24 }, (_, index) => `part-${index}`);
+  const text = (name) => name.padEnd(name === "part-0" ? 1_500_000 : 900_000);
+  for (const name of names) await store.task("many", { attempt: 0 }).step(name, () => text(name));
+  await store.task("many").running({}, async (job) => {
+    assert.equal(await job.step("zero", () => 0), 0);
+    await job.forgetStep("part-1");
+    assert.equal(await job.step("part-1", () => "again"), "again");
+    for (const name of names) if (name !== "part-1") assert.ok((await job.step(name, never)) === text(name), name);
+  });
+});
+
+test("an attempt's request to a task's state names the attempt", async () => {
+  const json = { items: [{ id: "a", value: 1 }] };
+  const save = (options) =>
+    client.request("POST", "/stores/DefaultStateStore/tasks/bulk/bulk/save", { json, ...options });
+  const running = store.task("bulk").running({}, async (job) => {
+    await refused(save(), "invalid_request", /name its attempt/);
+    await save({ attempt: job.attempt });
+    await takeOver("bulk");
+    json.items[0].value = 2;
+    await save({ attempt: job.attempt }).catch(() => {});
+  });
+  await refused(running, "superseded");
+  assert.equal(await store.task("bulk").value("a"), 1);
 });
 
 test("a parent waits for its sub-tasks, and fails for good with one", async () => {
@@ -365,6 +400,7 @@ test("the progress of an attempt that is over does nothing", async () => {
   await refused(running, "superseded");
   const done = await store.task("ticking").running({}, (job) => job);
   for (const job of [stale, done]) for (const fraction of [0.5, NaN]) job.progress(fraction);
+  assert.throws(() => store.task("ticking", { attempt: done.attempt }).progress(1), /through the `job`/);
   assert.equal((await client.getTask("ticking")).progress, null);
 });
 

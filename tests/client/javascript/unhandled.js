@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import { StateClient, TaskFailed } from "taskstate";
+import { StateClient } from "taskstate";
 import { client, store } from "./support.js";
 
 const event = process.argv[2];
@@ -17,6 +17,8 @@ const named = (job) => new StateClient().store().task(job.id, { attempt: job.att
 const endless = () => new Promise(() => {});
 const replace = () => Promise.reject(new Error("A row was not saved."));
 
+const rootCause = (error) => (error.code === "write_failed" ? rootCause(error.cause) : Promise.reject(error));
+
 const ATTEMPTS = {
   early: [(job) => void refusedSave(job), { code: "precondition_failed" }],
   chained: [(job) => void refusedSave(job).then(() => {}), { code: "precondition_failed" }],
@@ -27,8 +29,8 @@ const ATTEMPTS = {
   locked: [(job) => job.lock("a", {}, (held) => void refusedSave(held)), { code: "precondition_failed" }],
   thrown: [(job) => void job.update("a", () => Promise.reject("text"), { default: 0 }), /text/],
   step: [(job) => void job.step("a", endless), { code: "block_ended" }],
-  replaced: [(job) => void refusedSave(job).catch(replace), { code: /write_failed|precondition_failed/ }],
-  any: [(job) => void Promise.any([refusedSave(job)]), { code: /write_failed|precondition_failed/ }],
+  replaced: [(job) => void refusedSave(job).catch(replace), { code: "precondition_failed" }],
+  any: [(job) => void Promise.any([refusedSave(job)]), { code: "precondition_failed" }],
   store: [() => void refusedSave(store), { code: "precondition_failed" }],
   named: [(job) => void refusedSave(named(job)), { code: "precondition_failed" }],
   namedstep: [(job) => void named(job).step("a", endless), { code: "block_ended" }],
@@ -47,26 +49,14 @@ for (const [name, [write, error]] of Object.entries(ATTEMPTS)) {
       await write(job);
       await rest(job);
     });
-    await assert.rejects(running, error, id);
+    await assert.rejects(running, { code: "write_failed" }, id);
+    await assert.rejects(running.catch(rootCause), error, id);
     assert.equal((await client.getTask(id)).status, "failed");
   }
 }
 assert.equal(heard.length, event ? 2 * Object.keys(ATTEMPTS).length : 0);
 
-await store.task("handled").running({}, async (job) => {
-  await refusedSave(job).catch(() => {});
-  await Promise.allSettled([refusedSave(job)]);
-  await later(job);
-});
-const stray = (job) => {
-  Promise.reject(new TaskFailed("This may be another task's.", { retry: false }));
+await store.task("no-failed-write").running({}, (job) => {
+  Promise.reject(new Error("This may be another task's."));
   return later(job);
-};
-await store.task("no-failed-write").running({}, stray);
-const doubtful = store.task("doubtful").running({}, (job) => refusedSave(job).catch(() => stray(job)));
-await assert.rejects(doubtful, ({ code, cause }) => code === "write_failed" && cause.code === "precondition_failed");
-assert.equal((await client.getTask("doubtful")).final, false);
-assert.deepEqual(
-  ["unhandledRejection", "uncaughtExceptionMonitor"].flatMap((name) => process.listeners(name)).length,
-  event === "unhandledRejection" ? 1 : 0,
-);
+});

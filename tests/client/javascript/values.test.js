@@ -15,7 +15,7 @@ test("conditions, patches and transactions", async () => {
   await assert.rejects(store.transaction([save, { op: "check", id: "order::7", etag }]), { operationIndex: 1 });
   const results = await store.transaction([save, { op: "get", id: "order::7::none" }]);
   assert.deepEqual([results[0].entry.value, results[1].status], [[1], 404]);
-  assert.deepEqual([await store.deletePrefix("order"), await store.delete("order::7")], [2, false]);
+  assert.deepEqual([await store.delete("order::7"), await store.delete("order::7")], [true, false]);
   assert.deepEqual([await store.find("order::7"), await store.value("order::7", { default: 0 })], [null, 0]);
   for (const _ of [1, 2]) assert.equal(await store.increment("once", 1, { idempotencyKey: "message é" }), 1);
   await refused(store.increment("once", undefined), "invalid_request");

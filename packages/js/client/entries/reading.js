@@ -3,14 +3,14 @@
 /** @import { Session } from "../http/session.js" */
 /** @import { Entry, ListOptions, Query, ReadOptions, Value } from "../types.js" */
 
-import { checksum, textOf } from "../bytes.js";
+import { sha256, textOf } from "../bytes.js";
 import { ignoring, invalid, StateError, shown } from "../errors.js";
 import { idText, inPath } from "../ids.js";
 import { parse, RawJson, stringify } from "../json.js";
 import { membersOf } from "../json-tokens.js";
 import { tagQuery } from "../options.js";
 
-const PAGE_ENTRIES = 1000;
+export const PAGE_ENTRIES = 1000;
 const MOST_READS = 5;
 
 /** A value's URL no longer gives that value. Reading the entry again finds the new value, or the cause. */
@@ -121,11 +121,8 @@ export async function withValue(session, entry, decode = parse) {
   if (!valueUrl) return entry;
   delete entry.valueUrl;
   const reply = await session.storage("GET", valueUrl).catch(ignoring("forbidden", "not_found"));
-  if (reply && reply.body.length === entry.size) {
-    const digest = await checksum(reply.body);
-    if (!digest || !valueSha256 || digest === valueSha256) {
-      return Object.assign(entry, { value: decode(textOf(reply.body).trim()) });
-    }
+  if (reply && reply.body.length === entry.size && (!valueSha256 || sha256(reply.body) === valueSha256)) {
+    return Object.assign(entry, { value: decode(textOf(reply.body).trim()) });
   }
   if (reply) await reportDamage(session, entry);
   throw new ValueGone("unavailable", `Storage did not give the value of ${shown(entry.stateId)} as it was written.`);

@@ -5,7 +5,7 @@
 /** @import { WriteName } from "../http/write-names.js" */
 /** @import { Entry, Result, Value } from "../types.js" */
 
-import { bytesOf, checksum, sha256 } from "../bytes.js";
+import { bytesOf, sha256 } from "../bytes.js";
 import { hasCode, ignoring, StateError } from "../errors.js";
 import { conflictPause } from "../http/retrying.js";
 import { LOWEST_BODY_LIMIT, PREFIX } from "../http/session.js";
@@ -146,7 +146,7 @@ async function withStandIn(session, part) {
   const name = text ? (part.fields.value ? "value" : "replace") : "merge";
   const standIn = text
     ? { [`${name}Upload`]: await uploadValue(session, part, text) }
-    : { mergeSha256: await sha256(part.fields.merge.text) };
+    : { mergeSha256: sha256(part.fields.merge.text) };
   return { ...part.fields, [name]: undefined, ...standIn };
 }
 
@@ -167,7 +167,7 @@ async function uploadValue(session, { path, fields }, text) {
   const ticket = await session.fetch("POST", `${path}/value-uploads`, { json, repeatable: true });
   // Storage refuses the resend of bytes that have arrived. Only the write can tell whether they did.
   await session.storage("PUT", ticket.url, { headers: ticket.headers, body }).catch(ignoring("forbidden"));
-  return { uploadId: ticket.uploadId, size: body.length, sha256: await checksum(body) };
+  return { uploadId: ticket.uploadId, size: body.length, sha256: sha256(body) };
 }
 
 /**
@@ -179,7 +179,7 @@ async function uploadValue(session, { path, fields }, text) {
  */
 async function addValue(session, entry, part, prepared) {
   if (entry.value !== undefined) return;
-  const text = valueText(part) ?? (prepared && (await isValueOf(entry, prepared.text)) ? prepared.text : undefined);
+  const text = valueText(part) ?? (prepared && isValueOf(entry, prepared.text) ? prepared.text : undefined);
   if (text === undefined) return void (await withValue(session, entry));
   delete entry.valueUrl;
   entry.value = parse(text);
@@ -190,7 +190,7 @@ async function addValue(session, entry, part, prepared) {
  * @param {Entry & { valueSha256?: string }} entry
  * @param {string} text
  */
-async function isValueOf({ hasBlob, size, valueSha256 }, text) {
+function isValueOf({ hasBlob, size, valueSha256 }, text) {
   const bytes = bytesOf(text);
-  return !hasBlob && size === bytes.length && (!valueSha256 || valueSha256 === (await checksum(bytes)));
+  return !hasBlob && size === bytes.length && (!valueSha256 || valueSha256 === sha256(bytes));
 }

@@ -46,7 +46,7 @@ export async function transact(session, scope, operations, key) {
     path: `${scope}/state/${inPath(id)}`,
     fields: frozen({ op, id: idText(id), ...operationFields(op, rest) }),
   }));
-  const name = onlyReads(operations, key) ? undefined : await WriteName.of(key);
+  const name = onlyReads(operations, key) ? undefined : WriteName.of(key);
   return sendWrite(session, { method: "POST", path: `${scope}/transaction`, parts, name });
 }
 

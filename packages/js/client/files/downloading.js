@@ -5,14 +5,14 @@
 
 import { joined, textOf } from "../bytes.js";
 import { reportDamage } from "../entries/reading.js";
-import { hasCode, ignoring, StateError, shown } from "../errors.js";
+import { hasCode, StateError, shown } from "../errors.js";
+import { hex } from "../ids.js";
+import { parse } from "../json.js";
 import { platform } from "../platforms/current.js";
 import { BLOCK_BYTES } from "./sources.js";
 
-/** Every deployment serves a file of this size itself. */
-const SMALL_BYTES = 2 ** 20;
 const BLOCKS_AT_ONCE = 3;
-const MOST_STARTS = 5;
+const LINE_FEED = 10;
 
 /**
  * Yields the file's bytes in order. The last piece comes only if all of them match the entry.
@@ -20,16 +20,18 @@ const MOST_STARTS = 5;
  * @param {string} path
  */
 export async function* download(session, path) {
-  const { entry, content, url = "" } = await currentVersion(session, path);
+  const { body } = await session.call("GET", `${path}/download`);
+  const start = body.indexOf(LINE_FEED) + 1;
+  /** @type {{ entry: Entry, url: string | null }} */
+  const { entry, url } = parse(textOf(body.subarray(0, start)));
   const hash = platform.hash();
   let size = 0;
-  for await (const piece of content ? [content] : blocks(session, path, entry, url)) {
+  for await (const piece of url ? blocks(session, path, entry, session.reachable(url)) : [body.subarray(start)]) {
     hash.update(piece);
     size += piece.length;
-    if (content || size >= (entry.size ?? 0)) {
-      const digest = await hash.digest();
-      if (size !== entry.size || (digest && entry.sha256 && digest !== entry.sha256))
-        throw await damaged(session, entry);
+    const isLast = !url || size === entry.size;
+    if (isLast && (size !== entry.size || (entry.sha256 && hex(hash.digest()) !== entry.sha256))) {
+      throw await damaged(session, entry);
     }
     yield piece;
   }
@@ -44,31 +46,7 @@ export async function downloadBytes(session, path) {
 
 /** @param {Session} session @param {string} path The entry's. */
 export async function signedUrl(session, path) {
-  const { body, headers } = await session.call("GET", `${path}/blob-url`);
-  return { url: session.reachable(JSON.parse(textOf(body)).url), etag: headers.etag?.replace(/^W\/|"/g, "") };
-}
-
-/**
- * The entry, with the content or the URL of that very version.
- * @param {Session} session
- * @param {string} path
- * @returns {Promise<{ entry: Entry, content?: Uint8Array, url?: string }>}
- */
-async function currentVersion(session, path) {
-  for (let starts = 1; ; starts++) {
-    /** @type {Entry} */
-    const entry = await session.fetch("GET", path);
-    // The API also says why a value, or a file that the token may not read, cannot be downloaded.
-    if ((entry.size ?? 0) <= SMALL_BYTES || !entry.hasBlob) {
-      const call = { headers: { "if-match": entry.etag } };
-      const reply = await session.call("GET", `${path}/blob`, call).catch(ignoring("precondition_failed"));
-      if (reply) return { entry, content: reply.body };
-    } else {
-      const { url, etag } = await signedUrl(session, path);
-      if (etag === entry.etag) return { entry, url };
-    }
-    if (starts === MOST_STARTS) throw replaced(entry);
-  }
+  return session.reachable((await session.fetch("GET", `${path}/blob-url`)).url);
 }
 
 /** @param {Session} caller @param {string} path @param {Entry} entry @param {string} firstUrl */
@@ -86,8 +64,13 @@ async function* blocks(caller, path, entry, firstUrl) {
       // The URL has run out, or the blob has gone. The API knows which, and each version has a blob of its own.
       if (!hasCode(error, "forbidden", "not_found")) throw error;
       const renewed = await signedUrl(session, path);
-      if (renewed.url.split("?")[0] !== url.split("?")[0]) throw replaced(entry);
-      url = renewed.url;
+      if (renewed.split("?")[0] !== url.split("?")[0]) {
+        throw new StateError(
+          "precondition_failed",
+          `${shown(entry.stateId)} was replaced while it was being read. Begin again.`,
+        );
+      }
+      url = renewed;
       return get();
     });
     if (status === 416 || body.length !== end - start) throw await damaged(session, entry);
@@ -114,7 +97,3 @@ async function damaged(session, entry) {
   await reportDamage(session, entry);
   return new StateError("checksum_mismatch", `The bytes of ${shown(entry.stateId)} do not match its size and SHA-256.`);
 }
-
-/** @param {Entry} entry */
-const replaced = (entry) =>
-  new StateError("precondition_failed", `${shown(entry.stateId)} was replaced while it was being read. Begin again.`);

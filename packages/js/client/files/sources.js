@@ -39,7 +39,7 @@ export function claim(source) {
  */
 export async function* blocksOf(source, signal, onPiece) {
   const pieces = piecesOf(source);
-  let [block, filled, count] = [platform.allocate(FIRST_BYTES), 0, 0];
+  let [block, filled, count] = [new Uint8Array(FIRST_BYTES), 0, 0];
   try {
     for (;;) {
       const { done, value } = await unlessAborted(pieces.next(), signal);
@@ -48,7 +48,7 @@ export async function* blocksOf(source, signal, onPiece) {
         if (filled === block.length) {
           const full = block;
           // Blocks double after each 10,000, so that their number stays within storage's limit.
-          block = platform.allocate(BLOCK_BYTES * 2 ** Math.floor(count / 10_000));
+          block = new Uint8Array(BLOCK_BYTES * 2 ** Math.floor(count / 10_000));
           if (full.length < BLOCK_BYTES) block.set(full);
           else {
             yield { bytes: full, isLast: false };

@@ -7,6 +7,7 @@ import { bytesOf, joined, textOf } from "../bytes.js";
 import { hasCode, ignoring, invalid, StateError, shown } from "../errors.js";
 import { LOWEST_BODY_LIMIT, PREFIX } from "../http/session.js";
 import { namingEntryWrite, WriteName } from "../http/write-names.js";
+import { hex } from "../ids.js";
 import { saveFields, tagQuery } from "../options.js";
 import { platform } from "../platforms/current.js";
 import { blocksOf, claim, isReadOnce } from "./sources.js";
@@ -37,12 +38,12 @@ export async function upload(caller, path, source, options) {
       if (isWhole && bytes.length === 0 && isReadOnce(source)) await requireNoContent(session, path);
       if (isWhole && bytes.length < LOWEST_BODY_LIMIT && !options.direct) {
         const entry = await throughApi(session, path, bytes, fields, options);
-        return verified(entry, bytes.length, await hash.digest());
+        return verified(entry, bytes.length, hex(hash.digest()));
       }
       if (bytes.length > 0) await direct.addBlock(bytes, size, (error) => failure.abort(error));
       size += bytes.length;
     }
-    const sha256 = await hash.digest();
+    const sha256 = hex(hash.digest());
     return verified(await direct.complete(size, sha256), size, sha256);
   } catch (error) {
     failure.abort(error);
@@ -85,9 +86,9 @@ async function requireNoContent(session, path) {
   );
 }
 
-/** @param {Entry} entry @param {number} size @param {string | null} sha256 */
+/** @param {Entry} entry @param {number} size @param {string} sha256 */
 function verified(entry, size, sha256) {
-  if (entry.redacted || (entry.size === size && (!sha256 || entry.sha256 === sha256))) return entry;
+  if (entry.redacted || (entry.size === size && entry.sha256 === sha256)) return entry;
   throw new StateError("checksum_mismatch", `What was stored as ${shown(entry.stateId)} differs from what was read.`);
 }
 
@@ -140,7 +141,7 @@ class DirectUpload {
     if (this.#ticket) await this.#validTicket();
   }
 
-  /** @param {number} size @param {string | null} sha256 @returns {Promise<Entry>} */
+  /** @param {number} size @param {string} sha256 @returns {Promise<Entry>} */
   async complete(size, sha256) {
     await Promise.all(this.#sending);
     const { uploadId, headers: blobHeaders } = await this.#validTicket();
@@ -153,7 +154,7 @@ class DirectUpload {
       if (!hasCode(error, "forbidden", "invalid_request")) throw error;
       refusal = error;
     });
-    const call = { json: { size, sha256 }, name: await WriteName.of(this.options.idempotencyKey) };
+    const call = { json: { size, sha256 }, name: WriteName.of(this.options.idempotencyKey) };
     return this.session.fetch("POST", `${this.path}/${uploadId}/complete`, call).catch((error) => {
       throw (hasCode(error, "upload_incomplete") && refusal) || error;
     });
@@ -187,7 +188,7 @@ class DirectUpload {
     if (this.#ticket && Date.now() < this.#ticket.renewAt) return this.#ticket;
     const key = this.options.idempotencyKey;
     // Beginning twice only leaves an upload to expire.
-    const beginning = { json: this.fields, name: key === undefined ? undefined : await WriteName.of(key) };
+    const beginning = { json: this.fields, name: key === undefined ? undefined : WriteName.of(key) };
     const reply = await (this.#ticket
       ? this.session.call("POST", `${this.path}/${this.#ticket.uploadId}/renew`, { repeatable: true })
       : this.session.call("POST", this.path, { ...beginning, repeatable: true }));

@@ -31,12 +31,12 @@ export class WriteName {
   }
 
   /** The name for the caller's idempotency key, or a new one if there is no key. @param {Id | undefined} key */
-  static async of(key) {
+  static of(key) {
     if (key === undefined) return new WriteName();
     const text = idText(key, "idempotency key");
     if (!text) throw invalid("The idempotency key is empty.");
     // The Python client hashes the same text, so that a repeat may come from either.
-    const header = /^[!#-~]{1,255}$/.test(text) ? text : await sha256(`0 ${text}`);
+    const header = /^[!#-~]{1,255}$/.test(text) ? text : sha256(`0 ${text}`);
     return new WriteName({ "idempotency-key": header }, false);
   }
 
@@ -58,7 +58,7 @@ export class WriteName {
  * @param {(name: WriteName) => Promise<T>} write
  */
 export async function namingEntryWrite(key, write) {
-  if (key !== undefined) return write(await WriteName.of(key));
+  if (key !== undefined) return write(WriteName.of(key));
   const writer = idleWriters.pop() ?? { name: randomId().slice(16), count: 0 };
   try {
     return await write(new WriteName({ "x-write-id": `${writer.name}.${++writer.count}` }));

@@ -1,22 +1,16 @@
 /** @import { Platform, Reply, Request } from "../types.js" */
 
 import { invalid, NoAnswer } from "../errors.js";
-import { hex } from "../ids.js";
 import { onAbort, sleep } from "../timing.js";
-
-/** A browser can hash only what it holds in memory. */
-const MOST_HASHED_BYTES = 256 * 2 ** 20;
+import { Sha256 } from "./sha256.js";
 
 /** @type {Platform} */
 export const browser = {
   send,
-  hash,
-  allocate: (size) => new Uint8Array(size),
+  hash: () => new Sha256(),
   readFile: noFiles,
   writeFile: noFiles,
-  watchRejections,
-  // A browser tells of a rejection in a task of its own, which may come after the first timer.
-  nextTurn: () => sleep(0).then(() => sleep(0)),
+  nextTurn: () => sleep(0),
   context: { run: (_, work) => work(), getStore: () => undefined },
   variables: {},
   worker: "browser",
@@ -63,33 +57,6 @@ function send({ method, url, headers, body, timeout, signal, onSent }) {
     restartTimer();
     request.send(/** @type {BufferSource | undefined} */ (body));
   });
-}
-
-/** @type {Platform["hash"]} */
-function hash() {
-  /** @type {Blob[] | null} */
-  let pieces = crypto.subtle ? [] : null;
-  let size = 0;
-  return {
-    update(bytes) {
-      size += bytes.length;
-      if (size > MOST_HASHED_BYTES) pieces = null;
-      pieces?.push(new Blob([/** @type {BufferSource} */ (bytes)]));
-    },
-    digest: async () =>
-      pieces && hex(new Uint8Array(await crypto.subtle.digest("SHA-256", await new Blob(pieces).arrayBuffer()))),
-  };
-}
-
-let stopWatching = () => {};
-
-/** @type {Platform["watchRejections"]} */
-function watchRejections(listener) {
-  stopWatching();
-  if (!listener) return;
-  const hear = (/** @type {PromiseRejectionEvent} */ event) => listener(event.reason);
-  addEventListener("unhandledrejection", hear);
-  stopWatching = () => removeEventListener("unhandledrejection", hear);
 }
 
 /** @returns {never} */

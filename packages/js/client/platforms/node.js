@@ -1,4 +1,4 @@
-/** @import { Platform, Reply, Request, Value } from "../types.js" */
+/** @import { Platform, Reply, Request } from "../types.js" */
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import { createHash } from "node:crypto";
@@ -16,14 +16,9 @@ import { onAbort } from "../timing.js";
 /** @type {Platform} */
 export const node = {
   send,
-  hash() {
-    const hash = createHash("sha256");
-    return { update: (bytes) => hash.update(bytes), digest: async () => hash.digest("hex") };
-  },
-  allocate: (size) => new Uint8Array(Buffer.allocUnsafeSlow(size).buffer),
+  hash: () => createHash("sha256"),
   readFile: (path) => createReadStream(path, { highWaterMark: 2 ** 20 }),
   writeFile,
-  watchRejections,
   nextTurn: setImmediate,
   context: new AsyncLocalStorage(),
   variables: process.env,
@@ -77,26 +72,6 @@ function send({ method, url, headers, body, timeout, signal }) {
   });
 }
 
-let stopWatching = () => {};
-
-/**
- * A listener of `unhandledRejection` would keep Node from ending the process. So that event is used only where the
- * program has already chosen so. Otherwise Node raises the rejection as an uncaught exception, which can be monitored.
- * @type {Platform["watchRejections"]}
- */
-function watchRejections(listener) {
-  stopWatching();
-  if (!listener) return;
-  const isLenient = /unhandled.rejections.(warn|none)/.test(`${process.execArgv} ${process.env.NODE_OPTIONS}`);
-  const isHandled = isLenient || process.listenerCount("unhandledRejection") > 0;
-  const event = isHandled ? "unhandledRejection" : "uncaughtExceptionMonitor";
-  // For a value that is no Error, Node raises an error of its own, whose message shows that value.
-  const hear = (/** @type {Value} */ error) =>
-    listener(error?.code === "ERR_UNHANDLED_REJECTION" ? error.message : error);
-  process.on(event, hear);
-  stopWatching = () => process.off(event, hear);
-}
-
 /** @type {Platform["writeFile"]} */
 async function writeFile(path, pieces) {
   const target = await files.realpath(path).catch(() => path);
@@ -105,24 +80,12 @@ async function writeFile(path, pieces) {
   const draft = join(dirname(target), `.taskstate-${randomId()}.part`);
   const file = await files.open(draft, "wx", existing?.mode);
   try {
-    // Each piece goes to the disk while the next one arrives, so that little is left to wait for at the end.
-    let writing = Promise.resolve();
-    for await (const piece of pieces) {
-      await writing;
-      writing = append(file, piece);
-      writing.catch(() => {}); // a failure is thrown in its turn, and must not count as unhandled before
-    }
-    await writing;
+    await files.writeFile(file, pieces);
+    await file.datasync();
     await file.close();
     await files.rename(draft, target);
   } finally {
     await file.close();
     await files.rm(draft, { force: true });
   }
-}
-
-/** @param {files.FileHandle} file @param {Uint8Array} bytes */
-async function append(file, bytes) {
-  for (let done = 0; done < bytes.length; ) done += (await file.write(bytes, done)).bytesWritten;
-  await file.datasync();
 }

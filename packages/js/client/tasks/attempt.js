@@ -3,11 +3,12 @@
 
 import { invalid, STOPS, shown } from "../errors.js";
 import { inPath, taskPath } from "../ids.js";
-import { now } from "../timing.js";
+import { now, sleep } from "../timing.js";
 import { Block, renewing } from "./block.js";
+import { enclosingAttempts } from "./context.js";
 
-/** The least time between two reports of progress, and the time before a heartbeat that failed is sent again. */
-const SHORTEST_PAUSE = 1;
+/** The time between two looks at whether a heartbeat is due, and so between two reports of progress. */
+const TICK = 1;
 
 /** The text as the app takes it for progress or a failure. @param {string} text */
 export const asMessage = (text) => text.slice(0, 1000).toWellFormed();
@@ -17,8 +18,14 @@ export const asMessage = (text) => text.slice(0, 1000).toWellFormed();
  * over the retry's. So the client never guesses whose a write to a task is.
  */
 export const UNNAMED =
-  "A write to a task has to name its attempt. Inside `running`, write through `job`. To write as no attempt, as an " +
-  "orchestrator does, pass `{ attempt: 0 }` to `task`, `subtask` or `reportTask`.";
+  "A write to a task has to name its attempt. Inside `running`, write through `job`. Otherwise pass `attempt` to " +
+  "`task`, `subtask`, `reportTask` or `request`: `job.attempt`, or 0 to write as none, as an orchestrator does.";
+
+/** @param {number} number 0 stands for the attempt that the token is bound to, if any. */
+export function attemptHeader(number) {
+  if (Number.isSafeInteger(number) && number >= 0) return { "x-attempt": number ? `${number}` : undefined };
+  throw invalid(`\`attempt\` is the number in \`job.attempt\`, or 0 for none, not ${shown(number)}.`);
+}
 
 /** One attempt of a task, as its worker sees it. */
 export class Attempt extends Block {
@@ -30,30 +37,18 @@ export class Attempt extends Block {
   /** @type {number | undefined} */
   incarnation;
   #session;
-  /** The lease that this process keeps, or 0. */
-  #lease = 0;
-  /** @type {{ progress?: number, message?: string } | undefined} */
-  #unsent;
-  /** @type {number | undefined} */
-  #fraction;
-  #beganAt = -Infinity;
-  #sentAt = -Infinity;
-  #hasFailed = false;
-  /** @type {Promise<void> | undefined} */
-  #sending;
-  /** @type {ReturnType<typeof setTimeout> | undefined} */
-  #timer;
+  /** The latest progress. @type {{ progress?: number, message?: string }} */
+  #progress = {};
+  /** The latest progress that the app has got. */
+  #reported = this.#progress;
 
   /**
    * @param {Session} session
    * @param {string} taskId In its stored form.
-   * @param {number} number 0 stands for the attempt that the token is bound to, if any.
+   * @param {number} number
    */
   constructor(session, taskId, number) {
     super(STOPS);
-    if (!(Number.isSafeInteger(number) && number >= 0)) {
-      throw invalid(`\`attempt\` is the number in \`job.attempt\`, or 0 for none, not ${shown(number)}.`);
-    }
     this.taskId = taskId;
     this.number = number;
     this.#session = this.bound(session);
@@ -61,8 +56,7 @@ export class Attempt extends Block {
 
   /** A session whose requests are this attempt's. @param {Session} session @returns {Session} */
   bound(session) {
-    const headers = { "x-attempt": this.number ? `${this.number}` : undefined };
-    return session.with({ headers, blocks: [this] });
+    return session.with({ headers: attemptHeader(this.number), blocks: [this] });
   }
 
   /** The header by which a write to any other target is refused once this attempt has been stopped. */
@@ -80,29 +74,47 @@ export class Attempt extends Block {
     return url === this.#session.url && `${isolationKey}` === `${this.#session.isolationKey}`;
   }
 
-  /** Whether the block is an earlier attempt of the same task. @param {Block} block */
-  supersedes(block) {
-    return block instanceof Attempt && block.taskId === this.taskId && block.number > 0 && block.number < this.number;
+  /**
+   * Whether the block is another attempt, whose writes are not this one's even if they seem to come from its function.
+   * A shared queue runs one attempt's callback in the context of another, and a retry may set off an old listener.
+   * @param {Block} block
+   */
+  isApartFrom(block) {
+    if (!(block instanceof Attempt)) return false;
+    if (block.hasFunction) return !(block.isOpen && enclosingAttempts().includes(block));
+    return block.taskId === this.taskId && block.number > 0 && block.number < this.number;
   }
 
-  /** Sends heartbeats until `finish`. @param {number} lease */
-  keepAlive(lease) {
-    this.#lease = lease;
-    this.#beganAt = now();
-    this.#schedule();
-  }
-
-  /** Ends the heartbeats, after one for progress that is still unsent. */
-  async finish() {
-    this.#lease = 0;
-    await this.#sending;
-    if (this.#unsent && !this.stoppedBy) await this.#send();
-    this.#unsent = undefined;
-    clearTimeout(this.#timer);
+  /**
+   * Sends heartbeats until `ended` is aborted, and then one for progress that is still unsent. It never rejects: an
+   * outage is no reason to fail the work, and a refusal reaches `notice` through the session.
+   * @param {number} lease
+   * @param {AbortSignal} ended
+   */
+  async keepAlive(lease, ended) {
+    const session = renewing(this.#session, lease);
+    let due = now() + lease / 3;
+    for (let isLast = false; !isLast && !this.stoppedBy; ) {
+      await sleep(Math.min(TICK, due - now()), ended).catch(() => {});
+      isLast = ended.aborted;
+      const [progress, sentAt] = [this.#progress, now()];
+      const isNew = progress !== this.#reported;
+      if (this.stoppedBy || !(isNew || (!isLast && sentAt >= due))) continue;
+      try {
+        await session.call("POST", `${taskPath(this.taskId)}/heartbeat`, {
+          json: isNew ? progress : {},
+          repeatable: true,
+        });
+        [this.#reported, due] = [progress, sentAt + lease / 3];
+      } catch {
+        due = sentAt + Math.min(TICK, lease / 3);
+      }
+    }
   }
 
   /** @param {number | undefined} fraction @param {string | undefined} message */
   reportProgress(fraction, message) {
+    if (!this.hasFunction) throw invalid("Report progress through the `job` that `running` gives its function.");
     // The caller is often a timer, in which an error would end the whole process.
     if (this.stoppedBy || !this.isOpen) return;
     if (fraction !== undefined && !(typeof fraction === "number" && fraction >= 0 && fraction <= 1)) {
@@ -111,37 +123,6 @@ export class Attempt extends Block {
     if (message !== undefined && typeof message !== "string") {
       throw invalid(`A progress message is a string, not ${shown(message)}.`);
     }
-    const isScheduled = this.#unsent !== undefined;
-    this.#fraction = fraction ?? this.#fraction;
-    this.#unsent = { progress: this.#fraction, message: message && asMessage(message) };
-    if (!isScheduled) this.#schedule();
-  }
-
-  #schedule() {
-    clearTimeout(this.#timer);
-    if (this.#sending || this.stoppedBy || !(this.#lease || this.#unsent)) return;
-    const renewal = this.#lease ? Math.max(this.#sentAt, this.#beganAt) + this.#lease / 3 : Infinity;
-    const due = Math.min(renewal, this.#unsent || this.#hasFailed ? this.#sentAt + SHORTEST_PAUSE : Infinity);
-    this.#timer = setTimeout(() => this.#send(), Math.max(0, due - now()) * 1000);
-  }
-
-  /** Never rejects. An outage is no reason to fail the work, and a refusal reaches `notice` through the session. */
-  #send() {
-    const json = this.#unsent ?? {};
-    clearTimeout(this.#timer);
-    this.#sentAt = now();
-    this.#sending = renewing(this.#session, this.#lease || 60)
-      .call("POST", `${taskPath(this.taskId)}/heartbeat`, { json, repeatable: true })
-      .then(
-        () => false,
-        () => true,
-      )
-      .then((hasFailed) => {
-        [this.#hasFailed, this.#sending] = [hasFailed, undefined];
-        // Without a lease to keep, progress is not sent twice, since the retries would keep the process alive.
-        if (this.#unsent === json && !(hasFailed && this.#lease)) this.#unsent = undefined;
-        this.#schedule();
-      });
-    return this.#sending;
+    this.#progress = { progress: fraction ?? this.#progress.progress, message: message && asMessage(message) };
   }
 }

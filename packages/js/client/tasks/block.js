@@ -1,30 +1,37 @@
 /** @import { Session } from "../http/session.js" */
 
-import { hasCode, StateError } from "../errors.js";
+import { hasCode, StateError, shown } from "../errors.js";
 import { platform } from "../platforms/current.js";
 import { unlessAborted } from "../timing.js";
-import { callingAttempt } from "./context.js";
+import { enclosingAttempts } from "./context.js";
 
-/** The time for which a caller's function holds a lease: an attempt's, or a lock's. */
+/** The blocks whose functions are running, or whose last writes are being waited for. @type {Set<Block>} */
+const running = new Set();
+
+/**
+ * Says that the program has dealt with a write's error, so that no attempt and no lock fails for it.
+ * @param {unknown} error
+ */
+export function dismiss(error) {
+  for (const block of running) block.failures.delete(error);
+}
+
+/**
+ * The time for which a caller's function holds a lease: an attempt's, or a lock's. It succeeds only if each of its
+ * writes has succeeded or been dismissed. Catching an error is not enough, since `Promise.race` catches its losers' too.
+ */
 export class Block {
-  /** The open blocks in which a write has failed. @type {Set<Block>} */
-  static #watching = new Set();
-
   isOpen = true;
   /** The refusal that ended the lease from outside, if one has. @type {StateError | undefined} */
   stoppedBy;
-  /** An attempt that a handle only names has no function here, and so nothing that would end its watch. */
-  #hasFunction = false;
+  /** The errors that have not been dismissed, each with the name of its write. @type {Map<unknown, string>} */
+  failures = new Map();
+  /** False for an attempt that a handle only names by its number. */
+  hasFunction = false;
   #controller = new AbortController();
   #returned = new AbortController();
   /** @type {Set<Promise<unknown>>} */
   #unfinished = new Set();
-  /** The errors that the block's writes have thrown. @type {WeakSet<object>} */
-  #thrown = new WeakSet();
-  /** The latest of those. @type {unknown} */
-  #lastThrown;
-  /** The first failure that the function may not have handled. @type {{ error: unknown } | undefined} */
-  #unhandled;
   #stops;
 
   /** @param {string[]} stops The codes of the refusals that end the lease. */
@@ -63,109 +70,84 @@ export class Block {
   }
 
   /**
-   * Runs the caller's function, and then waits for the writes that it did not await. It throws the error of any write
-   * that the function did not handle, so that no success is reported without that write.
+   * Runs the caller's function, waits for the writes that it did not await, and throws if any write has failed.
    * @template T
    * @param {() => T} work
    */
   async run(work) {
-    this.#hasFunction = true;
+    this.hasFunction = true;
+    running.add(this);
     try {
       const result = await work();
-      this.#returned.abort(new StateError("block_ended", "The attempt's function has returned. Await each step."));
-      // The pause lets a chain of writes, such as an async callback of `forEach`, begin its next one. It also lets the
-      // platform tell of a rejection that nothing has handled.
+      this.#returned.abort();
+      // The pause lets a chain of writes, such as an async callback of `forEach`, dismiss an error or begin its next one.
       do {
         await unlessAborted(Promise.allSettled(this.#unfinished), this.signal);
         await platform.nextTurn();
-      } while (this.#unfinished.size > 0 && !this.#unhandled);
-      if (this.#unhandled) throw this.#unhandled.error;
+      } while (this.#unfinished.size > 0 && this.failures.size === 0);
+      const [failure] = this.failures;
+      if (failure) throw writeFailed(...failure);
       return result;
     } finally {
       this.isOpen = false;
-      if (Block.#watching.delete(this) && Block.#watching.size === 0) platform.watchRejections(undefined);
+      running.delete(this);
+      this.failures.clear();
       this.abort(new StateError("block_ended", "The function that held the attempt or the lock has ended."));
     }
   }
 
   /**
-   * Makes a write, and notes it with the blocks that it is made under, and with the attempt whose function makes it.
+   * Makes a write for the blocks that its session is under, and for the attempt whose function makes it.
    * The write's arguments are checked inside `write`, so that bad ones count as a failure too.
    * @template T
    * @param {Session} session
-   * @param {() => Promise<T>} write
-   * @param {AbortSignal} [signal] The caller's own.
+   * @param {string} what Names the write in an error's message.
+   * @param {(excuse: () => void) => Promise<T>} write
    */
-  static track(session, write, signal) {
+  static track(session, what, write) {
     const blocks = session.guardedBy ? [...session.blocks, session.guardedBy] : [...session.blocks];
-    const caller = callingAttempt();
-    // A retry may set off a listener that an earlier attempt left behind, and must not fail for that one's writes.
-    if (caller && !blocks.some((block) => caller.supersedes(block))) blocks.push(caller);
-    const checked = () => {
+    const caller = enclosingAttempts().at(-1);
+    if (caller && !blocks.some((block) => caller.isApartFrom(block))) blocks.push(caller);
+    return Block.trackIn(blocks, what, (excuse) => {
       session.requireWriter();
-      return write();
-    };
-    return Block.trackIn(blocks, checked, signal);
+      return write(excuse);
+    });
   }
 
   /**
    * Makes a write that these blocks wait for and check.
    * @template T
    * @param {Block[]} blocks
-   * @param {() => Promise<T>} write
-   * @param {AbortSignal} [signal] The caller's own.
+   * @param {string} what
+   * @param {(excuse: () => void) => Promise<T>} write It calls `excuse` before it throws what is no failure to write.
    */
-  static async trackIn(blocks, write, signal) {
-    const writing = (async () => write())();
+  static async trackIn(blocks, what, write) {
+    let isExcused = false;
+    const excuse = () => {
+      isExcused = true;
+    };
+    const writing = (async () => write(excuse))();
     for (const block of blocks) block.#unfinished.add(writing);
     try {
       return await writing;
     } catch (error) {
-      for (const block of blocks) if (block.#hasFunction && block.isOpen) block.#noteFailure(error, signal);
+      for (const block of blocks) {
+        if (!isExcused && running.has(block) && !block.failures.has(error)) block.failures.set(error, what);
+      }
       throw error;
     } finally {
       for (const block of blocks) block.#unfinished.delete(writing);
     }
   }
-
-  /** @param {unknown} error @param {AbortSignal | undefined} signal */
-  #noteFailure(error, signal) {
-    // A function that has returned cannot handle a failure any more. Nothing is lost, though, if it has given up on the
-    // write itself, or if a sub-task had already completed.
-    const isHarmless = hasCode(error, "block_ended", "task_completed") || error === signal?.reason;
-    if (this.stepSignal.aborted && !isHarmless) this.#unhandled ??= { error };
-    // Only the platform knows whether an error is handled, since it may pass through any number of async functions.
-    this.#thrown.add(identityOf(error));
-    this.#lastThrown = error;
-    Block.#watching.add(this);
-    platform.watchRejections(Block.#noteUnhandled);
-  }
-
-  /**
-   * Any rejection may stand for a failed write, since a program can wrap or replace an error. But it may also be another
-   * task's, so a block passes on only what its own writes have thrown.
-   * @param {unknown} error
-   */
-  static #noteUnhandled(error) {
-    for (const block of Block.#watching) {
-      block.#unhandled ??= { error: block.#thrown.has(identityOf(error)) ? error : writeFailed(block.#lastThrown) };
-    }
-  }
 }
 
-/** @param {unknown} cause */
-function writeFailed(cause) {
-  const message = `A write failed, and then a rejection was left unhandled. ${Object(cause).message ?? ""}`;
-  return Object.assign(new StateError("write_failed", message.trim()), { cause });
+/** @param {unknown} cause @param {string} what */
+function writeFailed(cause, what) {
+  const message =
+    `The function has returned, but its ${what} failed. To go on without that write, catch its error and pass it to ` +
+    `\`dismiss\`, which "taskstate" exports. The error was: ${Object(cause).message ?? shown(cause)}`;
+  return Object.assign(new StateError("write_failed", message), { cause });
 }
-
-const NO_ERROR = {};
-
-/**
- * All thrown values that are no Error count as one, since a WeakSet may not hold them, and Node may not pass them on.
- * @param {unknown} thrown
- */
-const identityOf = (thrown) => (thrown instanceof Error ? thrown : NO_ERROR);
 
 /**
  * A session for renewing a lease. It gives up early, so that a renewal which hangs leaves time for the next.

@@ -9,14 +9,13 @@ import { platform } from "../platforms/current.js";
 /** A consumer that begins each attempt from inside the last one must not keep them all in memory. */
 const MOST_NESTED = 16;
 
-const enclosing = () => platform.context.getStore() ?? [];
+/** The attempts, with the innermost last. */
+export const enclosingAttempts = () => platform.context.getStore() ?? [];
 
 /** @template T @param {Attempt} attempt @param {() => T} work */
-export const runInside = (attempt, work) => platform.context.run([...enclosing(), attempt].slice(-MOST_NESTED), work);
-
-/** The innermost of the attempts, if there is one. */
-export const callingAttempt = () => enclosing().at(-1);
+export const runInside = (attempt, work) =>
+  platform.context.run([...enclosingAttempts(), attempt].slice(-MOST_NESTED), work);
 
 /** The innermost attempt of a task above this one. @param {Session} session @param {string} taskId In its stored form. */
 export const callingAncestor = (session, taskId) =>
-  enclosing().findLast((attempt) => attempt.isAbove(taskId) && attempt.sharesTasksWith(session));
+  enclosingAttempts().findLast((attempt) => attempt.isAbove(taskId) && attempt.sharesTasksWith(session));

@@ -39,7 +39,8 @@ export async function runAttempt(caller, taskId, scope, options, work) {
   const own = attempt.bound(session);
   const report = (/** @type {object} */ body) => own.call("PUT", path, { json: body, name: new WriteName() });
   const stopListening = onAbort(signal, () => attempt.abort(signal?.reason));
-  attempt.keepAlive(lease);
+  const ended = new AbortController();
+  const heartbeats = attempt.keepAlive(lease, ended.signal);
 
   let result;
   try {
@@ -50,7 +51,8 @@ export async function runAttempt(caller, taskId, scope, options, work) {
       })
       .finally(() => {
         stopListening();
-        return attempt.finish();
+        ended.abort();
+        return heartbeats;
       });
     // A function that returns because it was told to stop has not done its work.
     signal?.throwIfAborted();

@@ -13,22 +13,22 @@ const CONTROL = /\p{Cc}/gu;
 /**
  * The stored id of the step's entry. A name that does not fit in an id stands there as its hash, and in a tag.
  * @param {string} name
- * @returns {Promise<{ id: string, tags: Record<string, string> }>}
+ * @returns {{ id: string, tags: Record<string, string> }}
  */
-export async function stepId(name) {
+export function stepId(name) {
   const size = new TextEncoder().encode(name).length;
   if (size > 0 && size <= 128 && !name.match(CONTROL)) return { id: storedId(`step::${exact(name)}`), tags: {} };
   const start = [...name.slice(0, 500)].slice(0, 250).join("");
-  return { id: HASHED + (await sha256(name)), tags: { name: start.replace(CONTROL, " ") } };
+  return { id: HASHED + sha256(name), tags: { name: start.replace(CONTROL, " ") } };
 }
 
 /**
  * As `stepId`, but it also takes a name as a listing of steps gives it, with the hash of a long one at its end.
  * @param {string} name
  */
-export async function listedStepId(name) {
+export function listedStepId(name) {
   const hash = /\[sha256:([0-9a-f]{64})\]$/.exec(name)?.[1];
-  return hash ? HASHED + hash : (await stepId(name)).id;
+  return hash ? HASHED + hash : stepId(name).id;
 }
 
 /**
@@ -36,9 +36,9 @@ export async function listedStepId(name) {
  * @param {string} name
  * @param {unknown[]} args
  */
-export async function argumentsDigest(name, args) {
+export function argumentsDigest(name, args) {
   try {
-    return await sha256(stringify([await described(args, 0), {}], true));
+    return sha256(stringify([described(args, 0), {}], true));
   } catch (error) {
     throw invalid(
       `The arguments of the step ${shown(name)} cannot be compared with those of a retry. ${Object(error).message} ` +
@@ -51,20 +51,20 @@ export async function argumentsDigest(name, args) {
  * A copy in which bytes and entries stand as their hashes.
  * @param {Value} value
  * @param {number} depth
- * @returns {Promise<unknown>}
+ * @returns {unknown}
  */
-async function described(value, depth) {
+function described(value, depth) {
   if (depth > MOST_LEVELS) throw invalid("One of them holds itself.");
-  if (isBytes(value)) return { $sha256: await sha256(value) };
+  if (isBytes(value)) return { $sha256: sha256(value) };
   if (value?.stateReference && value.etag) {
-    const content = value.sha256 ?? (value.value === undefined ? null : await valueDigest(value.value));
+    const content = value.sha256 ?? (value.value === undefined ? null : valueDigest(value.value));
     return content ? { $sha256: content } : { $etag: value.etag };
   }
   const isPlain = Object.prototype.toString.call(value) === "[object Object]" && !value.toJSON;
   if (!isPlain && !Array.isArray(value)) return value;
   const copy = isPlain ? { ...value } : [...value];
   for (const name of Object.keys(copy)) {
-    if (typeof copy[name] === "object") copy[name] = await described(copy[name], depth + 1);
+    if (typeof copy[name] === "object") copy[name] = described(copy[name], depth + 1);
   }
   return copy;
 }

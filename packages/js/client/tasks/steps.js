@@ -16,7 +16,8 @@ import { idText, inPath, taskPath } from "../ids.js";
 import { isBytes, parse, stringify } from "../json.js";
 import { only, requireFunction, saveFields } from "../options.js";
 import { unlessAborted } from "../timing.js";
-import { callingAttempt } from "./context.js";
+import { Block } from "./block.js";
+import { enclosingAttempts } from "./context.js";
 import { findStep, KnownSteps } from "./known-steps.js";
 import { argumentsDigest, listedStepId, stepId } from "./step-format.js";
 
@@ -32,9 +33,23 @@ import { argumentsDigest, listedStepId, stepId } from "./step-format.js";
  * @param {unknown[]} args
  * @param {boolean} asFile Whether `work` gives the source of a file, and the step's result is that file's entry.
  */
-export async function runStep(place, step, work, args, asFile) {
-  const { session, scope, attempt } = place;
+export function runStep(place, step, work, args, asFile) {
   const options = typeof step === "object" ? step : { name: step };
+  return Block.track(place.session, `step ${shown(options?.name)}`, (excuse) =>
+    replayOrRun(place, options, work, args, asFile, excuse),
+  );
+}
+
+/**
+ * @param {Place} place
+ * @param {StepOptions} options
+ * @param {(...args: Value[]) => Value} work
+ * @param {unknown[]} args
+ * @param {boolean} asFile
+ * @param {() => void} excuse
+ */
+async function replayOrRun(place, options, work, args, asFile, excuse) {
+  const { session, scope, attempt } = place;
   const {
     name: given,
     ttl = -1,
@@ -44,9 +59,9 @@ export async function runStep(place, step, work, args, asFile) {
   requireFunction(work, "What follows a step's name");
   if (attempt.stoppedBy) throw attempt.stoppedBy;
   // The function may name its own attempt by number, as it must for a step in another store.
-  const caller = callingAttempt();
+  const caller = enclosingAttempts().at(-1);
   const { stepSignal } = caller?.isOpen && caller.guard === attempt.guard ? caller : attempt;
-  const [digest, { id, tags: nameTag }] = await Promise.all([argumentsDigest(name, args), stepId(name)]);
+  const [digest, { id, tags: nameTag }] = [argumentsDigest(name, args), stepId(name)];
   const path = `${scope}/state/${inPath(id)}`;
 
   /** @param {Entry} entry */
@@ -61,6 +76,19 @@ export async function runStep(place, step, work, args, asFile) {
     return kind === "bytes" ? bytes : parse(textOf(bytes));
   }
 
+  async function callWork() {
+    try {
+      // The loser of a `Promise.race` may never end, so the attempt does not wait for it, and its result is not stored.
+      stepSignal.throwIfAborted();
+      return await unlessAborted(Promise.resolve(work(...args)), stepSignal);
+    } catch (error) {
+      // Each step gets an error of its own, so that dismissing one dismisses no other.
+      if (stepSignal.aborted) throw new StateError("block_ended", "The step outlasted its attempt. Await each step.");
+      excuse(); // the function's own error is the program's to deal with
+      throw error;
+    }
+  }
+
   /** @param {Entry} [replacing] */
   async function run(replacing) {
     /** @type {Record<string, string>} */
@@ -69,9 +97,7 @@ export async function runStep(place, step, work, args, asFile) {
     if (attempt.incarnation || settings.keepAfterTask) tags.incarnation = `${await incarnationOf(place)}`;
     const condition = replacing ? { etag: replacing.etag } : { createOnly: true };
     const saving = { keepAfterTask: false, sensitive: false, ...settings, ...condition, ttl };
-    // The loser of a `Promise.race` may never end, so the attempt does not wait for it, and its result is not stored.
-    stepSignal.throwIfAborted();
-    const result = await unlessAborted(Promise.resolve(work(...args)), stepSignal);
+    const result = await callWork();
     try {
       return await store(session, path, result, asFile, (kind) => ({ ...saving, tags: { ...tags, result: kind } }));
     } catch (error) {
@@ -95,7 +121,6 @@ export async function runStep(place, step, work, args, asFile) {
     if (!known && attempt.number && entry?.tags.attempt === `${attempt.number}`) throw repeated();
     if (!entry || (await isOfEarlierRun(place, entry))) return await run(entry);
     const replayed = await replay(entry).catch(ignoring("not_found"));
-    known?.drop(id);
     return replayed === undefined ? await run() : replayed;
   } catch (error) {
     known?.begun.delete(id); // the program may catch the error, and try the step again
@@ -131,16 +156,16 @@ async function store(session, path, result, asFile, optionsFor) {
 
 /** @param {Place} place @param {Id} name */
 export async function stepKey(place, name) {
-  const { id } = await stepId(idText(name, "step's name"));
-  return (await sha256(stringify([place.attempt.taskId, await incarnationOf(place), id]))).slice(0, 32);
+  const { id } = stepId(idText(name, "step's name"));
+  return sha256(stringify([place.attempt.taskId, await incarnationOf(place), id])).slice(0, 32);
 }
 
 /** @param {Place} place @param {Id} name */
 export async function forgetStep(place, name) {
-  const id = await listedStepId(idText(name, "step's name"));
+  const id = listedStepId(idText(name, "step's name"));
   const path = `${place.scope}/state/${inPath(id)}`;
   const reply = await namingEntryWrite(undefined, (name) => place.session.call("DELETE", path, { name }));
-  knownSteps(place)?.drop(id);
+  knownSteps(place)?.touched.add(id);
   knownSteps(place)?.begun.delete(id);
   return reply.headers["x-deleted"] === "true";
 }

@@ -2,7 +2,7 @@
 /** @import * as T from "../types.js" */
 
 import { items } from "../entries/reading.js";
-import { invalid, shown } from "../errors.js";
+import { hasCode, invalid, shown } from "../errors.js";
 import { exact, idText, inPath, storedId, taskPath } from "../ids.js";
 import { only, REPORT, requireFunction, WAIT } from "../options.js";
 import { State } from "../state.js";
@@ -72,7 +72,12 @@ export class Task extends State {
       );
     };
     // For the attempt that guards it, this whole attempt counts as one write.
-    return await Block.trackIn(guardedBy ? [guardedBy] : [], run, options?.signal);
+    return await Block.trackIn(guardedBy ? [guardedBy] : [], `attempt of ${shown(this.id)}`, (excuse) =>
+      run().catch((error) => {
+        if (hasCode(error, "task_completed")) excuse(); // its work has been done
+        throw error;
+      }),
+    );
   }
 
   /**
@@ -96,9 +101,7 @@ export class Task extends State {
    * @returns {Promise<T.Stored<Awaited<R>>>}
    */
   step(name, work, ...args) {
-    return Block.track(this.#place.session, () =>
-      runStep(this.#place, name, /** @type {T.Value} */ (work), args, false),
-    );
+    return runStep(this.#place, name, /** @type {T.Value} */ (work), args, false);
   }
 
   /**
@@ -110,9 +113,7 @@ export class Task extends State {
    * @returns {Promise<T.Entry>}
    */
   stepFile(name, work, ...args) {
-    return Block.track(this.#place.session, () =>
-      runStep(this.#place, name, /** @type {T.Value} */ (work), args, true),
-    );
+    return runStep(this.#place, name, /** @type {T.Value} */ (work), args, true);
   }
 
   /**
@@ -125,7 +126,7 @@ export class Task extends State {
 
   /** Deletes the step's result, so that it runs again. Returns whether it had one. @param {T.Id} name */
   forgetStep(name) {
-    return Block.track(this.#place.session, () => forgetStep(this.#place, name));
+    return Block.track(this.#place.session, `forgetStep of ${shown(name)}`, () => forgetStep(this.#place, name));
   }
 
   /**
@@ -136,7 +137,7 @@ export class Task extends State {
    */
   subtask(name, options = {}) {
     const { session, attempt } = this.#place;
-    return Block.track(session, async () => {
+    return Block.track(session, `subtask ${shown(name)}`, async () => {
       const named = only(options, "attempt").attempt;
       const path = `${taskPath(this.id)}/subtasks/${inPath(exact(name), "sub-task's name")}`;
       const { taskId } = await session.fetch("PUT", path, { repeatable: true });

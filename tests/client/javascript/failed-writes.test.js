@@ -1,0 +1,123 @@
+// An attempt or a lock succeeds only if each of its writes has succeeded or been dismissed.
+
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { dismiss } from "taskstate";
+import { all, client, refused, store } from "./support.js";
+
+const endless = () => new Promise(() => {});
+const broken = () => Promise.reject(new RangeError("The other system is down."));
+const refusedSave = (state) => state.save("a", 1, { etag: "0" });
+let tasks = 0;
+
+/** Runs `work` as an attempt, which has to fail for the write that the pattern names, and not for good. */
+async function failsFor(write, work) {
+  const task = store.task(`fails-${++tasks}`);
+  await refused(task.running({}, work), "write_failed", write);
+  const { status, final } = await client.getTask(task.id);
+  assert.deepEqual([status, final], ["failed", false]);
+}
+
+async function succeeds(work) {
+  const task = store.task(`succeeds-${++tasks}`);
+  await task.running({}, work);
+  assert.equal((await client.getTask(task.id)).status, "succeeded");
+}
+
+/** The usual pool, in which the second write fails after it has lost a race and while nothing awaits it. */
+async function pool(state, write) {
+  const running = new Set();
+  let release;
+  const released = new Promise((resolve) => {
+    release = resolve;
+  });
+  const rows = [
+    async () => await state.save("row::0", 0),
+    async () => {
+      await released;
+      await write(state);
+    },
+  ];
+  for (const row of rows) {
+    const saving = row().finally(() => running.delete(saving));
+    running.add(saving);
+    if (running.size >= 2) await Promise.race(running);
+  }
+  release();
+  while (running.size > 0) await state.find("row::0");
+  await Promise.all(running);
+}
+
+test("a pool does not hide a failed write, whatever its cause", async () => {
+  const writes = [
+    [/save of "a"/, refusedSave],
+    [/save of "row::0"/, (state) => state.save("row::0", 1, { createOnly: true })],
+    [/save of "nan"/, (state) => state.save("nan", NaN)],
+    [/patch of "absent"/, (state) => state.patch("absent", { merge: { a: 1 } })],
+    [/upload of "file"/, (state) => state.upload("file", "no-such-file")],
+    [
+      /upload of "slow"/,
+      (state) =>
+        state.upload("slow", { [Symbol.asyncIterator]: () => ({ next: endless }) }, { signal: AbortSignal.timeout(1) }),
+    ],
+    [/transaction on "a"/, (state) => state.transaction([{ op: "delete", id: "a", etag: "0" }])],
+  ];
+  for (const [name, write] of writes) {
+    await failsFor(name, (job) => pool(job, write));
+    await failsFor(name, () => pool(store, write));
+  }
+  await failsFor(/step "map"/, (job) => pool(job, () => job.step("map", () => new Map())));
+  await failsFor(/attempt of .*part/, (job) => pool(job, async () => (await job.subtask("part")).running({}, broken)));
+  const locked = store.task("pool", { attempt: 0 }).lock("pool", {}, (held) => pool(held, refusedSave));
+  await refused(locked, "write_failed", /save of "a"/);
+});
+
+test("nothing else that catches an error hides it, and the attempt's error says what to do", async () => {
+  const advice = /save of "a" failed.*`dismiss`/;
+  await failsFor(advice, (job) => Promise.any([refusedSave(job), job.save("b", 1)]));
+  await failsFor(advice, (job) => Promise.allSettled([refusedSave(job)]));
+  await failsFor(advice, (job) => refusedSave(job).catch(() => {}));
+  await failsFor(advice, (job) => refusedSave(job).catch(() => job.save("a", 1)));
+  await failsFor(advice, (job) => job.step("saves", () => refusedSave(job)).catch(() => {}));
+});
+
+test("a dismissed error fails nothing, and stands for no other write's", async () => {
+  await succeeds((job) => refusedSave(job).catch(dismiss));
+  await succeeds((job) => void refusedSave(job).catch(dismiss));
+  await succeeds((job) => job.update("a", () => Promise.reject("text"), { default: 0 }).catch(dismiss));
+  await succeeds((job) => job.lock("a", {}, (held) => refusedSave(held).catch(dismiss)));
+  await succeeds((job) => job.lock("a", {}, refusedSave).catch(dismiss));
+  await succeeds(async (job) => (await job.subtask("part")).running({}, broken).catch(dismiss));
+  await failsFor(/save of "b"/, (job) => Promise.allSettled([refusedSave(job).catch(dismiss), job.save("b", NaN)]));
+  await failsFor(/step "forgotten"/, (job) => {
+    Promise.race([job.step("forgotten", endless), job.step("loser", endless).catch(dismiss)]).catch(() => {});
+  });
+});
+
+test("a step's own error, a failed read and the client's own retries are no failed writes", async () => {
+  await succeeds((job) => job.step("flaky", broken).catch(() => job.step("flaky", () => 1)));
+  await succeeds((job) => refused(job.get("absent"), "not_found"));
+  await succeeds(async (job) => {
+    await Promise.all([1, 2, 3, 4].map(() => job.update("sum", (sum) => sum + 1, { default: 0 })));
+    assert.equal(await job.value("sum"), 4);
+  });
+});
+
+test("a sub-task fails for its write through the parent's job, since a retry would not run it again", async () => {
+  await failsFor(/save of "a"/, async (job) => {
+    const part = await job.subtask("part");
+    await part.running({}, () => refusedSave(job).catch(() => {})).catch(dismiss);
+    assert.equal((await all(job.subtasks()))[0].status, "failed");
+  });
+});
+
+test("an attempt does not fail for another's write that a shared queue runs in its context", async () => {
+  let enqueue;
+  const queued = new Promise((resolve) => {
+    enqueue = resolve;
+  });
+  await Promise.all([
+    failsFor(/save of "a"/, (job) => new Promise((done) => enqueue(() => refusedSave(job).catch(done)))),
+    succeeds(async () => (await queued)()),
+  ]);
+});
