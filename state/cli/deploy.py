@@ -34,10 +34,9 @@ A later run keeps what --instance-memory and the options below it have set, unle
 deployment, a new container then gets 1,000 RU/s. To drop a tag, take it off the function app first. To drop a task
 reporter, run `az cosmosdb sql role assignment delete`.
 
-A later run never replaces the signing keys, but two first runs that overlap could each make one. A store that is out of
-the file is no longer served, and its resources stay. App settings that you added stay, except for the body limit and
-the number of waiters. Other changes made by hand may be set back: tags on other resources, network rules, CORS, Cosmos
-regions and user-assigned identities. --what-if lists them.
+No run replaces the signing keys. A store that is out of the file is no longer served, and its resources stay. App
+settings that you added stay, except for the body limit and the number of waiters. Other changes made by hand may be set
+back: tags on other resources, network rules, CORS, Cosmos regions and user-assigned identities. --what-if lists them.
 
 Before any change, it refuses a region without Python 3.13, another region once a Cosmos account has been made, and
 autoscale for a serverless account. It also refuses a storageTier that changes between standard and premium, or to or

@@ -31,7 +31,7 @@ def apply(az: Az, plan: Plan, source: Source, retrying: Retry, say: Callable[[st
         url = _deploy_infrastructure(az, plan, say)
 
         say("Finding or creating the signing key")
-        signing_key = retrying(lambda: ensure_signing_key(az, names.app, plan.secret_days))
+        signing_key = retrying(lambda: ensure_signing_key(az, names, plan.secret_days))
 
         say("Publishing the code")
         retrying(lambda: source.publish(folder, names.app, names.subscription))

@@ -1,4 +1,4 @@
-"""The Bicep templates, with the parameters that a plan gives them. No parameter is a secret."""
+"""The Bicep templates, with the parameters that a plan gives them. None of those is a secret."""
 
 from __future__ import annotations
 
@@ -30,9 +30,13 @@ def _write(plan: Plan, folder: Path) -> None:
     for template in BICEP.glob("*.bicep"):
         shutil.copyfile(template, folder / template.name)
     for name, values in (("main", _main(plan)), ("subscriptions", _subscriptions(plan))):
-        parameters = {key: {"value": value} for key, value in values.items()}
-        document = {"$schema": _SCHEMA, "contentVersion": "1.0.0.0", "parameters": parameters}
-        (folder / f"{name}.parameters.json").write_text(json.dumps(document, indent=2) + "\n")
+        write_parameters(folder / f"{name}.parameters.json", values)
+
+
+def write_parameters(file: Path, values: dict[str, Any]) -> None:
+    parameters = {key: {"value": value} for key, value in values.items()}
+    document = {"$schema": _SCHEMA, "contentVersion": "1.0.0.0", "parameters": parameters}
+    file.write_text(json.dumps(document, indent=2) + "\n")
 
 
 def _main(plan: Plan) -> dict[str, Any]:

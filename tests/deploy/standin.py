@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import json
 import sys
+import time
 from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,10 @@ class Cloud:
     """Under the Key Vault policies of Microsoft's landing zones."""
     has_defender: bool = False
     """Defender for Storage, which makes a system topic for each new storage account."""
+    active_deployments: list[str] = field(default_factory=list)
+    """The names of those that someone else is running."""
+    history: list[Any] = field(default_factory=list)
+    """The parameters of the secret's deployments that a reader of the resource group can see."""
     calls: list[list[str]] = field(default_factory=list)
     fail_call: int | None = None
     fail_after_effect: bool = False
@@ -121,6 +125,10 @@ class Cloud:
         return self.az_functionapp_config_appsettings_list(resource_group, name)
 
     def az_deployment_group_create(self, resource_group, name, mode, template_file, parameters):
+        if name in self.active_deployments:
+            raise Refused(f"(DeploymentActive) The previous deployment '{name}' is still active.")
+        if Path(template_file).suffix == ".json":
+            return self._deploy_secret(mode, json.loads(Path(template_file).read_text()), parameters)
         if Path(template_file).stem == "subscriptions" and self.published is None:
             raise Refused("Destination endpoint not found.")
         planned = dict(self.resources)
@@ -154,14 +162,6 @@ class Cloud:
     def az_keyvault_secret_list(self, vault_name):
         self._need("KeyVault/vaults", vault_name)
         return [{"name": name} for name in self.secret_versions]
-
-    def az_keyvault_secret_set(self, vault_name, name, file, content_type=None, expires=None):
-        if self.is_landing_zone and not content_type:
-            raise Refused(_secret_denial(name, "Secrets should have content type set"))
-        if self.is_landing_zone and not (expires and _is_within_90_days(expires)):
-            raise Refused(_secret_denial(name, "Secrets should have the specified maximum validity period"))
-        self.secret_versions.setdefault(name, []).append(Path(file).read_text())
-        return self.az_keyvault_secret_show(vault_name, name)
 
     def az_keyvault_secret_show(self, vault_name, name):
         self._need("KeyVault/vaults", vault_name)
@@ -201,8 +201,26 @@ class Cloud:
     def _deploy(self, mode, template_file, parameters, resources):
         assert mode == "Incremental" and Path(template_file).is_file()
         template = json.loads(Path(self.compiled, Path(template_file).stem + ".json").read_text())
-        given = json.loads(Path(parameters).read_text())["parameters"]
-        return arm.deploy(template, {name: parameter["value"] for name, parameter in given.items()}, resources)
+        return arm.deploy(template, _values(parameters), resources)
+
+    def _deploy_secret(self, mode, template, parameters):
+        assert mode == "Incremental"
+        planned, values = {}, _values(parameters)
+        arm.deploy(template, values, planned)
+        self.history += [
+            value for name, value in values.items() if template["parameters"][name]["type"] != "securestring"
+        ]
+        (secret,) = planned.values()
+        (vault, name), properties = secret["name"].split("/"), secret["properties"]
+        self._need("KeyVault/vaults", vault)
+        if name in self.secret_versions and "onlyIfNotExists" in secret.get("@options", {}):
+            return {}
+        if self.is_landing_zone and not properties.get("contentType"):
+            raise Refused(_secret_denial(name, "Secrets should have content type set"))
+        if self.is_landing_zone and not 0 < properties["attributes"].get("exp", 0) - time.time() <= 90 * 24 * 3600:
+            raise Refused(_secret_denial(name, "Secrets should have the specified maximum validity period"))
+        self.secret_versions.setdefault(name, []).append(properties["value"])
+        return {}
 
     def _check_policy(self, planned):
         """Resource Manager does this for a whole template before it makes anything."""
@@ -236,8 +254,8 @@ def _secret_denial(name: str, policy: str) -> str:
     return f"(Forbidden) Secret '{name}' was disallowed by policy: {policy}. ForbiddenByGovernancePolicy"
 
 
-def _is_within_90_days(time: str) -> bool:
-    return timedelta(0) < datetime.fromisoformat(time) - datetime.now(UTC) <= timedelta(days=90)
+def _values(parameters: str) -> dict[str, Any]:
+    return {name: given["value"] for name, given in json.loads(Path(parameters).read_text())["parameters"].items()}
 
 
 def main(path: str, tool: str) -> None:

@@ -5,17 +5,21 @@ from __future__ import annotations
 import io
 import os
 import re
+import secrets
 import subprocess
 import sys
 import sysconfig
+from types import SimpleNamespace
 
 import click
 import httpx
 import pytest
 
 from state.api.auth.tokens import issue_token
-from state.deploy import package, retry
+from state.deploy import package, retry, signingkeys
 from state.deploy.errors import DeployFailed
+from state.deploy.signingkeys import ensure_signing_key
+from state.deploy.tools import Az
 from taskstate.protocol.errors import Misconfigured
 from taskstate.verify import running
 from taskstate.verify.probe import Check, expect
@@ -37,7 +41,7 @@ FIRST_RUN = [
     "az group create",
     "az deployment group create",
     "az keyvault secret list",
-    "az keyvault secret set",
+    "az deployment group create",
     "az keyvault secret show",
     f"func azure functionapp publish {NAMES.app}",
     "az functionapp config appsettings set",
@@ -69,7 +73,7 @@ def test_no_secret_is_shown_or_put_on_a_command_line(live_terminal, capfd):
     with live_terminal.changing() as cloud:
         cloud.app_settings["THEIR_PASSWORD"] = "hunter2"
     cloud = live_terminal.deploy()
-    visible = "".join(capfd.readouterr()) + repr(cloud.calls)
+    visible = "".join(capfd.readouterr()) + repr(cloud.calls) + repr(cloud.history)
     for secret in (KEY, "hunter2", cloud.access_token, "eyJ"):
         assert secret not in visible
 
@@ -127,6 +131,34 @@ def test_the_keys_of_a_rotation_stay_and_the_first_signs(live_terminal):
     with live_terminal.changing() as cloud:
         cloud.secret_versions["signing-keys"] = [f"{KEY},{'older' * 8}"]
     assert live_terminal.deploy().secret_versions == cloud.secret_versions
+
+
+@pytest.mark.parametrize("other_run", ["has made its key", "is making its key"])
+def test_two_first_runs_that_both_find_no_key_end_with_the_same(terminal, monkeypatch, other_run):
+    def first_key():
+        return ensure_signing_key(Az(SUBSCRIPTION), NAMES, None)
+
+    def overtaken(_bytes):
+        monkeypatch.setattr(signingkeys, "secrets", secrets)
+        if other_run == "has made its key":
+            keys.append(first_key())
+        else:
+            with terminal.changing() as cloud:
+                cloud.active_deployments = ["taskstate-signing-key"]
+        return KEY
+
+    def let_the_other_finish(_seconds):
+        with terminal.changing() as cloud:
+            cloud.active_deployments = []
+        keys.append(first_key())
+
+    keys = []
+    terminal.deploy()
+    with terminal.changing() as cloud:
+        cloud.secret_versions = {}
+    monkeypatch.setattr(signingkeys, "secrets", SimpleNamespace(token_hex=overtaken))
+    key = retry.Retry(60, print, sleep=let_the_other_finish)(first_key)
+    assert terminal.cloud.secret_versions == {"signing-keys": keys} == {"signing-keys": [key]}
 
 
 @pytest.mark.parametrize("value", ["too-short", " "])

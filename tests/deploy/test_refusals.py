@@ -73,7 +73,7 @@ def test_a_landing_zone_names_each_option_at_once_and_admits_a_run_with_them(ter
         terminal.deploy()
     with pytest.raises(DeniedByPolicy, match="Pass --secret-days"):
         terminal.deploy("--purge-protection", "--wait-minutes", 1)
-    assert [call[1:4] for call in terminal.cloud.calls].count(["keyvault", "secret", "set"]) == 1
+    assert sum("--name=taskstate-signing-key" in call for call in terminal.cloud.calls) == 1
     made = terminal.deploy("--secret-days", 90).secret_versions
     assert terminal.deploy().secret_versions == made != {}
 
