@@ -26,6 +26,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from taskstate import AsyncStateClient, InvalidRequest, NotFound, Seconds, StateClient, TaskClosed, run_now
 from taskstate.integrations.common import TASK_ID_BYTES, digest, segment, task_prefix
 from taskstate.integrations.langgraph.expiry import Expiry
+from taskstate.integrations.langgraph.held_back import Save
 from taskstate.integrations.langgraph.listing import Listed
 from taskstate.integrations.langgraph.runs import follow, starting_run
 from taskstate.integrations.langgraph.stored import CHECKPOINTS, DeletedMeanwhile
@@ -154,10 +155,10 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
 
     def delete_thread(self, thread_id: str) -> None:
         """Deletes the thread at once. Its id takes writes again after six seconds."""
-        self._now(lambda: self._client.remove_task(self.task_id(thread_id)))
+        self._now(lambda: self._expiry.delete(self._thread(thread_id)))
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await self._soon(lambda: self._client.remove_task(self.task_id(thread_id)))
+        await self._soon(lambda: self._expiry.delete(self._thread(thread_id)))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Scans the store. It refuses to delete the checkpoints that a `DeltaChannel` is rebuilt from."""
@@ -192,7 +193,7 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     def _thread(self, thread_id: str) -> Thread:
         runs = self._runs.get(str(thread_id))
         task = self._store.task(self.task_id(thread_id))
-        return Thread(str(thread_id), task, self.serde, runs.memory if runs else Memory({}, {}))
+        return Thread(str(thread_id), task, self.serde, runs.memory if runs else Memory())
 
     def _locate(self, config: RunnableConfig) -> tuple[Thread, str, str | None]:
         named = config["configurable"]
@@ -204,7 +205,7 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         if (namespace and thread.id in self._runs) or (run := starting_run()) is None:  # a subgraph, or no run
             return False
         with _counting_runs:
-            runs = self._runs.setdefault(thread.id, _Runs(set(), Memory({}, {})))
+            runs = self._runs.setdefault(thread.id, _Runs(set(), Memory()))
             if id(run) in runs.ids:
                 return False
             runs.ids.add(id(run))
@@ -220,7 +221,7 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
                 finally:
                     await self._expiry.release(thread)
 
-        heartbeat = partial(self._expiry.hold, thread)
+        heartbeat = partial(self._expiry.renew, thread)
         follow(run, every=self._expiry.heartbeat_seconds, heartbeat=heartbeat, end=end, blocking=self._blocking)
         return True
 
@@ -278,10 +279,16 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     ) -> RunnableConfig:
         thread, namespace, parent_id = self._locate(config)
         metadata = get_serializable_checkpoint_metadata(config, metadata)
+
+        async def save() -> None:
+            await thread.put(namespace, parent_id, checkpoint, metadata, new_versions)
+            if namespace:
+                thread.note_step(_root_checkpoint_id(config), in_subgraph=True)
+
         async with self._holding(thread, config):
-            await self._writing(thread, lambda: thread.put(namespace, parent_id, checkpoint, metadata, new_versions))
-        if namespace:
-            thread.note_step(_root_checkpoint_id(config), in_subgraph=True)
+            await (self._writing_unless_deleted if namespace else self._writing)(thread, save)
+            for held in [] if namespace else thread.memory.held_back.release():
+                await self._writing_unless_deleted(thread, held)
         return thread.config(namespace, checkpoint["id"])
 
     async def _put_writes(
@@ -289,8 +296,12 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     ) -> None:
         thread, namespace, _ = self._locate(config)
         checkpoint_id = config["configurable"]["checkpoint_id"]
-        await self._writing(thread, lambda: thread.put_writes(namespace, checkpoint_id, writes, task_id, task_path))
-        thread.note_step(_root_checkpoint_id(config) if namespace else checkpoint_id, in_subgraph=bool(namespace))
+
+        async def save() -> None:
+            await thread.put_writes(namespace, checkpoint_id, writes, task_id, task_path)
+            thread.note_step(_root_checkpoint_id(config) if namespace else checkpoint_id, in_subgraph=bool(namespace))
+
+        await self._writing_unless_deleted(thread, save)
 
     async def _delete_for_runs(self, run_ids: Sequence[str]) -> None:
         runs = {digest(str(run_id)) for run_id in run_ids}
@@ -308,7 +319,7 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         if strategy not in ("keep_latest", "delete"):
             raise InvalidRequest(f"The strategy is keep_latest or delete, not {strategy!r}.")
         for thread in map(self._thread, thread_ids):
-            await (self._client.remove_task(thread.task.id) if strategy == "delete" else thread.prune())
+            await (self._expiry.delete(thread) if strategy == "delete" else thread.prune())
 
     def _is_unfollowed_run(self, config: RunnableConfig, thread: Thread) -> bool:
         """Whether this is a run whose end cannot be known, as when a wrapper calls from a thread of its own.
@@ -336,6 +347,20 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
                 return await write()
             except (TaskClosed, DeletedMeanwhile):
                 await self._expiry.hold(thread)
+
+    async def _writing_unless_deleted(self, thread: Thread, save: Save) -> None:
+        """For what is of no use without a checkpoint of the root graph. It does not bring a deleted thread back."""
+        memory = thread.memory
+        while True:
+            had_state, releases = memory.had_state, memory.held_back.releases
+            try:
+                with suppress(DeletedMeanwhile):
+                    return await save()
+            except TaskClosed:
+                if not had_state:  # the run starts the thread afresh, and this save is quicker than its checkpoint
+                    await self._expiry.hold(thread)
+                elif memory.held_back.add(save, releases):
+                    return None
 
 
 def _root_checkpoint_id(config: RunnableConfig) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -23,6 +24,7 @@ from msgspec.structs import replace
 from taskstate import AsyncTask, InvalidRequest, NotFound, PreconditionFailed
 from taskstate.integrations.common import digest
 from taskstate.integrations.langgraph import listing
+from taskstate.integrations.langgraph.held_back import HeldBack
 from taskstate.integrations.langgraph.listing import Listed
 from taskstate.integrations.langgraph.stored import (
     CHECKPOINTS,
@@ -58,23 +60,28 @@ class Parent(NamedTuple):
     """Of the entries and files that its channels name, as far as they are known."""
 
 
-class Memory(NamedTuple):
+@dataclass
+class Memory:
     """What a saver remembers of a thread while it has runs under way."""
 
-    parents: dict[str, Parent]
+    parents: dict[str, Parent] = field(default_factory=dict)
     """By namespace."""
-    steps: dict[str, set[str] | None]
+    steps: dict[str, set[str] | None] = field(default_factory=dict)
     """The entries that each step has saved, by the id of the checkpoint before it. None once it has one after it."""
+    had_state: bool = False
+    """Whether they have read or saved anything. If so, a closed task means that the thread was deleted under them."""
+    held_back: HeldBack = field(default_factory=HeldBack)
 
 
 class Thread:
     def __init__(self, thread_id: str, task: AsyncTask, serde: SerializerProtocol, memory: Memory) -> None:
         self.id = thread_id
         self.task = task
+        self.memory = memory
         self.had_deadline = False
         """Whether a checkpoint had a deadline when it was read or saved."""
         self._serde = serde
-        self._parents, self._steps = memory
+        self._parents, self._steps = memory.parents, memory.steps
         self._saved: set[str] = set()
 
     async def put(
@@ -138,6 +145,7 @@ class Thread:
                 state_id = writes_id(record_id(namespace, checkpoint_id), part)
                 await saving.commit(state_id, part, create_only=indexes[0] >= 0)
                 self._saved |= {state_id, *saving.contents}
+                self.memory.had_state = True
 
     def note_step(self, checkpoint_id: str | None, *, in_subgraph: bool) -> None:
         """Notes that what has just been saved belongs to the step after that checkpoint of the root graph."""
@@ -151,7 +159,8 @@ class Thread:
     async def delete_orphans(self) -> None:
         """Deletes what an unfinished step has saved, if the thread was deleted under it. Nothing could read that.
 
-        It waits for the run's end, since until then a write may simply have been quicker than its checkpoint.
+        A deleted thread refuses such saves, unless its task was removed from outside or another run has opened it.
+        This waits for the run's end, since until then a write may simply have been quicker than its checkpoint.
         """
         steps = {record_id("", checkpoint_id): saved for checkpoint_id, saved in self._steps.items() if saved}
         if not steps:
@@ -294,6 +303,7 @@ class Thread:
         await self.task.delete_many(named - in_use)
 
     def _remember(self, record: Record, contents: dict[str, bytes]) -> None:
+        self.memory.had_state = True
         named = named_by(record.channels.values()) & contents.keys()
         self._parents[record.namespace] = Parent(record, {state_id: contents[state_id] for state_id in named})
         for namespace in list(self._parents)[:-_REMEMBERED_NAMESPACES]:

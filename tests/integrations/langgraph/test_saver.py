@@ -1,6 +1,8 @@
 import asyncio
 import os
+import threading
 from contextlib import suppress
+from unittest.mock import AsyncMock
 
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
@@ -10,8 +12,10 @@ from langgraph.func import entrypoint
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, Send
 
-from taskstate import AsyncStateClient, AsyncTask, InvalidRequest, NotFound
+from taskstate import AsyncStateClient, AsyncTask, InvalidRequest, NotFound, run_now
 from taskstate.integrations.langgraph import TaskStateSaver
+from taskstate.integrations.langgraph import saver as saver_module
+from taskstate.integrations.langgraph.thread import Thread
 from tests.integrations.langgraph.graphs import DeltaState, State, ask, chain, say, thread
 from tests.support.manual import example
 from tests.support.processes import eventually
@@ -280,10 +284,21 @@ def test_a_thread_that_is_deleted_during_a_save_stays_readable(taskstate_client,
     assert not serde.pending
 
 
+def stored(client):
+    return [entry.state_id for entry in client.store().task("langgraph:t").list()]
+
+
+@pytest.mark.parametrize("how", ["killed", "removed"])
 @pytest.mark.parametrize("end", ["interrupt", "error", "sibling", "subgraph", "delta", "resume at exit"])
-def test_a_thread_that_is_deleted_in_a_runs_last_step_leaves_nothing(taskstate_client, end):
+def test_a_thread_that_is_deleted_in_a_runs_last_step_leaves_nothing(taskstate_client, monkeypatch, end, how):
+    """A killed process cannot tidy up at its run's end. A task that is removed from outside needs that."""
+
     def delete(state):
-        saver.delete_thread("t")
+        if how == "killed":
+            monkeypatch.setattr(Thread, "delete_orphans", AsyncMock())
+            TaskStateSaver(taskstate_client).delete_thread("t")
+        else:
+            taskstate_client.remove_task("langgraph:t")
         return {"log": ["private" * 5000]}
 
     def delete_and_ask(state):
@@ -306,7 +321,52 @@ def test_a_thread_that_is_deleted_in_a_runs_last_step_leaves_nothing(taskstate_c
     with suppress(ZeroDivisionError, NotFound):
         graph.invoke({"log": []}, thread(), interrupt_before="*")  # so that the step's checkpoint is stored by now
         graph.invoke(None, thread(), durability="exit" if end == "resume at exit" else "sync")
-    assert [entry.state_id for entry in taskstate_client.store().task("langgraph:t").list()] == []
+    assert stored(taskstate_client) == []
+
+
+@pytest.mark.parametrize("options", [{}, {"expire_after": 999}, {"expire_paused_after": 999}], ids=str)
+def test_a_heartbeat_does_not_open_a_deleted_thread(taskstate_client, monkeypatch, options):
+    def delete_and_ask(state):
+        saver.delete_thread("t")
+        run_now(heartbeats[0]())
+        ask(state)
+
+    heartbeats, saver = [], TaskStateSaver(taskstate_client, **options)
+    monkeypatch.setattr(saver_module, "follow", lambda run, heartbeat, **_: heartbeats.append(heartbeat))  # and no end
+    chain(delete_and_ask).compile(saver).invoke({"log": []}, thread(), durability="sync")
+    assert stored(taskstate_client) == []
+
+
+@pytest.mark.parametrize("deleted", ["before the run", "during the run"])
+def test_writes_that_are_quicker_than_a_deleted_threads_next_checkpoint_are_kept(
+    taskstate_client, monkeypatch, deleted
+):
+    async def put_after_the_writes(self, namespace, parent_id, checkpoint, metadata, new_versions):
+        if metadata["step"] == (-1 if deleted == "before the run" else 1):
+            assert deleted_now.wait(20) and asked.wait(20)
+        await put(self, namespace, parent_id, checkpoint, metadata, new_versions)
+
+    def delete(state):
+        if deleted == "during the run":
+            eventually(lambda: len(list(saver.list(thread()))) == 2, "the first checkpoints")
+            saver.delete_thread("t")
+        deleted_now.set()
+        return {"log": ["a"]}
+
+    class Saver(TaskStateSaver):
+        def put_writes(self, config, writes, *more, **options):
+            super().put_writes(config, writes, *more, **options)
+            if writes[0][0] == "__interrupt__":
+                asked.set()
+
+    put, deleted_now, asked, saver = Thread.put, threading.Event(), threading.Event(), Saver(taskstate_client)
+    if deleted == "before the run":
+        saver.delete_thread("t")
+    monkeypatch.setattr(Thread, "put", put_after_the_writes)
+    graph = chain(delete, ask).compile(saver)
+    graph.invoke({"log": []}, thread() | {"max_concurrency": 20}, durability="async")
+    assert [one.value for one in graph.get_state(thread()).interrupts] == ["Go on?"]
+    assert graph.invoke(Command(resume="yes"), thread()) == {"log": ["a", "yes"]}
 
 
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
