@@ -14,7 +14,7 @@ from state.config.stores import Config, parse_setting
 from state.local.data_folder import DataFolder
 from state.ports import Clock
 from taskstate.cli.posix import is_posix
-from taskstate.protocol.errors import Misconfigured, Unavailable
+from taskstate.protocol.errors import Misconfigured, Unauthorized, Unavailable
 
 _TOKEN_NAME = "cli"
 
@@ -45,7 +45,7 @@ def token(
     # A token made with the folder's key goes to the folder's own server alone.
     keys = DataFolder(data).signing_keys(settings, create=False) if serves(data, url) else settings.signing_keys
     if not keys:
-        raise Misconfigured("There is no token. Set TASKSTATE_TOKEN; `taskstate token create` makes one.")
+        raise Unauthorized("There is no token. Set TASKSTATE_TOKEN; `taskstate token create` makes one.")
     # By default the token lasts long, because `run`, `lock` and `watch` can go on for days.
     grant = new_grant(Clock().now(), _TOKEN_NAME, ["*"], isolation, None, valid_minutes or DEFAULT_MINUTES)
     config = served_config(data)

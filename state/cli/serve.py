@@ -5,7 +5,9 @@ from __future__ import annotations
 import ipaddress
 import os
 import shlex
+import shutil
 import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -98,7 +100,7 @@ def serve(
 
 def _print_banner(url: str, settings: Settings, data: Path, *, exposed: bool) -> None:
     def command(*words: str) -> str:
-        return shlex.join([sys.executable, "-m", "state", *words, "--data", str(data.resolve())])
+        return shlex.join([*_program(), *words, "--data", str(data.resolve())])
 
     backend = "Cosmos DB and Blob Storage" if settings.names_azure else f"SQLite and files in {data}"
     print(f"taskstate is serving {url} on {backend}. Try:\n")
@@ -108,3 +110,9 @@ def _print_banner(url: str, settings: Settings, data: Path, *, exposed: bool) ->
     if exposed:
         print("Other machines can reach this server. It speaks plain HTTP, so put a TLS proxy in front of it.\n")
     sys.stdout.flush()
+
+
+def _program() -> list[str]:
+    """The words that run this installation's command line, also in a terminal whose PATH does not lead to it."""
+    script = shutil.which("taskstate", path=sysconfig.get_path("scripts"))
+    return [script] if script else [sys.executable, "-m", "state"]

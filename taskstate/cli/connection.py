@@ -13,7 +13,7 @@ from typing import Protocol
 
 from taskstate import StateClient, Store, Task
 from taskstate.loading import loading
-from taskstate.protocol.errors import InvalidRequest, Misconfigured, quoted
+from taskstate.protocol.errors import InvalidRequest, Misconfigured, Unauthorized, quoted
 from taskstate.protocol.keys import ANY_ISOLATION, normal_task_id
 
 
@@ -102,9 +102,15 @@ def find_server(
         raise InvalidRequest(
             f"--data names {data}, but TASKSTATE_URL is not the address of a server on that folder. Leave one out."
         )
-    if token := os.environ.get("TASKSTATE_TOKEN"):
-        return url, token
-    return url, _local_server("Set TASKSTATE_TOKEN.").token(data, url, isolation, store, valid_minutes, also_store)
+    if os.environ.get("TASKSTATE_TOKEN") or load_local_server is None:
+        return url, required_token()
+    return url, load_local_server().token(data, url, isolation, store, valid_minutes, also_store)
+
+
+def required_token() -> str:
+    if not (token := os.environ.get("TASKSTATE_TOKEN", "").strip()):
+        raise Unauthorized("There is no token. Set TASKSTATE_TOKEN.")
+    return token
 
 
 def data_was_typed() -> bool:

@@ -14,6 +14,9 @@ from taskstate.protocol.errors import InvalidRequest
 FULL_DISTRIBUTION = "(the full distribution)"
 """Stands in place of a module for a command that needs the server's code."""
 
+_OTHER_WORDS = {"delete": "rm", "del": "rm", "remove": "rm", "list": "ls", "copy": "cp", "put": "set", "save": "set"}
+"""What people type for a command, where no likeness of spelling would suggest it."""
+
 
 class Subcommands(NamedTuple):
     help: str
@@ -44,8 +47,10 @@ class LazyGroup(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         """Click suggests only the commands that are loaded."""
-        if args[0] not in self._sources and not args[0].startswith("-"):
-            raise click.NoSuchCommand(args[0], possibilities=self._sources, ctx=ctx)
+        if (word := args[0]) not in self._sources and not word.startswith("-"):
+            if (meant := _OTHER_WORDS.get(word)) in self._sources:
+                raise click.NoSuchCommand(word, f"No such command {word!r}. Did you mean {meant!r}?", ctx=ctx)
+            raise click.NoSuchCommand(word, possibilities=self._sources, ctx=ctx)
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

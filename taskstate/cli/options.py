@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import click
 
 from taskstate.cli import values
+from taskstate.client.arguments import SaveOptions
 from taskstate.protocol.keys import DEFAULT_STORE
 
 Function = Callable[..., None]
@@ -72,7 +74,7 @@ yes = click.option("--yes", "-y", is_flag=True, help="Go ahead without asking.")
 
 tag = click.option("--tag", multiple=True, help="name:value. Repeat it for each tag.")
 etag = click.option("--etag", help="Only if the entry still has this etag.")
-saving = _together(
+_saving = _together(
     duration("--ttl", never=True, help="Until it expires, such as 90s, 1h or 7d; or never."),
     tag,
     click.option(
@@ -88,6 +90,33 @@ saving = _together(
     etag,
     click.option("--create-only/--overwrite", default=None, help="Refuse or replace an entry that exists."),
 )
+
+
+def saving(function: Function) -> Function:
+    """The options of a save. The command gets them as one `SaveOptions`, in the keyword `saving`."""
+
+    @wraps(function, assigned=("__name__", "__doc__"))
+    def with_saving(
+        ttl: int | None,
+        tag: tuple[str, ...],
+        keep_after_task: bool | None,
+        sensitive: bool | None,
+        etag: str | None,
+        create_only: bool | None,
+        **others: Any,
+    ) -> None:
+        options = SaveOptions(
+            ttl=ttl,
+            tags=values.tags(tag),
+            keep_after_task=keep_after_task,
+            sensitive=sensitive,
+            etag=etag,
+            create_only=create_only,
+        )
+        function(saving=options, **others)
+
+    return _saving(with_saving)
+
 
 cleanup_after = click.option(
     "--cleanup-after",

@@ -31,7 +31,7 @@ def print_task(task: TaskInfo, as_json: bool) -> None:
         "sub-tasks": ", ".join(f"{count:,} {name}" for name, count in dict(task.subtasks).items() if count) or None,
         "failure": task.failure,
         "completed": task.completed_at,
-        "attempt": task.attempt,
+        "attempt": task.attempts[-1].number if task.attempts and output.for_people() else task.attempt,
         "worker": task.worker,
         "progress": _progress(task),
         "progress at": task.progress_at,
@@ -46,9 +46,10 @@ def print_task(task: TaskInfo, as_json: bool) -> None:
         "version": task.version,
     }
     rows: list[tuple[str, object]] = [(name, value) for name, value in fields.items() if value is not None]
-    rows += [
-        (name, f"removed entries: {part.entries:,}, blobs: {part.blobs:,}") for name, part in cleanup.stores.items()
-    ]
+    so_far = "" if cleanup.status == "done" else " so far"
+    for name, part in cleanup.stores.items():
+        if part.entries or part.blobs or not so_far:
+            rows.append((name, f"removed entries: {part.entries:,}, blobs: {part.blobs:,}{so_far}"))
     output.print_rows(["task", as_typed(task.task_id, [task.spelling])], rows, "")
 
 

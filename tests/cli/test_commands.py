@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import threading
 from datetime import UTC, datetime, timedelta
@@ -11,9 +12,11 @@ from importlib import metadata
 
 import click
 import pytest
+from msgspec import convert, to_builtins
 
 from taskstate import StateClient
 from taskstate.cli import values
+from taskstate.cli.task_output import print_task
 from tests.support.commands import failure, in_process, out
 from tests.support.processes import TASKSTATE, environment, eventually
 from tests.support.server import serve, taskstate
@@ -103,6 +106,34 @@ def test_files_and_tasks(server):
     eventually(lambda: "removed entries: 1, blobs: 1" in out(server.run("task", "show", "job")), "the cleanup")
     assert out(server.run("task", "ls", "--cleanup", "done")).startswith("job\tsucceeded\t")
     assert server.blob_files() == []
+
+
+def test_a_task_shows_people_its_attempts_number_and_no_counts_before_its_cleanup_has_any(server, capsys):
+    with server.client() as client:
+        client.begin_attempt("job")
+        task = client.complete_task("job", cleanup_after=0)
+    assert re.search(r"attempt +1\s", on_a_terminal(server, "task", "show", "job"))
+    for status, entries, said in [
+        ("running", 0, []),
+        ("running", 2, ["2, blobs: 0 so far"]),
+        ("done", 0, ["0, blobs: 0"]),
+    ]:
+        fields = to_builtins(task)
+        fields["cleanup"] |= {
+            "status": status,
+            "stores": {"Video": {"entries": entries, "blobs": 0, "done": False, "error": None}},
+        }
+        print_task(convert(fields, type(task)), as_json=False)
+        printed = capsys.readouterr().out
+        assert re.findall("removed entries: (.*)", printed) == said
+        assert f"attempt\t{task.attempt}\n" in printed
+
+
+@pytest.mark.parametrize("line", ["get a", "task progress 0.5 -t job"])
+def test_a_missing_token_exits_5(server, tmp_path_factory, line):
+    done = taskstate(*line.split(), cwd=tmp_path_factory.mktemp("elsewhere"), TASKSTATE_URL=server.url)
+    code, message = failure(done)
+    assert code == 5 and "Set TASKSTATE_TOKEN" in message
 
 
 def test_usage_covers_every_store_and_tenant_and_names_tasks_that_never_completed(server):

@@ -39,14 +39,22 @@ def words_for(parameter):
     return parameter.opts[:1] if parameter.is_flag else [parameter.opts[0], "1"]
 
 
+def declared_by(function):
+    declared = get_type_hints(function, function.__globals__)
+    del declared["return"]
+    if hasattr(function, "__wrapped__"):  # by `options.saving`, which makes one keyword of its own six
+        declared |= declared_by(function.__wrapped__)
+        del declared["others"], declared["saving"]
+    elif keywords := inspect.getfullargspec(function).varkw:
+        declared |= get_type_hints(*get_args(declared.pop(keywords)))
+    return declared
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_command_gets_the_types_that_its_function_declares(name):
     """mypy cannot compare a function with Click's decorators."""
     command = COMMANDS[name]
-    declared = get_type_hints(command.callback)
-    del declared["return"]
-    if keywords := inspect.getfullargspec(command.callback).varkw:
-        declared |= get_type_hints(*get_args(declared.pop(keywords)))
+    declared = declared_by(command.callback)
     options_first = sorted(command.params, key=lambda parameter: isinstance(parameter, click.Argument))
     for given in (options_first, [parameter for parameter in options_first if parameter.required]):
         parsed = command.make_context(name, [word for parameter in given for word in words_for(parameter)]).params
@@ -65,6 +73,8 @@ def test_the_help_explains_every_parameter(taskstate, name):
     ("line", "message"),
     [
         ("tas", "No such command 'tas'. (Did you mean one of: 'task', 'tenants'?)"),
+        ("delete a", "No such command 'delete'. Did you mean 'rm'?"),
+        ("task list", "No such command 'list'. Did you mean 'ls'?"),
         ("task l", "No such command 'l'. Did you mean 'ls'?"),
         ("get a --stor x", "No such option '--stor'. (Did you mean one of: '--json', '--store'?)"),
         ("get -1", "No such option '-1'."),

@@ -13,6 +13,7 @@ from tests.support.server import serve, taskstate
 def test_it_prints_a_curl_line_that_works_and_keeps_its_key_to_itself(tmp_path):
     with serve(tmp_path, "--verbose") as server:
         line = eventually(lambda: re.search(r"curl .*\n", server.process.log.read_text()), "the curl line")[0]
+        assert "/taskstate token create" in line
         answer = subprocess.run(["bash", "-c", line], capture_output=True, env=environment(), check=True)
         assert json.loads(answer.stdout)["items"][0]["name"] == "DefaultStateStore"
     assert server.process.returncode == 0

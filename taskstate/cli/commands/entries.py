@@ -13,10 +13,11 @@ import msgspec
 from msgspec import Raw
 
 from taskstate import Entry, Store, Task
-from taskstate.cli import options, output, progress_bars, values
+from taskstate.cli import options, output, progress_bars
 from taskstate.cli.connection import open_namespace
 from taskstate.cli.options import Place
 from taskstate.cli.references import open_source
+from taskstate.client.arguments import SaveOptions
 from taskstate.protocol import jsontext, limits
 from taskstate.protocol.errors import InvalidRequest, TooLarge
 
@@ -57,30 +58,11 @@ Standard input must be JSON, and so must a value that begins with a brace, a bra
 @options.as_json
 @options.place
 def set_value(
-    state_id: str,
-    value: str,
-    text: bool,
-    ttl: int | None,
-    tag: tuple[str, ...],
-    keep_after_task: bool | None,
-    sensitive: bool | None,
-    etag: str | None,
-    create_only: bool | None,
-    as_json: bool,
-    **place: Unpack[Place],
+    state_id: str, value: str, text: bool, saving: SaveOptions, as_json: bool, **place: Unpack[Place]
 ) -> None:
     """Save a value. When piped, it prints the new etag."""
     with open_namespace(**place) as namespace:
-        entry = namespace.save(
-            state_id,
-            _value(value, text),
-            ttl=ttl,
-            tags=values.tags(tag),
-            sensitive=sensitive,
-            keep_after_task=keep_after_task,
-            etag=etag,
-            create_only=create_only,
-        )
+        entry = namespace.save(state_id, _value(value, text), **saving)
     report_saved(entry, as_json)
 
 

@@ -8,11 +8,12 @@ from typing import Unpack
 
 import click
 
-from taskstate.cli import options, output, progress_bars, signals, values
+from taskstate.cli import options, output, progress_bars, signals
 from taskstate.cli.commands.entries import report_saved
 from taskstate.cli.connection import connect, namespace_of, open_namespace
 from taskstate.cli.options import Place
 from taskstate.cli.references import open_source
+from taskstate.client.arguments import SaveOptions
 from taskstate.client.files.paths import Descriptor
 from taskstate.protocol.errors import InvalidRequest
 
@@ -29,17 +30,7 @@ A descriptor such as /dev/fd/3 is read from where it stands. A path that is a fo
 @options.as_json
 @options.place
 def upload(
-    state_id: str,
-    file: str,
-    content_type: str | None,
-    ttl: int | None,
-    tag: tuple[str, ...],
-    keep_after_task: bool | None,
-    sensitive: bool | None,
-    etag: str | None,
-    create_only: bool | None,
-    as_json: bool,
-    **place: Unpack[Place],
+    state_id: str, file: str, content_type: str | None, saving: SaveOptions, as_json: bool, **place: Unpack[Place]
 ) -> None:
     """Save a file."""
     with (
@@ -48,16 +39,7 @@ def upload(
         progress_bars.transferring(state_id) as progress,
     ):
         entry = namespace.upload(
-            state_id,
-            sys.stdin.buffer if file == "-" else file,
-            content_type=content_type,
-            ttl=ttl,
-            tags=values.tags(tag),
-            sensitive=sensitive,
-            keep_after_task=keep_after_task,
-            etag=etag,
-            create_only=create_only,
-            progress=progress,
+            state_id, sys.stdin.buffer if file == "-" else file, content_type=content_type, progress=progress, **saving
         )
     report_saved(entry, as_json)
 
@@ -106,12 +88,7 @@ def copy(
     to_store: str | None,
     to_task: str | None,
     to_generic: bool,
-    ttl: int | None,
-    tag: tuple[str, ...],
-    keep_after_task: bool | None,
-    sensitive: bool | None,
-    etag: str | None,
-    create_only: bool | None,
+    saving: SaveOptions,
     as_json: bool,
     store: str,
     task: str | None,
@@ -127,16 +104,7 @@ def copy(
         progress_bars.transferring(target) as progress,
     ):
         entry = namespace_of(client, store, task).copy(
-            source,
-            target,
-            to=namespace_of(client, to_store or store, target_task),
-            ttl=ttl,
-            tags=values.tags(tag),
-            sensitive=sensitive,
-            keep_after_task=keep_after_task,
-            etag=etag,
-            create_only=create_only,
-            progress=progress,
+            source, target, to=namespace_of(client, to_store or store, target_task), progress=progress, **saving
         )
     report_saved(entry, as_json)
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
-from typing import cast
+from typing import TypedDict, Unpack, cast
 
 import click
 from click.exceptions import Exit
 
 from taskstate import StateClient, SubtaskFailed, Task, TaskInfo
 from taskstate.cli import exits, options, output, values
-from taskstate.cli.connection import attempt_of, connect, open_namespace
+from taskstate.cli.connection import attempt_of, connect, open_namespace, required_token
 from taskstate.cli.task_output import cells_for_people, piped_cells, print_attempts, print_task
 from taskstate.client.arguments import CleanupName, CompletedStatus, StatusName
 from taskstate.protocol.enums import Status
@@ -23,6 +23,19 @@ from taskstate.protocol.keys import DEFAULT_STORE, as_typed
 _create = click.option("--create", is_flag=True, help="Create the task if it does not exist, in place of exiting 3.")
 _reason = click.option("--reason", help="Why it failed or was canceled.")
 _if_version = click.option("--if-version", help="Only if the task still has this version, which `show` prints.")
+
+
+class _Ending(TypedDict):
+    """The options that `complete` and `cancel` share."""
+
+    task_id: str
+    reason: str | None
+    cleanup_after: tuple[str, ...]
+    if_version: str | None
+    create: bool
+    as_json: bool
+    isolation: str | None
+    data: Path
 
 
 _LS_NOTES = """
@@ -176,7 +189,7 @@ def progress(fraction: float, message: str | None, task: str | None) -> None:
     """Say how far the attempt is. For a program under `taskstate run`."""
     if task is None:
         raise InvalidRequest("This is for a program under `taskstate run`, which sets TASKSTATE_TASK.")
-    with StateClient() as client:
+    with StateClient(token=required_token()) as client:
         client.store().task(task, attempt=attempt_of(task)).progress(fraction, message)
 
 
@@ -205,20 +218,9 @@ def subtask(name: str, task: str | None, isolation: str | None, data: Path) -> N
 @options.as_json
 @options.isolation
 @options.data
-def complete(
-    task_id: str,
-    status: str,
-    reason: str | None,
-    retry: bool,
-    cleanup_after: tuple[str, ...],
-    if_version: str | None,
-    create: bool,
-    as_json: bool,
-    isolation: str | None,
-    data: Path,
-) -> None:
+def complete(status: str, retry: bool, **ending: Unpack[_Ending]) -> None:
     """Mark a task completed. That sets the deadline at which its state goes."""
-    _complete(task_id, status, reason, retry, cleanup_after, if_version, create, as_json, isolation, data)
+    _end(status, ending, retry=retry)
 
 
 @click.command()
@@ -230,18 +232,9 @@ def complete(
 @options.as_json
 @options.isolation
 @options.data
-def cancel(
-    task_id: str,
-    reason: str | None,
-    cleanup_after: tuple[str, ...],
-    if_version: str | None,
-    create: bool,
-    as_json: bool,
-    isolation: str | None,
-    data: Path,
-) -> None:
+def cancel(**ending: Unpack[_Ending]) -> None:
     """Cancel a task and its sub-tasks. Its attempt is stopped, and no other begins until it is reopened."""
-    _complete(task_id, Status.CANCELED.value, reason, True, cleanup_after, if_version, create, as_json, isolation, data)
+    _end(Status.CANCELED.value, ending)
 
 
 @click.command()
@@ -260,27 +253,20 @@ def reopen(
         print_task(client.reopen_task(task_id, if_version=if_version), as_json)
 
 
-def _complete(
-    task_id: str,
-    status: str,
-    reason: str | None,
-    retry: bool,
-    cleanup_after: tuple[str, ...],
-    if_version: str | None,
-    create: bool,
-    as_json: bool,
-    isolation: str | None,
-    data: Path,
-) -> None:
-    delays = values.cleanup_delays(cleanup_after)
-    with connect(data, isolation) as client:
-        _require(client, task_id, create)
-        ending = cast("CompletedStatus", status)  # the client and the app check it
-        attempt = None if status.lower() == Status.CANCELED else attempt_of(task_id)
+def _end(status: str, ending: _Ending, *, retry: bool = True) -> None:
+    task_id, delays = ending["task_id"], values.cleanup_delays(ending["cleanup_after"])
+    with connect(ending["data"], ending["isolation"]) as client:
+        _require(client, task_id, ending["create"])
         task = client.complete_task(
-            task_id, ending, cleanup_after=delays, failure=reason, retry=retry, attempt=attempt, if_version=if_version
+            task_id,
+            cast("CompletedStatus", status),  # the client and the app check it
+            cleanup_after=delays,
+            failure=ending["reason"],
+            retry=retry,
+            attempt=None if status.lower() == Status.CANCELED else attempt_of(task_id),
+            if_version=ending["if_version"],
         )
-        print_task(task, as_json)
+    print_task(task, ending["as_json"])
 
 
 def _exists(client: StateClient, task_id: str) -> bool:
