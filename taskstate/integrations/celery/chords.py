@@ -8,6 +8,8 @@ The part that ends last sends the body. The count only makes that prompt: a time
 sends the body if that part's worker died, or if a part was failed from outside. Both send it under the chord's lock.
 
 The sender may die before it has ended the chord. The timer then sends the body again, and `sends` drops the copies.
+
+A chord has no time limit, since nothing tells a lost part from one that is due in months. Its timer renews its entries.
 """
 
 from __future__ import annotations
@@ -16,7 +18,7 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from celery import states
@@ -26,7 +28,7 @@ from celery.exceptions import ChordError
 from celery.result import ResultSet
 from msgspec import Struct, convert, to_builtins
 
-from taskstate import CrossPartition, Entry, LockTimeout, NotFound, PreconditionFailed, StateError
+from taskstate import CrossPartition, Entry, LockTimeout, NotFound, PreconditionFailed
 from taskstate.integrations.celery import entries
 from taskstate.integrations.celery.deliveries import new_mark
 from taskstate.integrations.celery.lifetimes import QUEUED_SECONDS, longest, part_ttl
@@ -113,25 +115,20 @@ class Chord:
 
     def tick(self, body: Any, options: dict[str, Any]) -> bool:
         """Ends the chord if it can. Returns whether this timer is still needed, and sets its next `options`."""
-        found, is_lost = self._entries(values=False), False
+        found = self._entries(values=False)
         if LEFT in found and (planned := self._store.find(self._plan, consistency="strong")):
             plan = convert(planned.value, Plan)
             # The last parts are the likeliest to be still running, and the first of those ends the search.
-            uncopied = [part for part in reversed([*_flat(plan.parts)]) if self._copy_name(part) not in found]
+            uncopied = (part for part in reversed([*_flat(plan.parts)]) if self._copy_name(part) not in found)
             if not all(self._own_outcomes(plan, [part]) for part in uncopied):
-                idle = _seconds_since(max(entry.created for entry in [planned, *found.values()]))
-                if not (is_lost := idle >= QUEUED_SECONDS and not self._has_recent_state(uncopied)):
-                    self._renew(planned, found)
-                    self._back_off(options, idle)
-                    return True
+                self._renew(planned, found)
+                self._back_off(options, idle=_seconds_since(max(entry.created for entry in [planned, *found.values()])))
+                return True
         if found:
             body = maybe_signature(body, app=self._backend.app)
             # Celery has acknowledged this timer, whose worker may yet die.
             self._start_timer(body, interval=options.get("interval"))
-            if is_lost:
-                self._fail_as_lost(body)
-            else:
-                self._try_to_end(body, counted_last=False)
+            self._try_to_end(body, counted_last=False)
         return False
 
     def give_up(self, body: Any, error: BaseException | None) -> None:
@@ -194,18 +191,6 @@ class Chord:
             logger.exception("The chord %s failed.", self._group_id)
             self._fail(body, error)
 
-    def _fail_as_lost(self, body: Any) -> None:
-        days = timedelta(seconds=QUEUED_SECONDS).days
-        try:
-            raise ChordError(
-                f"Nothing has happened in the chord {self._group_id} for {days} days. "
-                "A part's message was lost, or a part raised Ignore."
-            )
-        except ChordError as error:  # Celery takes a failure's traceback from the stack
-            logger.exception("The chord %s failed.", self._group_id)
-            with suppress(StateError):  # the next timer tries again
-                self.give_up(body, error)
-
     def _fail(self, body: Any, error: BaseException | None) -> None:
         BaseBackend.chord_error_from_stack(self._backend, body, error)
         outer_body, outer_id = body.options.get("chord"), body.options.get("group_id")
@@ -232,11 +217,6 @@ class Chord:
             if entry and entry.etag not in plan.earlier and (content := entries.content(self._store, entry))
         }
         return {task_id: meta for task_id, meta in metas.items() if meta["status"] in wanted}
-
-    def _has_recent_state(self, task_ids: list[str]) -> bool:
-        """A part that retries or reports its progress is not lost."""
-        results = entries.find_many(self._store, map(self._backend.result_id, task_ids), consistency="strong")
-        return any(entry and _seconds_since(entry.modified) < QUEUED_SECONDS for entry in results)
 
     def _back_off(self, options: dict[str, Any], idle: float) -> None:
         """Waits for a tenth of the idle time. A chord with `max_retries` keeps its pace, which makes that a time."""

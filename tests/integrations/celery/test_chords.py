@@ -196,32 +196,19 @@ def pass_time(monkeypatch, **duration):
     monkeypatch.setattr(chords, "datetime", Later)
 
 
-def test_a_chord_with_a_lost_part_fails_after_30_days(queued, taskstate_client, monkeypatch):
-    result = chord([queued.divide.s(1), queued.divide.s(2)], queued.body).delay()
-    queued.take("divide")
+def test_a_chord_waits_for_a_part_that_is_due_in_months(queued, taskstate_client, monkeypatch):
+    result = chord([queued.divide.s(1), queued.divide.s(2).set(countdown=90 * 24 * 3600)], queued.body).delay()
     queued.run(queued.take("divide"))
-    pass_time(monkeypatch, days=29)
-    queued.run(queued.take(UNLOCK))
-    assert queued.ends == []
-    pass_time(monkeypatch, days=30)
-    queued.drain()
-    with pytest.raises(ChordError, match=r"Nothing has happened .* for 30 days"):
-        result.get(0)
-    assert (len(queued.ends), list(taskstate_client.store().list("celery::chord"))) == (1, [])
-
-
-@pytest.mark.parametrize("event", ["end", "progress"])
-def test_a_chords_30_days_count_from_the_last_thing_that_happened(queued, taskstate_client, monkeypatch, event):
-    chord([queued.divide.s(1), queued.divide.s(2)], queued.body).delay()
-    begun = max(entry.created for entry in taskstate_client.store().list("celery::chord"))
-    monkeypatch.setattr(chords, "_seconds_since", lambda moment: 31 * 24 * 3600 if moment <= begun else 0)
-    if event == "end":
-        queued.run(queued.take("divide"))
-    else:
-        queued.app.backend.store_result(queued.messages[-1].headers["id"], None, "PROGRESS")
+    pass_time(monkeypatch, days=89)
     queued.run(queued.take(UNLOCK))
     queued.drain()
-    assert queued.ends == [[1, 2]]
+    assert (result.get(0), queued.ends, leftovers(taskstate_client)) == ([1, 2], [[1, 2]], [])
+
+
+def test_a_chords_countdown_does_not_delay_the_timer_that_renews_it(queued):
+    chord([queued.divide.s(1)], queued.body).apply_async(countdown=90 * 24 * 3600)
+    timer, part = (datetime.fromisoformat(queued.take(name).headers["eta"]) for name in (UNLOCK, "divide"))
+    assert part - timer > timedelta(days=89)
 
 
 @pytest.mark.parametrize(
