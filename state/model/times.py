@@ -12,6 +12,8 @@ CLOCK_SKEW = 5 * SECOND
 """How far apart two instances' clocks may be."""
 TASK_MEMORY = SECOND
 """How long an instance may act on a task's record without reading it again."""
+PROMPT_WRITE = SECOND
+"""A write to a task that takes longer than this reads the task again, in case it was removed meanwhile."""
 STORAGE_DELAY = 90 * SECOND
 """A storage request lands within this long of being sent, or never."""
 IN_FLIGHT = 2 * MINUTE

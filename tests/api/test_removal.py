@@ -71,7 +71,9 @@ async def test_a_removal_reports_the_bytes_that_its_dry_run_does(app, monkeypatc
     await api.save_blob("secret", b"bytes", TASK, sensitive=True)
     await api.save_blob("generic", b"generic")
     counted, real = [ok(await remover.request(method, path, params={"dryRun": dry})) for dry in (True, False)]
-    assert real == counted and real["stores"]["DefaultStateStore"]["bytes"] == (size and size + more)
+    assert real == counted | {"version": None} and real["stores"]["DefaultStateStore"]["bytes"] == (
+        size and size + more
+    )
 
 
 async def test_the_last_pass_takes_a_write_in_flight_and_spares_a_new_task_of_the_same_id(app, api):

@@ -1,5 +1,6 @@
 """A confirmation holds only for what it showed."""
 
+import itertools
 import re
 from datetime import datetime, timedelta
 
@@ -72,7 +73,7 @@ def test_a_removal_asks_again_if_more_has_been_written(page, api, visit):
     api.save("b", 1, task=api.subtask("job", "part"))
     dialog = answer(page, "Remove the task")
     expect(dialog).to_contain_text("1 sub-task and 2 entries")
-    dialog.get_by_role("checkbox").check()
+    dialog.get_by_label("I have seen").check()
     api.begin("job")
     expect(answer(page, "Remove the task")).to_contain_text(CHANGED)
     assert api.get("a", task="job").status_code == 200
@@ -88,11 +89,51 @@ def test_a_removal_asks_again_if_an_entry_has_grown_or_a_subtask_at_any_depth_ru
     api.upload("a", bytes(5000), "text/plain", task=part)
     dialog = answer(page, "Remove the task")
     expect(dialog).to_contain_text("1 entry, 5.0 kB")
+    dialog.get_by_label("I have seen").check()
     dialog.get_by_label("Also remove whatever").check()
     api.begin(part)
     expect(answer(page, "Remove the task")).to_contain_text("one of its sub-tasks is running")
-    expect(dialog.get_by_role("checkbox")).not_to_be_checked()
+    expect(dialog.get_by_role("checkbox", checked=True)).to_have_count(0)
     assert api.get("a", task=part).status_code == 200
+
+
+def before_each_removal(page, overtake):
+    """Runs `overtake` between the dialog's last look and its request."""
+
+    def intercept(route):
+        if route.request.method == "DELETE" and "dryRun" not in route.request.url:
+            overtake()
+        route.continue_()
+
+    page.route(re.compile(r"/v1/tasks/job(\?|$)"), intercept)
+
+
+def test_a_removal_spares_a_write_that_overtakes_it_unless_the_user_waives_that(page, api, visit):
+    api.save("a", 0, task="job")
+    numbers = itertools.count(1)
+    visit("task", id="job")
+    press(page, "Remove")
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text("1 entry, 1 B")
+    before_each_removal(page, lambda: api.save("a", next(numbers), task="job"))
+    for number in (1, 2):
+        answer(page, "Remove the task")
+        expect(dialog).to_contain_text(DIFFERS, timeout=20_000)
+        assert api.get("a", task="job").json()["value"] == number
+        dialog.get_by_label("I have seen").check()
+    dialog.get_by_label("Also remove whatever").check()
+    expect(answer(page, "Remove the task")).to_be_hidden(timeout=20_000)
+    assert api.get("a", task="job").status_code == 404
+
+
+def test_a_removal_goes_ahead_through_the_heartbeats_of_a_worker_that_it_warned_of(page, api, visit):
+    attempt = api.begin("job")
+    visit("task", id="job")
+    press(page, "Remove")
+    expect(page.get_by_role("dialog")).to_contain_text("A worker is still on it")
+    before_each_removal(page, lambda: api.heartbeat("job", attempt, 0.5, "half"))
+    expect(answer(page, "Remove the task")).to_be_hidden(timeout=20_000)
+    assert api.call("GET", "/tasks").json()["items"] == []
 
 
 def test_completing_asks_again_if_the_worker_returns_and_says_what_each_status_does_to_it(page, api, visit):

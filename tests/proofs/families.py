@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections import Counter
 
-from state.lifecycle.removal import Position, Removal
 from state.model.tasks import subtasks
 from state.model.tasks.attempts import Beginning
 from state.model.tasks.completions import index_keys
@@ -17,6 +16,7 @@ from state.service.entries import reads, writes
 from taskstate.protocol.enums import Status
 from taskstate.protocol.errors import StateError
 from taskstate.protocol.keys import Namespace, is_below, stored_key, stored_task_key
+from tests.proofs import removing
 from tests.proofs.world import Died, SkewedClock, true_time
 
 ROOT = Namespace(None, "root")
@@ -73,12 +73,10 @@ class Family:
             )
         return None
 
-    async def remove(self, instance, task):
-        async def steps(stores, _):
-            position, began = Position(), instance.services.clock.now()
-            while position is not None:
-                removal = Removal(stores, task, Actor("admin"), ["DefaultStateStore"], began=began, dry_run=False)
-                position = await removal.go_on(position)
+    async def remove(self, instance, task, *, conditional=False):
+        async def steps(*_):
+            version = await removing.version_of_tree(instance, task) if conditional else None
+            await removing.remove(instance, task, if_version=version)
 
         return await self._send(instance, steps)
 

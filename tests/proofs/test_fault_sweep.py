@@ -347,6 +347,14 @@ def ending_a_root(status, delay):
     return work
 
 
+async def calling_off_a_removal(family, instance, _):
+    async def write():
+        await asyncio.sleep(1.5)
+        await family.save(instance, families.DEEP, 0)
+
+    await asyncio.gather(family.remove(instance, families.ROOT, conditional=True), write())
+
+
 async def timing_out(_family, instance, _attempts):
     await asyncio.sleep(60)
     await instance.services.triggers.sweep()
@@ -432,6 +440,10 @@ PATHS = {
     "cancel of a tree": in_a_family(ending_a_root("canceled", None)),
     "cleanup of a tree": in_a_family(ending_a_root("succeeded", 0)),
     "removal of a tree": in_a_family(lambda family, instance, _: family.remove(instance, families.ROOT)),
+    "conditional removal of a tree": in_a_family(
+        lambda family, instance, _: family.remove(instance, families.ROOT, conditional=True)
+    ),
+    "removal that a write calls off": in_a_family(calling_off_a_removal),
     "time limit": in_a_family(timing_out),
     "tenant's claim": claiming,
     "purge and takeover": purging(writes_again=False),

@@ -8,7 +8,6 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from state.lifecycle.removal import Position, Removal
 from state.lifecycle.task_cleanup import CleanupPass
 from state.model.tasks.records import TaskView
 from state.model.writes.callers import IdempotencyKey
@@ -18,6 +17,7 @@ from state.model.writes.rules import Actor
 from state.service.entries import reads, writes
 from taskstate.protocol.errors import CleanupInProgress, StateError
 from taskstate.protocol.keys import Namespace, stored_key
+from tests.proofs.removing import remove
 from tests.proofs.scale import SCALE
 from tests.proofs.world import Died, Fate, World, run_in_virtual_time, true_time
 
@@ -31,15 +31,6 @@ async def save(instance, namespace, name, *, keep, file):
     content = Content(b"1", "a/b" if file else None)
     await writes.write(await instance.store(), ACTOR, Save(key, content, SaveOptions(keep_after_task=keep)))
     return key.full
-
-
-async def remove(instance, scope):
-    stores, position, began = instance.services.stores, Position(), instance.services.clock.now()
-    await stores.ready()
-    while position is not None:
-        position = await Removal(stores, scope, ACTOR, ["DefaultStateStore"], began=began, dry_run=False).go_on(
-            position
-        )
 
 
 def task_records(world):
@@ -93,10 +84,7 @@ async def remove_under_a_key(instance, scope):
     await stores.ready()
 
     async def step(began):
-        position = Position()
-        while position is not None:
-            removal = Removal(stores, scope, ACTOR, ["DefaultStateStore"], began=began, dry_run=False)
-            position = await removal.go_on(position)
+        await remove(instance, scope, began=began)
         return True
 
     await stores.steps.once(IdempotencyKey("key", "request"), bool, stores.clock.now(), step)
@@ -151,7 +139,8 @@ async def among_writers(seed):
     world = World([-2.5, 0, 2.5])
     for index in range(3):
         await world.instance(index).store()
-    began, acknowledged, span, plain = {}, {}, [], set()
+    began, acknowledged, span, plain, landed = {}, {}, [], set(), {}
+    world.observers.append(lambda rows: [landed.setdefault(key, true_time()) for key in rows if rows[key].entry])
 
     def fate(call):
         if call == "commit" and chance.random() < 0.15:
@@ -196,12 +185,11 @@ async def among_writers(seed):
     await asyncio.gather(remove_once(), sweep(), read_again(), *map(write, range(40)))
     await world.settle()
     left = set(world.records())
-    landed_late = {
-        key for key, at in acknowledged.items() if began[key] < span[0] - 5 and at > span[1] and key in plain
-    }
+    landed_late = {key for key, at in landed.items() if began[key] < span[0] - 5 and at > span[1] and key in plain}
     require_only(world, {key for key in left if world.records()[key].entry})
     assert not left & {key for key, at in acknowledged.items() if at < span[0]}, "an earlier write outlived the removal"
     assert not left & landed_late, "a write that was in flight outlived the removal"
+    assert not landed_late & set(acknowledged), "a write that landed in a removed task was acknowledged"
     assert {key for key in acknowledged if began[key] > span[1]} <= left, "a later write was lost"
     assert not left or TASK.task_key in task_records(world), "state is left without its task"
     return len(landed_late)

@@ -117,3 +117,8 @@ class RestoreBody(TaskSnapshot, Shape, kw_only=True, forbid_unknown_fields=True)
 
 class RemovalQuery(PageQuery, kw_only=True):
     dry_run: Annotated[bool, Meta(description="Only count what would go.")] = False
+
+
+class TaskRemovalQuery(RemovalQuery, kw_only=True):
+    if_version: Annotated[str, Meta(min_length=1, max_length=64)] | None = None
+    """Remove nothing unless a dry run would still give this `version`."""

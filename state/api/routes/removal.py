@@ -11,7 +11,7 @@ from state.api.audit import of_namespace
 from state.api.call import Call
 from state.api.endpoints import REPEATABLE, Endpoints
 from state.api.rendering import json_response
-from state.api.requests.tasks import RemovalQuery
+from state.api.requests.tasks import RemovalQuery, TaskRemovalQuery
 from state.api.write_headers import step_name
 from state.lifecycle.removal import Position, Removal
 from state.model import times
@@ -22,19 +22,27 @@ from taskstate.protocol.enums import Permission
 from taskstate.protocol.errors import Forbidden, InvalidRequest, StateError
 from taskstate.protocol.keys import ANY_ISOLATION, Namespace, as_typed
 
-_CURSOR = re.compile(r"(\d{1,15})\.(.*)\.([^.]*)", re.ASCII)
+_CURSOR = re.compile(
+    r"(?P<began>\d{1,15})(?:-(?P<total>[0-9a-f]{0,32})-(?P<notice>[0-9a-f]{0,16}))?\.(?P<store>.*)\.(?P<after>[^.]*)",
+    re.ASCII,
+)
 
 routes = Endpoints()
 
 
 @routes.add("DELETE", "/tasks/{taskId}", Permission.DELETE, views.RemovalStep, headers=REPEATABLE)
-async def remove_task(call: Call, query: RemovalQuery) -> Response:
+async def remove_task(call: Call, query: TaskRemovalQuery) -> Response:
     """Remove a task, its sub-tasks and all their state, kept entries too. Go on until the cursor is null.
 
     Give each request an Idempotency-Key of its own, which is remembered for ten minutes. A late repeat then spares a
     task that has reused the id. The sweep finishes a removal that has begun. It also needs the scope tasks:write.
+
+    With `ifVersion`, it answers 412 and removes nothing if the task's own version, a sub-task, an attempt or an entry
+    differs from that dry run's. Heartbeats, progress, locks and open uploads make no difference.
     """
-    return json_response(await _step(call, call.namespace, query))
+    if query.dry_run and query.if_version is not None:
+        raise InvalidRequest("A dry run takes no `ifVersion`. It gives the version for the removal that follows.")
+    return json_response(await _step(call, call.namespace, query, query.if_version))
 
 
 @routes.add("POST", "/purge", Permission.DELETE, views.RemovalStep, headers=REPEATABLE)
@@ -69,7 +77,7 @@ async def get_reach(call: Call) -> Response:
     return json_response(views.Reach(grant.isolation, typed, len(stores.configs), misses_tenants, now))
 
 
-async def _step(call: Call, scope: Namespace, query: RemovalQuery) -> views.RemovalStep:
+async def _step(call: Call, scope: Namespace, query: RemovalQuery, if_version: str | None = None) -> views.RemovalStep:
     caller, stores = call.caller, call.services.stores
     caller.require(Permission.TASKS_WRITE)
     if caller.actor.bound:
@@ -77,23 +85,34 @@ async def _step(call: Call, scope: Namespace, query: RemovalQuery) -> views.Remo
     await _require_migrated(stores)
     usable = [config.name for config in stores.configs if caller.may_use(config)]
     began, start = _from_cursor(query.cursor, usable, stores.clock.now())
+    # A cursor of a dry run or a check would otherwise let a removal go on that has never been checked.
+    if (start.notice and if_version is None) or (start.total and not (start.notice or query.dry_run)):
+        raise InvalidRequest("The cursor is from a request with another `dryRun` or `ifVersion`.")
 
     action = "purge_tenant" if scope.task_id is None else "remove_task"
     line = {} if query.dry_run else call.audit.intend(action, **of_namespace(scope))
 
     async def step(began: int) -> views.RemovalStep:
-        removal = Removal(stores, scope, caller.actor, usable, began=began, dry_run=query.dry_run)
+        removal = Removal(
+            stores, scope, caller.actor, usable, began=began, dry_run=query.dry_run, if_version=if_version
+        )
         position = await removal.go_on(start)
         if position is None and not query.dry_run and scope.task_id is None and scope.isolation is not None:
             await stores.tenants.note_purge(scope.isolation)
         amounts = {name: views.Amount(a.entries, a.bytes) for name, a in removal.counts.stores.items() if a.entries}
-        cursor = None if position is None else f"{began}.{position.store}.{to_cursor(position.after)}"
+        cursor = None if position is None else _to_cursor(began, position)
         line["deleted"] = sum(amount.entries for amount in amounts.values())
-        return views.RemovalStep(removal.counts.tasks, line["deleted"], amounts, cursor)
+        version = removal.total if query.dry_run and position is None and scope.task_id is not None else None
+        return views.RemovalStep(removal.counts.tasks, line["deleted"], amounts, version, cursor=cursor)
 
     return await stores.steps.once(
         None if query.dry_run else step_name(call, shows_sizes=True), views.RemovalStep, began, step
     )
+
+
+def _to_cursor(began: int, position: Position) -> str:
+    check = f"-{position.total}-{position.notice}" if position.total or position.notice else ""
+    return f"{began}{check}.{position.store}.{to_cursor(position.after)}"
 
 
 def _from_cursor(cursor: str, usable: list[str], now: int) -> tuple[int, Position]:
@@ -101,9 +120,10 @@ def _from_cursor(cursor: str, usable: list[str], now: int) -> tuple[int, Positio
     if not cursor:
         return now, Position()
     match = _CURSOR.fullmatch(cursor)
-    if match is None or int(match[1]) > now + times.CLOCK_SKEW or match[2] not in ("", *usable):
+    if match is None or int(match["began"]) > now + times.CLOCK_SKEW or match["store"] not in ("", *usable):
         raise InvalidRequest("The cursor is not one that a step returned.")
-    return int(match[1]), Position(match[2], from_cursor(match[3]))
+    position = Position(match["store"], from_cursor(match["after"]), match["total"] or "", match["notice"] or "")
+    return int(match["began"]), position
 
 
 async def _require_migrated(stores: Stores) -> None:

@@ -103,6 +103,8 @@ class TaskView(Struct, frozen=True):
     attempt: Attempt | None = None
     completed: bool = False
     removed_generation: int = 0
+    near_removal: bool = False
+    """A removal of the task, or of one above it, may be under way. An addition has to make way for itself."""
 
     def has_ended(self, generation: int, *, kept: bool) -> bool:
         """Whether what was written in that generation is over. What is kept outlasts a close, but not a removal."""
@@ -169,6 +171,8 @@ class TaskRecord(Stored, frozen=True):
     parent: ParentLink | None = None
     subtasks: Subtasks | None = None
     """None if the task has never had one."""
+    removal_notice: str | None = None
+    """Set by a conditional removal, which closes the task only if no writer has withdrawn it."""
 
     @property
     def incarnation(self) -> int:
@@ -221,10 +225,12 @@ class TaskRecord(Stored, frozen=True):
 
     @property
     def view(self) -> TaskView:
+        noticed = self.removal_notice is not None
         if self.removed:  # a write starts a new task under the id, once `with_activity` allows it
-            return TaskView(self.generation, removed_generation=self.removed_generation)
+            return TaskView(self.generation, removed_generation=self.removed_generation, near_removal=noticed)
+        completed = self.status.completed
         return TaskView(
-            self.generation, self.closed, self.deadline, self.attempt, self.status.completed, self.removed_generation
+            self.generation, self.closed, self.deadline, self.attempt, completed, self.removed_generation, noticed
         )
 
     @property

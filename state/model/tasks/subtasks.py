@@ -100,11 +100,15 @@ def view_of(lineage: Sequence[TaskRecord | None]) -> TaskView:
     view = task.view if task else NO_TASK
     if len(lineage) == 1:
         return view
+    noticed = any(one and one.removal_notice for one in lineage)
     # A write cannot create a sub-task, since nothing would clean that up. So one that does not exist counts as closed.
+    # It still takes kept entries, which a removal that has just begun could not tell from those that it counted.
     if task is None or task.removed:
-        return replace(view, closed=True)
+        return replace(
+            view, closed=True, near_removal=noticed or any(one and one.removed_generation for one in lineage)
+        )
     deadlines = (one.deadline for one in lineage if one and one.deadline is not None)
-    return replace(view, deadline=min(deadlines, default=None))
+    return replace(view, deadline=min(deadlines, default=None), near_removal=noticed)
 
 
 def _stopped(task: TaskRecord, now: int) -> TaskRecord:

@@ -14,6 +14,7 @@ from state.model.writes.callers import IdempotencyKey
 from state.model.writes.operations import Found, Get, Operation, Outcome, Patch, Save, Uploaded
 from state.model.writes.rules import Actor
 from state.service.stores.store import Store
+from state.service.tasks.removal_notices import Addition
 from taskstate.protocol.errors import StateError
 from taskstate.protocol.keys import Key
 
@@ -83,6 +84,8 @@ async def earlier_outcome(store: Store, actor: Actor, key: Key, *, any_request: 
     if (receipt := receipts.find((home,), row, name, (target,), context)) is None:
         return None
     receipts.raise_if_refused(receipt.refusal)
+    if context.task.near_removal:  # the first send may have landed after a removal's check
+        await store.tasks.notices.make_way(Addition(key.namespace, store.clock.monotonic(), context.now))
     (answer,) = receipt.answers
     assert answer.entry is not None
     # The entry itself is preferred while it is unchanged, because a receipt of format 2 holds no tags.

@@ -14,7 +14,7 @@ from state.model.records import EMPTY, Record
 from state.model.writes import locks, receipts
 from state.model.writes.batches import Batch, Decision, Group, NeedsIOs, NeedsRows, Result
 from state.model.writes.callers import IdempotencyKey
-from state.model.writes.operations import Delete, Get, Operation, Outcome
+from state.model.writes.operations import Delete, Get, Operation, Outcome, Patch, Save
 from state.model.writes.rules import Actor, Fetched, NeedsBlob, NeedsCheck, NeedsIO, NeedsMerge, NeedsValue
 from state.ports import BlobChanged
 from state.service.blobs import value_uploads
@@ -28,6 +28,7 @@ from state.service.runtime.concurrency import each
 from state.service.runtime.memory import RoomToRead
 from state.service.runtime.time_slices import in_time_slices
 from state.service.stores.store import Store
+from state.service.tasks.removal_notices import Addition
 from state.telemetry import log
 from taskstate.protocol import limits, merging
 from taskstate.protocol.errors import InvalidRequest, StateError, StorageFull, Throttled
@@ -79,7 +80,17 @@ async def transact(store: Store, actor: Actor, operations: Sequence[Operation]) 
 class _Write:
     """One batch of operations on one partition, with the I/O that its rules need and the cleanup after its commit."""
 
-    __slots__ = ("_actor", "_batch", "_keys", "_namespace", "_partition", "_reads_only", "_staging", "_store")
+    __slots__ = (
+        "_actor",
+        "_addition",
+        "_batch",
+        "_keys",
+        "_namespace",
+        "_partition",
+        "_reads_only",
+        "_staging",
+        "_store",
+    )
 
     def __init__(
         self,
@@ -98,6 +109,7 @@ class _Write:
         self._partition = store.partition(first)
         self._keys = list(dict.fromkeys(map(_full_key, operations)))
         self._staging: Staging | None = None
+        self._addition: Addition | None = None
         self._reads_only = False
 
         lock_key = None
@@ -132,6 +144,8 @@ class _Write:
             if self._staging is not None:
                 await self._staging.abandon_unused({})
             raise
+        if self._addition is not None:
+            await self._store.tasks.notices.confirm(self._addition)
         if self._staging is not None:
             await self._staging.abandon_unused(slots)
         if any(slot.record and slot.record.pending for slot in slots.values()):
@@ -187,14 +201,25 @@ class _Write:
         return await delete_by_removing(self._store, self._partition, self._keys, self._decide)
 
     async def _decide(self, records: dict[str, Record | None]) -> tuple[Changes[Record], list[Result]]:
+        looked = self._store.clock.monotonic()
         context = await self._store.write_context(self._namespace, self._actor, records.values())
         decision = Decision(self._batch, records, context, self._store.records.unique(11))
+        self._addition = Addition(self._namespace, looked, context.now) if self._adds_to_task(decision) else None
+        if self._addition is not None and context.task.near_removal:
+            await self._store.tasks.notices.make_way(self._addition)
         if decision.changes_state and self._namespace.task_id is not None:
             creates = not all(isinstance(operation, Delete) for operation in self._batch.operations)
             await self._store.tasks.note_activity(self._namespace, restoring=self._actor.restoring, creates=creates)
         if (guard := self._actor.guard) and context.guard_task.attempt and context.guard_task.attempt.stall_after:
             await self._store.tasks.note_activity(Namespace(self._namespace.isolation, guard.task_id), creates=False)
         return decision.changes, decision.results
+
+    def _adds_to_task(self, decision: Decision) -> bool:
+        """Whether a save or a patch of a task's state succeeds. A repeat counts, since it acknowledges the first."""
+        if self._namespace.task_id is None:
+            return False
+        pairs = zip(self._batch.operations, decision.results, strict=True)
+        return any(isinstance(operation, Save | Patch) and isinstance(result, Outcome) for operation, result in pairs)
 
     async def _stage(self, needs: list[tuple[int, NeedsBlob]]) -> None:
         if needs:

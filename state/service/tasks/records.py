@@ -32,6 +32,7 @@ from state.ports import Clock, Document, Table
 from state.service.commit.key_queue import KeyQueue
 from state.service.commit.record_table import Changes, Slot
 from state.service.tasks.documents import Reports, is_fresh, parse_report
+from state.service.tasks.removal_notices import Addition, RemovalNotices
 from state.service.tasks.table import Decide, TaskTable
 from state.telemetry import audit, log
 from taskstate.protocol.enums import Status
@@ -51,6 +52,7 @@ class Tasks:
         self._table = TaskTable(table, clock)
         self.records = self._table.records
         self.reports = reports
+        self.notices = RemovalNotices(self._table, clock)
         self._cleanup_after = config.cleanup_after
         self._fail_stale_after = config.fail_stale_after
         self._clock = clock
@@ -319,11 +321,26 @@ class Tasks:
 
     async def _change_in_turn(self, namespace: Namespace, decide: Decide[T], *, repeatable: bool) -> T:
         """Commits a change that may alter a parent's counts. Siblings queue for it, or they would only conflict."""
-        change = partial(self._table.change, namespace, decide, repeatable=repeatable, guess=True)
-        if namespace.parent is None:
-            return await change()
-        await self._lineage(namespace.parent)
-        return await self._writers.run((namespace.parent.task_key,), change)
+        change = partial(self._table.change, namespace, repeatable=repeatable, guess=True)
+        if (above := namespace.parent) is None:
+            return await change(decide)
+
+        async def in_turn() -> T:
+            looked = self._clock.monotonic()
+            lineage = await self._lineage(above)
+            addition = Addition(above, looked, self._clock.now())
+
+            async def making_way(task: TaskRecord | None, parent: TaskRecord | None) -> tuple[TaskRecord | None, T]:
+                decision = await decide(task, parent)
+                if any(one and one.removal_notice for one in lineage):
+                    await self.notices.make_way(addition)
+                return decision
+
+            result = await change(making_way)
+            await self.notices.confirm(addition)
+            return result
+
+        return await self._writers.run((above.task_key,), in_turn)
 
     async def forget(self, namespace: Namespace) -> None:
         """Removes the record and documents of a task that closed long ago, or was removed."""

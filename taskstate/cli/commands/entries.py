@@ -143,7 +143,8 @@ def _remove_prefix(namespace: Store | Task, prefix: str, yes: bool) -> int:
     count = namespace.count_prefix(prefix)
     if count.done and not count.deleted:
         return 0
-    question = f"Delete {'' if count.done else 'over '}{_entries(count.deleted)} with the prefix {prefix}?"
+    amount = f"{'' if count.done else 'over '}{_entries(count.deleted)}"
+    question = f"Delete {amount} with the prefix {prefix}, and whatever is written under it meanwhile?"
     if not yes and not click.confirm(question, err=True):
         raise click.Abort
     with progress_bars.counting("Deleting", count.deleted if count.done else None) as progress:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice
 from pathlib import Path
 
 import click
 from rich import filesize
 
-from taskstate import StateClient, Store
+from taskstate import Entry, StateClient
 from taskstate.cli import options, output, progress_bars
 from taskstate.cli.connection import connect, restricted_stores
 from taskstate.cli.output import counted
 from taskstate.protocol import limits, views
-from taskstate.protocol.errors import NotFound, quoted
+from taskstate.protocol.errors import InvalidRequest, NotFound, PreconditionFailed, quoted
 
 _REMOVAL_NOTES = """
 It shows the count and asks first, and exits 3 if there is nothing to remove. When piped, it prints the numbers of tasks
@@ -53,6 +53,9 @@ _RM_NOTES = f"""
 Its sub-tasks go too, and its attempt is superseded. Once the removal has begun, the server finishes it even if this
 command is interrupted. The id can be used again six seconds later.
 
+Your answer holds for what was counted. If an entry, an attempt or a sub-task has changed since, it exits 4 and leaves
+the task. With --yes it removes whatever is there, unless you give --if-version.
+
 {_REMOVAL_NOTES}
 """
 
@@ -61,12 +64,17 @@ command is interrupted. The id can be used again six seconds later.
 @options.task_id
 @options.yes
 @_dry_run
+@click.option("--if-version", help="Only if nothing has changed since `--dry-run --json` printed this version.")
 @options.as_json
 @options.isolation
 @options.data
-def remove_task(task_id: str, yes: bool, dry_run: bool, as_json: bool, isolation: str | None, data: Path) -> None:
+def remove_task(
+    task_id: str, yes: bool, dry_run: bool, if_version: str | None, as_json: bool, isolation: str | None, data: Path
+) -> None:
     """Remove a task and all its state. Its kept entries go too, in every store."""
-    _Removal(data, isolation, task_id).carry_out(yes, dry_run, as_json)
+    if dry_run and if_version is not None:
+        raise InvalidRequest("--dry-run gives the version for a removal, and takes no --if-version.")
+    _Removal(data, isolation, task_id).carry_out(yes, dry_run, as_json, if_version)
 
 
 class _Removal:
@@ -78,21 +86,34 @@ class _Removal:
         self._task_id = task_id
         self._name = f"the tenant {quoted(isolation)}" if task_id is None else f"the task {quoted(task_id)}"
 
-    def carry_out(self, yes: bool, dry_run: bool, as_json: bool) -> None:
+    def carry_out(self, yes: bool, dry_run: bool, as_json: bool, if_version: str | None = None) -> None:
         restricted = restricted_stores(self._data)
-        result = self._count(restricted)
+        # The entries are listed before the count, so that an answer covers none that the count has missed.
+        is_asked = self._task_id is not None and not (yes or dry_run)
+        listed = {name: list(self._entries(name)) for name in restricted} if is_asked and len(restricted) > 1 else {}
+        counts = {store: self._count(store) for store in (None, *restricted)}
+        stores = {name: amount for count in counts.values() for name, amount in count.stores.items()}
+        # One token removes the task or the tenant. The stores that it may not use have to be emptied first.
+        main = next((name for name in restricted if name in stores), None)
+        others = [name for name in restricted if name in stores and name not in counts[main].stores]
+        result = views.Removal(counts[main].tasks, sum(amount.entries for amount in stores.values()), stores)
+
         if not (result.tasks or result.entries):
             nothing = f"There are no entries or records of {self._name} in the stores that this token may use."
-            if yes and not dry_run:  # there may still be uploads, locks, or a claim on a spelling
-                self._remove([], 0)
+            if (
+                yes and not dry_run and if_version is None
+            ):  # there may still be uploads, locks, or a claim on a spelling
+                self._remove(None, 0, None)
                 nothing += " Any locks, uploads or stray blobs of it have been removed."
             raise NotFound(nothing)
-        if not dry_run:
-            if not (
-                yes or click.confirm(output.printable(f"Remove {self._name}, with {_describe(result)}?"), err=True)
-            ):
-                raise click.Abort
-            self._remove([name for name in restricted if name in result.stores], result.entries)
+        if dry_run:
+            result.version = None if others else counts[main].version
+        else:
+            if not yes:
+                self._ask(result, is_conditional=counts[main].version is not None)
+            for name in others if if_version is None else ():
+                self._delete(name, listed[name] if is_asked else self._entries(name), unless_changed=is_asked)
+            self._remove(main, result.entries, counts[main].version if is_asked and if_version is None else if_version)
         if as_json:
             output.print_json(result)
         elif output.for_people():
@@ -102,39 +123,57 @@ class _Removal:
         else:
             print(result.tasks, result.entries, sep="\t")
 
-    def _count(self, restricted: list[str]) -> views.Removal:
-        tasks = 0
-        stores: dict[str, views.Amount] = {}
-        for store in (None, *restricted):
-            with connect(self._data, self._isolation, store) as client, progress_bars.counting("Counting") as progress:
-                found = self._call(client, progress, dry_run=True)
-            tasks, stores = found.tasks, stores | found.stores
-        return views.Removal(tasks, sum(amount.entries for amount in stores.values()), stores)
+    def _ask(self, count: views.Removal, *, is_conditional: bool) -> None:
+        more = "" if is_conditional else " What is written meanwhile goes too."
+        if not click.confirm(output.printable(f"Remove {self._name}, with {_describe(count)}?{more}"), err=True):
+            raise click.Abort
 
-    def _remove(self, restricted: list[str], expected: int) -> None:
-        for store in restricted[1:]:
-            with connect(self._data, self._isolation, store) as client:
-                self._delete_entries(client.store(store))
+    def _count(self, store: str | None) -> views.Removal:
+        with connect(self._data, self._isolation, store) as client, progress_bars.counting("Counting") as progress:
+            return self._call(client, progress, dry_run=True)
+
+    def _remove(self, store: str | None, expected: int, if_version: str | None) -> None:
         with (
-            connect(self._data, self._isolation, next(iter(restricted), None)) as client,
+            connect(self._data, self._isolation, store) as client,
             progress_bars.counting("Removing", expected) as progress,
         ):
-            self._call(client, progress, dry_run=False)
+            try:
+                self._call(client, progress, dry_run=False, if_version=if_version)
+            except PreconditionFailed:
+                raise self._changed() from None
 
-    def _call(self, client: StateClient, progress: Callable[[int], None], *, dry_run: bool) -> views.Removal:
+    def _call(
+        self, client: StateClient, progress: Callable[[int], None], *, dry_run: bool, if_version: str | None = None
+    ) -> views.Removal:
         def report(total: views.Removal) -> None:
             progress(total.entries)
 
         if self._task_id is not None:
-            return client.remove_task(self._task_id, dry_run=dry_run, progress=report)
+            return client.remove_task(self._task_id, dry_run=dry_run, if_version=if_version, progress=report)
         assert self._isolation is not None
         return client.purge_tenant(self._isolation, dry_run=dry_run, progress=report)
 
-    def _delete_entries(self, store: Store) -> None:
-        entries = store.list(kind="all") if self._task_id is None else store.task(self._task_id).list()
-        for task_id, group in groupby(entries, lambda entry: entry.task_id):
-            while ids := [entry.state_id for entry in islice(group, limits.BULK_ITEMS)]:
-                (store if task_id is None else store.task(task_id)).delete_many(ids)
+    def _entries(self, name: str) -> Iterator[Entry]:
+        with connect(self._data, self._isolation, name) as client:
+            store = client.store(name)
+            yield from (store if self._task_id is None else store.task(self._task_id)).list(kind="all")
+
+    def _delete(self, name: str, entries: Iterable[Entry], *, unless_changed: bool) -> None:
+        with connect(self._data, self._isolation, name) as client:
+            store = client.store(name)
+            for task_id, group in groupby(entries, lambda entry: entry.task_id):
+                namespace = store if task_id is None else store.task(task_id)
+                while etags := {entry.state_id: entry.etag for entry in islice(group, limits.BULK_ITEMS)}:
+                    try:
+                        namespace.delete_many(list(etags), etags=etags if unless_changed else None)
+                    except PreconditionFailed:
+                        raise self._changed() from None
+
+    def _changed(self) -> PreconditionFailed:
+        return PreconditionFailed(
+            f"Something in {self._name} has changed since it was counted, so it was not removed. "
+            "Count it again, or remove whatever is there with --yes alone."
+        )
 
 
 def _describe(removal: views.Removal) -> str:

@@ -25,6 +25,7 @@ class AsyncRemoving:
         *,
         isolation_key: Id | None = None,
         dry_run: bool = False,
+        if_version: str | None = None,
         progress: RemovalProgress | None = None,
     ) -> views.Removal:
         """Removes a task, its sub-tasks and their state in every store, kept entries too. An absent one is no error.
@@ -32,9 +33,13 @@ class AsyncRemoving:
         It needs the scopes state:delete and tasks:write, and a token that may use every store that holds some of the
         entries. `dry_run` only counts, and `progress` is called with the counts so far. Once a removal has begun, the
         server finishes it even if the caller goes away. The id can be used again after six seconds.
+
+        With the `version` of a dry run as `if_version`, it raises `PreconditionFailed` and removes nothing if the task,
+        a sub-task, an attempt or an entry has changed since. Heartbeats and progress do not count.
         """
         session, name = located_task(task_id, self._session, isolation_key)
-        return await _remove(guarded_by_ancestor(session, name), "DELETE", task_path(name), dry_run, progress)
+        session = guarded_by_ancestor(session, name)
+        return await _remove(session, "DELETE", task_path(name), dry_run, progress, if_version)
 
     async def purge_tenant(
         self, isolation_key: Id, *, dry_run: bool = False, progress: RemovalProgress | None = None
@@ -50,16 +55,22 @@ class AsyncRemoving:
 
 
 async def _remove(
-    session: Session, method: str, path: str, dry_run: bool, progress: RemovalProgress | None
+    session: Session,
+    method: str,
+    path: str,
+    dry_run: bool,
+    progress: RemovalProgress | None,
+    if_version: str | None = None,
 ) -> views.Removal:
     total, cursor = views.Removal(0, 0, {}), None
     # Each step gets a key of its own, so that its late repeat removes nothing that was written since.
     options: dict[str, Any] = {"reads": True} if dry_run else {"write_name": WriteName()}
     while True:
-        query = {"dryRun": dry_run, "cursor": cursor}
+        query = {"dryRun": dry_run, "ifVersion": if_version, "cursor": cursor}
         step = await session.fetch(views.RemovalStep, method, path, query=query, **options)
         total.tasks += step.tasks
         total.entries += step.entries
+        total.version = step.version
         for name, more in step.stores.items():
             amount = total.stores.setdefault(name, views.Amount(0, 0))
             amount.entries += more.entries

@@ -608,6 +608,7 @@ class RemovingMethods(AsyncWrapper):
         *,
         isolation_key: Id | None = None,
         dry_run: bool = False,
+        if_version: str | None = None,
         progress: RemovalProgress | None = None,
     ) -> views.Removal:
         """Removes a task, its sub-tasks and their state in every store, kept entries too. An absent one is no error.
@@ -615,9 +616,14 @@ class RemovingMethods(AsyncWrapper):
         It needs the scopes state:delete and tasks:write, and a token that may use every store that holds some of the
         entries. `dry_run` only counts, and `progress` is called with the counts so far. Once a removal has begun, the
         server finishes it even if the caller goes away. The id can be used again after six seconds.
+
+        With the `version` of a dry run as `if_version`, it raises `PreconditionFailed` and removes nothing if the task,
+        a sub-task, an attempt or an entry has changed since. Heartbeats and progress do not count.
         """
         return run_now(
-            self._async.remove_task(task_id, isolation_key=isolation_key, dry_run=dry_run, progress=progress)
+            self._async.remove_task(
+                task_id, isolation_key=isolation_key, dry_run=dry_run, if_version=if_version, progress=progress
+            )
         )
 
     def purge_tenant(

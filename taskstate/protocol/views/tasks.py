@@ -186,9 +186,11 @@ class Removal(View):
     tasks: int
     entries: int
     stores: dict[str, Amount]
+    version: str | None = None
+    """At the end of a task's dry run, the condition under which a removal takes only what was counted."""
 
 
-class RemovalStep(Removal):
+class RemovalStep(Removal, kw_only=True):
     """The counts are those of this call alone."""
 
     cursor: str | None

@@ -120,21 +120,27 @@ export async function reportTask(seen, body, signal) {
 export const taskChanged = () =>
   new Error("Nothing was done, because the task changed after you opened this. Close this to see it as it is now.");
 
-/** Its record, its sub-tasks and all their entries. @param {Task} task @param {boolean} dryRun @param {AbortSignal} [signal] */
-export async function removeTask(task, dryRun, signal) {
-  const total = { tasks: 0, entries: 0, bytes: 0 };
+/**
+ * Removes its record, its sub-tasks and all their entries. A dry run only counts them, and gives their version.
+ * @param {Task} task
+ * @param {{ dryRun?: boolean, ifVersion?: string | null }} query
+ * @param {AbortSignal} signal
+ */
+export async function removeTask(task, query, signal) {
+  const total = { tasks: 0, entries: 0, bytes: 0, version: "" };
   /** @type {string | null} */
   let cursor = null;
   do {
     /** @type {Schemas["RemovalStep"]} */
     const part = await call("DELETE", taskPath(task.taskId), {
       tenant: tenantOf(task),
-      query: { dryRun, cursor },
+      query: { ...query, cursor },
       signal,
     });
     total.tasks += part.tasks;
     total.entries += part.entries;
     for (const store of Object.values(part.stores)) total.bytes += store.bytes;
+    total.version = part.version ?? "";
     cursor = part.cursor;
   } while (cursor);
   return total;

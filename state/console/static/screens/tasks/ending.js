@@ -51,7 +51,9 @@ export function askToCancel(task) {
         "p",
         {},
         "Its worker's next write is refused, and no new attempt can begin until the task is reopened.",
-        hasSubtasks(seen) && " Its unfinished sub-tasks are canceled too, and their own delays begin.",
+        hasSubtasks(seen)
+          ? " Its unfinished sub-tasks are canceled too, and their own delays begin."
+          : " A sub-task that it makes meanwhile is canceled too.",
       ),
       !isClosed(seen) && cleanup(seen, "canceled", delay, time),
     ],

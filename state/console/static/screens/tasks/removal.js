@@ -1,13 +1,15 @@
-// Removes a task with all below it. A removal takes no condition, so this looks again just before it.
+// Removes a task with all below it. The server takes only what the dialog's dry run counted, unless the user waives that.
 
 /** @import { Task } from "../../api/types.js" */
 
 import { getTask, hasRunningSubtask, hasWorker, removeTask, taskChanged } from "../../api/tasks.js";
 import { tenantOf } from "../../api/tenants.js";
+import { hasCode } from "../../client/errors.js";
 import { fill, h } from "../../lib/dom.js";
 import { bytes, counted, entryCount } from "../../lib/format.js";
 import { go } from "../../lib/router.js";
 import { ask } from "../../ui/dialog.js";
+import { checkbox } from "../../ui/fields.js";
 import { loaded, notice, toast } from "../../ui/states.js";
 import { taskAddress, taskListAddress } from "../addresses.js";
 import { taskName } from "./parts.js";
@@ -18,7 +20,7 @@ import { askAgain, ownerOf } from "./reports.js";
 /** @param {Task} task */
 export function askToRemove(task) {
   const tenant = tenantOf(task);
-  const [summary, consent] = [h("div", { class: "stack" }), h("div")];
+  const [summary, consent] = [h("div", { class: "stack" }), h("div", { class: "stack" })];
   /** @type {Survey} */
   let seen;
 
@@ -29,20 +31,35 @@ export function askToRemove(task) {
     action: "Remove the task",
     dangerous: true,
     async run({ more }) {
-      const [before, latest] = [seen, await survey(task, closed)];
-      if (latest.version !== task.version) throw taskChanged();
-      seen = latest;
-      fill(summary, describe(seen));
-      // A busy task's count never stands still, so its user can waive that check, though not that of the warnings.
-      if (!more && String(Object.values(latest.amount)) !== String(Object.values(before.amount))) {
-        throw askAgain(consent, "more", "Also remove whatever is written from now on");
-      }
-      if (String(latest.warnings) !== String(before.warnings)) throw askAgain(consent);
-      toast(`Removed the task and ${entryCount((await removeTask(task, false, closed)).entries)}.`);
+      const shown = seen;
+      await lookAgain();
+      // A busy task's version never stands still, so its user can waive that check, though not that of the warnings.
+      if (!more && seen.amount.version !== shown.amount.version) throw offerWaiver();
+      if (String(seen.warnings) !== String(shown.warnings)) throw more ? offerWaiver() : askAgain(consent);
+      const ifVersion = more ? null : shown.amount.version;
+      const removed = await removeTask(task, { ifVersion }, closed).catch(async (error) => {
+        if (!hasCode(error, "precondition_failed")) throw error;
+        await lookAgain();
+        throw offerWaiver();
+      });
+      toast(`Removed the task and ${entryCount(removed.entries)}.`);
       go(task.parent ? taskAddress(tenant, task.parent) : taskListAddress(tenant));
     },
   });
   yes.disabled = true;
+
+  async function lookAgain() {
+    const latest = await survey(task, closed);
+    if (latest.version !== task.version) throw taskChanged();
+    seen = latest;
+    fill(summary, describe(seen));
+  }
+
+  function offerWaiver() {
+    const error = askAgain(consent);
+    consent.append(checkbox("more", "Also remove whatever is written or begun from now on"));
+    return error;
+  }
 
   async function count() {
     seen = await survey(task, closed);
@@ -54,7 +71,7 @@ export function askToRemove(task) {
 
 /** @param {Task} task @param {AbortSignal} signal */
 async function survey(task, signal) {
-  const amount = await removeTask(task, true, signal);
+  const amount = await removeTask(task, { dryRun: true }, signal);
   const latest = await getTask(tenantOf(task), task.taskId, signal);
   const warnings = [
     hasWorker(latest) && "A worker is still on it.",

@@ -69,8 +69,8 @@ function wording(content) {
 }
 
 /** Adds a new box to tick, so that no second click can answer unseen, and gives the error to show. @param {HTMLElement} consent */
-export function askAgain(consent, name = "seen", label = "I have seen what is different") {
-  fill(consent, checkbox(name, label, { required: true }));
+export function askAgain(consent) {
+  fill(consent, checkbox("seen", "I have seen what is different", { required: true }));
   return new Error("Nothing was done, because things have changed since you opened this. It now shows how they are.");
 }
 
@@ -83,8 +83,10 @@ export const deadlineText = ({ time, ancestor }, task) =>
 
 /** @param {Task} task @param {string} when */
 export function whatGoes(task, when = "At that deadline") {
-  const below = " So are those of all its sub-tasks, and any that has not finished is canceled.";
-  return `${when} its entries are deleted, in every store, but for those marked as kept.${hasSubtasks(task) ? below : ""}`;
+  const below = hasSubtasks(task)
+    ? "So are those of all its sub-tasks, and any that has not finished is canceled."
+    : "Any sub-task that it has by then ends with it.";
+  return `${when} its entries are deleted, in every store and whenever written, but for those marked as kept. ${below}`;
 }
 
 /** The task's own delays, by status. @param {Task} task @returns {Record<string, number>} */
