@@ -219,6 +219,7 @@ def test_purge_and_task_rm_show_the_count_and_ask(archive, tmp_path):
         out(run("set", "more", "1", "-s", "Vault", "--isolation", "Acme"))
         declined = run("purge", "--isolation", "Acme", stdin=b"n\n")
         assert declined.returncode == 1 and b"4 entries (9.0 MB in Video, Vault) and 1 task record?" in declined.stderr
+        assert b"What is written from now on may go too." in declined.stderr
         assert out(run("purge", "--isolation", "Acme", "--dry-run")) == "1\t4\n"
         assert out(run("purge", "--isolation", "Acme", "--yes")) == "1\t4\n"
         assert failure(run("purge", "--isolation", "Acme", "--yes"))[0] == 3

@@ -52,8 +52,11 @@ def test_a_task_and_its_id_name_that_task(client, job):
     assert client.cancel_task(task.id).id == client.wait_task(task).id == task.id
     with pytest.raises(InvalidKey, match="task's `id`"):
         job.save(task.id, 1)
-    planned, removed = client.remove_task(task, dry_run=True), client.remove_task(task.id)
-    assert removed == planned and [amount.bytes for amount in removed.stores.values()] == [1]
+    planned = client.remove_task(task, dry_run=True)
+    removed = client.remove_task(task.id, if_version=planned.version)
+    assert dict(removed) == dict(planned) | {"version": None} and [
+        amount.bytes for amount in removed.stores.values()
+    ] == [1]
 
 
 async def test_results_go_through_fastapi_and_pydantic(client, job):

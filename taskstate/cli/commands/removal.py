@@ -111,6 +111,9 @@ class _Removal:
         else:
             if not yes:
                 self._ask(result, is_conditional=counts[main].version is not None)
+            # Those stores are emptied before the server's check, so a change that shows already stops it here.
+            if is_asked and any(self._count(name).version != counts[name].version for name in others):
+                raise self._changed()
             for name in others if if_version is None else ():
                 self._delete(name, listed[name] if is_asked else self._entries(name), unless_changed=is_asked)
             self._remove(main, result.entries, counts[main].version if is_asked and if_version is None else if_version)
@@ -124,7 +127,7 @@ class _Removal:
             print(result.tasks, result.entries, sep="\t")
 
     def _ask(self, count: views.Removal, *, is_conditional: bool) -> None:
-        more = "" if is_conditional else " What is written meanwhile goes too."
+        more = "" if is_conditional else " What is written from now on may go too."
         if not click.confirm(output.printable(f"Remove {self._name}, with {_describe(count)}?{more}"), err=True):
             raise click.Abort
 
