@@ -122,12 +122,21 @@ async def test_a_slow_write_that_lands_after_the_check_refuses_the_removal(app, 
     assert await api.value("slow", IN_DEEP) == 1
 
 
-async def test_a_slow_write_that_lands_after_the_close_is_not_acknowledged(app, api):
+@pytest.mark.parametrize("name", [{"x-write-id": "writer-1.1"}, {"idempotency-key": "k", "x-write-age": "0"}])
+@pytest.mark.parametrize("place", [TASK, IN_DEEP])
+async def test_a_slow_write_that_lands_after_the_close_is_never_acknowledged(app, api, place, name):
     slow = app.another()
     await fill(slow.api)
-    land = await held_back(await slow.store(), slow.api.put(f"{IN_DEEP}/state/slow", json={"value": 1}))
+
+    def send():
+        return slow.api.put(f"{place}/state/slow", json={"value": 1}, headers=name)
+
+    land = await held_back(await slow.store(), send())
     await remove(api, ifVersion=await version(api))
     assert problem(await land()) == (503, "outcome_unknown")
+    for after in (0, times.REOPEN_DELAY / 1000, IN_FLIGHT):
+        await app.sweep(after)
+        assert problem(await send()) == (503, "outcome_unknown")
 
 
 async def test_a_check_of_many_steps_holds_for_the_pages_that_it_has_passed(api, monkeypatch):

@@ -59,7 +59,7 @@ async def test_a_resent_removal_spares_a_later_run(app, first_send, method, path
     await run_again(app, api)
 
     again = ok(await app.another().caller(isolation="acme").request(method, path, headers=KEY))
-    nothing = {"tasks": 0, "entries": 0, "stores": {}, "cursor": None}
+    nothing = {"tasks": 0, "entries": 0, "stores": {}, "version": None, "cursor": None}
     assert again == (first if isinstance(first_send, nullcontext) else nothing)
     await app.sweep(after=times.IN_FLIGHT / 1000)
     await require_later_run(api)

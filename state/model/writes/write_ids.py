@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from state.model import times
 from state.model.blobs.stages import Blob
-from state.model.records import Record, Writer
+from state.model.records import REMOVED, Record, Writer
 from state.model.writes import receipts, rules
 from state.model.writes.callers import WriteId
 from state.model.writes.operations import Content, Delete, Found, Get, Operation, Outcome, Patch, Save
@@ -113,6 +113,9 @@ def _replayed(operation: Operation, writer: Writer, record: Record, context: Wri
     receipts.raise_if_refused(writer.refusal)
     match operation, writer.answer:
         case Save() as save, None if writer.etag:
+            # The save may have landed after a conditional removal's check, and so must never be acknowledged.
+            if writer.at <= context.task.removed_generation + times.CLOCK_SKEW:
+                receipts.raise_if_refused(REMOVED)
             return _replayed_save(save, writer, record, context)
         case Delete(), None if not writer.etag:
             return Outcome(writer.existed)
