@@ -100,9 +100,8 @@ class _Removal:
 
         if not (result.tasks or result.entries):
             nothing = f"There are no entries or records of {self._name} in the stores that this token may use."
-            if (
-                yes and not dry_run and if_version is None
-            ):  # there may still be uploads, locks, or a claim on a spelling
+            # There may still be uploads, locks, or a claim on a spelling.
+            if yes and not dry_run and if_version is None:
                 self._remove(None, 0, None)
                 nothing += " Any locks, uploads or stray blobs of it have been removed."
             raise NotFound(nothing)

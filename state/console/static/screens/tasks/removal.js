@@ -1,4 +1,4 @@
-// Removes a task with all below it. The server takes only what the dialog's dry run counted, unless the user waives that.
+// Removes a task with all below it. The server takes only what the dialog counted, unless the user waives that.
 
 /** @import { Task } from "../../api/types.js" */
 
