@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { inspect } from "node:util";
 import { dismiss } from "taskstate";
 import { all, client, refused, store } from "./support.js";
 
@@ -92,6 +93,23 @@ test("a dismissed error fails nothing, and stands for no other write's", async (
   await failsFor(/step "forgotten"/, (job) => {
     Promise.race([job.step("forgotten", endless), job.step("loser", endless).catch(dismiss)]).catch(() => {});
   });
+});
+
+test("checking the code of a condition's answer dismisses it, and of no other failure", async () => {
+  const expecting = (code) => (error) => assert.equal(error.code, code);
+  await succeeds((job) => refusedSave(job).catch(expecting("precondition_failed")));
+  await succeeds((job) => job.patch("absent", { merge: { a: 1 } }).catch(expecting("not_found")));
+  await succeeds((job) =>
+    job.lock("a", {}, () => job.lock("a", { timeout: 0 }, () => {}).catch(expecting("lock_held"))),
+  );
+  await succeeds((job) => job.lock("a", {}, refusedSave).catch(expecting("precondition_failed")));
+  await failsFor(/save of "a"/, (job) => job.save("a", NaN).catch(expecting("invalid_request")));
+  await failsFor(/save of "a"/, (job) => refusedSave(job).catch((error) => inspect(error)));
+  await failsFor(/save of "a"/, async (job) =>
+    (await job.subtask("part")).running({}, () => refusedSave(job)).catch(() => {}),
+  );
+  const escaped = await store.task("escapes").running({}, refusedSave).catch(inspect);
+  assert.match(escaped, /precondition_failed/);
 });
 
 test("a step's own error, a failed read and the client's own retries are no failed writes", async () => {

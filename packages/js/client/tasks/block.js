@@ -1,9 +1,12 @@
 /** @import { Session } from "../http/session.js" */
 
-import { hasCode, StateError, shown } from "../errors.js";
+import { hasCode, StateError, shown, watchCode } from "../errors.js";
 import { platform } from "../platforms/current.js";
 import { unlessAborted } from "../timing.js";
 import { enclosingAttempts } from "./context.js";
+
+/** The codes that answer a write's condition. A program that checks for one expects it, and need not dismiss it. */
+const ANSWERS = ["precondition_failed", "not_found", "lock_held"];
 
 /** The blocks whose functions are running, or whose last writes are being waited for. @type {Set<Block>} */
 const running = new Set();
@@ -132,7 +135,9 @@ export class Block {
       return await writing;
     } catch (error) {
       for (const block of blocks) {
-        if (!isExcused && running.has(block) && !block.failures.has(error)) block.failures.set(error, what);
+        if (isExcused || !running.has(block) || block.failures.has(error)) continue;
+        block.failures.set(error, what);
+        if (hasCode(error, ...ANSWERS)) watchCode(/** @type {StateError} */ (error), () => dismiss(error));
       }
       throw error;
     } finally {
