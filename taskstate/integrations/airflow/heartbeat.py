@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
@@ -21,6 +22,14 @@ if TYPE_CHECKING:
 
 INTERVAL_SECONDS = 10
 OVERDUE_SECONDS = 15
+
+
+class Latest(NamedTuple):
+    """The store's heartbeat under a name."""
+
+    entry: Entry | None
+    is_anothers: bool
+    """Whether another database has sent it."""
 
 
 class _Recorded(NamedTuple):
@@ -47,7 +56,7 @@ class Heartbeat:
 
     def finds_another(self, store: Store, session: Session, installation: Installation) -> bool:
         """Whether another database has gone on under this name."""
-        return self._latest(store, session, installation)[1]
+        return self._latest(store, session, installation).is_anothers
 
     def send(self, store: Store, session: Session, installation: Installation) -> bool:
         """Returns false, and sends nothing, if another database has gone on under this name. Commits the session."""
@@ -69,24 +78,27 @@ class Heartbeat:
                 session.commit()
                 return True
 
-    def _latest(self, store: Store, session: Session, installation: Installation) -> tuple[Entry | None, bool]:
-        """The store's heartbeat, and whether it is another database's."""
-        latest = store.find(_state_id(installation))
-        while latest is not None and not self._knows(session, installation, str(latest.value)):
-            # Another scheduler of this database may have just replaced that heartbeat, and deleted its row.
-            looked_up, latest = latest, store.find(_state_id(installation))
-            if latest is not None and latest.etag == looked_up.etag:
-                return latest, True
-        return latest, False
-
-    def _knows(self, session: Session, installation: Installation, heartbeat: str) -> bool:
-        """This process's own heartbeat needs no row, which a failover of the database may have lost."""
+    def _latest(self, store: Store, session: Session, installation: Installation) -> Latest:
         from airflow.models.variable import Variable as Row
         from sqlalchemy import select
 
-        if self._sent is not None and self._sent.id == heartbeat:
-            return True
-        return session.scalar(select(Row.id).where(Row.key == _key(installation, heartbeat))) is not None
+        def is_known(key: str) -> bool:
+            # This process's own heartbeat needs no row, which a failover of the database may have lost.
+            is_own = self._sent is not None and key == _key(installation, self._sent.id)
+            return is_own or session.scalar(select(Row.id).where(Row.key == key)) is not None
+
+        return find_latest(store, installation, is_known)
+
+
+def find_latest(store: Store, installation: Installation, is_known: Callable[[str], bool]) -> Latest:
+    """`is_known` says whether this database has the Variable with a key."""
+    latest = store.find(_state_id(installation), consistency="strong")
+    while latest is not None and not is_known(_key(installation, str(latest.value))):
+        # A scheduler of this database may have just replaced that heartbeat, and deleted its row.
+        looked_up, latest = latest, store.find(_state_id(installation), consistency="strong")
+        if latest is not None and latest.etag == looked_up.etag:
+            return Latest(latest, is_anothers=True)
+    return Latest(latest, is_anothers=False)
 
 
 def _record(session: Session, installation: Installation, replaces: str | None) -> _Recorded:

@@ -2,7 +2,7 @@
 
 A name says which database it is and where that is, so a copy gets a new one. So does a database that has moved, which
 cannot be told from a copy. A clone in the same place is found by `heartbeat`, and its name gets a random end. Former
-names stay on record, and what is under them is read but never deleted.
+names stay on record, and what is under them is read but never changed.
 
 The scheduler takes the name from Airflow's database, which workers cannot reach, and passes it on in a Variable's key.
 It is not in the value, because Airflow reports a value that it failed to fetch as missing.
@@ -21,7 +21,6 @@ from functools import cache
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from airflow.sdk import Variable
 from airflow.sdk.configuration import conf
 
 from taskstate.integrations.common import digest
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
     from sqlalchemy import Engine
     from sqlalchemy.orm import Session
 
-_KEY = "taskstate.installation."
+KEY_PREFIX = "taskstate.installation."
 _TIME = "%Y%m%dT%H%M%S%f"
 _ORIGIN_LENGTH = 12
 _PLACE_LENGTH = 12
@@ -46,8 +45,6 @@ class Installation:
     since: datetime
     """When workers first had the name. A run that was due before then may have files under a former one."""
     name: str
-    is_copy: bool = False
-    """Whether another database may have gone on under the former name, with the runs that were under way."""
 
     @property
     def origin(self) -> str:
@@ -55,24 +52,21 @@ class Installation:
         return self.name[:_ORIGIN_LENGTH]
 
     @property
-    def period(self) -> str:
-        """Sorts as `since` does. A database that moves back has its name again, but in another period."""
-        return self.since.strftime(_TIME)
-
-    @property
     def key(self) -> str:
-        return f"{_KEY}{self.name}.{self.period}{'.copy' if self.is_copy else ''}"
+        return f"{KEY_PREFIX}{self.name}.{self.since.strftime(_TIME)}"
 
     @classmethod
     def from_key(cls, key: str) -> Installation:
-        name, since, *rest = key.removeprefix(_KEY).split(".")
-        return cls(datetime.strptime(since, _TIME).replace(tzinfo=UTC), name, "copy" in rest)
+        name, since, *_ = key.removeprefix(KEY_PREFIX).split(".")
+        return cls(datetime.strptime(since, _TIME).replace(tzinfo=UTC), name)
 
 
 def own_name(session: Session) -> str:
     """The name as this process sees it. One that reaches the database by another URL sees another."""
-    start = _origin_and_place(session)
-    return next((each.name for each in reversed(recorded_installations(session)) if each.name.startswith(start)), start)
+    start, option = _origin_and_place(session), _option()
+    if taken := [each.name for each in recorded_installations(session) if each.name.startswith(start)]:
+        return taken[-1]
+    return option if re.fullmatch(f"{_origin(session)}[0-9a-f]{{{_PLACE_LENGTH},}}", option) else start
 
 
 def recorded_installations(session: Session) -> list[Installation]:
@@ -80,25 +74,25 @@ def recorded_installations(session: Session) -> list[Installation]:
     from airflow.models.variable import Variable as Row  # workers load this module too, and have no database
     from sqlalchemy import delete, select
 
-    keys = set(session.scalars(select(Row.key).where(Row.key.startswith(_KEY))))
-    prefix = _KEY + _origin(session)
+    keys = set(session.scalars(select(Row.key).where(Row.key.startswith(KEY_PREFIX))))
+    prefix = KEY_PREFIX + _origin(session)
     if imported := {key for key in keys if not key.startswith(prefix)}:
         # A statement, not `session.delete`: another scheduler may have removed the rows already.
         session.execute(delete(Row).where(Row.key.in_(imported)))
-    return _in_order(keys - imported)
+    return in_order(keys - imported)
 
 
-def publish_installation(session: Session, since: datetime | None = None, *, is_copy: bool = False) -> Installation:
+def publish_installation(session: Session, since: datetime | None = None) -> Installation:
     """Makes this process's name the current one."""
-    return _publish(session, own_name(session), since, is_copy)
+    return _publish(session, own_name(session), since)
 
 
 def publish_copy(session: Session, since: datetime | None = None) -> Installation:
     """Takes a name that no other database has."""
-    return _publish(session, _origin_and_place(session) + uuid.uuid4().hex[:8], since, is_copy=True)
+    return _publish(session, _origin_and_place(session) + uuid.uuid4().hex[:8], since)
 
 
-def _publish(session: Session, name: str, since: datetime | None, is_copy: bool) -> Installation:
+def _publish(session: Session, name: str, since: datetime | None) -> Installation:
     from airflow.models.variable import Variable as Row
 
     recorded = recorded_installations(session)
@@ -107,7 +101,7 @@ def _publish(session: Session, name: str, since: datetime | None, is_copy: bool)
         if recorded[-1].name == name:
             return recorded[-1]
         since = max(since, recorded[-1].since + timedelta(microseconds=1))  # another machine's clock may be ahead
-    installation = Installation(since, name, is_copy)
+    installation = Installation(since, name)
     # The key's random end: two schedulers may publish at once, and a duplicate would break one's transaction.
     key = f"{installation.key}.{uuid.uuid4().hex[:8]}"
     description = "Tells workers where their runs' state is. Keep it."
@@ -116,33 +110,18 @@ def _publish(session: Session, name: str, since: datetime | None, is_copy: bool)
     return installation
 
 
-@cache
-def published_installations() -> list[Installation]:
-    """For a worker: the names, the current one last. There is none until a scheduler with the plugin has started."""
-    found = _in_order(Variable.keys(_KEY))
-    if len({installation.origin for installation in found}) > 1:
-        raise RuntimeError(
-            f"Another installation's {_KEY}* Variable was imported. The scheduler removes it when a run starts or ends."
-        )
-    return found
-
-
-def published_installation() -> Installation | None:
-    return max(published_installations(), default=None)
-
-
-def _in_order(keys: Iterable[str]) -> list[Installation]:
+def in_order(keys: Iterable[str]) -> list[Installation]:
     """A name that two schedulers published at once counts once."""
     found = sorted(map(Installation.from_key, keys))
     return [next(same) for _, same in groupby(found, lambda installation: installation.name)]
 
 
+def _option() -> str:
+    return conf.get("taskstate", "installation", fallback=None) or ""
+
+
 def _origin_and_place(session: Session) -> str:
-    origin = _origin(session)
-    option: str = conf.get("taskstate", "installation", fallback=None) or ""
-    if named := re.match(f"{origin}[0-9a-f]{{{_PLACE_LENGTH}}}", option):
-        return named[0]
-    return origin + digest(option or _place(session.get_bind().engine))[:_PLACE_LENGTH]
+    return _origin(session) + digest(_option() or _place(session.get_bind().engine))[:_PLACE_LENGTH]
 
 
 def _origin(session: Session) -> str:

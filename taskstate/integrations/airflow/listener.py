@@ -14,7 +14,10 @@ from airflow.listeners import hookimpl
 from airflow.sdk.plugins_manager import AirflowPlugin
 
 from taskstate import NotFound, StateClient, StateError, exact
-from taskstate.integrations.airflow import scheduler
+from taskstate.integrations.airflow import (
+    scheduler,
+    storage,  # noqa: F401 - it registers its file system, for a task that only pulls a path
+)
 from taskstate.integrations.airflow.cleanup import (
     cleanup_seconds,
     delete_ended_runs,
@@ -27,11 +30,10 @@ from taskstate.integrations.airflow.installation import (
     own_name,
     publish_copy,
     publish_installation,
-    published_installation,
-    published_installations,
     recorded_installations,
 )
 from taskstate.integrations.airflow.runs import FILES, began_id, brief_client, run_task_id, store_name
+from taskstate.integrations.airflow.worker import name_without_a_scheduler, published_installations
 from taskstate.protocol.errors import OUTAGES
 from taskstate.protocol.limits import NEVER
 
@@ -77,9 +79,11 @@ class Listener:
     def on_task_instance_running(self) -> None:
         """Looks up the installation early, because Airflow refuses a blocking call while an async one is under way."""
         if _is_configured():
-            with suppress(Exception):  # a task that needs the installation asks again, and gets the error
-                if published_installation() is None:
-                    _name_installation_without_a_scheduler()
+            # A task that needs the installation asks again, and gets the error.
+            with suppress(Exception), brief_client() as client:
+                if not published_installations(client):  # as in a first `airflow dags test`
+                    name_without_a_scheduler(client.store(store_name()))
+                    published_installations(client)
 
     def _handle(self, run: DagRun, status: _Status) -> None:
         if not _is_configured():
@@ -124,7 +128,7 @@ class Listener:
         if status != "running":
             self._clean_up_if_due(client, session, installation)
         elif len(recorded) > 1 and run.run_after < installation.since and _is_new(run):
-            store.task(task_id).save(began_id(run.run_after), installation.period, ttl=NEVER, create_only=False)
+            store.task(task_id).save(began_id(run.run_after), True, ttl=NEVER, create_only=False)
 
     def _clean_up_if_due(self, client: StateClient, session: Session, installation: Installation) -> None:
         if self._cleaned_up + _CLEAN_UP_EVERY_SECONDS < time.monotonic():
@@ -137,16 +141,6 @@ class Listener:
 def _is_configured() -> bool:
     """Airflow loads a provider that is merely installed."""
     return bool(os.environ.get("TASKSTATE_URL"))
-
-
-def _name_installation_without_a_scheduler() -> None:
-    """For a first `airflow dags test`, whose tasks have the database. On a worker, which has none, this raises."""
-    from airflow.utils.session import create_session
-
-    with create_session(scoped=False) as session:
-        publish_installation(session)
-    published_installations.cache_clear()
-    published_installations()
 
 
 def _session_of(run: DagRun) -> Session:

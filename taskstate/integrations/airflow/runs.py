@@ -32,7 +32,7 @@ def folder_name(run_after: datetime) -> str:
 
 
 def began_id(run_after: datetime) -> str:
-    """The entry that holds the period in which a run's files came under a name that is not the run's first."""
+    """The entry that says that a run began under this name, so that files under a former one are another's."""
     return f"began::{exact(folder_name(run_after))}"
 
 

@@ -27,34 +27,20 @@ _KEEP_EVERY_SECONDS = 3600
 
 
 def start(heartbeat: Heartbeat) -> None:
-    """Names the installation before any task starts: in a copy, a retry would purge the original's XComs."""
+    """Names the installation before any task starts, and starts the thread that holds the name."""
     from airflow.utils.session import create_session
 
     try:
-        with create_session() as session, brief_client() as client:
-            take_name(heartbeat, client.store(store_name()), session)
+        with create_session() as session:
+            installation = publish_installation(session)
+            session.commit()  # so that it holds in an outage, and no lock is held during the wait
+            with brief_client() as client:
+                heartbeat.wait_until_overdue(store := client.store(store_name()), installation)
+                hold_name(heartbeat, store, session)
     except StateError:
         log.exception("taskstate could not say whether this database is a copy. The scheduler will ask again.")
-        with create_session() as session:
-            publish_installation(session, is_copy=True)  # if the name is new, the former one may still be in use
     finally:
         threading.Thread(target=_keep_holding, args=(heartbeat,), name="taskstate-heartbeat", daemon=True).start()
-
-
-def take_name(heartbeat: Heartbeat, store: Store, session: Session) -> None:
-    from airflow.models.dagrun import DagRun  # workers load this module too, and have no database
-    from sqlalchemy import select
-
-    if recorded := recorded_installations(session):
-        session.commit()  # so that no lock is held during the wait
-        heartbeat.wait_until_overdue(store, recorded[-1])
-        # A database that has moved goes on with the runs that are under way, in their folders. Its heartbeat under the
-        # former name makes any other database with those runs a copy.
-        is_busy = session.scalar(select(DagRun.id).where(DagRun.state == "running").limit(1)) is not None
-        if is_busy or heartbeat.finds_another(store, session, recorded[-1]):
-            hold_name(heartbeat, store, session)
-    publish_installation(session)
-    hold_name(heartbeat, store, session)
 
 
 def hold_name(heartbeat: Heartbeat, store: Store, session: Session) -> None:

@@ -2,25 +2,46 @@
 
 from __future__ import annotations
 
+import re
 from datetime import UTC, datetime, timedelta
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
+import fsspec
 from airflow.sdk import Connection, ObjectStoragePath, get_current_context
 
-from taskstate import exact
-from taskstate.integrations.airflow.inheriting import inherit_files
-from taskstate.integrations.airflow.installation import published_installations
-from taskstate.integrations.airflow.runs import FILES, folder_name, run_task_id, store_name
+from taskstate import Forbidden, exact
+from taskstate.integrations.airflow.installation import Installation
+from taskstate.integrations.airflow.runs import FILES, began_id, folder_name, run_task_id, store_name
+from taskstate.integrations.airflow.worker import published_installation, published_installations
 from taskstate.integrations.common import environment_client
 from taskstate.integrations.fsspec import TaskStateFileSystem
+from taskstate.integrations.fsspec.paths import Location
 
 if TYPE_CHECKING:
-    pass
+    from airflow.sdk.types import DagRunProtocol
 
 schemes = ["taskstate"]
 
 _CLOCK_DIFFERENCE = timedelta(minutes=1)
+_INSTALLATION_IN_A_PATH = re.compile(r"/tasks/airflow-([0-9a-f]+)[:@]")
+
+
+class AirflowFileSystem(TaskStateFileSystem):
+    """Changes no file under a former name, which another database may be using. A path to one may be in any XCom."""
+
+    def _require_writable(self, file: Location) -> None:
+        if (found := _INSTALLATION_IN_A_PATH.search(file.root)) and (current := published_installation()):
+            name = found[1]
+            if name != current.name and name.startswith(current.origin):
+                raise Forbidden(
+                    f"{file.path} is read-only, since its run began before Airflow's database was copied or moved. "
+                    "Trigger a new run. Or, if the original is gone for good, take its name: delete the entry "
+                    f"airflow::heartbeat::{name}, set [taskstate] installation = {name}, and restart the scheduler."
+                )
+
+
+# Paths with no connection, and the libraries that a task passes a URL to, take their file system from here.
+fsspec.register_implementation("taskstate", AirflowFileSystem, clobber=True)
 
 
 def get_fs(conn_id: str | None, storage_options: dict[str, Any] | None = None) -> TaskStateFileSystem:
@@ -29,7 +50,7 @@ def get_fs(conn_id: str | None, storage_options: dict[str, Any] | None = None) -
     if conn_id is not None:
         connection = Connection.get(conn_id)
         options = {"url": connection.host, "token": connection.password, **connection.extra_dejson, **options}
-    return TaskStateFileSystem(**options)
+    return AirflowFileSystem(**options)
 
 
 def run_folder() -> ObjectStoragePath:
@@ -38,13 +59,19 @@ def run_folder() -> ObjectStoragePath:
     installations, shared = published_installations(), run_task_id(None, run.dag_id, run.run_id)
     if not installations or (run.run_after < installations[0].since and _has_files(shared, run.run_after)):
         return _files(shared)
-    # A run keeps its folder when the name changes, unless it starts again or another database goes on with it.
+    return _files(run_task_id(_home(run, installations), run.dag_id, run.run_id)) / folder_name(run.run_after)
+
+
+def _home(run: DagRunProtocol, installations: list[Installation]) -> Installation:
+    """The name that a run's files are under. It stays the same when the installation gets a new one."""
+    if run.clear_number and len(installations) > 1 and run.run_after < installations[-1].since:
+        for installation in reversed(installations):
+            task = environment_client().store(store_name()).task(run_task_id(installation, run.dag_id, run.run_id))
+            files = task.list(f"{exact(FILES)}::{exact(folder_name(run.run_after))}::")
+            if task.value(began_id(run.run_after), False) or any(True for _ in files):
+                return installation
     started = run.start_date or datetime.now(UTC)
-    home = max((each for each in installations if each.since <= started or each.is_copy), default=installations[0])
-    formers = [former for former, later in pairwise(installations) if run.run_after < later.since <= home.since]
-    if formers:
-        inherit_files(run, formers if run.clear_number or started < home.since else [], home)
-    return _files(run_task_id(home, run.dag_id, run.run_id)) / folder_name(run.run_after)
+    return max((each for each in installations if each.since <= started), default=installations[0])
 
 
 def _files(task_id: str) -> ObjectStoragePath:

@@ -11,8 +11,8 @@ from airflow.sdk.bases.xcom import BaseXCom
 from airflow.sdk.serde import deserialize
 
 from taskstate import InvalidRequest, NotFound, Task, TaskClosed
-from taskstate.integrations.airflow.installation import published_installation
 from taskstate.integrations.airflow.runs import run_task_id, runs_prefix, setting, store_name
+from taskstate.integrations.airflow.worker import published_installation
 from taskstate.integrations.common import environment_client, segment
 from taskstate.protocol.limits import NEVER
 
@@ -65,8 +65,9 @@ class TaskStateXCom(BaseXCom):
             return deserialize(json.loads(task.download_bytes(state_id)))
         except NotFound:
             raise NotFound(
-                f"The XCom {state_id} of {task.id} was deleted after its DAG run had ended. "
-                "Clear the task that pushed it too, or raise [taskstate] cleanup_after_seconds."
+                f"The XCom {state_id} of {task.id} was deleted after its DAG run had ended, or by the installation "
+                "that this one is a copy of. Clear the task that pushed it too. To keep ended runs' XComs for longer, "
+                "raise [taskstate] cleanup_after_seconds."
             ) from None
 
     @classmethod

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
+import fsspec
 import pytest
 from airflow.jobs.job import Job
 from airflow.models import import_all_models
@@ -16,14 +17,13 @@ from sqlalchemy import create_engine, delete, make_url, select, text
 from sqlalchemy.exc import ProgrammingError
 from sqlalchemy.orm import Session
 
-from taskstate import NotFound, StateClient, Store, Unavailable, exact
-from taskstate.integrations.airflow import heartbeat, scheduler, storage, xcom
+from taskstate import Forbidden, NotFound, StateClient, Store, Unavailable, exact
+from taskstate.integrations.airflow import heartbeat, scheduler, storage, worker, xcom
 from taskstate.integrations.airflow import installation as naming
 from taskstate.integrations.airflow.cleanup import delete_ended_runs, keep_cleared_runs, keep_inherited_runs
 from taskstate.integrations.airflow.installation import (
     own_name,
     publish_installation,
-    published_installations,
     recorded_installations,
 )
 from taskstate.integrations.airflow.listener import Listener
@@ -115,8 +115,8 @@ def test_an_imported_name_is_refused_and_then_removed(new_database, monkeypatch)
     session.add(Variable(key=imported.key, val="-"))
     monkeypatch.setattr("airflow.sdk.Variable.keys", lambda _: session.scalars(select(Variable.key)).all())
     with pytest.raises(RuntimeError, match="imported"):
-        published_installations.__wrapped__()
-    assert [publish_installation(session)] == published_installations.__wrapped__() == [own]
+        worker._fetch()
+    assert [publish_installation(session)] == worker._fetch() == [own]
 
 
 def test_a_named_copy_of_a_database_leaves_the_originals_xcoms(new_database, taskstate_client, monkeypatch):
@@ -185,11 +185,14 @@ def pooled(production, connect, tmp_path):
 
 @pytest.fixture
 def work_for(monkeypatch):
-    """Makes this process a worker of that database's installation."""
+    """Makes this process a new task of that database's installation."""
 
     def use(session):
-        for module in (naming, storage):
-            monkeypatch.setattr(module, "published_installations", lambda: recorded_installations(session))
+        def keys(prefix):
+            return session.scalars(select(Variable.key).where(Variable.key.startswith(prefix))).all()
+
+        monkeypatch.setattr("airflow.sdk.Variable.keys", keys)
+        monkeypatch.setattr(worker, "_confirmed", [])
 
     return use
 
@@ -384,10 +387,9 @@ def test_a_clone_of_a_running_installation_leaves_all_of_its_state(
     beat(original, production)
     start(staging)
 
-    copied = folder(staging, run) / "a.txt"
-    assert copied.read_text() == "orders"
-    copied.write_text("a test")
-    assert (folder(staging, run) / "a.txt").read_text() == "a test"
+    assert (folder(staging, run) / "a.txt").read_text() == "orders"
+    with pytest.raises(Forbidden):
+        file.write_text("a test")
     xcom.TaskStateXCom.purge(SimpleNamespace(value=value))
     monkeypatch.setenv(DELAY, "0")
     Listener().on_dag_run_success(add_run(staging, "ended", "success"), "")
@@ -441,62 +443,97 @@ def test_an_original_that_starts_after_its_clone_keeps_its_waiting_runs(producti
     assert [task.value("needed-by", None) for task in tasks] == [names(production)[-1], None]
 
 
-def test_a_stopped_installations_runs_are_not_shared_with_a_copy_elsewhere(production, connect, start, folder):
+@pytest.mark.parametrize("cleared", [False, True])
+def test_a_copy_changes_no_file_of_an_earlier_run_by_any_path(production, connect, start, folder, cleared):
     start(production)
     run = begin(production, "nightly")
-    (folder(production, run) / "a.txt").write_text("orders")
-    start(staging := connect("staging", production))
-    start(production)
-    (folder(production, run) / "a.txt").write_text("more orders")
+    (file := folder(production, run) / "a.txt").write_text("orders")
+    start(staging := connect("staging", production))  # while the original is stopped
+    if cleared:
+        run = SimpleNamespace(dag_id="export", run_id="nightly", run_after=run.run_after, clear_number=1)
     assert (folder(staging, run) / "a.txt").read_text() == "orders"
+    fs, path = fsspec.url_to_fs(str(file))
+    for change in (
+        lambda: (file.parent / "new.txt").write_text("a test"),
+        file.unlink,
+        lambda: fs.pipe(path, b"a test"),
+        lambda: fs.open(path, "ab"),
+        lambda: fs.cp(path, f"{path}.bak"),
+        lambda: fs.mv(path, "DefaultStateStore/state/moved"),
+        lambda: fs.rm(file.parent.path, recursive=True),
+    ):
+        with pytest.raises(Forbidden, match=f"installation = {own_name(production)}"):
+            change()
+    start(production)
+    assert len(names(production)) == 1
+    assert {path.name: path.read_text() for path in folder(production, run).iterdir()} == {"a.txt": "orders"}
+    file.write_text("more orders")
 
 
-def test_a_run_that_is_cleared_in_a_copy_gets_files_of_its_own(production, connect, start, folder):
+def test_the_option_makes_a_moved_databases_files_writable_again(production, connect, start, folder, monkeypatch):
+    start(production)
     run = begin(production, "nightly")
-    (before := folder(production, run) / "In" / "a.txt").write_text("orders")
-    start(staging := connect("staging", production))
-    run.clear_number, run.start_date = 1, datetime.now(UTC)
-    copied = folder(staging, run) / "In" / "a.txt"
-    assert copied.read_text() == "orders"
-    copied.unlink()
-    assert not (folder(staging, run) / "In" / "a.txt").exists()
-    assert before.read_text() == "orders"
+    (file := folder(production, run) / "a.txt").write_text("orders")
+    start(moved := connect("moved", production))
+    monkeypatch.setenv("AIRFLOW__TASKSTATE__INSTALLATION", names(production)[-1])
+    start(moved)
+    (folder(moved, run) / "a.txt").write_text("more orders")
+    assert file.read_text() == "more orders"
 
 
-def test_a_run_whose_start_was_not_reported_keeps_its_own_files(production, connect, start, folder):
-    original = begin(production, "nightly")
-    (folder(production, original) / "a.txt").write_text("orders")
-    start(staging := connect("staging", production))
-    run = SimpleNamespace(dag_id="export", run_id="nightly", run_after=original.run_after, clear_number=0)
-    run.start_date = datetime.now(UTC)
-    (folder(staging, run) / "b.txt").write_text("a test")
-    run.clear_number = 1
-    assert [file.name for file in folder(staging, run).iterdir()] == ["b.txt"]
+def test_a_restored_database_takes_its_name_back(production, clone, start, beat, taskstate_client, monkeypatch):
+    original, [name], restored = start(production), names(production), clone()
+    beat(original, production)
+    start(restored)
+    assert names(restored)[-1] != name
+    taskstate_client.store().delete(f"airflow::heartbeat::{name}")
+    monkeypatch.setenv("AIRFLOW__TASKSTATE__INSTALLATION", name)
+    start(restored)
+    assert names(restored)[-1] == name
 
 
-def test_a_run_that_is_cleared_after_each_move_finds_its_latest_files(production, pooled, start, folder):
-    run = begin(production, "nightly")
-    (folder(production, run) / "0").write_text("")
-    for number, session in enumerate([pooled, production, pooled]):
-        start(session)
-        run.clear_number, run.start_date = number + 1, datetime.now(UTC)
-        production.commit()
-        [file] = folder(session, run).iterdir()
-        assert file.name == str(number)
-        file.rename(file.with_name(str(number + 1)))
+def test_a_clone_with_the_originals_option_gets_one_new_name(production, clone, start, beat, monkeypatch):
+    [name] = names(production)
+    monkeypatch.setenv("AIRFLOW__TASKSTATE__INSTALLATION", name)
+    original, staging = start(production), clone()
+    beat(original, production)
+    start(staging)
+    start(staging)
+    assert names(staging) == [name, own_name(staging)]
+
+
+def test_a_task_of_a_clone_that_has_no_name_yet_writes_nothing(production, clone, start, beat, folder):
+    original, run = start(production), begin(production, "nightly")
+    staging = clone()
+    beat(original, production)
+    with pytest.raises(RuntimeError, match="Start its scheduler"):
+        folder(staging, run)
+
+
+@pytest.mark.parametrize("same_url", [False, True])
+def test_the_test_command_names_a_copy(production, connect, request, start, beat, work_for, monkeypatch, same_url):
+    copy = request.getfixturevalue("clone") if same_url else lambda: connect("staging", production)
+    original, staging = start(production), copy()
+    if same_url:
+        beat(original, production)
+    work_for(staging)
+    monkeypatch.setattr(sys, "argv", ["airflow", "tasks", "test"])
+    monkeypatch.setattr("airflow.utils.session.create_session", lambda scoped: nullcontext(staging))
+    assert worker.published_installation().name not in names(production)
 
 
 def test_schedulers_of_one_database_take_none_of_each_others_heartbeats_for_a_copys(
     production, start, beat, taskstate_client, monkeypatch
 ):
-    one, other, knows = start(production), start(production), heartbeat.Heartbeat._knows
+    one, other, find = start(production), start(production), Store.find
 
-    def overtaken(*arguments):
-        monkeypatch.setattr(heartbeat.Heartbeat, "_knows", knows)
+    def overtaken(*arguments, **options):
+        monkeypatch.setattr(Store, "find", find)
+        found = find(*arguments, **options)
         beat(other, production)
-        return knows(*arguments)
+        return found
 
-    monkeypatch.setattr(heartbeat.Heartbeat, "_knows", overtaken)
+    monkeypatch.setattr(Store, "find", overtaken)
     for process in (one, other, one):
         beat(process, production)
     assert len(names(production)) == len(heartbeat_rows(production)) == 1

@@ -1,0 +1,69 @@
+"""The installation's names as a task learns them: from Variables, since a worker cannot reach Airflow's database."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+from airflow.sdk import Variable
+
+from taskstate import StateClient, Store
+from taskstate.integrations.airflow import heartbeat
+from taskstate.integrations.airflow.installation import (
+    KEY_PREFIX,
+    Installation,
+    in_order,
+    publish_copy,
+    publish_installation,
+)
+from taskstate.integrations.airflow.runs import store_name
+from taskstate.integrations.common import environment_client
+
+_confirmed: list[Installation] = []
+
+
+def published_installations(client: StateClient | None = None) -> list[Installation]:
+    """The names, the current one last. There is none until a scheduler with the plugin has started."""
+    if not _confirmed:
+        store = (client or environment_client()).store(store_name())
+        if sys.argv[1:3] == ["tasks", "test"]:
+            name_without_a_scheduler(store)
+        _confirmed[:] = _confirm(store)
+    return _confirmed
+
+
+def published_installation() -> Installation | None:
+    return max(published_installations(), default=None)
+
+
+def name_without_a_scheduler(store: Store) -> None:
+    """For Airflow's `test` commands, whose tasks have the database. On a worker, which has none, this raises."""
+    from airflow.utils.session import create_session
+
+    with create_session(scoped=False) as session:
+        if heartbeat.Heartbeat().finds_another(store, session, publish_installation(session)):
+            publish_copy(session)
+
+
+def _confirm(store: Store) -> list[Installation]:
+    """Waits for a name that no other database has. A copy's scheduler may not have got through to the store yet."""
+    deadline = time.monotonic() + heartbeat.OVERDUE_SECONDS
+    while (found := _fetch()) and heartbeat.find_latest(store, found[-1], _has_variable).is_anothers:
+        if time.monotonic() >= deadline:
+            raise RuntimeError("This Airflow database is a copy. Start its scheduler, which gives it a name.")
+        time.sleep(1)
+    return found
+
+
+def _fetch() -> list[Installation]:
+    found = in_order(Variable.keys(KEY_PREFIX))
+    if len({installation.origin for installation in found}) > 1:
+        raise RuntimeError(
+            f"Another installation's {KEY_PREFIX}* Variable was imported. "
+            "The scheduler removes it when a run starts or ends."
+        )
+    return found
+
+
+def _has_variable(key: str) -> bool:
+    return key in Variable.keys(key)
