@@ -1,7 +1,8 @@
 """Writes through `simplecache::` and `filecache::`, which upload their local copy even if it is not whole.
 
 Their upload is an ordinary `put`, and they tell the file system nothing when they open a file. So importing this module
-makes them write to ours through a `CachedWrite`. That changes nothing for other file systems.
+makes them replace a file of ours through a `CachedWrite`, and pass any other write straight on. That changes nothing
+for other file systems.
 """
 
 from __future__ import annotations
@@ -14,7 +15,8 @@ from contextlib import ExitStack, suppress
 from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
-from fsspec.implementations.cached import LocalTempFile
+from fsspec import AbstractFileSystem
+from fsspec.implementations.cached import LocalTempFile, WholeFileCacheFileSystem
 
 from taskstate import InvalidRequest
 from taskstate.integrations.fsspec.closing import Opened, not_saved
@@ -80,7 +82,18 @@ def _new_local_file(cls: type, fs: Any = None, *_: Any, **__: Any) -> Any:
     return object.__new__(CachedWrite if _leads_to_taskstate(fs) else cls)
 
 
+def _open(self: Any, path: str, mode: str = "rb", *args: Any, **kwargs: Any) -> Any:
+    """A cache's own append would lose bytes, its compressor never closes the file, and its transaction saves halves."""
+    is_plain = "w" in mode and not kwargs.get("compression") and not self._intrans
+    if "r" in mode or is_plain or not _leads_to_taskstate(self):
+        return AbstractFileSystem.open(self, path, mode, *args, **kwargs)
+    with suppress(FileNotFoundError):
+        os.remove(os.path.join(self.storage[-1], self._mapper(self._strip_protocol(path))))
+    return self.fs.open(path, mode, *args, **{"autocommit": not self._intrans, **kwargs})
+
+
 LocalTempFile.__new__ = staticmethod(_new_local_file)
+WholeFileCacheFileSystem.open = _open
 
 
 def _leads_to_taskstate(fs: Any) -> bool:

@@ -124,7 +124,7 @@ def test_a_write_through_a_cache_that_raises_leaves_the_old_file(job, cached, th
 def test_a_file_that_is_dropped_in_a_cache_is_neither_saved_nor_read(job, cached, mode, content, compression, tmp_path):
     fs, path = fsspec.url_to_fs(cached[0], **cached[1])
     job.upload("a", b"whole")
-    file = fs.open(path, mode, compression=compression)
+    file = fsspec.core.OpenFile(fs, path, mode, compression=compression).open()
     file.write(content)
     with pytest.warns(RuntimeWarning, match="never closed"):
         del file
@@ -160,15 +160,38 @@ def test_a_cache_does_not_keep_a_write_that_was_refused(job, cached):
             assert file.read() == b"the retry's"
 
 
+def test_an_append_through_a_cache_keeps_the_bytes_that_the_cache_lacks(job, cached):
+    fs, path = fsspec.url_to_fs(cached[0], **cached[1])
+    job.upload("a", b"one")
+    assert fs.cat(path) == b"one"
+    job.upload("a", b"one two")
+    with fsspec.open(cached[0], "a", **cached[1]) as file:
+        file.write(" three")
+    with pytest.raises(FileExistsError):
+        fs.open(path, "xb")
+    assert job.download_bytes("a") == fs.cat(path) == b"one two three"
+
+
+@pytest.mark.parametrize(("mode", "content"), [("wb", b"whole"), ("wt", "whole")])
+def test_a_cache_saves_a_file_that_its_own_open_compresses(job, cached, mode, content):
+    fs, path = fsspec.url_to_fs(cached[0], **cached[1])
+    with fs.open(path, mode, compression="gzip") as file:
+        file.write(content)
+    assert gzip.decompress(job.download_bytes("a")) == b"whole"
+
+
+def test_a_caches_transaction_is_refused(job, cached):
+    fs, path = fsspec.url_to_fs(cached[0], **cached[1])
+    with pytest.raises(NotImplementedError, match="transaction"), fs.transaction:
+        fs.open(path, "wb").write(b"half")
+    assert job.find("a") is None
+
+
 @pytest.mark.parametrize("mode", ["ab", "xb"])
-@pytest.mark.parametrize("through", ["open", "open_files"])
-def test_a_cache_may_append_to_other_file_systems_but_only_replaces_ours(job, cached, through, mode):
+def test_a_caches_open_files_may_append_to_other_file_systems_but_only_replaces_ours(job, cached, mode):
     url, options = cached
     job.upload("a", b"whole")
-    with (
-        pytest.raises(InvalidRequest, match="without the cache"),
-        fsspec.open(url, mode, **options) if through == "open" else fsspec.open_files([url], mode, **options),
-    ):
+    with pytest.raises(InvalidRequest, match="without the cache"), fsspec.open_files([url], mode, **options):
         pass
     assert job.download_bytes("a") == b"whole"
 
