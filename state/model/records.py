@@ -88,6 +88,10 @@ class Receipt(Stored, frozen=True):
     made_up: bool = False
     """A client made the key up for one call."""
 
+    @property
+    def issued_at(self) -> int:
+        return self.expires_at - (times.RESEND_RETENTION if self.made_up else times.RECEIPT_RETENTION)
+
     def outlived(self, generation: int) -> bool:
         """Whether the task has closed since the write, and the receipt is not yet known to outlast that."""
         return self.generation < generation and not self.keep_after_task

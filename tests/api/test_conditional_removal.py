@@ -139,6 +139,27 @@ async def test_a_slow_write_that_lands_after_the_close_is_never_acknowledged(app
         assert problem(await send()) == (503, "outcome_unknown")
 
 
+@pytest.mark.parametrize("name", [{"x-write-id": "writer-1.1"}, {"idempotency-key": "k", "x-write-age": "0"}])
+async def test_a_slow_kept_write_to_no_subtask_is_not_acknowledged_once_it_is_removed(app, api, name):
+    slow, place, rows = app.another(), f"{TASK}::subtask::none", removal.Removal._rows
+    await fill(slow.api)
+
+    def send():
+        return slow.api.put(f"{place}/state/slow", json={"value": 1, "keepAfterTask": True}, headers=name)
+
+    async def land_first(self, *arguments):
+        if not self._dry_run and landings:
+            assert problem(await landings.pop()()) == (503, "outcome_unknown")
+        return await rows(self, *arguments)
+
+    landings = [await held_back(await slow.store(), send())]
+    with patch.object(removal.Removal, "_rows", land_first):
+        await remove(api, ifVersion=await version(api))
+    await app.sweep(times.REOPEN_DELAY / 1000)
+    assert await api.value("slow", place) == ABSENT
+    assert problem(await send()) == (503, "outcome_unknown")
+
+
 async def test_a_check_of_many_steps_holds_for_the_pages_that_it_has_passed(api, monkeypatch):
     await fill(api)
     counted = await version(api)

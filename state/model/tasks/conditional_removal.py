@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from state.model import times
-from state.model.records import Record
+from state.model.records import REMOVED, Record, without_answers
 from state.model.tasks.records import Cleanup, TaskRecord
 from state.model.tasks.removal import EVERY_GENERATION, after_removal, removed
 from state.model.tasks.versions import version_of
@@ -59,12 +59,19 @@ def has_begun(task: TaskRecord | None, began: int) -> bool:
 
 
 def without_counted(record: Record, began: int, now: int) -> Record:
-    """Removes an entry that was there when the removal began, whichever instances' clocks gave the two times.
+    """Removes an entry or a receipt that was there when the removal began, whichever clocks gave the two times.
 
     A later write has a later time, because a removed task takes none until the clocks' skew has passed.
     """
-    is_counted = record.entry is not None and record.entry.modified <= began + times.CLOCK_SKEW
-    return after_removal(record, EVERY_GENERATION, now) if is_counted else record
+    latest = began + times.CLOCK_SKEW
+    if record.entry is None:
+        is_earlier = bool(record.receipts) and all(receipt.issued_at <= latest for receipt in record.receipts)
+        return without_answers(record, EVERY_GENERATION) if is_earlier else record
+    if record.entry.modified > latest:
+        return record
+    # A slow write may have made the entry after the check, so no resend may be told that it succeeded.
+    writers = tuple(replace(writer, answer=None, refusal=REMOVED) for writer in record.writers)
+    return after_removal(replace(record, writers=writers), EVERY_GENERATION, now)
 
 
 def changed() -> PreconditionFailed:
