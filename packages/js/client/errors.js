@@ -42,32 +42,8 @@ export const OUTAGES = ["unavailable", "throttled", "outcome_unknown"];
 /** The codes which say that an attempt has been ended from outside. */
 export const STOPS = ["superseded", "task_canceled"];
 
-/** The codes of the errors whose `code` is being watched. @type {WeakMap<StateError, string>} */
-const watchedCodes = new WeakMap();
-
-/** The client's own look at an error's code, of which no listener is told. @param {StateError} error */
-export const codeOf = (error) => watchedCodes.get(error) ?? error.code;
-
 /** @param {unknown} error @param {...string} codes */
-export const hasCode = (error, ...codes) => error instanceof StateError && codes.includes(codeOf(error));
-
-/**
- * Calls the listener whenever the error's `code` is read.
- * @param {StateError} error
- * @param {() => void} listener
- */
-export function watchCode(error, listener) {
-  if (watchedCodes.has(error)) return;
-  const { code } = error;
-  watchedCodes.set(error, code);
-  error.stack = error.stack?.replace(/^\w+/, `$& [${code}]`); // Node does not print what a getter gives
-  Object.defineProperty(error, "code", {
-    get() {
-      listener();
-      return code;
-    },
-  });
-}
+export const hasCode = (error, ...codes) => error instanceof StateError && codes.includes(error.code);
 
 /** @param {string} message */
 export const invalid = (message) => new StateError("invalid_request", message);

@@ -241,14 +241,19 @@ export class State {
    * @returns {Promise<Awaited<R>>}
    */
   async lock(name, options, work) {
-    return await this.#write(`lock ${shown(name)}`, options, [...WAIT, "lease", "worker"], () => {
+    return await this.#write(`lock ${shown(name)}`, options, [...WAIT, "lease", "worker"], (_, excuse) => {
       requireFunction(work, "What follows a lock's options");
       // A write names one lock, so the inner lock's writes would silently lose the outer one's protection.
       if (this.#session.writeHeaders["x-lock"])
         throw invalid("Take a second lock on the store or the task, not on a held lock.");
-      return holdLock(this.#session, this.#scope, inPath(name, "lock's name"), options, (held, fence, signal) =>
-        work(Object.assign(new State(this.#scope, held), { fence, signal })),
-      );
+      return holdLock(this.#session, this.#scope, inPath(name, "lock's name"), options, async (held, fence, signal) => {
+        try {
+          return await work(Object.assign(new State(this.#scope, held), { fence, signal }));
+        } catch (error) {
+          excuse(); // the function's own error is the program's to deal with, and its writes count by themselves
+          throw error;
+        }
+      });
     });
   }
 
@@ -267,9 +272,9 @@ export class State {
    * @param {string} what
    * @param {T.Abortable} options
    * @param {string[]} names
-   * @param {(session: Session) => Promise<R>} write
+   * @param {(session: Session, excuse: () => void) => Promise<R>} write
    */
   #write(what, options, names, write) {
-    return Block.track(this.#session, what, () => write(this.#begin(options, ...names)));
+    return Block.track(this.#session, what, (excuse) => write(this.#begin(options, ...names), excuse));
   }
 }

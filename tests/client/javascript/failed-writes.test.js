@@ -1,8 +1,9 @@
 // An attempt or a lock succeeds only if each of its writes has succeeded or been dismissed.
 
 import assert from "node:assert/strict";
+import { Writable } from "node:stream";
+import { pipeline } from "node:stream/promises";
 import { test } from "node:test";
-import { inspect } from "node:util";
 import { dismiss } from "taskstate";
 import { all, client, refused, store } from "./support.js";
 
@@ -95,21 +96,25 @@ test("a dismissed error fails nothing, and stands for no other write's", async (
   });
 });
 
-test("checking the code of a condition's answer dismisses it, and of no other failure", async () => {
-  const expecting = (code) => (error) => assert.equal(error.code, code);
-  await succeeds((job) => refusedSave(job).catch(expecting("precondition_failed")));
-  await succeeds((job) => job.patch("absent", { merge: { a: 1 } }).catch(expecting("not_found")));
-  await succeeds((job) =>
-    job.lock("a", {}, () => job.lock("a", { timeout: 0 }, () => {}).catch(expecting("lock_held"))),
-  );
-  await succeeds((job) => job.lock("a", {}, refusedSave).catch(expecting("precondition_failed")));
-  await failsFor(/save of "a"/, (job) => job.save("a", NaN).catch(expecting("invalid_request")));
-  await failsFor(/save of "a"/, (job) => refusedSave(job).catch((error) => inspect(error)));
-  await failsFor(/save of "a"/, async (job) =>
-    (await job.subtask("part")).running({}, () => refusedSave(job)).catch(() => {}),
-  );
-  const escaped = await store.task("escapes").running({}, refusedSave).catch(inspect);
-  assert.match(escaped, /precondition_failed/);
+test("neither a stream nor a log that looks at an error dismisses it", async () => {
+  const saving = (job) => new Writable({ objectMode: true, write: (_, __, done) => refusedSave(job).catch(done) });
+  await failsFor(/save of "a"/, (job) => pipeline([1], saving(job)).catch(() => {}));
+  await failsFor(/save of "a"/, (job) => refusedSave(job).catch((error) => `${error.code} ${JSON.stringify(error)}`));
+});
+
+test("an error of a lock's own function is no failed write, but a failed write inside it is", async () => {
+  await succeeds((job) => job.lock("a", {}, broken).catch(() => {}));
+  await failsFor(/save of "a"/, (job) => job.lock("a", {}, refusedSave).catch(() => {}));
+});
+
+test("a step or a sub-task that succeeds makes up for its own earlier failures, and for no other's", async () => {
+  const breaking = () => ({ [Symbol.asyncIterator]: () => ({ next: broken }) });
+  const retried = (job, name) => job.stepFile("f", breaking).catch(() => job.stepFile(name, () => new Uint8Array(1)));
+  await succeeds((job) => retried(job, "f"));
+  await failsFor(/step "f"/, (job) => retried(job, "g"));
+  const run = async (job, name, work) => (await job.subtask(name)).running({}, work);
+  await succeeds((job) => run(job, "part", broken).catch(() => run(job, "part", () => {})));
+  await failsFor(/attempt of .*part/, (job) => run(job, "part", broken).catch(() => run(job, "other", () => {})));
 });
 
 test("a step's own error, a failed read and the client's own retries are no failed writes", async () => {

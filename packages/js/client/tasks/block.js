@@ -1,12 +1,15 @@
 /** @import { Session } from "../http/session.js" */
 
-import { hasCode, StateError, shown, watchCode } from "../errors.js";
+import { hasCode, StateError, shown } from "../errors.js";
 import { platform } from "../platforms/current.js";
 import { unlessAborted } from "../timing.js";
 import { enclosingAttempts } from "./context.js";
 
-/** The codes that answer a write's condition. A program that checks for one expects it, and need not dismiss it. */
-const ANSWERS = ["precondition_failed", "not_found", "lock_held"];
+/**
+ * @typedef {object} Write
+ * @property {string} what Names the write in an error's message.
+ * @property {string} [once] Identifies a step or a task. It is done once, so its success makes up for its failures.
+ */
 
 /** The blocks whose functions are running, or whose last writes are being waited for. @type {Set<Block>} */
 const running = new Set();
@@ -27,7 +30,7 @@ export class Block {
   isOpen = true;
   /** The refusal that ended the lease from outside, if one has. @type {StateError | undefined} */
   stoppedBy;
-  /** The errors that have not been dismissed, each with the name of its write. @type {Map<unknown, string>} */
+  /** The errors that have not been dismissed, each with its write. @type {Map<unknown, Write>} */
   failures = new Map();
   /** False for an attempt that a handle only names by its number. */
   hasFunction = false;
@@ -89,7 +92,7 @@ export class Block {
         await platform.nextTurn();
       } while (this.#unfinished.size > 0 && this.failures.size === 0);
       const [failure] = this.failures;
-      if (failure) throw writeFailed(...failure);
+      if (failure) throw writeFailed(failure[0], failure[1].what);
       return result;
     } finally {
       this.isOpen = false;
@@ -104,14 +107,15 @@ export class Block {
    * The write's arguments are checked inside `write`, so that bad ones count as a failure too.
    * @template T
    * @param {Session} session
-   * @param {string} what Names the write in an error's message.
+   * @param {string} what
    * @param {(excuse: () => void) => Promise<T>} write
+   * @param {string} [once]
    */
-  static track(session, what, write) {
+  static track(session, what, write, once) {
     const blocks = session.guardedBy ? [...session.blocks, session.guardedBy] : [...session.blocks];
     const caller = enclosingAttempts().at(-1);
     if (caller && !blocks.some((block) => caller.isApartFrom(block))) blocks.push(caller);
-    return Block.trackIn(blocks, what, (excuse) => {
+    return Block.trackIn(blocks, { what, once }, (excuse) => {
       session.requireWriter();
       return write(excuse);
     });
@@ -121,10 +125,10 @@ export class Block {
    * Makes a write that these blocks wait for and check.
    * @template T
    * @param {Block[]} blocks
-   * @param {string} what
+   * @param {Write} named
    * @param {(excuse: () => void) => Promise<T>} write It calls `excuse` before it throws what is no failure to write.
    */
-  static async trackIn(blocks, what, write) {
+  static async trackIn(blocks, named, write) {
     let isExcused = false;
     const excuse = () => {
       isExcused = true;
@@ -132,12 +136,14 @@ export class Block {
     const writing = (async () => write(excuse))();
     for (const block of blocks) block.#unfinished.add(writing);
     try {
-      return await writing;
+      const result = await writing;
+      for (const { failures } of named.once ? blocks : []) {
+        for (const [error, { once }] of failures) if (once === named.once) failures.delete(error);
+      }
+      return result;
     } catch (error) {
       for (const block of blocks) {
-        if (isExcused || !running.has(block) || block.failures.has(error)) continue;
-        block.failures.set(error, what);
-        if (hasCode(error, ...ANSWERS)) watchCode(/** @type {StateError} */ (error), () => dismiss(error));
+        if (!isExcused && running.has(block) && !block.failures.has(error)) block.failures.set(error, named);
       }
       throw error;
     } finally {

@@ -4,7 +4,7 @@
 /** @import { TaskInfo } from "../types.js" */
 
 import { writeEntry } from "../entries/writing.js";
-import { codeOf, StateError, TaskFailed } from "../errors.js";
+import { StateError, TaskFailed } from "../errors.js";
 import { WriteName } from "../http/write-names.js";
 import { now } from "../timing.js";
 import { asMessage } from "./attempt.js";
@@ -55,7 +55,7 @@ export async function keepError(session, scope, task, failure) {
 
 /** @param {unknown} failure */
 function nameOf(failure) {
-  if (failure instanceof StateError) return `StateError ${codeOf(failure)}`;
+  if (failure instanceof StateError) return `StateError ${failure.code}`;
   if (!(failure instanceof Error)) return "Error";
   return `${failure.name === "Error" ? failure.constructor.name || "Error" : failure.name}`;
 }

@@ -64,7 +64,7 @@ export async function runAttempt(caller, taskId, scope, options, work) {
       (error) => (hasCode(error, ...STOPS) ? error : attempt.stoppedBy),
     );
     if (refusal) throw refusal === failure ? refusal : Object.assign(refusal, { cause: failure });
-    if (failure instanceof StateError && hasCode(failure, ...VERDICTS)) {
+    if (failure instanceof StateError && VERDICTS.includes(failure.code)) {
       throw new TaskFailed(`A request that was not made through this \`job\` was refused: ${failure.message}`, {
         cause: failure,
       });

@@ -35,9 +35,9 @@ import { argumentsDigest, listedStepId, stepId } from "./step-format.js";
  */
 export function runStep(place, step, work, args, asFile) {
   const options = typeof step === "object" ? step : { name: step };
-  return Block.track(place.session, `step ${shown(options?.name)}`, (excuse) =>
-    replayOrRun(place, options, work, args, asFile, excuse),
-  );
+  const run = (/** @type {() => void} */ excuse) => replayOrRun(place, options, work, args, asFile, excuse);
+  const once = `${place.session.isolationKey} ${place.scope} ${String(options?.name)}`;
+  return Block.track(place.session, `step ${shown(options?.name)}`, run, once);
 }
 
 /**

@@ -72,7 +72,11 @@ export class Task extends State {
       );
     };
     // For the attempt that guards it, this whole attempt counts as one write.
-    return await Block.trackIn(guardedBy ? [guardedBy] : [], `attempt of ${shown(this.id)}`, (excuse) =>
+    const named = {
+      what: `attempt of ${shown(this.id)}`,
+      once: `${this.#place.session.isolationKey} ${this.#place.scope}`,
+    };
+    return await Block.trackIn(guardedBy ? [guardedBy] : [], named, (excuse) =>
       run().catch((error) => {
         if (hasCode(error, "task_completed")) excuse(); // its work has been done
         throw error;
