@@ -257,6 +257,19 @@ class Thread:
         return {"configurable": {"thread_id": self.id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}}
 
     async def copy_from(self, source: Thread, found: list[Listed]) -> None:
+        """If the source is deleted meanwhile, this deletes what it has copied, which would read as a whole thread."""
+        own = await self.everything()
+        try:
+            await self._copy(source, found)
+        except NotFound:
+            added = {listed.record.state_id for listed in found} - {listed.record.state_id for listed in own}
+            here = await self.everything()
+            kept = [listed for listed in here if listed.record.state_id not in added]
+            await self._delete(here, [listed.record for listed in kept])
+            await self.task.delete_many(_named_in(found) - _named_in(kept))
+            raise
+
+    async def _copy(self, source: Thread, found: list[Listed]) -> None:
         copied: set[str] = set()
         oldest: str | None = None
         for listed in reversed(found):
@@ -389,3 +402,7 @@ def _starts_node(channel: str, value: Any) -> bool:
     if channel.startswith("branch:"):
         return channel != "branch:to:__end__"
     return channel == _START or (channel == TASKS and bool(value))
+
+
+def _named_in(found: Iterable[Listed]) -> set[str]:
+    return {state_id for listed in found for state_id in named_by(listed.values)}

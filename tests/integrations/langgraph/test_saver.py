@@ -243,6 +243,24 @@ def test_pruning_copying_and_deleting_runs_keep_delta_channels(taskstate_client,
     blobs.assert_gone()
 
 
+def test_a_copy_whose_source_is_deleted_leaves_nothing(taskstate_client, blobs, monkeypatch):
+    async def then_delete(self, *arguments):
+        await save_record(self, *arguments)
+        if len(saved := list(saver.list(thread("copy")))) == 2:
+            saver.delete_thread("t")
+        assert saved
+
+    saver, save_record = TaskStateSaver(taskstate_client), Thread._save_record
+    graph = chain(say("a")).compile(checkpointer=saver)
+    for _ in range(3):
+        graph.invoke({"document": os.urandom(FILE)}, thread())
+    monkeypatch.setattr(Thread, "_save_record", then_delete)
+    with pytest.raises(NotFound):
+        saver.copy_thread("t", "copy")
+    assert not list(taskstate_client.store().task(saver.task_id("copy")).list())
+    blobs.assert_gone()
+
+
 class Meddling(JsonPlusSerializer):
     """Calls `meddle` once, at the first value that is `wanted`. That fixes the timing of a race."""
 
