@@ -124,11 +124,10 @@ def install(home):
     return env
 
 
-def clean_up(env):
+def clean_up(env, seconds=0):
     """The scheduler's hourly cleanup, as if `cleanup_after_seconds` had passed."""
-    subprocess.run(
-        [sys.executable, "-c", CLEAN_UP], env=env | {"AIRFLOW__TASKSTATE__CLEANUP_AFTER_SECONDS": "0"}, check=True
-    )
+    env = env | {"AIRFLOW__TASKSTATE__CLEANUP_AFTER_SECONDS": str(seconds)}
+    subprocess.run([sys.executable, "-c", CLEAN_UP], env=env, check=True)
 
 
 @pytest.fixture
@@ -293,9 +292,17 @@ def a_new_name(airflow, client):
     airflow.trigger("folders", "moved")
     assert found_by(airflow, "moved") == []
     clean_up(airflow.env | {"AIRFLOW__TASKSTATE__INSTALLATION": "elsewhere"})
-    airflow.clear("folders", "moved", "look")
-    assert found_by(airflow, "moved") == ["mark"]
     assert len(keys("installation")) == 2
+    airflow.clear("folders", "moved", "look")
+    assert airflow.outcome("folders", "moved") == "failed"
+    assert "mark.txt is read-only" in airflow.logs()
+
+    name = min(keys("installation"), key=lambda key: key.split(".")[3]).split(".")[2]
+    clean_up(airflow.env | {"AIRFLOW__TASKSTATE__INSTALLATION": name}, seconds=9999)
+    airflow.clear("folders", "moved", "look")
+    assert airflow.outcome("folders", "moved") == "success"
+    xcom = airflow.call("GET", "/dags/folders/dagRuns/moved/taskInstances/look/xcomEntries/return_value")
+    assert xcom["value"] == ["mark"]
 
 
 def test_the_manual_in_the_rehearsal(tmp_path, rehearsal):

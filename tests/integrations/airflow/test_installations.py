@@ -451,6 +451,7 @@ def test_a_copy_changes_no_file_of_an_earlier_run_by_any_path(production, connec
     start(staging := connect("staging", production))  # while the original is stopped
     if cleared:
         run = SimpleNamespace(dag_id="export", run_id="nightly", run_after=run.run_after, clear_number=1)
+        run.start_date = datetime.now(UTC)
     assert (folder(staging, run) / "a.txt").read_text() == "orders"
     fs, path = fsspec.url_to_fs(str(file))
     for change in (
@@ -482,7 +483,7 @@ def test_the_option_makes_a_moved_databases_files_writable_again(production, con
 
 
 def test_a_restored_database_takes_its_name_back(production, clone, start, beat, taskstate_client, monkeypatch):
-    original, [name], restored = start(production), names(production), clone()
+    original, name, restored = start(production), names(production)[-1], clone()
     beat(original, production)
     start(restored)
     assert names(restored)[-1] != name
