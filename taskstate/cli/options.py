@@ -11,6 +11,7 @@ import click
 
 from taskstate.cli import values
 from taskstate.client.arguments import SaveOptions
+from taskstate.protocol.errors import InvalidRequest
 from taskstate.protocol.keys import DEFAULT_STORE
 
 Function = Callable[..., None]
@@ -105,6 +106,8 @@ def saving(function: Function) -> Function:
         create_only: bool | None,
         **others: Any,
     ) -> None:
+        if create_only and etag is not None:
+            raise InvalidRequest("--create-only needs there to be no entry, and --etag needs one. Leave one out.")
         options = SaveOptions(
             ttl=ttl,
             tags=values.tags(tag),

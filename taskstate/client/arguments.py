@@ -35,7 +35,7 @@ class BulkSaveOptions(TypedDict, total=False):
     keep_after_task: bool | None
     """Whether the entry outlives its task's cleanup. Left out, it stays as it is."""
     create_only: bool | None
-    """Whether to refuse an entry that exists. Left out, it is the store's default."""
+    """Whether a save without an etag refuses an entry that exists. Left out, it is the store's default."""
 
 
 class SaveOptions(BulkSaveOptions, total=False):

@@ -71,6 +71,7 @@ def test_errors_are_one_line_with_an_exit_code_for_each_kind(server, tmp_path_fa
     for done, code, said in [
         (server.run("get", "absent"), 3, "no entry 'absent'"),
         (server.run("set", "a", "2", "--create-only"), 4, "exists"),
+        (server.run("set", "a", "2", "--create-only", "--etag", "1"), 2, "Leave one out"),
         (server.run("set", "a", "{'quotes': 1}"), 2, "not JSON"),
         (server.run("set", "a", "--tlt"), 2, "No such option"),
         (server.run("set", "--text", "--sensitve", "x"), 2, "No such option"),

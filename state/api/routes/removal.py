@@ -37,8 +37,8 @@ async def remove_task(call: Call, query: TaskRemovalQuery) -> Response:
     Give each request an Idempotency-Key of its own, which is remembered for ten minutes. A late repeat then spares a
     task that has reused the id. The sweep finishes a removal that has begun. It also needs the scope tasks:write.
 
-    With `ifVersion`, it answers 412 and removes nothing if the task's own version, a sub-task, an attempt or an entry
-    differs from that dry run's. Heartbeats, progress, locks and open uploads make no difference.
+    With `ifVersion`, it answers 412 and removes nothing if the task's own version, its sub-tasks, their attempts or an
+    entry differ from that dry run's. A sub-task's status, heartbeats, progress, locks and open uploads do not count.
     """
     if query.dry_run and query.if_version is not None:
         raise InvalidRequest("A dry run takes no `ifVersion`. It gives the version for the removal that follows.")

@@ -53,8 +53,8 @@ _RM_NOTES = f"""
 Its sub-tasks go too, and its attempt is superseded. Once the removal has begun, the server finishes it even if this
 command is interrupted. The id can be used again six seconds later.
 
-Your answer holds for what was counted. If an entry, an attempt or a sub-task has changed since, it exits 4 and leaves
-the task. With --yes it removes whatever is there, unless you give --if-version.
+Your answer holds for what was counted. If an entry has changed since, or there is a new attempt or sub-task, it exits 4
+and leaves the task. With --yes it removes whatever is there, unless you give --if-version.
 
 {_REMOVAL_NOTES}
 """

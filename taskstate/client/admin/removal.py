@@ -34,8 +34,8 @@ class AsyncRemoving:
         entries. `dry_run` only counts, and `progress` is called with the counts so far. Once a removal has begun, the
         server finishes it even if the caller goes away. The id can be used again after six seconds.
 
-        With the `version` of a dry run as `if_version`, it raises `PreconditionFailed` and removes nothing if the task,
-        a sub-task, an attempt or an entry has changed since. Heartbeats and progress do not count.
+        With the `version` of a dry run as `if_version`, it raises `PreconditionFailed` and removes nothing if the task
+        or an entry has changed since, or there is a new attempt or sub-task. Heartbeats and progress do not count.
         """
         session, name = located_task(task_id, self._session, isolation_key)
         session = guarded_by_ancestor(session, name)

@@ -617,8 +617,8 @@ class RemovingMethods(AsyncWrapper):
         entries. `dry_run` only counts, and `progress` is called with the counts so far. Once a removal has begun, the
         server finishes it even if the caller goes away. The id can be used again after six seconds.
 
-        With the `version` of a dry run as `if_version`, it raises `PreconditionFailed` and removes nothing if the task,
-        a sub-task, an attempt or an entry has changed since. Heartbeats and progress do not count.
+        With the `version` of a dry run as `if_version`, it raises `PreconditionFailed` and removes nothing if the task
+        or an entry has changed since, or there is a new attempt or sub-task. Heartbeats and progress do not count.
         """
         return run_now(
             self._async.remove_task(
