@@ -2,6 +2,7 @@
 
 import type { ExactNumber } from "./json.js";
 import type { Attempt } from "./tasks/attempt.js";
+import type { RunningStep } from "./tasks/context.js";
 
 export type Id = string | number | bigint;
 export type Numeric = number | bigint | ExactNumber;
@@ -248,6 +249,8 @@ export interface Platform {
   nextTurn(): Promise<void>;
   /** The attempts from whose functions the running code descends, the innermost last. A browser cannot tell. */
   context: { run<T>(attempts: Attempt[], work: () => T): T; getStore(): Attempt[] | undefined };
+  /** The same for steps. A browser has none. */
+  stepContext?: { run<T>(steps: RunningStep[], work: () => T): T; getStore(): RunningStep[] | undefined };
   variables: Record<string, string | undefined>;
   worker: string;
   /** The origin of the page. A browser applies CORS to requests that go to any other. */

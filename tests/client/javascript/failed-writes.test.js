@@ -1,7 +1,7 @@
 // An attempt or a lock succeeds only if each of its writes has succeeded or been dismissed.
 
 import assert from "node:assert/strict";
-import { Writable } from "node:stream";
+import { PassThrough, Writable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { test } from "node:test";
 import { dismiss } from "taskstate";
@@ -115,6 +115,46 @@ test("a step or a sub-task that succeeds makes up for its own earlier failures, 
   const run = async (job, name, work) => (await job.subtask(name)).running({}, work);
   await succeeds((job) => run(job, "part", broken).catch(() => run(job, "part", () => {})));
   await failsFor(/attempt of .*part/, (job) => run(job, "part", broken).catch(() => run(job, "other", () => {})));
+});
+
+test("a step stores nothing after a failed write of its function, so a retry makes that write again", async () => {
+  const ways = [(saving) => saving.catch(() => {}), (saving) => void saving.catch(() => {})];
+  for (const [index, hide] of ways.entries()) {
+    const task = store.task(`replayed-${index}`);
+    const work = (value) => (job) => job.step("export", () => hide(job.save("report", value).then(() => {})));
+    await refused(task.running({}, work(NaN)), "write_failed", /save of "report"/);
+    await task.running({}, work(1));
+    assert.equal(await task.value("report"), 1);
+  }
+});
+
+test("a step that succeeds makes up for the writes of its earlier tries, and its neighbour is stored", async () => {
+  const saving = (job, value) => job.step("export", () => job.save("report", value).then(() => {}));
+  await succeeds(async (job) => {
+    const [, other] = await Promise.allSettled([saving(job, NaN), job.step("other", () => job.find("a"))]);
+    assert.equal(other.status, "fulfilled");
+    await saving(job, 1);
+  });
+});
+
+test("a step's stream may break before it is read, and a step may retry a sub-task", async () => {
+  const breaking = () => new PassThrough().destroy(new RangeError());
+  await failsFor(/step "f"/, (job) => assert.rejects(job.stepFile("f", breaking), RangeError));
+  await succeeds(async (job) => {
+    const part = await job.subtask("part");
+    await job.step("run", () => part.running({}, refusedSave).catch(() => part.running({}, () => {})));
+  });
+});
+
+test("one dismissal is for one write, also where two have the same error", async () => {
+  const signal = AbortSignal.abort();
+  const both = (handle) => (job) =>
+    Promise.all([job.save("a", 1, { signal }).catch(dismiss), job.save("b", 1, { signal }).catch(handle)]);
+  await failsFor(
+    /save of/,
+    both(() => {}),
+  );
+  await succeeds(both(dismiss));
 });
 
 test("a step's own error, a failed read and the client's own retries are no failed writes", async () => {

@@ -21,6 +21,7 @@ export const node = {
   writeFile,
   nextTurn: setImmediate,
   context: new AsyncLocalStorage(),
+  stepContext: new AsyncLocalStorage(),
   variables: process.env,
   worker: `${hostname()}:${process.pid}`.slice(-200),
   origin: undefined,

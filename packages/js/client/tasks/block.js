@@ -3,12 +3,13 @@
 import { hasCode, StateError, shown } from "../errors.js";
 import { platform } from "../platforms/current.js";
 import { unlessAborted } from "../timing.js";
-import { enclosingAttempts } from "./context.js";
+import { enclosingAttempts, enclosingSteps } from "./context.js";
 
 /**
  * @typedef {object} Write
  * @property {string} what Names the write in an error's message.
  * @property {string} [once] Identifies a step or a task. It is done once, so its success makes up for its failures.
+ * @property {string[]} [within] Identifies the steps whose functions made the write.
  */
 
 /** The blocks whose functions are running, or whose last writes are being waited for. @type {Set<Block>} */
@@ -19,19 +20,24 @@ const running = new Set();
  * @param {unknown} error
  */
 export function dismiss(error) {
-  for (const block of running) block.failures.delete(error);
+  for (const { failures } of running) {
+    // Writes that share a signal share its reason as their error, so each call dismisses only one of them.
+    const index = failures.findIndex((failure) => failure.error === error);
+    if (index >= 0) failures.splice(index, 1);
+  }
 }
 
 /**
  * The time for which a caller's function holds a lease: an attempt's, or a lock's. It succeeds only if each of its
  * writes has succeeded or been dismissed. Catching an error is not enough, since `Promise.race` catches its losers' too.
+ * A step's function is a block as well, or a retry would replay the step without its failed write.
  */
 export class Block {
   isOpen = true;
   /** The refusal that ended the lease from outside, if one has. @type {StateError | undefined} */
   stoppedBy;
-  /** The errors that have not been dismissed, each with its write. @type {Map<unknown, Write>} */
-  failures = new Map();
+  /** The failed writes that have not been dismissed. @type {(Write & { error: unknown })[]} */
+  failures = [];
   /** False for an attempt that a handle only names by its number. */
   hasFunction = false;
   #controller = new AbortController();
@@ -90,14 +96,14 @@ export class Block {
       do {
         await unlessAborted(Promise.allSettled(this.#unfinished), this.signal);
         await platform.nextTurn();
-      } while (this.#unfinished.size > 0 && this.failures.size === 0);
+      } while (this.#unfinished.size > 0 && this.failures.length === 0);
       const [failure] = this.failures;
-      if (failure) throw writeFailed(failure[0], failure[1].what);
+      if (failure) throw writeFailed(failure.error, failure.what);
       return result;
     } finally {
       this.isOpen = false;
       running.delete(this);
-      this.failures.clear();
+      this.failures = [];
       this.abort(new StateError("block_ended", "The function that held the attempt or the lock has ended."));
     }
   }
@@ -114,8 +120,11 @@ export class Block {
   static track(session, what, write, once) {
     const blocks = session.guardedBy ? [...session.blocks, session.guardedBy] : [...session.blocks];
     const caller = enclosingAttempts().at(-1);
-    if (caller && !blocks.some((block) => caller.isApartFrom(block))) blocks.push(caller);
-    return Block.trackIn(blocks, { what, once }, (excuse) => {
+    const isCallers = !blocks.some((block) => caller?.isApartFrom(block));
+    const steps = isCallers ? enclosingSteps(once !== undefined) : [];
+    if (caller && isCallers) blocks.push(caller);
+    blocks.push(...steps.map((step) => step.block));
+    return Block.trackIn([...new Set(blocks)], { what, once, within: steps.map((step) => step.once) }, (excuse) => {
       session.requireWriter();
       return write(excuse);
     });
@@ -137,13 +146,14 @@ export class Block {
     for (const block of blocks) block.#unfinished.add(writing);
     try {
       const result = await writing;
-      for (const { failures } of named.once ? blocks : []) {
-        for (const [error, { once }] of failures) if (once === named.once) failures.delete(error);
+      for (const block of named.once ? blocks : []) {
+        block.failures = block.failures.filter(({ once, within = [] }) => ![once, ...within].includes(named.once));
       }
       return result;
     } catch (error) {
       for (const block of blocks) {
-        if (!isExcused && running.has(block) && !block.failures.has(error)) block.failures.set(error, named);
+        const isPassedOn = named.once && block.failures.some((failure) => failure.error === error);
+        if (!isExcused && !isPassedOn && running.has(block)) block.failures.push({ ...named, error });
       }
       throw error;
     } finally {

@@ -1,7 +1,8 @@
-// Which attempts' functions the running code descends from. That is a guess, since a shared timer, emitter or queue runs
+// Which attempts' and steps' functions the running code descends from. That is a guess, since a shared timer, emitter or queue runs
 // one caller's code in the context of another. So it may delay, fail or refuse an attempt, but never names a write's.
 
 /** @import { Session } from "../http/session.js" */
+/** @import { Block } from "./block.js" */
 /** @import { Attempt } from "./attempt.js" */
 
 import { platform } from "../platforms/current.js";
@@ -14,7 +15,41 @@ export const enclosingAttempts = () => platform.context.getStore() ?? [];
 
 /** @template T @param {Attempt} attempt @param {() => T} work */
 export const runInside = (attempt, work) =>
-  platform.context.run([...enclosingAttempts(), attempt].slice(-MOST_NESTED), work);
+  platform.context.run([...enclosingAttempts(), attempt].slice(-MOST_NESTED), () => runInSteps([], work));
+
+/** @typedef {{ block: Block, once: string }} RunningStep */
+
+/** @type {Set<RunningStep>} */
+const runningSteps = new Set();
+
+/** @template T @param {RunningStep[]} steps @param {() => T} work */
+const runInSteps = (steps, work) => (platform.stepContext ? platform.stepContext.run(steps, work) : work());
+
+/**
+ * Runs a step's function as a block.
+ * @template T
+ * @param {RunningStep} step
+ * @param {() => T} work
+ */
+export async function runAsStep(step, work) {
+  const steps = [...enclosingSteps(true), step];
+  runningSteps.add(step);
+  try {
+    return await step.block.run(() => runInSteps(steps, work));
+  } finally {
+    runningSteps.delete(step);
+  }
+}
+
+/**
+ * The steps whose functions the running code descends from. A browser cannot tell, so there a write counts for every
+ * step that is running, unless it is a step itself: steps that run side by side must not wait for each other.
+ * @param {boolean} isStep
+ */
+export function enclosingSteps(isStep) {
+  if (!platform.stepContext) return isStep ? [] : [...runningSteps];
+  return (platform.stepContext.getStore() ?? []).filter((step) => runningSteps.has(step));
+}
 
 /** The innermost attempt of a task above this one. @param {Session} session @param {string} taskId In its stored form. */
 export const callingAncestor = (session, taskId) =>

@@ -17,7 +17,7 @@ import { isBytes, parse, stringify } from "../json.js";
 import { only, requireFunction, saveFields } from "../options.js";
 import { unlessAborted } from "../timing.js";
 import { Block } from "./block.js";
-import { enclosingAttempts } from "./context.js";
+import { enclosingAttempts, runAsStep } from "./context.js";
 import { findStep, KnownSteps } from "./known-steps.js";
 import { argumentsDigest, listedStepId, stepId } from "./step-format.js";
 
@@ -36,9 +36,11 @@ import { argumentsDigest, listedStepId, stepId } from "./step-format.js";
 export function runStep(place, step, work, args, asFile) {
   const options = typeof step === "object" ? step : { name: step };
   const run = (/** @type {() => void} */ excuse) => replayOrRun(place, options, work, args, asFile, excuse);
-  const once = `${place.session.isolationKey} ${place.scope} ${String(options?.name)}`;
-  return Block.track(place.session, `step ${shown(options?.name)}`, run, once);
+  return Block.track(place.session, `step ${shown(options?.name)}`, run, identityOf(place, options?.name));
 }
+
+/** @param {Place} place @param {unknown} name */
+const identityOf = ({ session, scope }, name) => `${session.isolationKey} ${scope} ${String(name)}`;
 
 /**
  * @param {Place} place
@@ -80,11 +82,17 @@ async function replayOrRun(place, options, work, args, asFile, excuse) {
     try {
       // The loser of a `Promise.race` may never end, so the attempt does not wait for it, and its result is not stored.
       stepSignal.throwIfAborted();
-      return await unlessAborted(Promise.resolve(work(...args)), stepSignal);
+      const working = runAsStep({ block: new Block([]), once: identityOf(place, given) }, async () => {
+        const result = await work(...args);
+        // A stream that breaks while the block waits for its writes would end the process. Reading it throws the error.
+        if (asFile) result?.on?.("error", () => {});
+        return result;
+      });
+      return await unlessAborted(working, stepSignal);
     } catch (error) {
       // Each step gets an error of its own, so that dismissing one dismisses no other.
       if (stepSignal.aborted) throw new StateError("block_ended", "The step outlasted its attempt. Await each step.");
-      excuse(); // the function's own error is the program's to deal with
+      excuse(); // the function's own error is the program's to deal with, and its writes count by themselves
       throw error;
     }
   }

@@ -8,7 +8,7 @@ import { only, REPORT, requireFunction, WAIT } from "../options.js";
 import { State } from "../state.js";
 import { Attempt, UNNAMED } from "./attempt.js";
 import { Block } from "./block.js";
-import { callingAncestor } from "./context.js";
+import { callingAncestor, enclosingSteps } from "./context.js";
 import { runAttempt } from "./running.js";
 import { forgetStep, runStep, stepKey } from "./steps.js";
 import { waitSubtasks } from "./subtasks.js";
@@ -72,11 +72,12 @@ export class Task extends State {
       );
     };
     // For the attempt that guards it, this whole attempt counts as one write.
+    const blocks = guardedBy ? [guardedBy, ...enclosingSteps(true).map((step) => step.block)] : [];
     const named = {
       what: `attempt of ${shown(this.id)}`,
       once: `${this.#place.session.isolationKey} ${this.#place.scope}`,
     };
-    return await Block.trackIn(guardedBy ? [guardedBy] : [], named, (excuse) =>
+    return await Block.trackIn(blocks, named, (excuse) =>
       run().catch((error) => {
         if (hasCode(error, "task_completed")) excuse(); // its work has been done
         throw error;
