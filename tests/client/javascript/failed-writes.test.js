@@ -146,6 +146,11 @@ test("a step's stream may break before it is read, and a step may retry a sub-ta
   });
 });
 
+test("a step does not wait for a step of its own that has lost a race", async () => {
+  const race = (job) => Promise.race([job.step("loser", endless).catch(dismiss), job.step("winner", () => 1)]);
+  await succeeds((job) => job.step("outer", () => race(job)));
+});
+
 test("one dismissal is for one write, also where two have the same error", async () => {
   const signal = AbortSignal.abort();
   const both = (handle) => (job) =>

@@ -1,5 +1,6 @@
-// Which attempts' and steps' functions the running code descends from. That is a guess, since a shared timer, emitter or queue runs
-// one caller's code in the context of another. So it may delay, fail or refuse an attempt, but never names a write's.
+// Which attempts' and steps' functions the running code descends from. That is a guess, since a shared timer, emitter or
+// queue runs one caller's code in the context of another. So it may delay, fail or refuse an attempt, but never names a
+// write's.
 
 /** @import { Session } from "../http/session.js" */
 /** @import { Block } from "./block.js" */

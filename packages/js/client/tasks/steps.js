@@ -17,7 +17,7 @@ import { isBytes, parse, stringify } from "../json.js";
 import { only, requireFunction, saveFields } from "../options.js";
 import { unlessAborted } from "../timing.js";
 import { Block } from "./block.js";
-import { enclosingAttempts, runAsStep } from "./context.js";
+import { enclosingAttempts, enclosingSteps, runAsStep } from "./context.js";
 import { findStep, KnownSteps } from "./known-steps.js";
 import { argumentsDigest, listedStepId, stepId } from "./step-format.js";
 
@@ -62,7 +62,9 @@ async function replayOrRun(place, options, work, args, asFile, excuse) {
   if (attempt.stoppedBy) throw attempt.stoppedBy;
   // The function may name its own attempt by number, as it must for a step in another store.
   const caller = enclosingAttempts().at(-1);
-  const { stepSignal } = caller?.isOpen && caller.guard === attempt.guard ? caller : attempt;
+  const own = (caller?.isOpen && caller.guard === attempt.guard ? caller : attempt).stepSignal;
+  const outer = enclosingSteps(true).at(-1)?.block.stepSignal;
+  const stepSignal = outer ? AbortSignal.any([own, outer]) : own;
   const [digest, { id, tags: nameTag }] = [argumentsDigest(name, args), stepId(name)];
   const path = `${scope}/state/${inPath(id)}`;
 
@@ -91,7 +93,7 @@ async function replayOrRun(place, options, work, args, asFile, excuse) {
       return await unlessAborted(working, stepSignal);
     } catch (error) {
       // Each step gets an error of its own, so that dismissing one dismisses no other.
-      if (stepSignal.aborted) throw new StateError("block_ended", "The step outlasted its attempt. Await each step.");
+      if (stepSignal.aborted) throw new StateError("block_ended", "The step outlasted its caller. Await each step.");
       excuse(); // the function's own error is the program's to deal with, and its writes count by themselves
       throw error;
     }
