@@ -19,7 +19,17 @@ HASTY = """async (token) => {
   const { StateClient } = await import("./client/index.js");
   addEventListener("unhandledrejection", (event) => event.preventDefault());
   const task = new StateClient({ url: location.origin, token }).store().task("hasty");
-  return task.running({}, (job) => void job.step("slow", () => new Promise(() => {}))).catch((error) => error.code);
+  const running = task.running({}, (job) => void job.step("slow", () => new Promise(() => {})));
+  return running.catch((error) => [error.code, error.cause.code]);
+}"""
+
+RETRIED = """async (token) => {
+  const { StateClient } = await import("./client/index.js");
+  const task = new StateClient({ url: location.origin, token }).store().task("retried");
+  const work = (value) => (job) => job.step("export", () => void job.save("report", value).catch(() => {}));
+  const first = await task.running({}, work(NaN)).catch((error) => error.code);
+  await task.running({}, work(1));
+  return [first, await task.value("report")];
 }"""
 
 
@@ -32,5 +42,10 @@ def test_an_attempt_with_a_wait_a_lock_a_step_and_a_download(page, server, api, 
 
 def test_an_attempt_fails_with_a_step_that_nothing_awaited(page, server, api, tenant):
     page.goto(server.url + CONSOLE_PATH)
-    assert page.evaluate(HASTY, server.token(isolation=tenant)) == "block_ended"
+    assert page.evaluate(HASTY, server.token(isolation=tenant)) == ["write_failed", "block_ended"]
     assert api.task("hasty")["status"] == "failed"
+
+
+def test_no_step_is_stored_without_its_write(page, server, tenant):
+    page.goto(server.url + CONSOLE_PATH)
+    assert page.evaluate(RETRIED, server.token(isolation=tenant)) == ["write_failed", 1]
