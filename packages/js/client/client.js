@@ -81,12 +81,12 @@ export class StateClient {
    * @param {Tenant & T.Writer & T.ReportOptions & { failure?: string, retry?: boolean, ifVersion?: string }} [options]
    * @returns {Promise<T.TaskInfo>}
    */
-  reportTask(id, status, options = {}) {
-    return Block.track(this.#session, `report on ${shown(id)}`, async () => {
-      const caller = this.#begin(options, ...REPORT, "attempt", "failure", "retry", "ifVersion");
-      if (options.attempt === undefined && status !== "canceled") throw invalid(UNNAMED);
-      const { attempt = 0, failure, retry, ifVersion } = options;
-      const session = new Attempt(caller, storedId(idText(id, "task id")), attempt).bound(caller);
+  async reportTask(id, status, options = {}) {
+    const caller = this.#begin(options, ...REPORT, "attempt", "failure", "retry", "ifVersion");
+    if (options.attempt === undefined && status !== "canceled") throw invalid(UNNAMED);
+    const { attempt = 0, failure, retry, ifVersion } = options;
+    const session = new Attempt(caller, storedId(idText(id, "task id")), attempt).bound(caller);
+    return Block.track(session, { what: `report on ${shown(id)}` }, () => {
       const json = { status, failure, retry, ifVersion, ...reportFields(options) };
       return session.fetch("PUT", taskPath(id), { json, name: new WriteName() });
     });
@@ -125,17 +125,13 @@ export class StateClient {
    * @param {Tenant & T.Writer & T.Abortable & { query?: T.Query, json?: unknown, headers?: Record<string, string>, named?: boolean }} [options]
    */
   async request(method, path, options = {}) {
-    const send = () => {
-      const session = this.#begin(options, "query", "json", "headers", "named", "attempt");
-      const { query, json, named, attempt } = options;
-      const writesToTask = method !== "GET" && /^\/stores\/[^/]+\/tasks\//.test(path);
-      if (writesToTask && attempt === undefined && enclosingAttempts().length > 0) throw invalid(UNNAMED);
-      const headers = { ...attemptHeader(attempt === undefined ? 0 : attempt), ...options.headers };
-      return session.call(method, path, { query, json, headers, name: named ? new WriteName() : undefined });
-    };
-    const { status, headers, body } = await (method === "GET"
-      ? send()
-      : Block.track(this.#session, `${method} of ${shown(path)}`, send));
+    const session = this.#begin(options, "query", "json", "headers", "named", "attempt");
+    const { query, json, named, attempt } = options;
+    const writesToTask = method !== "GET" && /^\/stores\/[^/]+\/tasks\//.test(path);
+    if (writesToTask && attempt === undefined && enclosingAttempts().length > 0) throw invalid(UNNAMED);
+    const sent = { ...attemptHeader(attempt === undefined ? 0 : attempt), ...options.headers };
+    const name = named ? new WriteName() : undefined;
+    const { status, headers, body } = await session.call(method, path, { query, json, headers: sent, name });
     return { status, headers, body, json: () => parse(textOf(body)) };
   }
 

@@ -1,4 +1,5 @@
 /** @import { Session } from "./http/session.js" */
+/** @import { Write } from "./tasks/block.js" */
 /** @import * as T from "./types.js" */
 
 import { getEntry, listEntries, valueIn } from "./entries/reading.js";
@@ -241,7 +242,10 @@ export class State {
    * @returns {Promise<Awaited<R>>}
    */
   async lock(name, options, work) {
-    return await this.#write(`lock ${shown(name)}`, options, [...WAIT, "lease", "worker"], (_, excuse) => {
+    /** @type {Write} */
+    const write = { what: `lock ${shown(name)}` };
+    return await Block.track(this.#session, write, () => {
+      this.#begin(options, ...WAIT, "lease", "worker");
       requireFunction(work, "What follows a lock's options");
       // A write names one lock, so the inner lock's writes would silently lose the outer one's protection.
       if (this.#session.writeHeaders["x-lock"])
@@ -250,7 +254,7 @@ export class State {
         try {
           return await work(Object.assign(new State(this.#scope, held), { fence, signal }));
         } catch (error) {
-          excuse(); // the function's own error is the program's to deal with, and its writes count by themselves
+          write.inFunction = true;
           throw error;
         }
       });
@@ -272,9 +276,9 @@ export class State {
    * @param {string} what
    * @param {T.Abortable} options
    * @param {string[]} names
-   * @param {(session: Session, excuse: () => void) => Promise<R>} write
+   * @param {(session: Session) => Promise<R>} write
    */
   #write(what, options, names, write) {
-    return Block.track(this.#session, what, (excuse) => write(this.#begin(options, ...names), excuse));
+    return Block.track(this.#session, { what }, () => write(this.#begin(options, ...names)));
   }
 }

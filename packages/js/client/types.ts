@@ -2,7 +2,7 @@
 
 import type { ExactNumber } from "./json.js";
 import type { Attempt } from "./tasks/attempt.js";
-import type { RunningStep } from "./tasks/context.js";
+import type { Block } from "./tasks/block.js";
 
 export type Id = string | number | bigint;
 export type Numeric = number | bigint | ExactNumber;
@@ -250,7 +250,7 @@ export interface Platform {
   /** The attempts from whose functions the running code descends, the innermost last. A browser cannot tell. */
   context: { run<T>(attempts: Attempt[], work: () => T): T; getStore(): Attempt[] | undefined };
   /** The same for steps. A browser has none. */
-  stepContext?: { run<T>(steps: RunningStep[], work: () => T): T; getStore(): RunningStep[] | undefined };
+  stepContext?: { run<T>(steps: Block[], work: () => T): T; getStore(): Block[] | undefined };
   variables: Record<string, string | undefined>;
   worker: string;
   /** The origin of the page. A browser applies CORS to requests that go to any other. */

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { PassThrough, Writable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { test } from "node:test";
-import { dismiss } from "taskstate";
+import { dismiss, StateClient } from "taskstate";
 import { all, client, refused, store } from "./support.js";
 
 const endless = () => new Promise(() => {});
@@ -24,6 +24,15 @@ async function succeeds(work) {
   const task = store.task(`succeeds-${++tasks}`);
   await task.running({}, work);
   assert.equal((await client.getTask(task.id)).status, "succeeded");
+}
+
+/** A queue that calls each function in the context of whoever made the queue, and not of whoever added the function. */
+function sharedQueue() {
+  const jobs = new PassThrough({ objectMode: true });
+  (async () => {
+    for await (const [work, resolve] of jobs) resolve(work());
+  })();
+  return (work) => new Promise((resolve) => jobs.write([work, resolve]));
 }
 
 /** The usual pool, in which the second write fails after it has lost a race and while nothing awaits it. */
@@ -66,9 +75,12 @@ test("a pool does not hide a failed write, whatever its cause", async () => {
   ];
   for (const [name, write] of writes) {
     await failsFor(name, (job) => pool(job, write));
-    await failsFor(name, () => pool(store, write));
+    await failsFor(name, (job) => pool(client.store().task(job.id, { attempt: job.attempt }), write));
   }
   await failsFor(/step "map"/, (job) => pool(job, () => job.step("map", () => new Map())));
+  await failsFor(/step "fetch"/, (job) => pool(job, () => job.step("fetch", broken)));
+  await failsFor(/lock "a"/, (job) => pool(job, () => job.lock("a", {}, broken)));
+  await failsFor(/save of "a"/, (job) => pool(job.guard(store), refusedSave));
   await failsFor(/attempt of .*part/, (job) => pool(job, async () => (await job.subtask("part")).running({}, broken)));
   const locked = store.task("pool", { attempt: 0 }).lock("pool", {}, (held) => pool(held, refusedSave));
   await refused(locked, "write_failed", /save of "a"/);
@@ -102,9 +114,21 @@ test("neither a stream nor a log that looks at an error dismisses it", async () 
   await failsFor(/save of "a"/, (job) => refusedSave(job).catch((error) => `${error.code} ${JSON.stringify(error)}`));
 });
 
-test("an error of a lock's own function is no failed write, but a failed write inside it is", async () => {
-  await succeeds((job) => job.lock("a", {}, broken).catch(() => {}));
-  await failsFor(/save of "a"/, (job) => job.lock("a", {}, refusedSave).catch(() => {}));
+test("one dismissal is enough for an error that has passed through steps and locks", async () => {
+  for (const work of [broken, refusedSave]) {
+    const nested = (job) => job.step("outer", () => job.lock("a", {}, () => job.step("inner", () => work(job))));
+    await succeeds((job) => nested(job).catch(dismiss));
+    await failsFor(/failed meanwhile/, (job) => nested(job).catch(() => {}));
+  }
+});
+
+test("a step that succeeds does not make up for another that threw the same error", async () => {
+  const down = broken();
+  const step = (job, name) => job.step(name, () => down);
+  down.catch(() => {});
+  await failsFor(/step "b"/, (job) =>
+    Promise.allSettled([step(job, "a").catch(() => job.step("a", () => 1)), step(job, "b")]),
+  );
 });
 
 test("a step or a sub-task that succeeds makes up for its own earlier failures, and for no other's", async () => {
@@ -128,12 +152,50 @@ test("a step stores nothing after a failed write of its function, so a retry mak
   }
 });
 
-test("a step that succeeds makes up for the writes of its earlier tries, and its neighbour is stored", async () => {
-  const saving = (job, value) => job.step("export", () => job.save("report", value).then(() => {}));
+test("no step and no sub-task ends well without a write that a shared queue has made for it", async () => {
+  const enqueue = sharedQueue();
+  const ways = [
+    (job, work) => job.step("export", work),
+    async (job, work) => (await job.subtask("export")).running({}, work),
+  ];
+  for (const [index, run] of ways.entries()) {
+    const task = store.task(`queued-${index}`);
+    const work = (value) => (job) => run(job, () => enqueue(() => job.save("report", value).then(() => {}, String)));
+    await refused(task.running({}, work(NaN)), "write_failed", /save of "report"/);
+    await task.running({}, work(1));
+    assert.equal(await task.value("report"), 1);
+  }
+});
+
+test("a step that outlasts its attempt's failure is not stored without its write", async () => {
+  const [enqueue, task] = [sharedQueue(), store.task("outlasting")];
+  let step;
+  const failing = task.running({}, (job) => {
+    step = job.step("slow", () => failing.catch(() => enqueue(() => refusedSave(job).catch(String))));
+    throw new RangeError();
+  });
+  await assert.rejects(failing, RangeError);
+  await refused(step, "write_failed", /save of "a"/);
+});
+
+test("a step that succeeds makes up for the writes of its earlier tries", async () => {
+  const enqueue = sharedQueue();
+  const saving = (job, value) => job.step("export", () => enqueue(() => job.save("report", value).then(() => {})));
+  await succeeds((job) => saving(job, NaN).catch(() => saving(job, 1)));
+});
+
+test("a step is stored although another throws while it runs, or a write had failed before", async () => {
   await succeeds(async (job) => {
-    const [, other] = await Promise.allSettled([saving(job, NaN), job.step("other", () => job.find("a"))]);
-    assert.equal(other.status, "fulfilled");
-    await saving(job, 1);
+    const earlier = await refusedSave(job).catch((error) => error);
+    let begin;
+    const failed = new Promise((resolve) => {
+      begin = resolve;
+    })
+      .then(() => job.step("flaky", broken))
+      .catch(String);
+    await job.step("neighbour", () => begin() ?? failed);
+    await job.step("flaky", () => 1);
+    dismiss(earlier);
   });
 });
 
@@ -162,7 +224,7 @@ test("one dismissal is for one write, also where two have the same error", async
   await succeeds(both(dismiss));
 });
 
-test("a step's own error, a failed read and the client's own retries are no failed writes", async () => {
+test("a step that was repeated, a failed read and the client's own retries are no failed writes", async () => {
   await succeeds((job) => job.step("flaky", broken).catch(() => job.step("flaky", () => 1)));
   await succeeds((job) => refused(job.get("absent"), "not_found"));
   await succeeds(async (job) => {
@@ -179,13 +241,18 @@ test("a sub-task fails for its write through the parent's job, since a retry wou
   });
 });
 
-test("an attempt does not fail for another's write that a shared queue runs in its context", async () => {
-  let enqueue;
-  const queued = new Promise((resolve) => {
-    enqueue = resolve;
-  });
-  await Promise.all([
-    failsFor(/save of "a"/, (job) => new Promise((done) => enqueue(() => refusedSave(job).catch(done)))),
-    succeeds(async () => (await queued)()),
-  ]);
+test("a write counts for the attempt that it names, in whichever attempt's context a shared queue makes it", async () => {
+  const named = (job) => new StateClient().store().task(job.id.toUpperCase(), { attempt: job.attempt });
+  for (const handle of [(job) => job, (job) => job.guard(store), named]) {
+    await succeeds((other) =>
+      other.step("queue", () => {
+        const enqueue = sharedQueue();
+        return failsFor(/save of "a"/, (job) => enqueue(() => refusedSave(handle(job)).catch(String)));
+      }),
+    );
+  }
+});
+
+test("a write that names no attempt counts for none", async () => {
+  await succeeds((job) => job.step("cached", () => refused(refusedSave(store), "precondition_failed")));
 });

@@ -131,9 +131,9 @@ test("a listener that a failed attempt left behind cannot harm the retry, during
     emitter.on("late", (writes) =>
       writes.push(
         refused(job.save("result", "stale"), "superseded"),
-        dismissed(task.save("result", "stale"), "invalid_request", /name its attempt/),
-        dismissed(new StateClient().store().task("LEFT").delete("result"), "invalid_request", /name its attempt/),
-        dismissed(client.reportTask("left", "failed"), "invalid_request", /name its attempt/),
+        refused(task.save("result", "stale"), "invalid_request", /name its attempt/),
+        refused(new StateClient().store().task("LEFT").delete("result"), "invalid_request", /name its attempt/),
+        refused(client.reportTask("left", "failed"), "invalid_request", /name its attempt/),
       ),
     );
     throw new TaskFailed("Once more.");
@@ -328,7 +328,7 @@ test("after a parent has failed, its retry and a consumer take a sub-task over a
   assert.equal(await store.task(id).value("runs"), 4);
 });
 
-test("success waits for other handles' writes and for sub-tasks, but not for another task's attempt", async () => {
+test("success waits for guarded writes and for sub-tasks, but not for another task's attempt", async () => {
   let [part, other] = [];
   const slow = (job) => sleep(50).then(() => job.save("a", 1));
   const running = store.task("starter").running({}, async (job) => {
@@ -337,7 +337,7 @@ test("success waits for other handles' writes and for sub-tasks, but not for ano
     part = await job.subtask("part");
     other = store.task("unrelated").running({}, (job) => job.step("late", () => running));
     store.task(part.id).running({}, slow);
-    store.update("started", () => sleep(200, 1), { default: 0 });
+    job.guard(store).update("started", () => sleep(200, 1), { default: 0 });
     refused(done.running({}, never), "task_completed");
   });
   await running;

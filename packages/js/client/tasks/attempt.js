@@ -5,7 +5,6 @@ import { invalid, STOPS, shown } from "../errors.js";
 import { inPath, taskPath } from "../ids.js";
 import { now, sleep } from "../timing.js";
 import { Block, renewing } from "./block.js";
-import { enclosingAttempts } from "./context.js";
 
 /** The time between two looks at whether a heartbeat is due, and so between two reports of progress. */
 const TICK = 1;
@@ -27,6 +26,9 @@ export function attemptHeader(number) {
   throw invalid(`\`attempt\` is the number in \`job.attempt\`, or 0 for none, not ${shown(number)}.`);
 }
 
+/** The attempts whose functions are running. @type {Set<Attempt>} */
+const running = new Set();
+
 /** One attempt of a task, as its worker sees it. */
 export class Attempt extends Block {
   /**
@@ -46,9 +48,10 @@ export class Attempt extends Block {
    * @param {Session} session
    * @param {string} taskId In its stored form.
    * @param {number} number
+   * @param {Attempt} [guard] The attempt for which this whole attempt counts as one write.
    */
-  constructor(session, taskId, number) {
-    super(STOPS);
+  constructor(session, taskId, number, guard) {
+    super(STOPS, guard && [guard.owner]);
     this.taskId = taskId;
     this.number = number;
     this.#session = this.bound(session);
@@ -74,15 +77,20 @@ export class Attempt extends Block {
     return url === this.#session.url && `${isolationKey}` === `${this.#session.isolationKey}`;
   }
 
-  /**
-   * Whether the block is another attempt, whose writes are not this one's even if they seem to come from its function.
-   * A shared queue runs one attempt's callback in the context of another, and a retry may set off an old listener.
-   * @param {Block} block
-   */
-  isApartFrom(block) {
-    if (!(block instanceof Attempt)) return false;
-    if (block.hasFunction) return !(block.isOpen && enclosingAttempts().includes(block));
-    return block.taskId === this.taskId && block.number > 0 && block.number < this.number;
+  /** A handle that names a running attempt by its number writes for that attempt. @returns {Attempt} */
+  get owner() {
+    if (this.hasFunction || !this.number) return this;
+    return [...running].find((other) => other.guard === this.guard && other.sharesTasksWith(this.#session)) ?? this;
+  }
+
+  /** @template T @param {() => T} work */
+  async run(work) {
+    running.add(this);
+    try {
+      return await super.run(work);
+    } finally {
+      running.delete(this);
+    }
   }
 
   /**

@@ -9,21 +9,25 @@ import { enclosingAttempts, enclosingSteps } from "./context.js";
  * @typedef {object} Write
  * @property {string} what Names the write in an error's message.
  * @property {string} [once] Identifies a step or a task. It is done once, so its success makes up for its failures.
- * @property {string[]} [within] Identifies the steps whose functions made the write.
+ * @property {boolean} [inFunction] Is set if what failed is the caller's function, and no request.
  */
 
-/** The blocks whose functions are running, or whose last writes are being waited for. @type {Set<Block>} */
-const running = new Set();
+/** @typedef {Write & { error: unknown, began: number }} Failure */
+
+/** The blocks that note their failures, each with the number of running functions that will look at them. */
+const recording = /** @type {Map<Block, number>} */ (new Map());
+/** Counts the starts of writes and of functions, to tell which came first. */
+let starts = 0;
 
 /**
- * Says that the program has dealt with a write's error, so that no attempt and no lock fails for it.
+ * Says that the program has dealt with a write's error, so that no attempt, lock or step fails for it.
  * @param {unknown} error
  */
 export function dismiss(error) {
-  for (const { failures } of running) {
+  for (const block of recording.keys()) {
     // Writes that share a signal share its reason as their error, so each call dismisses only one of them.
-    const index = failures.findIndex((failure) => failure.error === error);
-    if (index >= 0) failures.splice(index, 1);
+    const write = block.failures.find((failure) => failure.error === error && !failure.inFunction);
+    block.failures = block.failures.filter((one) => (one.inFunction ? one.error !== error : one !== write));
   }
 }
 
@@ -36,7 +40,7 @@ export class Block {
   isOpen = true;
   /** The refusal that ended the lease from outside, if one has. @type {StateError | undefined} */
   stoppedBy;
-  /** The failed writes that have not been dismissed. @type {(Write & { error: unknown })[]} */
+  /** The failed writes that have not been dismissed. @type {Failure[]} */
   failures = [];
   /** False for an attempt that a handle only names by its number. */
   hasFunction = false;
@@ -46,9 +50,19 @@ export class Block {
   #unfinished = new Set();
   #stops;
 
-  /** @param {string[]} stops The codes of the refusals that end the lease. */
-  constructor(stops) {
+  /**
+   * @param {string[]} stops The codes of the refusals that end the lease.
+   * @param {Block[]} [above] For a step or a sub-task's attempt, the attempts through which its function may write.
+   */
+  constructor(stops, above = []) {
     this.#stops = stops;
+    /** @type {Block[]} */
+    this.above = above.flatMap((block) => [block, ...block.above]);
+  }
+
+  /** The block for which a write through this one counts. @returns {Block} */
+  get owner() {
+    return this;
   }
 
   /** Is aborted once the block is over, however it ended. */
@@ -87,8 +101,9 @@ export class Block {
    * @param {() => T} work
    */
   async run(work) {
+    const began = ++starts;
     this.hasFunction = true;
-    running.add(this);
+    this.#record(1);
     try {
       const result = await work();
       this.#returned.abort();
@@ -97,37 +112,48 @@ export class Block {
         await unlessAborted(Promise.allSettled(this.#unfinished), this.signal);
         await platform.nextTurn();
       } while (this.#unfinished.size > 0 && this.failures.length === 0);
-      const [failure] = this.failures;
-      if (failure) throw writeFailed(failure.error, failure.what);
+      // A shared queue hides which function has made a write, so any that began meanwhile may be this one's.
+      const mayBeOwn = (/** @type {Failure} */ failure) => failure.began > began && !failure.inFunction;
+      const failure = this.failures[0] ?? this.above.flatMap((block) => block.failures).find(mayBeOwn);
+      if (failure) throw writeFailed(failure);
       return result;
     } finally {
       this.isOpen = false;
-      running.delete(this);
-      this.failures = [];
+      this.#record(-1);
       this.abort(new StateError("block_ended", "The function that held the attempt or the lock has ended."));
     }
   }
 
+  /** @param {1 | -1} change */
+  #record(change) {
+    for (const block of [this, ...this.above]) {
+      const functions = (recording.get(block) ?? 0) + change;
+      if (functions > 0) recording.set(block, functions);
+      else if (recording.delete(block)) block.failures = [];
+    }
+  }
+
   /**
-   * Makes a write for the blocks that its session is under, and for the attempt whose function makes it.
+   * Makes a write for the blocks that its session is under, and for their steps and sub-tasks that seem to make it.
    * The write's arguments are checked inside `write`, so that bad ones count as a failure too.
    * @template T
    * @param {Session} session
-   * @param {string} what
-   * @param {(excuse: () => void) => Promise<T>} write
-   * @param {string} [once]
+   * @param {Write} named
+   * @param {() => Promise<T>} write
    */
-  static track(session, what, write, once) {
-    const blocks = session.guardedBy ? [...session.blocks, session.guardedBy] : [...session.blocks];
-    const caller = enclosingAttempts().at(-1);
-    const isCallers = !blocks.some((block) => caller?.isApartFrom(block));
-    const steps = isCallers ? enclosingSteps(once !== undefined) : [];
-    if (caller && isCallers) blocks.push(caller);
-    blocks.push(...steps.map((step) => step.block));
-    return Block.trackIn([...new Set(blocks)], { what, once, within: steps.map((step) => step.once) }, (excuse) => {
+  static track(session, named, write) {
+    const owners = [...session.blocks, session.guardedBy].flatMap((block) => block?.owner ?? []);
+    const callers = [...enclosingAttempts().slice(-1), ...enclosingSteps(named.once !== undefined)];
+    const below = callers.filter((caller) => caller.isBelow(owners));
+    return Block.trackIn([...new Set([...owners, ...below])], named, () => {
       session.requireWriter();
-      return write(excuse);
+      return write();
     });
+  }
+
+  /** @param {Block[]} blocks */
+  isBelow(blocks) {
+    return this.above.some((block) => blocks.includes(block));
   }
 
   /**
@@ -135,25 +161,24 @@ export class Block {
    * @template T
    * @param {Block[]} blocks
    * @param {Write} named
-   * @param {(excuse: () => void) => Promise<T>} write It calls `excuse` before it throws what is no failure to write.
+   * @param {() => Promise<T>} write
    */
   static async trackIn(blocks, named, write) {
-    let isExcused = false;
-    const excuse = () => {
-      isExcused = true;
-    };
-    const writing = (async () => write(excuse))();
+    const began = ++starts;
+    const writing = (async () => write())();
     for (const block of blocks) block.#unfinished.add(writing);
     try {
       const result = await writing;
       for (const block of named.once ? blocks : []) {
-        block.failures = block.failures.filter(({ once, within = [] }) => ![once, ...within].includes(named.once));
+        block.failures = block.failures.filter(({ once }) => once !== named.once);
       }
       return result;
     } catch (error) {
-      for (const block of blocks) {
-        const isPassedOn = named.once && block.failures.some((failure) => failure.error === error);
-        if (!isExcused && !isPassedOn && running.has(block)) block.failures.push({ ...named, error });
+      for (const block of blocks.filter((block) => recording.has(block))) {
+        // A step that passes a write's error on will make that write again if it is repeated.
+        const cause = named.inFunction && block.failures.findLast((one) => one.error === error && one.began > began);
+        if (cause) cause.once ??= named.once;
+        block.failures.push({ ...named, error, began });
       }
       throw error;
     } finally {
@@ -162,11 +187,11 @@ export class Block {
   }
 }
 
-/** @param {unknown} cause @param {string} what */
-function writeFailed(cause, what) {
+/** @param {Failure} failure */
+function writeFailed({ error: cause, what }) {
   const message =
-    `The function has returned, but its ${what} failed. To go on without that write, catch its error and pass it to ` +
-    `\`dismiss\`, which "taskstate" exports. The error was: ${Object(cause).message ?? shown(cause)}`;
+    `The function has returned, but the ${what} failed meanwhile. To go on without it, catch its error and pass that ` +
+    `to \`dismiss\`, which "taskstate" exports. The error was: ${Object(cause).message ?? shown(cause)}`;
   return Object.assign(new StateError("write_failed", message), { cause });
 }
 

@@ -1,6 +1,5 @@
 // Which attempts' and steps' functions the running code descends from. That is a guess, since a shared timer, emitter or
-// queue runs one caller's code in the context of another. So it may delay, fail or refuse an attempt, but never names a
-// write's.
+// queue runs one caller's code in the context of another. So it never says which attempt a write belongs to.
 
 /** @import { Session } from "../http/session.js" */
 /** @import { Block } from "./block.js" */
@@ -18,25 +17,23 @@ export const enclosingAttempts = () => platform.context.getStore() ?? [];
 export const runInside = (attempt, work) =>
   platform.context.run([...enclosingAttempts(), attempt].slice(-MOST_NESTED), () => runInSteps([], work));
 
-/** @typedef {{ block: Block, once: string }} RunningStep */
-
-/** @type {Set<RunningStep>} */
+/** @type {Set<Block>} */
 const runningSteps = new Set();
 
-/** @template T @param {RunningStep[]} steps @param {() => T} work */
+/** @template T @param {Block[]} steps @param {() => T} work */
 const runInSteps = (steps, work) => (platform.stepContext ? platform.stepContext.run(steps, work) : work());
 
 /**
  * Runs a step's function as a block.
  * @template T
- * @param {RunningStep} step
+ * @param {Block} step
  * @param {() => T} work
  */
 export async function runAsStep(step, work) {
   const steps = [...enclosingSteps(true), step];
   runningSteps.add(step);
   try {
-    return await step.block.run(() => runInSteps(steps, work));
+    return await step.run(() => runInSteps(steps, work));
   } finally {
     runningSteps.delete(step);
   }

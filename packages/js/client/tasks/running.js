@@ -34,7 +34,7 @@ export async function runAttempt(caller, taskId, scope, options, work) {
 
   // Once it has begun, a sub-task's attempt goes on whatever becomes of its parent's.
   const session = caller.guardedBy?.isAbove(task.taskId) ? caller.unguarded() : caller;
-  const attempt = new Attempt(session, task.taskId, task.attempt ?? 0);
+  const attempt = new Attempt(session, task.taskId, task.attempt ?? 0, caller.guardedBy);
   Object.assign(attempt, { incarnation: task.incarnation, steps: new Map() });
   const own = attempt.bound(session);
   const report = (/** @type {object} */ body) => own.call("PUT", path, { json: body, name: new WriteName() });

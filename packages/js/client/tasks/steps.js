@@ -3,6 +3,7 @@
 /** @import { Session } from "../http/session.js" */
 /** @import { Entry, Id, StepOptions, Value } from "../types.js" */
 /** @import { Attempt } from "./attempt.js" */
+/** @import { Write } from "./block.js" */
 
 import { bytesOf, sha256, textOf } from "../bytes.js";
 import { valueIn } from "../entries/reading.js";
@@ -17,7 +18,7 @@ import { isBytes, parse, stringify } from "../json.js";
 import { only, requireFunction, saveFields } from "../options.js";
 import { unlessAborted } from "../timing.js";
 import { Block } from "./block.js";
-import { enclosingAttempts, enclosingSteps, runAsStep } from "./context.js";
+import { enclosingSteps, runAsStep } from "./context.js";
 import { findStep, KnownSteps } from "./known-steps.js";
 import { argumentsDigest, listedStepId, stepId } from "./step-format.js";
 
@@ -35,12 +36,13 @@ import { argumentsDigest, listedStepId, stepId } from "./step-format.js";
  */
 export function runStep(place, step, work, args, asFile) {
   const options = typeof step === "object" ? step : { name: step };
-  const run = (/** @type {() => void} */ excuse) => replayOrRun(place, options, work, args, asFile, excuse);
-  return Block.track(place.session, `step ${shown(options?.name)}`, run, identityOf(place, options?.name));
+  const { session, scope } = place;
+  const write = {
+    what: `step ${shown(options?.name)}`,
+    once: `${session.isolationKey} ${scope} ${String(options?.name)}`,
+  };
+  return Block.track(session, write, () => replayOrRun(place, options, work, args, asFile, write));
 }
-
-/** @param {Place} place @param {unknown} name */
-const identityOf = ({ session, scope }, name) => `${session.isolationKey} ${scope} ${String(name)}`;
 
 /**
  * @param {Place} place
@@ -48,9 +50,9 @@ const identityOf = ({ session, scope }, name) => `${session.isolationKey} ${scop
  * @param {(...args: Value[]) => Value} work
  * @param {unknown[]} args
  * @param {boolean} asFile
- * @param {() => void} excuse
+ * @param {Write} write
  */
-async function replayOrRun(place, options, work, args, asFile, excuse) {
+async function replayOrRun(place, options, work, args, asFile, write) {
   const { session, scope, attempt } = place;
   const {
     name: given,
@@ -60,11 +62,10 @@ async function replayOrRun(place, options, work, args, asFile, excuse) {
   const name = idText(given, "step's name");
   requireFunction(work, "What follows a step's name");
   if (attempt.stoppedBy) throw attempt.stoppedBy;
-  // The function may name its own attempt by number, as it must for a step in another store.
-  const caller = enclosingAttempts().at(-1);
-  const own = (caller?.isOpen && caller.guard === attempt.guard ? caller : attempt).stepSignal;
-  const outer = enclosingSteps(true).at(-1)?.block.stepSignal;
-  const stepSignal = outer ? AbortSignal.any([own, outer]) : own;
+  const { owner } = attempt;
+  const above = session.guardedBy ? [owner, session.guardedBy.owner] : [owner];
+  const outer = enclosingSteps(true).findLast((step) => step.isBelow([owner]));
+  const stepSignal = outer ? AbortSignal.any([owner.stepSignal, outer.stepSignal]) : owner.stepSignal;
   const [digest, { id, tags: nameTag }] = [argumentsDigest(name, args), stepId(name)];
   const path = `${scope}/state/${inPath(id)}`;
 
@@ -84,7 +85,7 @@ async function replayOrRun(place, options, work, args, asFile, excuse) {
     try {
       // The loser of a `Promise.race` may never end, so the attempt does not wait for it, and its result is not stored.
       stepSignal.throwIfAborted();
-      const working = runAsStep({ block: new Block([]), once: identityOf(place, given) }, async () => {
+      const working = runAsStep(new Block([], above), async () => {
         const result = await work(...args);
         // A stream that breaks while the block waits for its writes would end the process. Reading it throws the error.
         if (asFile) result?.on?.("error", () => {});
@@ -94,7 +95,7 @@ async function replayOrRun(place, options, work, args, asFile, excuse) {
     } catch (error) {
       // Each step gets an error of its own, so that dismissing one dismisses no other.
       if (stepSignal.aborted) throw new StateError("block_ended", "The step outlasted its caller. Await each step.");
-      excuse(); // the function's own error is the program's to deal with, and its writes count by themselves
+      write.inFunction = true;
       throw error;
     }
   }

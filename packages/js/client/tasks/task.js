@@ -2,7 +2,7 @@
 /** @import * as T from "../types.js" */
 
 import { items } from "../entries/reading.js";
-import { hasCode, invalid, shown } from "../errors.js";
+import { ignoring, invalid, shown } from "../errors.js";
 import { exact, idText, inPath, storedId, taskPath } from "../ids.js";
 import { only, REPORT, requireFunction, WAIT } from "../options.js";
 import { State } from "../state.js";
@@ -63,7 +63,7 @@ export class Task extends State {
   async running(options, work) {
     const guardedBy = this.#session.guardedBy ?? callingAncestor(this.#session, storedId(this.id));
     const caller = this.#session.with({ guardedBy });
-    const run = () => {
+    const run = async () => {
       requireFunction(work, "What follows the options of `running`");
       // The function could write through this handle by mistake, and that write would not be the new attempt's.
       if (this.#named) throw invalid("A handle that names an attempt begins none. Call `running` on `store.task(id)`.");
@@ -72,17 +72,15 @@ export class Task extends State {
       );
     };
     // For the attempt that guards it, this whole attempt counts as one write.
-    const blocks = guardedBy ? [guardedBy, ...enclosingSteps(true).map((step) => step.block)] : [];
-    const named = {
-      what: `attempt of ${shown(this.id)}`,
-      once: `${this.#place.session.isolationKey} ${this.#place.scope}`,
-    };
-    return await Block.trackIn(blocks, named, (excuse) =>
-      run().catch((error) => {
-        if (hasCode(error, "task_completed")) excuse(); // its work has been done
-        throw error;
-      }),
+    const owners = guardedBy ? [guardedBy.owner] : [];
+    const steps = enclosingSteps(true).filter((step) => step.isBelow(owners));
+    const once = `${this.#place.session.isolationKey} ${this.#place.scope}`;
+    const running = run();
+    // The work of a task that has completed is done, so only the caller hears of that refusal.
+    await Block.trackIn([...owners, ...steps], { what: `attempt of ${shown(this.id)}`, once, inFunction: true }, () =>
+      running.catch(ignoring("task_completed")),
     );
+    return await running;
   }
 
   /**
@@ -131,7 +129,9 @@ export class Task extends State {
 
   /** Deletes the step's result, so that it runs again. Returns whether it had one. @param {T.Id} name */
   forgetStep(name) {
-    return Block.track(this.#place.session, `forgetStep of ${shown(name)}`, () => forgetStep(this.#place, name));
+    return Block.track(this.#place.session, { what: `forgetStep of ${shown(name)}` }, () =>
+      forgetStep(this.#place, name),
+    );
   }
 
   /**
@@ -142,7 +142,7 @@ export class Task extends State {
    */
   subtask(name, options = {}) {
     const { session, attempt } = this.#place;
-    return Block.track(session, `subtask ${shown(name)}`, async () => {
+    return Block.track(session, { what: `subtask ${shown(name)}` }, async () => {
       const named = only(options, "attempt").attempt;
       const path = `${taskPath(this.id)}/subtasks/${inPath(exact(name), "sub-task's name")}`;
       const { taskId } = await session.fetch("PUT", path, { repeatable: true });
