@@ -84,7 +84,7 @@ def _new_local_file(cls: type, fs: Any = None, *_: Any, **__: Any) -> Any:
 
 def _open(self: Any, path: str, mode: str = "rb", *args: Any, **kwargs: Any) -> Any:
     """A cache's own append would lose bytes, its compressor never closes the file, and its transaction saves halves."""
-    is_plain = "w" in mode and not kwargs.get("compression") and not self._intrans
+    is_plain = "w" in mode and not kwargs.get("compression") and not self._intrans and not getattr(self, "parts", None)
     if "r" in mode or is_plain or not _leads_to_taskstate(self):
         return AbstractFileSystem.open(self, path, mode, *args, **kwargs)
     with suppress(FileNotFoundError):

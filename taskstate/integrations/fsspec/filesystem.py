@@ -24,7 +24,7 @@ from fsspec.utils import check_contained
 
 from taskstate import Entry, InvalidKey, InvalidRequest, NotFound, StateClient, Store, Task
 from taskstate.integrations.common import environment, environment_client
-from taskstate.integrations.fsspec import caches, copying, errors, patterns, trees, uploads
+from taskstate.integrations.fsspec import caches, copying, errors, parts, patterns, trees, uploads
 from taskstate.integrations.fsspec.appending import Appender
 from taskstate.integrations.fsspec.async_files import AsyncReadFile, AsyncWriteFile
 from taskstate.integrations.fsspec.concurrency import ThreadedFileSystem
@@ -74,6 +74,7 @@ class TaskStateFileSystem(ThreadedFileSystem):
         super().__init__(asynchronous, loop, batch_size)
         for name in ("use_listings_cache", "listings_expiry_time", "max_paths"):  # nothing is cached
             options.pop(name, None)
+        self.parts: parts.Parts | None = options.pop("parts", None)
         self._defaults = _given({name: options.pop(name, None) for name in _WRITE_OPTIONS})
         if attempt is not None and task_id is None:
             raise InvalidRequest("`attempt` needs the `task_id` that it belongs to. `job.storage_options` has both.")
@@ -96,6 +97,15 @@ class TaskStateFileSystem(ThreadedFileSystem):
     @property
     def _empty(self) -> EmptyDirectories:
         return self._empty_by_client.setdefault(self.client, EmptyDirectories())
+
+    @staticmethod
+    def _get_kwargs_from_urls(path: str) -> dict[str, Any]:
+        # fsspec would cache a file system for each such write, and for good.
+        return {"parts": planned, "skip_instance_cache": True} if (planned := parts.planned_by_caller()) else {}
+
+    def __reduce__(self) -> Any:
+        make, (cls, args, options) = super().__reduce__()
+        return make, (cls, args, options | {"skip_instance_cache": True} if self.parts else options)
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -231,24 +241,30 @@ class TaskStateFileSystem(ThreadedFileSystem):
                 return ReadFile(self, file, block_size, **kwargs)
             if not autocommit or mode not in ("wb", "xb", "ab"):
                 raise NotImplementedError(_UNSUPPORTED)
-            entry = None if mode == "wb" else file.entry()
-            if mode == "xb" and entry:
-                raise errors.already_exists(path)
-            content_type = _given({"content_type": kwargs.get("content_type")})
-            options = self._write_options(file, kwargs) | content_type
-            options["create_only"] = mode == "xb"
+            call = kwargs | {"block_size": block_size}
+            if self.parts:
+                return parts.open_part(self.parts, file, call, self._open_to_write)
+            return self._open_to_write(file, mode, call)
 
-            def append_options(old: Entry | None) -> dict[str, Any]:
-                if old is None:
-                    return options
-                kept = {"content_type": old.content_type, "create_only": False}
-                return self._write_options(file, kwargs, _lifetime(old) | {"tags": old.tags}) | kept
+    def _open_to_write(self, file: Location, mode: str, call: dict[str, Any]) -> WriteFile:
+        entry = None if mode == "wb" else file.entry()
+        if mode == "xb" and entry:
+            raise errors.already_exists(file.path)
+        content_type = _given({"content_type": call.get("content_type")})
+        options = self._write_options(file, call) | content_type
+        options["create_only"] = mode == "xb"
 
-            writer = (
-                Appender(file, append_options) if mode == "ab" else file.namespace.open(file.state_id, "wb", **options)
-            )
-            position, on_saved = (entry and entry.size) or 0, partial(self._empty.file_saved, file)
-            return WriteFile(self, file.path, mode, writer, block_size, kwargs.get("compression"), position, on_saved)
+        def append_options(old: Entry | None) -> dict[str, Any]:
+            if old is None:
+                return options
+            kept = {"content_type": old.content_type, "create_only": False}
+            return self._write_options(file, call, _lifetime(old) | {"tags": old.tags}) | kept
+
+        writer = Appender(file, append_options) if mode == "ab" else file.namespace.open(file.state_id, "wb", **options)
+        position = (entry and entry.size) or 0
+        opened = WriteFile(self, file.path, mode, writer, call["block_size"], call.get("compression"), position)
+        opened.on_saved.append(partial(self._empty.file_saved, file))
+        return opened
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
         with self._file(path) as file:

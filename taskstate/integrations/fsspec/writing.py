@@ -32,12 +32,11 @@ class WriteFile(AbstractBufferedFile):
         block_size: int | None,
         compression: str | None,
         position: int,
-        on_saved: Callable[[], None],
     ) -> None:
         self._writer = writer.__enter__()
         # The compressor is inside this file, because some of fsspec's never close the file that they wrap.
         self._stream = self._writer if compression is None else compr[compression](self._writer, mode="w")
-        self._on_saved = on_saved
+        self.on_saved: list[Callable[[], object]] = []
         self._opened = Opened()
         self._in_block = self._ended = self._wrapper_dropped = False
         super().__init__(fs, path, mode, block_size)
@@ -54,6 +53,10 @@ class WriteFile(AbstractBufferedFile):
         self._stream.write(data)
         self.loc += size
         return size
+
+    def seekable(self) -> bool:
+        """`seek` is refused. But `TextIOWrapper` places a byte order mark by `tell`, and only asks a seekable file."""
+        return True
 
     def flush(self, force: bool = False) -> None:
         """Nothing is visible before the file is closed."""
@@ -89,7 +92,8 @@ class WriteFile(AbstractBufferedFile):
             if self.mode != "xb":
                 raise
             raise errors.already_exists(self.path) from None
-        self._on_saved()
+        for callback in self.on_saved:
+            callback()
 
     def discard(self) -> None:
         ended, self.closed, self._ended = self._ended, True, True
@@ -124,7 +128,7 @@ class WriteFile(AbstractBufferedFile):
 
 
 class TextWriteFile(io.TextIOBase):
-    """Text for a `WriteFile`. On a file that cannot seek, `TextIOWrapper` would misplace a byte order mark."""
+    """Text for a `WriteFile`. A `TextIOWrapper` would not tell the file how its block ended."""
 
     def __init__(self, file: WriteFile, encoding: str, errors: str | None, newline: str | None) -> None:
         self._file = file

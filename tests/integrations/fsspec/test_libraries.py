@@ -1,9 +1,11 @@
 """The file system as libraries use it. pandas, pyarrow, DuckDB and polars are also in the manual's test."""
 
 import gc
+import gzip
 import os
 import zipfile
 
+import dask
 import dask.dataframe as dd
 import duckdb
 import fsspec
@@ -60,9 +62,49 @@ def test_dask(folder, scheduler):
     assert dd.read_parquet(f"{folder}/parts")["total"].sum().compute(scheduler="sync") == 15
 
 
-def test_dask_appends_to_one_file_and_reads_it_in_blocks(folder):
+def test_dask_writes_one_file_and_reads_it_in_blocks(folder):
     dd.from_pandas(TABLE, npartitions=2).to_csv(f"{folder}/r[1].csv", single_file=True, index=False)
     assert dd.read_csv(f"{folder}/r[1].csv", blocksize=20)["total"].sum().compute() == 15
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "scheduler"),
+    [("a.csv", "utf-8-sig", "processes"), ("a.csv", "utf-16", "threads"), ("a.csv.gz", "utf-8", "threads")],
+)
+def test_dasks_single_file_has_each_partition_once(job, name, encoding, scheduler):
+    frame, run = dd.from_pandas(TABLE, npartitions=4), {"scheduler": scheduler, "num_workers": 1}
+    options = {"single_file": True, "encoding": encoding, "compression": "infer"}
+    for mode in ("wt", "a"):
+        frame.to_csv(job.url(name), mode=mode, compute_kwargs=run, storage_options={"ttl": 500}, **options)
+    unpack = gzip.decompress if name.endswith(".gz") else bytes
+    assert unpack(job.download_bytes(name)) == (TABLE.to_csv() * 2).encode(encoding)
+    assert [(entry.state_id, entry.ttl) for entry in job.list()] == [(name, 500)]
+
+
+@pytest.mark.parametrize("cache", ["", "simplecache::"])
+@pytest.mark.parametrize("mode", ["wt", "a"])
+@pytest.mark.parametrize("failing", [1, 3])
+def test_dasks_single_file_that_fails_leaves_the_old_one(job, cache, mode, failing):
+    class Unprintable:
+        def __str__(self):
+            if not repaired:
+                raise ZeroDivisionError
+            return "late"
+
+    repaired, cells = False, pd.DataFrame({"a": [Unprintable() if row == failing else row for row in range(4)]})
+    job.upload("a.csv", b"old\n")
+    with dask.config.set({"dataframe.convert-string": False}):
+        frame = dd.from_delayed([dask.delayed(cells[row : row + 1]) for row in range(4)], meta={"a": object})
+        writing = frame.to_csv(cache + job.url("a.csv"), single_file=True, mode=mode, index=False, compute=False)
+        with pytest.raises(ZeroDivisionError):
+            dask.compute(writing)
+        assert job.download_bytes("a.csv") == b"old\n"
+        assert [entry.expires_at is not None for entry in job.list("taskstate::")] == [True] * failing
+        repaired = True
+        dask.compute(writing)
+    rows = [b"late" if row == failing else b"%d" % row for row in range(4)]
+    assert job.download_bytes("a.csv").split() == [b"old"] * (mode == "a") + [b"a", *rows]
+    assert [entry.state_id for entry in job.list()] == ["a.csv"]
 
 
 def test_zarr(folder):

@@ -301,6 +301,15 @@ def test_text_has_one_byte_order_mark(fs, job, encoding):
     assert job.download_bytes("a") == "é\r\né\r\n".encode(encoding)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
+def test_text_that_a_library_encodes_has_one_byte_order_mark(job, encoding):
+    for mode in ("w", "a"):
+        pd.DataFrame({"a": ["é"]}).to_csv(job.url("a"), mode=mode, encoding=encoding, header=False, index=False)
+    with fsspec.open(job.url("a"), "at", encoding=encoding) as file:
+        file.write("é\n")
+    assert job.download_bytes("a") == "é\né\né\n".encode(encoding)
+
+
 def test_appending_compressed_rows(fs, job):
     for row in (1, 2):
         pd.DataFrame({"a": [row]}).to_csv(job.url("a.csv.gz"), mode="a", header=False, index=False)
