@@ -38,6 +38,7 @@ _SERVER_ID = {
     "postgresql": "SELECT system_identifier, current_database(), current_schema() FROM pg_control_system()",
     "mysql": "SELECT @@server_uuid",
 }
+_SERVER_START = {"postgresql": "SELECT extract(epoch FROM pg_postmaster_start_time())"}
 
 
 @dataclass(frozen=True, order=True)
@@ -140,11 +141,20 @@ def _place(engine: Engine) -> str:
     return repr((url.host, url.port, url.database, *map(url.query.get, _PLACE_IN_A_QUERY), _server(engine)))
 
 
-def _server(engine: Engine) -> str:
-    from sqlalchemy.exc import NotSupportedError, ProgrammingError
+def server_start(engine: Engine) -> str:
+    """When the database's server started, or nothing if that is not known. No clone's server has the same."""
+    return _ask(engine, _SERVER_START[engine.dialect.name]) if engine.dialect.name in _SERVER_START else ""
 
+
+def _server(engine: Engine) -> str:
     if (query := _SERVER_ID.get(engine.dialect.name)) is None:
         return socket.gethostname()  # SQLite's file is on this machine
+    return _ask(engine, query)
+
+
+def _ask(engine: Engine, query: str) -> str:
+    from sqlalchemy.exc import NotSupportedError, ProgrammingError
+
     # A connection of its own: a server may refuse the query, which would break the caller's transaction.
     with suppress(NotSupportedError, ProgrammingError), engine.connect() as connection:
         return " ".join(map(str, connection.exec_driver_sql(query).one()))

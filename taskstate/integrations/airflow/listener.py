@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal
 from airflow.listeners import hookimpl
 from airflow.sdk.plugins_manager import AirflowPlugin
 
-from taskstate import NotFound, StateClient, StateError, exact
+from taskstate import NotFound, StateClient, StateError
 from taskstate.integrations.airflow import (
     scheduler,
     storage,  # noqa: F401 - it registers its file system, for a task that only pulls a path
@@ -24,6 +24,7 @@ from taskstate.integrations.airflow.cleanup import (
     keep_cleared_runs,
     keep_shared_state,
 )
+from taskstate.integrations.airflow.files import FILES, OwnedFileSystem
 from taskstate.integrations.airflow.heartbeat import Heartbeat
 from taskstate.integrations.airflow.installation import (
     Installation,
@@ -32,7 +33,8 @@ from taskstate.integrations.airflow.installation import (
     publish_installation,
     recorded_installations,
 )
-from taskstate.integrations.airflow.runs import FILES, began_id, brief_client, run_task_id, store_name
+from taskstate.integrations.airflow.owner import VARIABLE, Owner
+from taskstate.integrations.airflow.runs import began_id, brief_client, run_task_id, store_name
 from taskstate.integrations.airflow.worker import name_without_a_scheduler, published_installations
 from taskstate.protocol.errors import OUTAGES
 from taskstate.protocol.limits import NEVER
@@ -79,6 +81,7 @@ class Listener:
     def on_task_instance_running(self) -> None:
         """Looks up the installation early, because Airflow refuses a blocking call while an async one is under way."""
         if _is_configured():
+            os.environ.setdefault(VARIABLE, "")
             # A task that needs the installation asks again, and gets the error.
             with suppress(Exception), brief_client() as client:
                 if not published_installations(client):  # as in a first `airflow dags test`
@@ -107,7 +110,8 @@ class Listener:
 
     def _report(self, client: StateClient, session: Session, run: DagRun, status: _Status) -> None:
         store, recorded = client.store(store_name()), recorded_installations(session)
-        if self._heartbeat.finds_another(store, session, recorded[-1]):  # a copy whose scheduler has not named it yet
+        latest = self._heartbeat.latest(store, session, recorded[-1])
+        if latest.is_anothers:  # a copy whose scheduler has not named it yet
             if status != "running":
                 return
             recorded.append(publish_copy(session, run.start_date))
@@ -123,7 +127,7 @@ class Listener:
         with suppress(NotFound):  # a run that stored nothing needs no task
             client.get_task(task_id)
             if status == "running" and _is_new(run):  # the files are those of a deleted run with this id
-                store.task(task_id).delete_prefix(f"{exact(FILES)}::")
+                _delete_files(client, task_id, Owner(installation.name, installation.origin, latest.resumed(), {}))
             client.report_task(task_id, status, cleanup_after=NEVER if cleanup_seconds() else 0, reopen=True)
         if status != "running":
             self._clean_up_if_due(client, session, installation)
@@ -136,6 +140,13 @@ class Listener:
             keep_cleared_runs(client, session)
             if not delete_ended_runs(client, session, installation, _CLEAN_UP_FOR_SECONDS):
                 self._cleaned_up = before
+
+
+def _delete_files(client: StateClient, task_id: str, own: Owner) -> None:
+    files = OwnedFileSystem(client=client, skip_instance_cache=True)
+    files.find_owner = lambda: own
+    with suppress(FileNotFoundError):
+        files.rm(f"{client.store(store_name()).task(task_id).url()}/{FILES}", recursive=True)
 
 
 def _is_configured() -> bool:

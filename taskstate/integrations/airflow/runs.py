@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
+from datetime import datetime
 from urllib.parse import quote
 
 from airflow.sdk.configuration import conf
 
 from taskstate import StateClient, exact
 from taskstate.integrations.airflow.installation import Installation
+from taskstate.integrations.airflow.owner import stamp
 from taskstate.integrations.common import TASK_ID_BYTES, segment, task_prefix
 from taskstate.protocol.keys import DEFAULT_STORE
-
-FILES = "files"
-"""The folder of a run's task that holds `run_folder()`."""
 
 
 def runs_prefix(installation: Installation | None) -> str:
@@ -26,14 +24,9 @@ def run_task_id(installation: Installation | None, dag_id: str, run_id: str) -> 
     return segment(f"{runs_prefix(installation)}{dag_id}:{quote(run_id, safe=':+')}", TASK_ID_BYTES)
 
 
-def folder_name(run_after: datetime) -> str:
-    """`run_after` stays when a run is cleared, and is new when one is triggered under a deleted run's id."""
-    return run_after.astimezone(UTC).strftime("%Y%m%dT%H%M%S.%fZ")
-
-
 def began_id(run_after: datetime) -> str:
     """The entry that says that a run began under this name, so that files under a former one are another's."""
-    return f"began::{exact(folder_name(run_after))}"
+    return f"began::{exact(stamp(run_after))}"
 
 
 def brief_client() -> StateClient:

@@ -2,42 +2,29 @@
 
 from __future__ import annotations
 
-import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import fsspec
 from airflow.sdk import Connection, ObjectStoragePath, get_current_context
 
-from taskstate import Forbidden, exact
+from taskstate import exact
+from taskstate.integrations.airflow.files import FILES, OwnedFileSystem
 from taskstate.integrations.airflow.installation import Installation
-from taskstate.integrations.airflow.runs import FILES, began_id, folder_name, run_task_id, store_name
-from taskstate.integrations.airflow.worker import published_installation, published_installations
+from taskstate.integrations.airflow.owner import CLOCK_DIFFERENCE, stamp
+from taskstate.integrations.airflow.runs import began_id, run_task_id, store_name
+from taskstate.integrations.airflow.worker import published_installations, published_owner
 from taskstate.integrations.common import environment_client
 from taskstate.integrations.fsspec import TaskStateFileSystem
-from taskstate.integrations.fsspec.paths import Location
 
 if TYPE_CHECKING:
     from airflow.sdk.types import DagRunProtocol
 
 schemes = ["taskstate"]
 
-_CLOCK_DIFFERENCE = timedelta(minutes=1)
-_INSTALLATION_IN_A_PATH = re.compile(r"/tasks/airflow-([0-9a-f]+)[:@]")
 
-
-class AirflowFileSystem(TaskStateFileSystem):
-    """Changes no file under a former name, which another database may be using. A path to one may be in any XCom."""
-
-    def _require_writable(self, file: Location) -> None:
-        if (found := _INSTALLATION_IN_A_PATH.search(file.root)) and (current := published_installation()):
-            name = found[1]
-            if name != current.name and name.startswith(current.origin):
-                raise Forbidden(
-                    f"{file.path} is read-only, since its run began before Airflow's database was copied or moved. "
-                    "Trigger a new run. Or, if the original is gone for good, take its name: delete the entry "
-                    f"airflow::heartbeat::{name}, set [taskstate] installation = {name}, and restart the scheduler."
-                )
+class AirflowFileSystem(OwnedFileSystem):
+    find_owner = staticmethod(published_owner)
 
 
 # Paths with no connection, and the libraries that a task passes a URL to, take their file system from here.
@@ -59,7 +46,8 @@ def run_folder() -> ObjectStoragePath:
     installations, shared = published_installations(), run_task_id(None, run.dag_id, run.run_id)
     if not installations or (run.run_after < installations[0].since and _has_files(shared, run.run_after)):
         return _files(shared)
-    return _files(run_task_id(_home(run, installations), run.dag_id, run.run_id)) / folder_name(run.run_after)
+    # `run_after` stays when a run is cleared, and is new when one is triggered under a deleted run's id.
+    return _files(run_task_id(_home(run, installations), run.dag_id, run.run_id)) / stamp(run.run_after)
 
 
 def _home(run: DagRunProtocol, installations: list[Installation]) -> Installation:
@@ -67,7 +55,7 @@ def _home(run: DagRunProtocol, installations: list[Installation]) -> Installatio
     if run.clear_number and len(installations) > 1 and run.run_after < installations[-1].since:
         for installation in reversed(installations):
             task = environment_client().store(store_name()).task(run_task_id(installation, run.dag_id, run.run_id))
-            files = task.list(f"{exact(FILES)}::{exact(folder_name(run.run_after))}::")
+            files = task.list(f"{exact(FILES)}::{exact(stamp(run.run_after))}::")
             if task.value(began_id(run.run_after), False) or any(True for _ in files):
                 return installation
     started = run.start_date or datetime.now(UTC)
@@ -80,4 +68,4 @@ def _files(task_id: str) -> ObjectStoragePath:
 
 def _has_files(task_id: str, since: datetime) -> bool:
     files = environment_client().store(store_name()).task(task_id).list(f"{exact(FILES)}::")
-    return any(file.modified + _CLOCK_DIFFERENCE > since for file in files)
+    return any(file.modified + CLOCK_DIFFERENCE > since for file in files)

@@ -8,7 +8,7 @@ import time
 from airflow.sdk import Variable
 
 from taskstate import StateClient, Store
-from taskstate.integrations.airflow import heartbeat
+from taskstate.integrations.airflow import heartbeat, owner
 from taskstate.integrations.airflow.installation import (
     KEY_PREFIX,
     Installation,
@@ -16,6 +16,7 @@ from taskstate.integrations.airflow.installation import (
     publish_copy,
     publish_installation,
 )
+from taskstate.integrations.airflow.owner import Owner
 from taskstate.integrations.airflow.runs import store_name
 from taskstate.integrations.common import environment_client
 
@@ -28,7 +29,10 @@ def published_installations(client: StateClient | None = None) -> list[Installat
         store = (client or environment_client()).store(store_name())
         if sys.argv[1:3] == ["tasks", "test"]:
             name_without_a_scheduler(store)
-        _confirmed[:] = _confirm(store)
+        found, resumed = _confirm(store)
+        formerly = {each.name: heartbeat.last_resumed(each, Variable.keys) for each in found[:-1]}
+        owner.export(Owner(found[-1].name, found[-1].origin, resumed, formerly) if found else None)
+        _confirmed[:] = found
     return _confirmed
 
 
@@ -36,23 +40,33 @@ def published_installation() -> Installation | None:
     return max(published_installations(), default=None)
 
 
+def published_owner() -> Owner | None:
+    published_installations()
+    return owner.exported()
+
+
 def name_without_a_scheduler(store: Store) -> None:
     """For Airflow's `test` commands, whose tasks have the database. On a worker, which has none, this raises."""
     from airflow.utils.session import create_session
 
     with create_session(scoped=False) as session:
-        if heartbeat.Heartbeat().finds_another(store, session, publish_installation(session)):
+        if heartbeat.Heartbeat().latest(store, session, publish_installation(session)).is_anothers:
             publish_copy(session)
 
 
-def _confirm(store: Store) -> list[Installation]:
-    """Waits for a name that no other database has. A copy's scheduler may not have got through to the store yet."""
+def _confirm(store: Store) -> tuple[list[Installation], str]:
+    """Waits for a name that no other database has. A copy's scheduler may not have got through to the store yet.
+
+    Returns the names, and when the current one was resumed.
+    """
     deadline = time.monotonic() + heartbeat.OVERDUE_SECONDS
-    while (found := _fetch()) and heartbeat.find_latest(store, found[-1], _has_variable).is_anothers:
+    while found := _fetch():
+        if not (latest := heartbeat.find_latest(store, found[-1], _has_variable)).is_anothers:
+            return found, latest.resumed()
         if time.monotonic() >= deadline:
             raise RuntimeError("This Airflow database is a copy. Start its scheduler, which gives it a name.")
         time.sleep(1)
-    return found
+    return [], ""
 
 
 def _fetch() -> list[Installation]:

@@ -12,7 +12,7 @@ from airflow.sdk.serde import deserialize
 
 from taskstate import InvalidRequest, NotFound, Task, TaskClosed
 from taskstate.integrations.airflow.runs import run_task_id, runs_prefix, setting, store_name
-from taskstate.integrations.airflow.worker import published_installation
+from taskstate.integrations.airflow.worker import published_installation, published_owner
 from taskstate.integrations.common import environment_client, segment
 from taskstate.protocol.limits import NEVER
 
@@ -72,11 +72,13 @@ class TaskStateXCom(BaseXCom):
 
     @classmethod
     def purge(cls, xcom: Any, *_: Any) -> None:
-        if _is_reference(xcom.value):
-            task, state_id = _locate(xcom.value)
-            # A copy of another installation's database has that installation's references.
-            if task.id.startswith(runs_prefix(published_installation())):
-                task.delete(state_id)
+        if not _is_reference(xcom.value):
+            return
+        (task, state_id), owner = _locate(xcom.value), published_owner()
+        # A copy of another installation's database has that installation's references.
+        entry = task.find(state_id) if task.id.startswith(runs_prefix(published_installation())) else None
+        if entry and not (owner and owner.may_be_shared(entry)):
+            task.delete(state_id)
 
 
 def _is_reference(value: Any) -> bool:

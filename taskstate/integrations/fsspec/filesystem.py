@@ -465,14 +465,14 @@ class TaskStateFileSystem(ThreadedFileSystem):
         except FileNotFoundError:
             return None
 
-    def _require_writable(self, file: Location) -> None:
+    def _before_change(self, file: Location) -> None:
         """For a subclass: it is called before a file is saved, moved or deleted."""
 
     def _write_options(
         self, file: Location, call: dict[str, Any], kept: dict[str, Any] | None = None
     ) -> dict[str, Any]:
         """The call's own options come first, then the file system's, then those that are `kept` from an old entry."""
-        self._require_writable(file)
+        self._before_change(file)
         options = (kept or {}) | self._defaults | _given({name: call.get(name) for name in _WRITE_OPTIONS})
         if not isinstance(file.namespace, Task):
             options.pop("keep_after_task", None)
@@ -517,7 +517,7 @@ class TaskStateFileSystem(ThreadedFileSystem):
         for (path, target), (source, entry) in zip(pairs, sources, strict=True):
             if source and entry:
                 if moving:
-                    self._require_writable(source)
+                    self._before_change(source)
                 with self._file(target) as file:
                     bound = replace(file, namespace=namespaces.get(file.root, file.namespace))
                     copies.append(copying.Copy(source, entry, bound))
@@ -559,7 +559,7 @@ class TaskStateFileSystem(ThreadedFileSystem):
     def _delete(self, paths: list[str]) -> int:
         located = [location for location in map(self._locate, paths) if location and location.names]
         for file in located:
-            self._require_writable(file)
+            self._before_change(file)
         for file in located:
             self._empty.file_deleted(file)
         groups = ([*files] for _, files in groupby(located, lambda location: location.root))

@@ -1,5 +1,6 @@
 """The listener and the XCom backend in this process, on Airflow's own tables."""
 
+import subprocess
 import sys
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
@@ -122,6 +123,7 @@ def test_an_imported_name_is_refused_and_then_removed(new_database, monkeypatch)
 def test_a_named_copy_of_a_database_leaves_the_originals_xcoms(new_database, taskstate_client, monkeypatch):
     session, value, backend = new_database(), "x" * 70_000, xcom.TaskStateXCom
     monkeypatch.setattr(xcom, "published_installation", lambda: publish_installation(session))
+    monkeypatch.setattr(xcom, "published_owner", lambda: None)
     pushed = SimpleNamespace(value=backend.serialize_value(value, key="k", task_id="t", dag_id="export", run_id="r"))
     monkeypatch.setenv("AIRFLOW__TASKSTATE__INSTALLATION", "staging")
     backend.purge(pushed)
@@ -142,7 +144,7 @@ def test_an_outage_holds_up_the_scheduler_once(new_database, taskstate_client, m
         asked.append(1)
         raise Unavailable("It is down.")
 
-    monkeypatch.setattr(heartbeat.Heartbeat, "finds_another", unreachable)  # the first request for each event
+    monkeypatch.setattr(heartbeat.Heartbeat, "latest", unreachable)  # the first request for each event
     asked, listener, session = [], Listener(), new_database()
     for run_id in "abc":
         listener.on_dag_run_success(add_run(session, run_id, "success"), "")
@@ -480,6 +482,122 @@ def test_the_option_makes_a_moved_databases_files_writable_again(production, con
     start(moved)
     (folder(moved, run) / "a.txt").write_text("more orders")
     assert file.read_text() == "more orders"
+
+
+@pytest.fixture
+def stopped(production, start, folder):
+    """A run of a stopped installation, with two files and a large XCom."""
+    start(production)
+    run = begin(production, "nightly")
+    files = folder(production, run)
+    for name in ("a.txt", "long" * 200):
+        (files / name).write_text("orders")
+    value = xcom.TaskStateXCom.serialize_value("x" * 70_000, key="k", task_id="t", dag_id="export", run_id="nightly")
+    return SimpleNamespace(run=run, files=files, xcom=SimpleNamespace(value=value))
+
+
+def in_a_subprocess(code, url):
+    program = f"import fsspec, sys; sys.modules['airflow'] = None; fs, path = fsspec.url_to_fs(sys.argv[1]); {code}"
+    return subprocess.run([sys.executable, "-c", program, str(url)], capture_output=True, text=True)
+
+
+def replaced(files):
+    return {path.name: path.read_text() for path in (files.parent.parent / "replaced").glob("*/*/*")}
+
+
+CHANGES = {
+    "write": lambda file: [file.write_text(text) for text in ("a test", "another")],
+    "append": lambda file: file.fs.open(file.path, "ab").close(),
+    "delete": lambda file: file.unlink(),
+    "move": lambda file: file.fs.mv(file.path, "DefaultStateStore/state/moved"),
+    "subprocess": lambda file: in_a_subprocess("fs.pipe(path, b'a test')", file).check_returncode(),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("name", ["a.txt", "long" * 200], ids=["short", "long"])
+def test_a_clone_of_a_stopped_installation_destroys_nothing(production, clone, stopped, start, folder, change, name):
+    start(staging := clone())
+    CHANGES[change](folder(staging, stopped.run) / name)
+    xcom.TaskStateXCom.purge(stopped.xcom)
+
+    start(production)
+    with pytest.raises(Forbidden, match="replaced or deleted are in"):
+        (folder(production, stopped.run) / "a.txt").read_text()
+    assert "replaced or deleted are in" in in_a_subprocess("fs.ls(path)", stopped.files).stderr
+    assert replaced(stopped.files) == {name: "orders"}
+    assert xcom.TaskStateXCom.deserialize_value(stopped.xcom) == "x" * 70_000
+
+
+def test_a_clones_added_file_is_not_taken_for_the_originals(production, clone, stopped, start, folder):
+    start(staging := clone())
+    (folder(staging, stopped.run) / "b.txt").write_text("a test")
+    start(production)
+    with pytest.raises(Forbidden, match="has changed its files"):
+        list(folder(production, stopped.run).iterdir())
+
+
+def test_a_clone_keeps_the_files_of_a_run_that_it_makes_again(production, clone, stopped, start):
+    start(staging := clone())
+    staging.execute(delete(DagRun))
+    begin(staging, "nightly", run_after=stopped.run.run_after)
+    assert not stopped.files.exists()
+    assert replaced(stopped.files) == {"a.txt": "orders", "long" * 200: "orders"}
+
+
+def test_a_clone_without_a_scheduler_destroys_nothing(production, clone, stopped, folder, monkeypatch):
+    monkeypatch.setattr(heartbeat, "STOPPED_SECONDS", 0)
+    (folder(clone(), stopped.run) / "a.txt").write_text("a test")
+    assert replaced(stopped.files) == {"a.txt": "orders"}
+
+
+def test_a_copy_reads_what_was_changed_before_it_was_made(production, connect, stopped, start, folder):
+    start(production)
+    (folder(production, stopped.run) / "a.txt").write_text("more orders")
+    start(staging := connect("staging", production))
+    assert (folder(staging, stopped.run) / "a.txt").read_text() == "more orders"
+
+
+def test_nothing_is_kept_of_a_run_that_began_after_the_stop(production, stopped, start, folder):
+    start(production)
+    files = folder(production, begin(production, "later"))
+    CHANGES["write"](files / "a.txt")
+    assert [path.name for path in files.parent.parent.iterdir()] == ["files"]
+
+
+def test_nothing_is_kept_while_a_scheduler_or_the_databases_server_runs_on(
+    production, stopped, start, beat, folder, monkeypatch, taskstate_client
+):
+    monkeypatch.setattr(heartbeat, "server_start", lambda _: "Monday")
+    process = start(production)
+    run = begin(production, "later")
+    (folder(production, run) / "a.txt").write_text("orders")
+    monkeypatch.setattr(heartbeat, "server_start", lambda _: "Tuesday")
+    beat(process, production)
+    start(production)
+    (files := folder(production, run)).joinpath("a.txt").write_text("more orders")
+    assert [path.name for path in files.parent.parent.iterdir()] == ["files"]
+    monkeypatch.setattr(heartbeat, "server_start", lambda _: "Wednesday")
+    start(production)
+    (folder(production, run) / "a.txt").unlink()
+    assert replaced(files) == {"a.txt": "more orders"}
+
+
+def test_a_subprocess_of_a_copy_changes_no_file_of_the_originals(production, connect, stopped, start, work_for):
+    start(staging := connect("staging", production))
+    work_for(staging)
+    Listener().on_task_instance_running()
+    assert "is read-only" in in_a_subprocess("fs.pipe(path, b'a test')", stopped.files / "a.txt").stderr
+    assert in_a_subprocess("print(fs.read_text(path), end='')", stopped.files / "a.txt").stdout == "orders"
+
+
+def test_a_subprocess_changes_no_run_if_its_task_has_no_name(production, stopped, work_for, monkeypatch):
+    work_for(production)
+    monkeypatch.delenv("TASKSTATE_AIRFLOW_OWNER")
+    monkeypatch.setattr("airflow.sdk.Variable.keys", None)
+    Listener().on_task_instance_running()
+    assert "could not look up" in in_a_subprocess("fs.rm(path)", stopped.files / "a.txt").stderr
+    in_a_subprocess("fs.touch(path)", "taskstate://DefaultStateStore/state/other").check_returncode()
 
 
 def test_a_restored_database_takes_its_name_back(production, clone, start, beat, taskstate_client, monkeypatch):

@@ -1,0 +1,84 @@
+"""A file system for Airflow's tasks and their subprocesses, which destroys no file that another database may need.
+
+The rules go by a file's path, since a path may reach a task in any XCom.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from taskstate import Forbidden, NotFound, PreconditionFailed, Task
+from taskstate.integrations.airflow.owner import VARIABLE, Owner, exported
+from taskstate.integrations.fsspec import TaskStateFileSystem
+from taskstate.integrations.fsspec.paths import Location
+from taskstate.protocol.keys import normal_task_id, segments_of
+from taskstate.protocol.limits import NEVER
+
+FILES = "files"
+"""The folder of a run's task that holds `run_folder()`, under the stamp of the run's `run_after`."""
+_REPLACED = "replaced"
+"""The folder that keeps the files from before a stop, under the owner's `resumed`, once they have been changed."""
+_CHANGED = "changed"
+"""The entry that holds the `resumed` under which the files from before a stop were last changed."""
+_NAME_IN_A_TASK_ID = re.compile(r"airflow-([0-9a-f]+)[:@]")
+
+
+class OwnedFileSystem(TaskStateFileSystem):
+    find_owner: Callable[[], Owner | None] = staticmethod(exported)
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._unchanged: set[tuple[str, str]] = set()
+        self._marked: set[tuple[str, str]] = set()
+
+    def _locate(self, path: str) -> Location | None:
+        file = super()._locate(path)
+        if file and file.names[:1] == (FILES,) and VARIABLE in os.environ:  # elsewhere, no run is going on
+            self._require_unchanged(file)
+        return file
+
+    def _require_unchanged(self, file: Location) -> None:
+        """Refuses a former name's files if they are no longer those that this database's run has left."""
+        if (found := self._names(file)) is None:
+            return
+        owner, name = found
+        if name != owner.name and (key := (file.root, owner.name)) not in self._unchanged:
+            if file.namespace.value(_CHANGED, "") > owner.formerly.get(name, ""):
+                raise Forbidden(
+                    "A clone of this Airflow database has gone on with this run, and has changed its files. Trigger a "
+                    f"new run. The files that were replaced or deleted are in taskstate://{file.root}/{_REPLACED}."
+                )
+            self._unchanged.add(key)
+
+    def _before_change(self, file: Location) -> None:
+        if (found := self._names(file)) is None:
+            return
+        owner, name = found
+        if name != owner.name:
+            raise Forbidden(
+                f"{file.path} is read-only, since its run began before Airflow's database was copied or moved. "
+                "Trigger a new run. Or, if the original is gone for good, take its name: delete the entry "
+                f"airflow::heartbeat::{name}, set [taskstate] installation = {name}, and restart the scheduler."
+            )
+        if len(file.names) > 1 and file.names[0] == FILES and file.names[1] < owner.resumed:
+            self._keep_old_version(file, owner)
+
+    def _keep_old_version(self, file: Location, owner: Owner) -> None:
+        if (key := (file.root, owner.resumed)) not in self._marked:
+            file.namespace.save(_CHANGED, owner.resumed, ttl=NEVER, create_only=False)
+            self._marked.add(key)
+        if (entry := file.namespace.find(file.state_id)) and owner.may_be_shared(entry):
+            kept = file.at((_REPLACED, owner.resumed, *file.names[1:]))
+            with suppress(PreconditionFailed, NotFound):  # an earlier change has kept it
+                file.namespace.copy(entry, kept.state_id, tags=entry.tags | kept.tags, ttl=NEVER, create_only=True)
+
+    def _names(self, file: Location) -> tuple[Owner, str] | None:
+        """The owner, and the name that the file is under, if that is the owner's or a copy's."""
+        task_id = segments_of(normal_task_id(file.namespace.id))[0] if isinstance(file.namespace, Task) else ""
+        if (found := _NAME_IN_A_TASK_ID.match(task_id)) and (owner := self.find_owner()):
+            return (owner, found[1]) if found[1].startswith(owner.origin) else None
+        return None
