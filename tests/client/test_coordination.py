@@ -95,6 +95,12 @@ def test_an_attempt_that_must_not_take_over_is_refused(store):
         pass
 
 
+def test_progress_that_was_summed_past_1_is_1(client, store):
+    with store.task("job").running() as job:
+        job.progress(1.0000000000000002)
+    assert client.get_task("job").progress.fraction == 1
+
+
 def test_another_process_can_write_and_report_progress_as_the_attempt(server, client, store):
     with pytest.raises(TaskCanceled), store.task("job").running() as job:
         token = client.create_token(task_id="job", attempt=job.attempt, scopes=["*"]).token

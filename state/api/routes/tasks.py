@@ -40,9 +40,9 @@ async def report_task(call: Call, body: TaskBody) -> Response:
     until the next. A repeat gets the task as it now is.
     """
     if body.failure is not None and body.status not in (Status.FAILED, Status.CANCELED):
-        raise InvalidRequest(f"`failure` goes with the status failed or canceled, not {body.status}.")
+        raise InvalidRequest(f"A reason for the failure goes with the status failed or canceled, not {body.status}.")
     if not body.retry and body.status is not Status.FAILED:
-        raise InvalidRequest(f"`retry: false` goes with the status failed, not {body.status}.")
+        raise InvalidRequest(f"Ruling out a retry goes with the status failed, not {body.status}.")
     report = Report(
         body.status,
         body.cleanup_state_after_seconds,

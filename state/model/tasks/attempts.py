@@ -49,7 +49,7 @@ def begun(
     """
     last = task.attempt
     if task.status is Status.CANCELED and not beginning.report.reopen:
-        raise TaskCanceled("The task was canceled. To run it again, send reopen: true.")
+        raise TaskCanceled("The task was canceled. To run it again, reopen it.")
     task = replace(task, max_attempts=beginning.max_attempts or task.max_attempts)
     running = reported(task, beginning.report, now, cleanup_after)
     # The last attempt is never taken over, since a duplicate delivery must not fail a task that may yet succeed.

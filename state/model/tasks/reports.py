@@ -85,7 +85,7 @@ def _require_may_become(task: TaskRecord, report: Report) -> None:
     if report.status is task.status:
         return
     if task.status is Status.SUCCEEDED and not report.reopen:
-        raise TaskCompleted("The task has succeeded. To run it again or change its status, send reopen: true.")
+        raise TaskCompleted("The task has succeeded. To run it again or change its status, reopen it.")
     if task.final and not report.status.completed and not report.reopen:
         raise no_more_attempts()
     if task.parent is not None and task.parent.detached:
@@ -95,7 +95,7 @@ def _require_may_become(task: TaskRecord, report: Report) -> None:
 
 
 def no_more_attempts() -> NoMoreAttempts:
-    return NoMoreAttempts("The task has failed for good. To run it again, send reopen: true.")
+    return NoMoreAttempts("The task has failed for good. To run it again, reopen it.")
 
 
 def with_subtasks_stopped(task: TaskRecord, now: int) -> TaskRecord:

@@ -165,7 +165,7 @@ def run(
                     output.say(f"taskstate: The program exited with 0, but its task had failed: {reason}")
                     raise TaskFailed(reason)
         except (TaskCompleted, TaskCanceled, NoMoreAttempts) as refusal:
-            output.say(f"taskstate: {refusal.detail.replace('send reopen: true', 'add --reopen')}")
+            output.say(f"taskstate: {refusal.detail.replace('reopen it', 'add --reopen')}")
             succeeded = isinstance(refusal, TaskCompleted)
             raise Exit(exits.ALREADY_SUCCEEDED if succeeded else exits.for_error(refusal)) from None
         except Superseded as refusal:

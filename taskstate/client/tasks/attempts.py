@@ -101,14 +101,15 @@ class Attempt:
             await self._send_quietly()
 
     async def report_progress(self, fraction: float | None, message: str | None) -> None:
-        if fraction is not None and not (isinstance(fraction, Real) and 0 <= fraction <= 1):
+        # A sum of shares may miss 0 or 1 by a rounding error.
+        if fraction is not None and not (isinstance(fraction, Real) and -1e-9 <= float(fraction) <= 1 + 1e-9):
             raise InvalidRequest(f"Progress is a fraction from 0 to 1, not {fraction!r}.")
         if message is not None and not isinstance(message, str):
             raise InvalidRequest(f"A progress message is text, not {type(message).__name__}.")
         self.raise_if_stopped()
         earlier = self._progress.get("progress")
         self._progress = given(
-            progress=earlier if fraction is None else float(fraction),
+            progress=earlier if fraction is None else min(max(float(fraction), 0.0), 1.0),
             message=message and as_message(message),
         )
         now = time.monotonic()

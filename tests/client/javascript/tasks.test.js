@@ -50,6 +50,11 @@ test("progress goes out while the function runs, and keeps its fraction", async 
   });
 });
 
+test("progress that was summed past 1 is 1", async () => {
+  await store.task("summed").running({}, (job) => job.progress(1.0000000000000002));
+  assert.equal((await client.getTask("summed")).progress.fraction, 1);
+});
+
 test("a report can hold for one version of the task", async () => {
   const { version } = await client.reportTask("versions", "running", { attempt: 0 });
   await takeOver("versions");

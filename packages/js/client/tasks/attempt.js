@@ -125,12 +125,14 @@ export class Attempt extends Block {
     if (!this.hasFunction) throw invalid("Report progress through the `job` that `running` gives its function.");
     // The caller is often a timer, in which an error would end the whole process.
     if (this.stoppedBy || !this.isOpen) return;
-    if (fraction !== undefined && !(typeof fraction === "number" && fraction >= 0 && fraction <= 1)) {
+    // A sum of shares may miss 0 or 1 by a rounding error.
+    if (fraction !== undefined && !(typeof fraction === "number" && fraction >= -1e-9 && fraction <= 1 + 1e-9)) {
       throw invalid(`Progress is a fraction from 0 to 1, not ${shown(fraction)}.`);
     }
     if (message !== undefined && typeof message !== "string") {
       throw invalid(`A progress message is a string, not ${shown(message)}.`);
     }
-    this.#progress = { progress: fraction ?? this.#progress.progress, message: message && asMessage(message) };
+    const progress = fraction === undefined ? this.#progress.progress : Math.min(Math.max(fraction, 0), 1);
+    this.#progress = { progress, message: message && asMessage(message) };
   }
 }
