@@ -8,10 +8,11 @@ import logging
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
 from langchain_core.callbacks.manager import BaseRunManager
+from langchain_core.runnables import RunnableConfig
 
 from taskstate import run_now
 
@@ -20,8 +21,15 @@ Work = Callable[[], Awaitable[None]]
 logger = logging.getLogger("taskstate.langgraph")
 
 
-def starting_run() -> BaseRunManager | None:
-    """The callback manager of the run that is reading its first checkpoint through the caller, if one is.
+class Run(NamedTuple):
+    manager: BaseRunManager
+    configs: list[RunnableConfig]
+    """The run's own copies: the one that its nodes and subgraphs inherit, and the one that it saves with."""
+    saves_only_at_exit: bool
+
+
+def starting_run() -> Run | None:
+    """The run that is reading its first checkpoint through the caller, if one is.
 
     Only the call stack has it. A run's loop is a context manager, and reads that checkpoint as it is entered.
     """
@@ -29,8 +37,10 @@ def starting_run() -> BaseRunManager | None:
     while frame := frame and frame.f_back:
         is_entry = frame.f_code.co_name in ("__enter__", "__aenter__")
         if is_entry and frame.f_globals.get("__name__", "").startswith("langgraph.pregel"):
-            manager = getattr(frame.f_locals.get("self"), "manager", None)
-            return manager if isinstance(manager, BaseRunManager) else None
+            loop: Any = frame.f_locals.get("self")
+            if not isinstance(getattr(loop, "manager", None), BaseRunManager):
+                return None
+            return Run(loop.manager, [loop.config, loop.checkpoint_config], loop.durability == "exit")
     return None
 
 

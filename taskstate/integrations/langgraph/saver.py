@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import sys
 import threading
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -25,18 +26,23 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from taskstate import AsyncStateClient, InvalidRequest, NotFound, Seconds, StateClient, TaskClosed, run_now
 from taskstate.integrations.common import TASK_ID_BYTES, digest, segment, task_prefix
+from taskstate.integrations.langgraph import held_back
 from taskstate.integrations.langgraph.expiry import Expiry
-from taskstate.integrations.langgraph.held_back import Save
+from taskstate.integrations.langgraph.held_back import Save, SubgraphCheckpoint, Writes
 from taskstate.integrations.langgraph.listing import Listed
+from taskstate.integrations.langgraph.root import Root
 from taskstate.integrations.langgraph.runs import follow, starting_run
-from taskstate.integrations.langgraph.stored import CHECKPOINTS, DeletedMeanwhile
-from taskstate.integrations.langgraph.thread import RUN_TAG, Memory, Thread
+from taskstate.integrations.langgraph.sighting import Sighting
+from taskstate.integrations.langgraph.stored import CHECKPOINTS, DeletedMeanwhile, record_id
+from taskstate.integrations.langgraph.thread import RUN_TAG, Parents, Thread
 from taskstate.protocol.keys import DEFAULT_STORE
 
 T = TypeVar("T")
 
 _RUNTIME = "__pregel_runtime"
 """A key that a run's config has and that of `get_state` lacks."""
+_ROOT = "__pregel_taskstate_root"
+"""The key under which a run's config carries its `Root`. LangGraph leaves this prefix out of what it streams."""
 
 _LISTED_TOGETHER = 500
 
@@ -48,7 +54,7 @@ class _Runs(NamedTuple):
 
     ids: set[int]
     """Of their callback managers. A caller may give two runs the same `run_id`."""
-    memory: Memory
+    parents: Parents
 
 
 class TaskStateSaver(BaseCheckpointSaver[int]):
@@ -146,11 +152,15 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        if self._held(config):
+            return super().get_delta_channel_history(config=config, channels=channels)
         return self._now(lambda: self._delta_history(config, channels))
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        if self._held(config):
+            return await super().aget_delta_channel_history(config=config, channels=channels)
         return await self._soon(lambda: self._delta_history(config, channels))
 
     def delete_thread(self, thread_id: str) -> None:
@@ -193,11 +203,21 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     def _thread(self, thread_id: str) -> Thread:
         runs = self._runs.get(str(thread_id))
         task = self._store.task(self.task_id(thread_id))
-        return Thread(str(thread_id), task, self.serde, runs.memory if runs else Memory())
+        return Thread(str(thread_id), task, self.serde, runs.parents if runs else {})
 
     def _locate(self, config: RunnableConfig) -> tuple[Thread, str, str | None]:
         named = config["configurable"]
         return self._thread(named["thread_id"]), named.get("checkpoint_ns") or "", get_checkpoint_id(config) or None
+
+    def _root(self, config: RunnableConfig) -> Root | None:
+        """That of the followed run which the config belongs to. A nested run may have another thread."""
+        root: Root | None = config["configurable"].get(_ROOT)
+        return root if root and root.task_id == self.task_id(config["configurable"]["thread_id"]) else None
+
+    def _held(self, config: RunnableConfig) -> Sequence[Save]:
+        """What the run holds back in the config's namespace."""
+        root = self._root(config)
+        return root.held(config["configurable"].get("checkpoint_ns") or "") if root else ()
 
     def _follow_run(self, config: RunnableConfig) -> bool:
         """Returns whether a run begins with this read. If so, its thread is held until it ends."""
@@ -205,37 +225,45 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
         if (namespace and thread.id in self._runs) or (run := starting_run()) is None:  # a subgraph, or no run
             return False
         with _counting_runs:
-            runs = self._runs.setdefault(thread.id, _Runs(set(), Memory()))
-            if id(run) in runs.ids:
+            runs, run_id = self._runs.setdefault(thread.id, _Runs(set(), {})), id(run.manager)
+            if run_id in runs.ids:
                 return False
-            runs.ids.add(id(run))
+            runs.ids.add(run_id)
+        # A nested graph that saves only at its exit may finish without a checkpoint, so nothing can wait for one.
+        if not (namespace and run.saves_only_at_exit):
+            root = Root(thread.task.id, namespace, blocking=self._blocking)
+            for each in (config, *run.configs):
+                each["configurable"][_ROOT] = root
 
         async def end() -> None:
             with _counting_runs:
-                if is_last := runs.ids == {id(run)}:
+                if is_last := runs.ids == {run_id}:
                     del self._runs[thread.id]
-                runs.ids.discard(id(run))
+                runs.ids.discard(run_id)
             if is_last:
-                try:
-                    await Thread(thread.id, thread.task, self.serde, runs.memory).delete_orphans()
-                finally:
-                    await self._expiry.release(thread)
+                await self._expiry.release(thread)
 
         heartbeat = partial(self._expiry.renew, thread)
-        follow(run, every=self._expiry.heartbeat_seconds, heartbeat=heartbeat, end=end, blocking=self._blocking)
+        follow(run.manager, every=self._expiry.heartbeat_seconds, heartbeat=heartbeat, end=end, blocking=self._blocking)
         return True
 
     async def _get_tuple(self, config: RunnableConfig, begins_run: bool) -> CheckpointTuple | None:
         thread, namespace, checkpoint_id = self._locate(config)
+        if waiting := held_back.read(self._held(config), config["configurable"], self.serde):
+            return waiting
         if begins_run and self._expiry.is_on:
             await self._expiry.hold(thread)
         elif self._is_unfollowed_run(config, thread):
             await self._expiry.cancel(thread)
+        asked_at = time.time()
         while found := await thread.find(namespace, checkpoint_id):
             if begins_run and not self._expiry.is_on and (thread.had_deadline or not found.record.finished):
                 await self._expiry.cancel(thread)  # a saver with other settings may have begun to count
             with suppress(DeletedMeanwhile):
-                return await thread.load(found)
+                loaded = await thread.load(found)
+                if begins_run and (root := self._root(config)):
+                    await root.rest_on(thread, Sighting(found.record.state_id, asked_at))
+                return loaded
         return None
 
     async def _delta_history(
@@ -279,29 +307,28 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
     ) -> RunnableConfig:
         thread, namespace, parent_id = self._locate(config)
         metadata = get_serializable_checkpoint_metadata(config, metadata)
-
-        async def save() -> None:
-            await thread.put(namespace, parent_id, checkpoint, metadata, new_versions)
-            if namespace:
-                thread.note_step(_root_checkpoint_id(config), in_subgraph=True)
-
+        root = self._root(config)
         async with self._holding(thread, config):
-            await (self._writing_unless_deleted if namespace else self._writing)(thread, save)
-            for held in [] if namespace else thread.memory.held_back.release():
-                await self._writing_unless_deleted(thread, held)
+            if root and namespace != root.namespace:
+                await root.save(thread, SubgraphCheckpoint(namespace, parent_id, checkpoint, metadata, new_versions))
+            else:
+                sent_at = time.time()
+                await self._writing(
+                    thread, lambda: thread.put(namespace, parent_id, checkpoint, metadata, new_versions)
+                )
+                if root:
+                    await root.rest_on(thread, Sighting(record_id(namespace, checkpoint["id"]), sent_at))
         return thread.config(namespace, checkpoint["id"])
 
     async def _put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
     ) -> None:
         thread, namespace, _ = self._locate(config)
-        checkpoint_id = config["configurable"]["checkpoint_id"]
-
-        async def save() -> None:
-            await thread.put_writes(namespace, checkpoint_id, writes, task_id, task_path)
-            thread.note_step(_root_checkpoint_id(config) if namespace else checkpoint_id, in_subgraph=bool(namespace))
-
-        await self._writing_unless_deleted(thread, save)
+        save = Writes(namespace, config["configurable"]["checkpoint_id"], writes, task_id, task_path)
+        if root := self._root(config):
+            await root.save(thread, save)
+        else:
+            await self._writing(thread, lambda: save.store(thread))
 
     async def _delete_for_runs(self, run_ids: Sequence[str]) -> None:
         runs = {digest(str(run_id)) for run_id in run_ids}
@@ -347,25 +374,6 @@ class TaskStateSaver(BaseCheckpointSaver[int]):
                 return await write()
             except (TaskClosed, DeletedMeanwhile):
                 await self._expiry.hold(thread)
-
-    async def _writing_unless_deleted(self, thread: Thread, save: Save) -> None:
-        """For what is of no use without a checkpoint of the root graph. It does not bring a deleted thread back."""
-        memory = thread.memory
-        while True:
-            had_state, releases = memory.had_state, memory.held_back.releases
-            try:
-                with suppress(DeletedMeanwhile):
-                    return await save()
-            except TaskClosed:
-                if not had_state:  # the run starts the thread afresh, and this save is quicker than its checkpoint
-                    await self._expiry.hold(thread)
-                elif memory.held_back.add(save, releases):
-                    return None
-
-
-def _root_checkpoint_id(config: RunnableConfig) -> str | None:
-    """That of the root graph's step in which a subgraph runs."""
-    return (config["configurable"].get("checkpoint_map") or {}).get("")
 
 
 async def _matches(

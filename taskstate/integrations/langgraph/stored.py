@@ -76,6 +76,10 @@ class DeletedMeanwhile(Exception):
     """What a read or a save rests on was deleted or expired after that call had begun."""
 
 
+class RootDeleted(Exception):
+    """A save was refused, because the root checkpoint of its run is no longer stored."""
+
+
 def record_id(namespace: str, *checkpoint_id: str) -> str:
     """The root's namespace is empty, which a segment cannot be."""
     return CHECKPOINTS + "::".join([segment(f"/{namespace}", 80), *(segment(each, 64) for each in checkpoint_id)])

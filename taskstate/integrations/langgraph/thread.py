@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableConfig
@@ -24,8 +23,8 @@ from msgspec.structs import replace
 from taskstate import AsyncTask, InvalidRequest, NotFound, PreconditionFailed
 from taskstate.integrations.common import digest
 from taskstate.integrations.langgraph import listing
-from taskstate.integrations.langgraph.held_back import HeldBack
 from taskstate.integrations.langgraph.listing import Listed
+from taskstate.integrations.langgraph.sighting import Sighting
 from taskstate.integrations.langgraph.stored import (
     CHECKPOINTS,
     DeletedMeanwhile,
@@ -60,29 +59,18 @@ class Parent(NamedTuple):
     """Of the entries and files that its channels name, as far as they are known."""
 
 
-@dataclass
-class Memory:
-    """What a saver remembers of a thread while it has runs under way."""
-
-    parents: dict[str, Parent] = field(default_factory=dict)
-    """By namespace."""
-    steps: dict[str, set[str] | None] = field(default_factory=dict)
-    """The entries that each step has saved, by the id of the checkpoint before it. None once it has one after it."""
-    had_state: bool = False
-    """Whether they have read or saved anything. If so, a closed task means that the thread was deleted under them."""
-    held_back: HeldBack = field(default_factory=HeldBack)
+Parents = dict[str, Parent]
+"""By namespace. A saver remembers them while the thread has runs under way."""
 
 
 class Thread:
-    def __init__(self, thread_id: str, task: AsyncTask, serde: SerializerProtocol, memory: Memory) -> None:
+    def __init__(self, thread_id: str, task: AsyncTask, serde: SerializerProtocol, parents: Parents) -> None:
         self.id = thread_id
         self.task = task
-        self.memory = memory
         self.had_deadline = False
         """Whether a checkpoint had a deadline when it was read or saved."""
         self._serde = serde
-        self._parents, self._steps = memory.parents, memory.steps
-        self._saved: set[str] = set()
+        self._parents = parents
 
     async def put(
         self,
@@ -91,6 +79,7 @@ class Thread:
         checkpoint: Checkpoint,
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
+        root: Sighting | None = None,
     ) -> None:
         values = checkpoint["channel_values"]
         versions = {name: repr(version) for name, version in checkpoint["channel_versions"].items()}
@@ -103,7 +92,7 @@ class Thread:
             raise NotFound(f"The thread expired or was deleted during this run, and the history of {replayed} with it.")
 
         # Values are shared through the parent's record and not by version, since two forks may reach one version.
-        saving, channels = Saving(self.task, self._serde), {}
+        saving, channels = Saving(self.task, self._serde, root=root), {}
         for name, value in values.items():
             earlier = parent.channels.get(name) if parent else None
             if parent and earlier and name not in new_versions and parent.versions.get(name) == versions.get(name, ""):
@@ -128,49 +117,25 @@ class Thread:
         )
         await self._save_record(saving, record)
         self._remember(record, contents | saving.contents)
-        self._saved |= {record.state_id, *saving.contents}
-        if parent_id and not namespace:
-            self._steps[parent_id] = None
 
     async def put_writes(
-        self, namespace: str, checkpoint_id: str, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+        self,
+        namespace: str,
+        checkpoint_id: str,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str,
+        root: Sighting | None = None,
     ) -> None:
         """The ordinary writes are saved together, and once. An error, interrupt or resume replaces the last one."""
         indexed = {WRITES_IDX_MAP.get(write[0], position): write for position, write in enumerate(writes)}
         special = [[index] for index in indexed if index < 0]
         for indexes in filter(None, [*special, [index for index in indexed if index >= 0]]):
-            saving = Saving(self.task, self._serde)
+            saving = Saving(self.task, self._serde, root=root)
             part = [Write(task_id, task_path, at, indexed[at][0], await saving.add(indexed[at][1])) for at in indexes]
             with suppress(PreconditionFailed):
                 state_id = writes_id(record_id(namespace, checkpoint_id), part)
                 await saving.commit(state_id, part, create_only=indexes[0] >= 0)
-                self._saved |= {state_id, *saving.contents}
-                self.memory.had_state = True
-
-    def note_step(self, checkpoint_id: str | None, *, in_subgraph: bool) -> None:
-        """Notes that what has just been saved belongs to the step after that checkpoint of the root graph."""
-        root = self._parents.get("")
-        # With `durability="exit"`, a subgraph may save under a checkpoint that is never meant to be stored.
-        if checkpoint_id and (not in_subgraph or (root and root.record.id == checkpoint_id)):
-            saved = self._steps.setdefault(checkpoint_id, set())
-            if saved is not None:  # a write may also be slower than the next checkpoint
-                saved |= self._saved
-
-    async def delete_orphans(self) -> None:
-        """Deletes what an unfinished step has saved, if the thread was deleted under it. Nothing could read that.
-
-        A deleted thread refuses such saves, unless its task was removed from outside or another run has opened it.
-        This waits for the run's end, since until then a write may simply have been quicker than its checkpoint.
-        """
-        steps = {record_id("", checkpoint_id): saved for checkpoint_id, saved in self._steps.items() if saved}
-        if not steps:
-            return
-        results = await self.task.get_many([*steps], consistency="strong")
-        gone = (saved for saved, one in zip(steps.values(), results, strict=True) if isinstance(one.error, NotFound))
-        if orphans := set[str]().union(*gone):
-            values = {state_id for state_id in orphans if not state_id.startswith(CHECKPOINTS)}
-            await self.task.delete_many(orphans - values)
-            await self._delete_unused(values)
 
     async def find(self, namespace: str, checkpoint_id: str | None) -> Listed | None:
         """That checkpoint, or with no id, the latest."""
@@ -308,15 +273,11 @@ class Thread:
             if listed.record.state_id not in kept_ids:
                 await self.task.delete(listed.record.state_id)
                 named |= {*listed.writes, *named_by(listed.values)}
-        await self._delete_unused(named)
-
-    async def _delete_unused(self, named: set[str]) -> None:
         # The records are read again, since a run may have saved one that shares a deleted record's values.
         in_use = named_by(value for listed in await self.everything() for value in listed.values)
         await self.task.delete_many(named - in_use)
 
     def _remember(self, record: Record, contents: dict[str, bytes]) -> None:
-        self.memory.had_state = True
         named = named_by(record.channels.values()) & contents.keys()
         self._parents[record.namespace] = Parent(record, {state_id: contents[state_id] for state_id in named})
         for namespace in list(self._parents)[:-_REMEMBERED_NAMESPACES]:

@@ -6,38 +6,51 @@ holds only what differs, for as long as that is small.
 
 from __future__ import annotations
 
+import time
 import uuid
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from msgspec import to_builtins
 
-from taskstate import AsyncTask, Entry, NotFound, PreconditionFailed
-from taskstate.integrations.langgraph.stored import DeletedMeanwhile, Value, named_by, parse
-from taskstate.protocol.limits import KIB, NEVER
+from taskstate import AsyncTask, AsyncTransaction, Entry, NotFound, PreconditionFailed, TaskClosed
+from taskstate.integrations.langgraph.sighting import Sighting
+from taskstate.integrations.langgraph.stored import DeletedMeanwhile, RootDeleted, Value, named_by, parse
+from taskstate.protocol.limits import KIB, NEVER, TRANSACTION_OPERATIONS
 
 _INLINE_BYTES = 16 * KIB
 _HEAD_BYTES = 16
 """The start of a value, which has its length, and so changes as it grows. Stored values rely on this number."""
-_TRANSACTION_BYTES = 512 * KIB
-"""The large values that fit in a save's own commit, as base64 and beside two more rows. The rest are files."""
+_TRANSACTION_BYTES = 448 * KIB
+"""The large values that fit in a save's own commit, as base64 and beside its other rows. The rest are files."""
+_FILES_PER_COMMIT = TRANSACTION_OPERATIONS - _TRANSACTION_BYTES // _INLINE_BYTES - 3
+"""The operations that are left beside the large values, two checks and the save itself."""
+_UPLOAD_TTL = timedelta(days=1)
+"""How long a file stays if no commit names it. It must outlast the uploads of one save."""
 
 
 class Saving:
     """The save of one record or one list of writes, with the values that it names.
 
     It commits only if the oldest entry that it rests on is still there. A thread is deleted whole, so a reader never
-    meets half a checkpoint, even if the thread was deleted while one was being saved.
+    meets half a checkpoint, even if the thread was deleted while one was being saved. With `root`, that root
+    checkpoint must be there too. A file is uploaded with a TTL, which the commit lifts.
     """
 
-    def __init__(self, task: AsyncTask, serde: SerializerProtocol, rests_on: str | None = None) -> None:
+    def __init__(
+        self, task: AsyncTask, serde: SerializerProtocol, rests_on: str | None = None, *, root: Sighting | None = None
+    ) -> None:
         self.rests_on = rests_on
         self.contents: dict[str, bytes] = {}
         """Of the entries and files that this save makes."""
         self._task = task
         self._serde = serde
+        self._root = root
         self._large: dict[str, bytes] = {}
+        self._files: list[Entry] = []
 
     async def add(self, value: Any, earlier: Value | None = None, contents: Mapping[str, bytes] = {}) -> Value:
         """`earlier` is the channel's last value. `contents` may have that of the entry or file which it names."""
@@ -53,29 +66,63 @@ class Saving:
         if len(data) + sum(map(len, self._large.values())) <= _TRANSACTION_BYTES:
             self._large[state_id] = data
             return Value(kind, entry=state_id)
-        await self._task.upload(state_id, data, ttl=NEVER)
-        self.rests_on = self.rests_on or state_id
+        self._files.append(await self._task.upload(state_id, data, ttl=_UPLOAD_TTL))
         return Value(kind, blob=state_id)
 
     async def commit(
         self, state_id: str, item: object, *, create_only: bool, tags: dict[str, str] | None = None
     ) -> Entry:
-        if not (self.rests_on or self._large):
-            return await self._task.save(state_id, to_builtins(item), ttl=NEVER, tags=tags, create_only=create_only)
-        transaction = self._task.transaction()
-        if self.rests_on:
-            transaction.check(self.rests_on)
+        root, sent_at = self._root, time.time()
+        options: dict[str, Any] = {"ttl": NEVER, "tags": tags, "create_only": create_only}
+        if self.rests_on or self.contents or (root and not root.spares_check()):
+            saved = await self._commit_with_checks(state_id, item, options)
+        else:
+            saved = await self._task.save(state_id, to_builtins(item), **options)
+            if root and not root.covers_answer() and not await self._task.find(root.state_id, consistency="strong"):
+                await self._task.delete(state_id)
+                raise RootDeleted
+        if root:
+            root.at = max(root.at, sent_at)
+        return saved
+
+    async def _commit_with_checks(self, state_id: str, item: object, options: dict[str, Any]) -> Entry:
+        files = self._files
+        while len(files) > _FILES_PER_COMMIT:
+            await self._send(self._begin(files[-_FILES_PER_COMMIT:]), _FILES_PER_COMMIT)
+            files = files[:-_FILES_PER_COMMIT]
+        transaction = self._begin(files)
         for value_id, data in self._large.items():
             transaction.save(value_id, to_builtins(data), ttl=NEVER)
-        transaction.save(state_id, to_builtins(item), ttl=NEVER, tags=tags, create_only=create_only)
+        transaction.save(state_id, to_builtins(item), **options)
+        saved = await self._send(transaction, len(files))
+        assert saved is not None
+        return saved
+
+    @property
+    def _checked(self) -> list[str]:
+        return [state_id for state_id in (self._root.state_id if self._root else None, self.rests_on) if state_id]
+
+    def _begin(self, files: list[Entry]) -> AsyncTransaction:
+        """A transaction that makes the checks, and lifts the TTL of the files."""
+        transaction = self._task.transaction()
+        for state_id in self._checked:
+            transaction.check(state_id)
+        for file in files:
+            transaction.patch(file.state_id, ttl=NEVER, etag=file.etag)
+        return transaction
+
+    async def _send(self, transaction: AsyncTransaction, files: int) -> Entry | None:
+        """Returns the entry of the last operation. After a refusal nothing names the files, so it deletes them."""
         try:
-            *_, saved = await transaction.commit()
-        except PreconditionFailed as refusal:
-            if self.rests_on and refusal.operation_index == 0:
+            return (await transaction.commit())[-1].entry
+        except (PreconditionFailed, NotFound) as refusal:
+            with suppress(TaskClosed):
+                await self._task.delete_many([file.state_id for file in self._files])
+            if self._root and refusal.operation_index == 0:
+                raise RootDeleted from refusal
+            if refusal.operation_index in range(len(self._checked) + files):
                 raise DeletedMeanwhile from refusal
             raise
-        assert saved.entry is not None
-        return saved.entry
 
 
 class Loading:

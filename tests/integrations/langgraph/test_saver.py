@@ -2,7 +2,6 @@ import asyncio
 import os
 import threading
 from contextlib import suppress
-from unittest.mock import AsyncMock
 
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
@@ -306,14 +305,11 @@ def stored(client):
     return [entry.state_id for entry in client.store().task("langgraph:t").list()]
 
 
-@pytest.mark.parametrize("how", ["killed", "removed"])
+@pytest.mark.parametrize("how", ["deleted", "removed"])
 @pytest.mark.parametrize("end", ["interrupt", "error", "sibling", "subgraph", "delta", "resume at exit"])
-def test_a_thread_that_is_deleted_in_a_runs_last_step_leaves_nothing(taskstate_client, monkeypatch, end, how):
-    """A killed process cannot tidy up at its run's end. A task that is removed from outside needs that."""
-
+def test_a_thread_that_is_deleted_in_a_runs_last_step_leaves_nothing(taskstate_client, end, how):
     def delete(state):
-        if how == "killed":
-            monkeypatch.setattr(Thread, "delete_orphans", AsyncMock())
+        if how == "deleted":
             TaskStateSaver(taskstate_client).delete_thread("t")
         else:
             taskstate_client.remove_task("langgraph:t")
