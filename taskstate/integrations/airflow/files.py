@@ -22,7 +22,7 @@ FILES = "files"
 """The folder of a run's task that holds `run_folder()`, under the stamp of the run's `run_after`."""
 _REPLACED = "replaced"
 """The folder that keeps the files from before a stop, under the owner's `resumed`, once they have been changed."""
-_CHANGED = "changed"
+CHANGED = "changed"
 """The entry that holds the `resumed` under which the files from before a stop were last changed."""
 _NAME_IN_A_TASK_ID = re.compile(r"airflow-([0-9a-f]+)[:@]")
 
@@ -47,7 +47,7 @@ class OwnedFileSystem(TaskStateFileSystem):
             return
         owner, name = found
         if name != owner.name and (key := (file.root, owner.name)) not in self._unchanged:
-            if file.namespace.value(_CHANGED, "") > owner.formerly.get(name, ""):
+            if file.namespace.value(CHANGED, "") > owner.formerly.get(name, ""):
                 raise Forbidden(
                     "A clone of this Airflow database has gone on with this run, and has changed its files. Trigger a "
                     f"new run. The files that were replaced or deleted are in taskstate://{file.root}/{_REPLACED}."
@@ -69,7 +69,7 @@ class OwnedFileSystem(TaskStateFileSystem):
 
     def _keep_old_version(self, file: Location, owner: Owner) -> None:
         if (key := (file.root, owner.resumed)) not in self._marked:
-            file.namespace.save(_CHANGED, owner.resumed, ttl=NEVER, create_only=False)
+            file.namespace.save(CHANGED, owner.resumed, ttl=NEVER, create_only=False)
             self._marked.add(key)
         if (entry := file.namespace.find(file.state_id)) and owner.may_be_shared(entry):
             kept = file.at((_REPLACED, owner.resumed, *file.names[1:]))

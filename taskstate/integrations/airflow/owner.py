@@ -9,7 +9,8 @@ from datetime import UTC, datetime, timedelta
 
 from taskstate import Entry, Unavailable
 
-VARIABLE = "TASKSTATE_AIRFLOW_OWNER"
+CONTEXT_KEY = "taskstate_owner"
+VARIABLE = f"AIRFLOW_CTX_{CONTEXT_KEY.upper()}"
 """Holds the `Owner` for a task's subprocesses. It is empty if the task could not look that up."""
 CLOCK_DIFFERENCE = timedelta(minutes=1)
 

@@ -9,7 +9,7 @@ import fsspec
 from airflow.sdk import Connection, ObjectStoragePath, get_current_context
 
 from taskstate import exact
-from taskstate.integrations.airflow.files import FILES, OwnedFileSystem
+from taskstate.integrations.airflow.files import CHANGED, FILES, OwnedFileSystem
 from taskstate.integrations.airflow.installation import Installation
 from taskstate.integrations.airflow.owner import CLOCK_DIFFERENCE, stamp
 from taskstate.integrations.airflow.runs import began_id, run_task_id, store_name
@@ -56,7 +56,8 @@ def _home(run: DagRunProtocol, installations: list[Installation]) -> Installatio
         for installation in reversed(installations):
             task = environment_client().store(store_name()).task(run_task_id(installation, run.dag_id, run.run_id))
             files = task.list(f"{exact(FILES)}::{exact(stamp(run.run_after))}::")
-            if task.value(began_id(run.run_after), False) or any(True for _ in files):
+            # A clone may have deleted all of the files, and then the run must not go on in an empty folder.
+            if task.find(began_id(run.run_after)) or task.find(CHANGED) or any(True for _ in files):
                 return installation
     started = run.start_date or datetime.now(UTC)
     return max((each for each in installations if each.since <= started), default=installations[0])

@@ -1,5 +1,6 @@
 """The listener and the XCom backend in this process, on Airflow's own tables."""
 
+import os
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -14,6 +15,9 @@ from airflow.models.base import Base
 from airflow.models.dagrun import DagRun
 from airflow.models.tasklog import LogTemplate
 from airflow.models.variable import Variable
+from airflow.policies import hookimpl
+from airflow.providers.standard.operators.bash import BashOperator
+from airflow.settings import get_policy_plugin_manager
 from sqlalchemy import create_engine, delete, make_url, select, text
 from sqlalchemy.exc import ProgrammingError
 from sqlalchemy.orm import Session
@@ -496,9 +500,9 @@ def stopped(production, start, folder):
     return SimpleNamespace(run=run, files=files, xcom=SimpleNamespace(value=value))
 
 
-def in_a_subprocess(code, url):
+def in_a_subprocess(code, url, env=None):
     program = f"import fsspec, sys; sys.modules['airflow'] = None; fs, path = fsspec.url_to_fs(sys.argv[1]); {code}"
-    return subprocess.run([sys.executable, "-c", program, str(url)], capture_output=True, text=True)
+    return subprocess.run([sys.executable, "-c", program, str(url)], capture_output=True, text=True, env=env)
 
 
 def replaced(files):
@@ -535,6 +539,16 @@ def test_a_clones_added_file_is_not_taken_for_the_originals(production, clone, s
     start(production)
     with pytest.raises(Forbidden, match="has changed its files"):
         list(folder(production, stopped.run).iterdir())
+
+
+def test_a_folder_that_a_clone_has_emptied_is_not_taken_for_an_empty_one(production, clone, stopped, start, folder):
+    start(staging := clone())
+    for file in folder(staging, stopped.run).iterdir():
+        file.unlink()
+    start(production)
+    stopped.run.clear_number, stopped.run.start_date = 1, datetime.now(UTC)
+    with pytest.raises(Forbidden, match="has changed its files"):
+        list(folder(production, stopped.run).glob("*"))
 
 
 def test_a_clone_keeps_the_files_of_a_run_that_it_makes_again(production, clone, stopped, start):
@@ -591,9 +605,28 @@ def test_a_subprocess_of_a_copy_changes_no_file_of_the_originals(production, con
     assert in_a_subprocess("print(fs.read_text(path), end='')", stopped.files / "a.txt").stdout == "orders"
 
 
+def test_a_command_with_an_environment_of_its_own_keeps_to_the_rules(production, connect, stopped, start, work_for):
+    class UsersPolicy:
+        @hookimpl
+        def get_airflow_context_vars(self):
+            return {"cluster": "blue"}
+
+    start(staging := connect("staging", production))
+    work_for(staging)
+    Listener().on_task_instance_running()
+    given = {name: os.environ[name] for name in ("TASKSTATE_URL", "TASKSTATE_TOKEN")}
+    (policies := get_policy_plugin_manager()).register(users := UsersPolicy())
+    try:
+        env = BashOperator(task_id="command", bash_command="", env=given).get_env({})
+    finally:
+        policies.unregister(users)
+    assert env["AIRFLOW_CTX_CLUSTER"] == "blue"
+    assert "is read-only" in in_a_subprocess("fs.rm(path)", stopped.files / "a.txt", env).stderr
+
+
 def test_a_subprocess_changes_no_run_if_its_task_has_no_name(production, stopped, work_for, monkeypatch):
     work_for(production)
-    monkeypatch.delenv("TASKSTATE_AIRFLOW_OWNER")
+    monkeypatch.delenv("AIRFLOW_CTX_TASKSTATE_OWNER")
     monkeypatch.setattr("airflow.sdk.Variable.keys", None)
     Listener().on_task_instance_running()
     assert "could not look up" in in_a_subprocess("fs.rm(path)", stopped.files / "a.txt").stderr
