@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 from taskstate import (
     AsyncStateClient,
@@ -46,19 +47,20 @@ class Expiry:
         if self._paused_after is None:
             await self._client.reopen_task(thread.task.id)
         else:
-            await self._count_pause(thread, self._paused_after, reopen=True)
+            await self._count_pause(thread, self._paused_after, ATTEMPT_LEASE_SECONDS, reopen=True)
 
-    async def renew(self, thread: Thread) -> None:
+    async def renew(self, thread: Thread, lease: int = ATTEMPT_LEASE_SECONDS) -> None:
         """As `hold`, but a thread that has been deleted stays so."""
         if self._paused_after is None:
             await self.cancel(thread)
             return
+        count = partial(self._count_pause, thread, self._paused_after, lease, reopen=False)
         try:
-            await self._count_pause(thread, self._paused_after, reopen=False)
+            await count()
         except _ENDED:
             await self.cancel(thread)
             with suppress(*_ENDED):
-                await self._count_pause(thread, self._paused_after, reopen=False)
+                await count()
 
     async def cancel(self, thread: Thread) -> None:
         """Stops either time from counting, whichever saver began it. A thread that has been deleted stays so."""
@@ -84,13 +86,13 @@ class Expiry:
                 await self._client.complete_task(thread.task.id, cleanup_after=longest)
             if await thread.has_finished() is finished:  # another run may have begun and paused since the first look
                 return
-        await self.renew(thread)
+        await self.renew(thread, lease=1)  # the time counts from the lease's end
 
-    async def _count_pause(self, thread: Thread, seconds: int, *, reopen: bool) -> None:
+    async def _count_pause(self, thread: Thread, seconds: int, lease: int, *, reopen: bool) -> None:
         """Begins an attempt that is never renewed. The app fails its task once the thread has been idle that long."""
         await self._client.begin_attempt(
             thread.task.id,
-            lease=min(seconds, ATTEMPT_LEASE_SECONDS),
+            lease=min(seconds, lease),
             fail_stale_after=seconds,
             cleanup_after={"failed": 0},
             worker="langgraph",

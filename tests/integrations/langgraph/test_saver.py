@@ -2,6 +2,7 @@ import asyncio
 import os
 import threading
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from langgraph.checkpoint.base import empty_checkpoint
@@ -156,6 +157,13 @@ def test_idle_threads_expire_whole_and_their_ids_start_afresh(taskstate_client, 
     blobs.assert_gone()
     assert graph.invoke(Command(resume="late"), thread("Paused")) == {"log": ["a", "late"]}
     assert graph.invoke({"log": []}, thread("paused"))["log"] == ["a"]
+
+
+def test_a_paused_threads_time_counts_from_its_runs_end(taskstate_client):
+    chain(ask).compile(TaskStateSaver(taskstate_client, expire_paused_after=999)).invoke({"log": []}, thread())
+    task = taskstate_client.get_task("langgraph:t")
+    assert task.fail_stale_after_seconds == 999
+    assert task.lease_expires_at <= datetime.now(UTC) + timedelta(seconds=1)
 
 
 def test_paused_threads_expire_if_asked(taskstate_client, blobs):
