@@ -1,7 +1,7 @@
 // An attempt or a lock succeeds only if each of its writes has succeeded or been dismissed.
 
 import assert from "node:assert/strict";
-import { PassThrough, Writable } from "node:stream";
+import { PassThrough, Readable, Writable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { test } from "node:test";
 import { dismiss, StateClient } from "taskstate";
@@ -149,6 +149,23 @@ test("a step stores nothing after a failed write of its function, so a retry mak
     await refused(task.running({}, work(NaN)), "write_failed", /save of "report"/);
     await task.running({}, work(1));
     assert.equal(await task.value("report"), 1);
+  }
+});
+
+test("a step's file is not stored after a write has failed while its source was read", async () => {
+  const sources = [(rows) => rows, (rows) => Readable.from(rows), (rows) => ReadableStream.from(rows)];
+  for (const [index, asSource] of sources.entries()) {
+    for (const size of [1, 9_000_000]) {
+      const task = store.task(`generated-${index}-${size}`);
+      async function* rows(job, value) {
+        yield new Uint8Array(size);
+        job.save("count", value).catch(() => {});
+      }
+      const work = (value) => (job) => job.stepFile("export", () => asSource(rows(job, value)));
+      await refused(task.running({}, work(NaN)), "write_failed", /save of "count"/);
+      assert.equal((await task.running({}, work(1))).size, size);
+      assert.equal(await task.value("count"), 1);
+    }
   }
 });
 

@@ -21,30 +21,46 @@ const BLOCKS_AT_ONCE = 3;
  * @param {UploadOptions} options
  * @returns {Promise<Entry>}
  */
-export async function upload(caller, path, source, options) {
-  const contentType = options.contentType ?? ((source instanceof Blob && source.type) || undefined);
-  const fields = { ...saveFields(options), contentType };
+export const upload = (caller, path, source, options) => uploadFrom(caller, path, (read) => read(source), options);
+
+/**
+ * Saves the source that `supply` passes to `read`. Nothing is saved before `supply` has returned, or if it throws.
+ * @param {Session} caller
+ * @param {string} path
+ * @param {(read: (source: Source) => Promise<void>) => Promise<void>} supply
+ * @param {UploadOptions} options
+ * @returns {Promise<Entry>}
+ */
+export async function uploadFrom(caller, path, supply, options) {
+  const fields = { ...saveFields(options), contentType: options.contentType };
   const failure = new AbortController();
-  claim(source);
   // A source that has stalled must not outlast the attempt or the lock that it is uploaded under.
   const session = caller.blocks.reduce((rest, block) => rest.until(block.waitSignal), caller.until(failure.signal));
   const direct = new DirectUpload(session, path, fields, options);
   const hash = platform.hash();
   let size = 0;
-  try {
+  /** The whole file, if it is small enough for the API. @type {Uint8Array | undefined} */
+  let small;
+
+  /** @param {Source} source */
+  async function read(source) {
+    claim(source);
+    fields.contentType ??= (source instanceof Blob && source.type) || undefined;
     for await (const { bytes, isLast } of blocksOf(source, session.signal, () => direct.keepAlive())) {
       const isWhole = isLast && size === 0;
       hash.update(bytes);
       if (isWhole && bytes.length === 0 && isReadOnce(source)) await requireNoContent(session, path);
-      if (isWhole && bytes.length < LOWEST_BODY_LIMIT && !options.direct) {
-        const entry = await throughApi(session, path, bytes, fields, options);
-        return verified(entry, bytes.length, hex(hash.digest()));
-      }
-      if (bytes.length > 0) await direct.addBlock(bytes, size, (error) => failure.abort(error));
+      if (isWhole && bytes.length < LOWEST_BODY_LIMIT && !options.direct) small = bytes;
+      else if (bytes.length > 0) await direct.addBlock(bytes, size, (error) => failure.abort(error));
       size += bytes.length;
     }
+  }
+
+  try {
+    await supply(read);
     const sha256 = hex(hash.digest());
-    return verified(await direct.complete(size, sha256), size, sha256);
+    const saving = small ? throughApi(session, path, small, fields, options) : direct.complete(size, sha256);
+    return verified(await saving, size, sha256);
   } catch (error) {
     failure.abort(error);
     await direct.abort();

@@ -91,7 +91,8 @@ async function beginAttempt(caller, taskId, json) {
       "superseded",
       `No attempt of ${shown(taskId)} was begun, because the call came from an attempt of ` +
         `${shown(caller.guardedBy.taskId)} that has been stopped. ${Object(error).message} ` +
-        "If the caller is a queue's consumer, start it outside that attempt's function.",
+        "If the caller is a queue's consumer, start it outside that attempt's function. " +
+        "If it is a retry that shares a pool with that attempt, take the handle from `job.subtask(name)`.",
     );
   }
 }

@@ -11,7 +11,7 @@ import { MOST_VALUE_BYTES } from "../entries/sending.js";
 import { frozenValue, writeEntry } from "../entries/writing.js";
 import { hasCode, ignoring, invalid, StateError, shown } from "../errors.js";
 import { downloadBytes } from "../files/downloading.js";
-import { upload } from "../files/uploading.js";
+import { upload, uploadFrom } from "../files/uploading.js";
 import { namingEntryWrite } from "../http/write-names.js";
 import { idText, inPath, taskPath } from "../ids.js";
 import { isBytes, parse, stringify } from "../json.js";
@@ -81,16 +81,12 @@ async function replayOrRun(place, options, work, args, asFile, write) {
     return kind === "bytes" ? bytes : parse(textOf(bytes));
   }
 
-  async function callWork() {
+  /** @param {(result: Value) => Value} [finish] Counts as a part of the function. */
+  async function callWork(finish = (result) => result) {
     try {
       // The loser of a `Promise.race` may never end, so the attempt does not wait for it, and its result is not stored.
       stepSignal.throwIfAborted();
-      const working = runAsStep(new Block([], above), async () => {
-        const result = await work(...args);
-        // A stream that breaks while the block waits for its writes would end the process. Reading it throws the error.
-        if (asFile) result?.on?.("error", () => {});
-        return result;
-      });
+      const working = runAsStep(new Block([], above), async () => finish(await work(...args)));
       return await unlessAborted(working, stepSignal);
     } catch (error) {
       // Each step gets an error of its own, so that dismissing one dismisses no other.
@@ -108,9 +104,11 @@ async function replayOrRun(place, options, work, args, asFile, write) {
     if (attempt.incarnation || settings.keepAfterTask) tags.incarnation = `${await incarnationOf(place)}`;
     const condition = replacing ? { etag: replacing.etag } : { createOnly: true };
     const saving = { keepAfterTask: false, sensitive: false, ...settings, ...condition, ttl };
-    const result = await callWork();
+    const optionsFor = (/** @type {string} */ kind) => ({ ...saving, tags: { ...tags, result: kind } });
     try {
-      return await store(session, path, result, asFile, (kind) => ({ ...saving, tags: { ...tags, result: kind } }));
+      // A generator or a stream runs the caller's code while it is read, so the reading is a part of the function.
+      if (asFile) return await uploadFrom(session, path, callWork, optionsFor("file"));
+      return await store(session, path, await callWork(), optionsFor);
     } catch (error) {
       // If another attempt's call has stored its result first, that one counts.
       const winner = hasCode(error, "precondition_failed") && (await findStep(session, scope, id));
@@ -144,11 +142,9 @@ async function replayOrRun(place, options, work, args, asFile, write) {
  * @param {Session} session
  * @param {string} path
  * @param {Value} result
- * @param {boolean} asFile
  * @param {(kind: string) => import("../types.js").UploadOptions} optionsFor
  */
-async function store(session, path, result, asFile, optionsFor) {
-  if (asFile) return upload(session, path, result, optionsFor("file"));
+async function store(session, path, result, optionsFor) {
   if (isBytes(result)) {
     if (!(result instanceof Uint8Array || result instanceof ArrayBuffer)) {
       throw invalid(`A step's result is JSON or a Uint8Array, and ${shown(result)} would come back as its bytes.`);
