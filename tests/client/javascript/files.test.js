@@ -32,6 +32,15 @@ test("every kind of source, and sizes around each limit", async () => {
   await refused(store.value("file"), "invalid_request", /holds a file/);
 });
 
+test("a web stream that was read or canceled is no empty file, and an empty one is", async () => {
+  for (const use of [(body) => new Response(body).text(), (body) => body.cancel()]) {
+    const { body } = new Response("rows");
+    await use(body);
+    await refused(store.upload("used", body), "invalid_request", /used up/);
+  }
+  assert.equal((await store.upload("used", new Blob([]).stream())).size, 0);
+});
+
 test("a source that fails, stalls or is used up replaces nothing", async () => {
   const stream = Readable.from(["old"]);
   await store.upload("kept", stream);

@@ -24,9 +24,22 @@ const begun = new WeakSet();
  */
 export function claim(source) {
   if (!(source?.next || source?.pipe || source?.getReader)) return;
-  if (begun.has(source) || source.readableEnded)
+  if (begun.has(source) || source.readableEnded || isDisturbed(source))
     throw invalid("The source is used up. Make a new one for each upload.");
   begun.add(source);
+}
+
+/**
+ * Whether it is a web stream that has been read or canceled. Only its refusal as a body shows that.
+ * @param {Value} source
+ */
+function isDisturbed(source) {
+  try {
+    if (source instanceof ReadableStream) new Response(source);
+    return false;
+  } catch {
+    return true;
+  }
 }
 
 /**
