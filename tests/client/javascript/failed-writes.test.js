@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { PassThrough, Readable, Writable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { dismiss, StateClient } from "taskstate";
 import { all, client, refused, store } from "./support.js";
 
@@ -225,9 +226,26 @@ test("a step's stream may break before it is read, and a step may retry a sub-ta
   });
 });
 
-test("a step does not wait for a step of its own that has lost a race", async () => {
-  const race = (job) => Promise.race([job.step("loser", endless).catch(dismiss), job.step("winner", () => 1)]);
-  await succeeds((job) => job.step("outer", () => race(job)));
+test("a step is stored only after the steps that it has begun", async () => {
+  const race = (job) => Promise.race([job.step("loser", () => sleep(200, 2)), job.step("winner", () => 1)]);
+  await succeeds(async (job) => {
+    assert.equal(await job.step("outer", () => race(job)), 1);
+    assert.equal(await job.value("step::loser"), 2);
+  });
+});
+
+test("steps may begin their own steps through one queue, which runs them all in the first one's context", async () => {
+  let enqueue;
+  const inner = (job, key) => {
+    enqueue ??= sharedQueue();
+    return enqueue(() => job.step(`inner ${key}`, () => sleep(50 * key, key)));
+  };
+  await succeeds(async (job) => {
+    const first = job.step("outer 0", () => inner(job, 0).then(() => sleep(100, 0)));
+    while (!enqueue) await sleep(1);
+    const others = [1, 8].map((key) => job.step(`outer ${key}`, () => inner(job, key)));
+    assert.deepEqual(await Promise.all([first, ...others]), [0, 1, 8]);
+  });
 });
 
 test("one dismissal is for one write, also where two have the same error", async () => {

@@ -18,7 +18,7 @@ import { isBytes, parse, stringify } from "../json.js";
 import { only, requireFunction, saveFields } from "../options.js";
 import { unlessAborted } from "../timing.js";
 import { Block } from "./block.js";
-import { enclosingSteps, runAsStep } from "./context.js";
+import { runAsStep } from "./context.js";
 import { findStep, KnownSteps } from "./known-steps.js";
 import { argumentsDigest, listedStepId, stepId } from "./step-format.js";
 
@@ -64,8 +64,8 @@ async function replayOrRun(place, options, work, args, asFile, write) {
   if (attempt.stoppedBy) throw attempt.stoppedBy;
   const { owner } = attempt;
   const above = session.guardedBy ? [owner, session.guardedBy.owner] : [owner];
-  const outer = enclosingSteps(true).findLast((step) => step.isBelow([owner]));
-  const stepSignal = outer ? AbortSignal.any([owner.stepSignal, outer.stepSignal]) : owner.stepSignal;
+  // Only the attempt's end stops a step. The step around it is a guess, which a shared queue gets wrong.
+  const { stepSignal } = owner;
   const [digest, { id, tags: nameTag }] = [argumentsDigest(name, args), stepId(name)];
   const path = `${scope}/state/${inPath(id)}`;
 
@@ -90,7 +90,7 @@ async function replayOrRun(place, options, work, args, asFile, write) {
       return await unlessAborted(working, stepSignal);
     } catch (error) {
       // Each step gets an error of its own, so that dismissing one dismisses no other.
-      if (stepSignal.aborted) throw new StateError("block_ended", "The step outlasted its caller. Await each step.");
+      if (stepSignal.aborted) throw new StateError("block_ended", "The step outlasted its attempt. Await each step.");
       write.inFunction = true;
       throw error;
     }
