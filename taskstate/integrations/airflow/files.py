@@ -1,20 +1,21 @@
-"""A file system for Airflow's tasks and their subprocesses, which destroys no file that another database may need.
+"""The file system that fsspec loads for `taskstate://`. It destroys no file that another Airflow database may need.
 
-The rules go by a file's path, since a path may reach a task in any XCom.
+The rules go by a file's path, since a path may reach any program in an XCom. They apply only in a DAG run's task.
 """
 
 from __future__ import annotations
 
-import os
 import re
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from taskstate import Forbidden, NotFound, PreconditionFailed, Task
-from taskstate.integrations.airflow.owner import VARIABLE, Owner, exported
+from taskstate import Entry, Forbidden, NotFound, PreconditionFailed, Task
+from taskstate.integrations.airflow.owner import HEARTBEATS, ORIGIN_LENGTH, VARIABLE, Owner, exported, presumed
 from taskstate.integrations.fsspec import TaskStateFileSystem
 from taskstate.integrations.fsspec.paths import Location
+from taskstate.protocol import urls
 from taskstate.protocol.keys import normal_task_id, segments_of
 from taskstate.protocol.limits import NEVER
 
@@ -24,7 +25,8 @@ _REPLACED = "replaced"
 """The folder that keeps the files from before a stop, under the owner's `resumed`, once they have been changed."""
 CHANGED = "changed"
 """The entry that holds the `resumed` under which the files from before a stop were last changed."""
-_NAME_IN_A_TASK_ID = re.compile(r"airflow-([0-9a-f]+)[:@]")
+_NAME_IN_A_TASK_ID = re.compile(r"airflow-([0-9a-f]{24,})[:@]")
+_HEARTBEATS_CACHED_SECONDS = 5
 
 
 class OwnedFileSystem(TaskStateFileSystem):
@@ -34,10 +36,11 @@ class OwnedFileSystem(TaskStateFileSystem):
         super().__init__(*args, **options)
         self._unchanged: set[tuple[str, str]] = set()
         self._marked: set[tuple[str, str]] = set()
+        self._heartbeats: dict[tuple[str, str], tuple[float, list[Entry]]] = {}
 
     def _locate(self, path: str) -> Location | None:
         file = super()._locate(path)
-        if file and file.names[:1] == (FILES,) and VARIABLE in os.environ:  # elsewhere, no run is going on
+        if file and file.names[:1] == (FILES,):
             self._require_unchanged(file)
         return file
 
@@ -58,13 +61,16 @@ class OwnedFileSystem(TaskStateFileSystem):
         if (found := self._names(file)) is None:
             return
         owner, name = found
+        if file.names[:1] != (FILES,):
+            raise Forbidden(f"{file.path} is read-only. In a DAG run's task, change only the files of run_folder().")
         if name != owner.name:
             raise Forbidden(
                 f"{file.path} is read-only, since its run began before Airflow's database was copied or moved. "
                 "Trigger a new run. Or, if the original is gone for good, take its name: delete the entry "
-                f"airflow::heartbeat::{name}, set [taskstate] installation = {name}, and restart the scheduler."
+                f"{HEARTBEATS}{name}, set [taskstate] installation = {name}, and restart the scheduler. "
+                f"If this program works for the original, pass it its task's {VARIABLE}."
             )
-        if len(file.names) > 1 and file.names[0] == FILES and file.names[1] < owner.resumed:
+        if len(file.names) > 1 and file.names[1] < owner.resumed:
             self._keep_old_version(file, owner)
 
     def _keep_old_version(self, file: Location, owner: Owner) -> None:
@@ -79,6 +85,17 @@ class OwnedFileSystem(TaskStateFileSystem):
     def _names(self, file: Location) -> tuple[Owner, str] | None:
         """The owner, and the name that the file is under, if that is the owner's or a copy's."""
         task_id = segments_of(normal_task_id(file.namespace.id))[0] if isinstance(file.namespace, Task) else ""
-        if (found := _NAME_IN_A_TASK_ID.match(task_id)) and (owner := self.find_owner()):
-            return (owner, found[1]) if found[1].startswith(owner.origin) else None
-        return None
+        if not (found := _NAME_IN_A_TASK_ID.match(task_id)):
+            return None
+        owner = self.find_owner() or self._presumed(file, found[1])
+        return (owner, found[1]) if owner and found[1].startswith(owner.origin) else None
+
+    def _presumed(self, file: Location, name: str) -> Owner | None:
+        store, origin = key = urls.text_of(file.root.split("/")[0]), name[:ORIGIN_LENGTH]
+        due, heartbeats = self._heartbeats.get(key, (0, []))
+        if due <= time.monotonic():
+            with suppress(Forbidden):  # the token may be for the task's files alone
+                listed = self.client.store(store).list(HEARTBEATS + origin, values=True)
+                heartbeats = [entry for entry in listed if not entry.redacted]
+            self._heartbeats[key] = time.monotonic() + _HEARTBEATS_CACHED_SECONDS, heartbeats
+        return presumed(name, "".join(file.names[1:2]), heartbeats)

@@ -23,9 +23,10 @@ from sqlalchemy.exc import ProgrammingError
 from sqlalchemy.orm import Session
 
 from taskstate import Forbidden, NotFound, StateClient, Store, Unavailable, exact
-from taskstate.integrations.airflow import heartbeat, scheduler, storage, worker, xcom
+from taskstate.integrations.airflow import heartbeat, owner, scheduler, storage, worker, xcom
 from taskstate.integrations.airflow import installation as naming
 from taskstate.integrations.airflow.cleanup import delete_ended_runs, keep_cleared_runs, keep_inherited_runs
+from taskstate.integrations.airflow.files import OwnedFileSystem
 from taskstate.integrations.airflow.installation import (
     own_name,
     publish_installation,
@@ -505,6 +506,11 @@ def in_a_subprocess(code, url, env=None):
     return subprocess.run([sys.executable, "-c", program, str(url)], capture_output=True, text=True, env=env)
 
 
+def untold():
+    """The environment of a container, or of a sensor with `env`."""
+    return {name: os.environ[name] for name in ("TASKSTATE_URL", "TASKSTATE_TOKEN")}
+
+
 def replaced(files):
     return {path.name: path.read_text() for path in (files.parent.parent / "replaced").glob("*/*/*")}
 
@@ -515,6 +521,7 @@ CHANGES = {
     "delete": lambda file: file.unlink(),
     "move": lambda file: file.fs.mv(file.path, "DefaultStateStore/state/moved"),
     "subprocess": lambda file: in_a_subprocess("fs.pipe(path, b'a test')", file).check_returncode(),
+    "untold": lambda file: in_a_subprocess("fs.pipe(path, b'a test')", file, untold()).check_returncode(),
 }
 
 
@@ -529,6 +536,7 @@ def test_a_clone_of_a_stopped_installation_destroys_nothing(production, clone, s
     with pytest.raises(Forbidden, match="replaced or deleted are in"):
         (folder(production, stopped.run) / "a.txt").read_text()
     assert "replaced or deleted are in" in in_a_subprocess("fs.ls(path)", stopped.files).stderr
+    assert "replaced or deleted are in" in in_a_subprocess("fs.ls(path)", stopped.files, untold()).stderr
     assert replaced(stopped.files) == {name: "orders"}
     assert xcom.TaskStateXCom.deserialize_value(stopped.xcom) == "x" * 70_000
 
@@ -560,7 +568,7 @@ def test_a_clone_keeps_the_files_of_a_run_that_it_makes_again(production, clone,
 
 
 def test_a_clone_without_a_scheduler_destroys_nothing(production, clone, stopped, folder, monkeypatch):
-    monkeypatch.setattr(heartbeat, "STOPPED_SECONDS", 0)
+    monkeypatch.setattr(owner, "STOPPED_SECONDS", 0)
     (folder(clone(), stopped.run) / "a.txt").write_text("a test")
     assert replaced(stopped.files) == {"a.txt": "orders"}
 
@@ -614,14 +622,43 @@ def test_a_command_with_an_environment_of_its_own_keeps_to_the_rules(production,
     start(staging := connect("staging", production))
     work_for(staging)
     Listener().on_task_instance_running()
-    given = {name: os.environ[name] for name in ("TASKSTATE_URL", "TASKSTATE_TOKEN")}
     (policies := get_policy_plugin_manager()).register(users := UsersPolicy())
     try:
-        env = BashOperator(task_id="command", bash_command="", env=given).get_env({})
+        env = BashOperator(task_id="command", bash_command="", env=untold()).get_env({})
     finally:
         policies.unregister(users)
     assert env["AIRFLOW_CTX_CLUSTER"] == "blue"
     assert "is read-only" in in_a_subprocess("fs.rm(path)", stopped.files / "a.txt", env).stderr
+    assert env[owner.VARIABLE] == os.environ[owner.VARIABLE]
+
+
+def test_an_untold_process_changes_no_file_that_a_running_copy_may_have(
+    production, connect, stopped, start, folder, monkeypatch
+):
+    def write(files):
+        fs = OwnedFileSystem(skip_instance_cache=True)
+        monkeypatch.delenv(owner.VARIABLE, raising=False)
+        fs.pipe(f"{files}/a.txt", b"written")
+        return fs.cat(f"{files}/a.txt")
+
+    assert write(stopped.files) == b"written"
+    start(staging := connect("staging", production))
+    with pytest.raises(Forbidden, match=f"is read-only.*{owner.VARIABLE}"):
+        write(stopped.files)
+    assert write(folder(staging, begin(staging, "own"))) == b"written"
+    later = begin(production, "later", run_after=datetime.now(UTC) + timedelta(minutes=2))
+    assert write(folder(production, later)) == b"written"
+    monkeypatch.setattr(owner, "STOPPED_SECONDS", 0)
+    assert write(stopped.files) == b"written"
+
+
+def test_no_path_deletes_what_is_kept_beside_a_runs_files(production, clone, stopped, start, folder):
+    start(staging := clone())
+    (files := folder(staging, stopped.run)).joinpath("a.txt").unlink()
+    with pytest.raises(Forbidden, match="change only the files"):
+        files.fs.rm(files.parent.parent.path, recursive=True)
+    assert replaced(files)["a.txt"] == "orders"
+    assert xcom.TaskStateXCom.deserialize_value(stopped.xcom) == "x" * 70_000
 
 
 def test_a_subprocess_changes_no_run_if_its_task_has_no_name(production, stopped, work_for, monkeypatch):
