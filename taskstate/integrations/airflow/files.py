@@ -5,17 +5,16 @@ The rules go by a file's path, since a path may reach any program in an XCom. Th
 
 from __future__ import annotations
 
+import os
 import re
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from taskstate import Entry, Forbidden, NotFound, PreconditionFailed, Task
-from taskstate.integrations.airflow.owner import HEARTBEATS, ORIGIN_LENGTH, VARIABLE, Owner, exported, presumed
+from taskstate import Forbidden, NotFound, PreconditionFailed, Task
+from taskstate.integrations.airflow.owner import VARIABLE, Owner, exported
 from taskstate.integrations.fsspec import TaskStateFileSystem
 from taskstate.integrations.fsspec.paths import Location
-from taskstate.protocol import urls
 from taskstate.protocol.keys import normal_task_id, segments_of
 from taskstate.protocol.limits import NEVER
 
@@ -26,7 +25,6 @@ _REPLACED = "replaced"
 CHANGED = "changed"
 """The entry that holds the `resumed` under which the files from before a stop were last changed."""
 _NAME_IN_A_TASK_ID = re.compile(r"airflow-([0-9a-f]{24,})[:@]")
-_HEARTBEATS_CACHED_SECONDS = 5
 
 
 class OwnedFileSystem(TaskStateFileSystem):
@@ -36,19 +34,17 @@ class OwnedFileSystem(TaskStateFileSystem):
         super().__init__(*args, **options)
         self._unchanged: set[tuple[str, str]] = set()
         self._marked: set[tuple[str, str]] = set()
-        self._heartbeats: dict[tuple[str, str], tuple[float, list[Entry]]] = {}
 
     def _locate(self, path: str) -> Location | None:
         file = super()._locate(path)
-        if file and file.names[:1] == (FILES,):
+        if file and file.names[:1] == (FILES,) and VARIABLE in os.environ:  # elsewhere, no run is going on
             self._require_unchanged(file)
         return file
 
     def _require_unchanged(self, file: Location) -> None:
         """Refuses a former name's files if they are no longer those that this database's run has left."""
-        if (found := self._names(file)) is None:
+        if not ((name := _name_in(file)) and (owner := self.find_owner()) and name.startswith(owner.origin)):
             return
-        owner, name = found
         if name != owner.name and (key := (file.root, owner.name)) not in self._unchanged:
             if file.namespace.value(CHANGED, "") > owner.formerly.get(name, ""):
                 raise Forbidden(
@@ -58,17 +54,22 @@ class OwnedFileSystem(TaskStateFileSystem):
             self._unchanged.add(key)
 
     def _before_change(self, file: Location) -> None:
-        if (found := self._names(file)) is None:
+        if not (name := _name_in(file)):
             return
-        owner, name = found
         if file.names[:1] != (FILES,):
             raise Forbidden(f"{file.path} is read-only. In a DAG run's task, change only the files of run_folder().")
+        if (owner := self.find_owner()) is None:
+            raise Forbidden(
+                "A DAG run's files are read-only for a program that does not know which Airflow database it works for. "
+                f"In its operator, set the variable {VARIABLE} to {{{{ macros.taskstate.owner() }}}}."
+            )
+        if not name.startswith(owner.origin):  # an unrelated installation's path, which the program has chosen
+            return
         if name != owner.name:
             raise Forbidden(
                 f"{file.path} is read-only, since its run began before Airflow's database was copied or moved. "
                 "Trigger a new run. Or, if the original is gone for good, take its name: delete the entry "
-                f"{HEARTBEATS}{name}, set [taskstate] installation = {name}, and restart the scheduler. "
-                f"If this program works for the original, pass it its task's {VARIABLE}."
+                f"airflow::heartbeat::{name}, set [taskstate] installation = {name}, and restart the scheduler."
             )
         if len(file.names) > 1 and file.names[1] < owner.resumed:
             self._keep_old_version(file, owner)
@@ -82,20 +83,8 @@ class OwnedFileSystem(TaskStateFileSystem):
             with suppress(PreconditionFailed, NotFound):  # an earlier change has kept it
                 file.namespace.copy(entry, kept.state_id, tags=entry.tags | kept.tags, ttl=NEVER, create_only=True)
 
-    def _names(self, file: Location) -> tuple[Owner, str] | None:
-        """The owner, and the name that the file is under, if that is the owner's or a copy's."""
-        task_id = segments_of(normal_task_id(file.namespace.id))[0] if isinstance(file.namespace, Task) else ""
-        if not (found := _NAME_IN_A_TASK_ID.match(task_id)):
-            return None
-        owner = self.find_owner() or self._presumed(file, found[1])
-        return (owner, found[1]) if owner and found[1].startswith(owner.origin) else None
 
-    def _presumed(self, file: Location, name: str) -> Owner | None:
-        store, origin = key = urls.text_of(file.root.split("/")[0]), name[:ORIGIN_LENGTH]
-        due, heartbeats = self._heartbeats.get(key, (0, []))
-        if due <= time.monotonic():
-            with suppress(Forbidden):  # the token may be for the task's files alone
-                listed = self.client.store(store).list(HEARTBEATS + origin, values=True)
-                heartbeats = [entry for entry in listed if not entry.redacted]
-            self._heartbeats[key] = time.monotonic() + _HEARTBEATS_CACHED_SECONDS, heartbeats
-        return presumed(name, "".join(file.names[1:2]), heartbeats)
+def _name_in(file: Location) -> str | None:
+    """The installation's name, if the file is in a DAG run's task."""
+    task_id = segments_of(normal_task_id(file.namespace.id))[0] if isinstance(file.namespace, Task) else ""
+    return found[1] if (found := _NAME_IN_A_TASK_ID.match(task_id)) else None

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from taskstate import Entry, NotFound, PreconditionFailed, Store
 from taskstate.integrations.airflow.installation import Installation, server_start
-from taskstate.integrations.airflow.owner import HEARTBEATS, age, resumed_by, resumed_in, stamp
+from taskstate.integrations.airflow.owner import stamp
 from taskstate.protocol.limits import NEVER
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 INTERVAL_SECONDS = 10
 OVERDUE_SECONDS = 15
+STOPPED_SECONDS = 60
 _SERVER_TAG = "database-started"
 
 
@@ -37,7 +38,10 @@ class Latest(NamedTuple):
     """Whether another database has sent it."""
 
     def resumed(self) -> str:
-        return resumed_by(self.entry) if self.entry else ""
+        """The `Owner.resumed` that holds now. While no scheduler is running, the stop has not ended."""
+        if self.entry is None:
+            return ""
+        return _resumed_in(self.entry.value) if _age(self.entry) < STOPPED_SECONDS else stamp(datetime.now(UTC))
 
 
 class _Recorded(NamedTuple):
@@ -60,7 +64,7 @@ class Heartbeat:
     def wait_until_overdue(self, store: Store, installation: Installation) -> None:
         """Gives a scheduler that is still running the time for a heartbeat, so that a fresh clone's is not first."""
         if (latest := store.find(_state_id(installation))) is not None:
-            time.sleep(max(0, OVERDUE_SECONDS - age(latest)))
+            time.sleep(max(0, OVERDUE_SECONDS - _age(latest)))
 
     def send(self, store: Store, session: Session, installation: Installation) -> bool:
         """Returns false, and sends nothing, if another database has gone on under this name. Commits the session."""
@@ -103,12 +107,12 @@ class Heartbeat:
         if latest is None:
             return ""
         is_continuous = self._has_sent or latest.tags.get(_SERVER_TAG) == server
-        return resumed_in(latest.value) if is_continuous else stamp(datetime.now(UTC))
+        return _resumed_in(latest.value) if is_continuous else stamp(datetime.now(UTC))
 
 
 def last_resumed(installation: Installation, keys: Callable[[str], Iterable[str]]) -> str:
     """For a former name. `keys` lists the Variables with a prefix, the oldest of which the store has taken."""
-    return min(map(resumed_in, keys(_key(installation, ""))), default="")
+    return min(map(_resumed_in, keys(_key(installation, ""))), default="")
 
 
 def find_latest(store: Store, installation: Installation, is_known: Callable[[str], bool]) -> Latest:
@@ -134,8 +138,16 @@ def _record(session: Session, installation: Installation, replaces: str | None, 
     return recorded
 
 
+def _resumed_in(heartbeat: str) -> str:
+    return heartbeat.partition("-")[2]
+
+
+def _age(heartbeat: Entry) -> float:
+    return max(0, (datetime.now(UTC) - heartbeat.modified).total_seconds())
+
+
 def _state_id(installation: Installation) -> str:
-    return HEARTBEATS + installation.name
+    return f"airflow::heartbeat::{installation.name}"
 
 
 def _key(installation: Installation, heartbeat: str) -> str:

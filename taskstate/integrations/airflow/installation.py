@@ -23,7 +23,6 @@ from typing import TYPE_CHECKING
 
 from airflow.sdk.configuration import conf
 
-from taskstate.integrations.airflow.owner import ORIGIN_LENGTH
 from taskstate.integrations.common import digest
 
 if TYPE_CHECKING:
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
 
 KEY_PREFIX = "taskstate.installation."
 _TIME = "%Y%m%dT%H%M%S%f"
+_ORIGIN_LENGTH = 12
 _PLACE_LENGTH = 12
 _PLACE_IN_A_QUERY = ("host", "port", "unix_socket")
 _SERVER_ID = {
@@ -50,7 +50,7 @@ class Installation:
     @property
     def origin(self) -> str:
         """The start of the name, which a database shares with its copies."""
-        return self.name[:ORIGIN_LENGTH]
+        return self.name[:_ORIGIN_LENGTH]
 
     @property
     def key(self) -> str:
@@ -131,7 +131,7 @@ def _origin(session: Session) -> str:
     from sqlalchemy import select
 
     created = session.scalars(select(LogTemplate.created_at).order_by(LogTemplate.id).limit(1)).one()
-    return digest(f"{created.astimezone(UTC).isoformat()} ")[:ORIGIN_LENGTH]
+    return digest(f"{created.astimezone(UTC).isoformat()} ")[:_ORIGIN_LENGTH]
 
 
 @cache

@@ -167,6 +167,13 @@ def _is_new(run: DagRun) -> bool:
     return not run.clear_number and not any(instance.try_number for instance in run.task_instances)
 
 
+def owner() -> str:
+    """The macro `taskstate.owner`, for the environment of a program that Airflow does not pass the variable to."""
+    published_installations()
+    return os.environ[VARIABLE]
+
+
 class TaskStatePlugin(AirflowPlugin):
     name = "taskstate"
+    macros = [owner]
     listeners = [Listener()]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,7 @@ from airflow.sdk import Connection, ObjectStoragePath, get_current_context
 from taskstate import exact
 from taskstate.integrations.airflow.files import CHANGED, FILES, OwnedFileSystem
 from taskstate.integrations.airflow.installation import Installation
-from taskstate.integrations.airflow.owner import CLOCK_DIFFERENCE, VARIABLE, Owner, stamp
+from taskstate.integrations.airflow.owner import CLOCK_DIFFERENCE, stamp
 from taskstate.integrations.airflow.runs import began_id, run_task_id, store_name
 from taskstate.integrations.airflow.worker import published_installations, published_owner
 from taskstate.integrations.common import environment_client
@@ -25,10 +24,7 @@ schemes = ["taskstate"]
 
 
 class AirflowFileSystem(OwnedFileSystem):
-    @staticmethod
-    def find_owner() -> Owner | None:
-        """Only a task can ask Airflow, and only a task has the variable."""
-        return published_owner() if VARIABLE in os.environ else None
+    find_owner = staticmethod(published_owner)
 
 
 # Paths with no connection, and the libraries that a task passes a URL to, take their file system from here.

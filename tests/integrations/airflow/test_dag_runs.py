@@ -67,6 +67,33 @@ def folders():
 folders()
 """
 
+SENSING = """
+import os, sys
+from airflow.providers.standard.sensors.bash import BashSensor
+from airflow.sdk import dag, task
+
+from taskstate.integrations.airflow.storage import run_folder
+
+
+@dag(render_template_as_native_obj=True)
+def sensing():
+    @task
+    def locate():
+        return f"{run_folder()}/mark.txt"
+
+    @task
+    def check():
+        assert (run_folder() / "mark.txt").exists()
+
+    env = {name: os.environ[name] for name in ("TASKSTATE_URL", "TASKSTATE_TOKEN")}
+    env |= {"AIRFLOW_CTX_TASKSTATE_OWNER": "{{ macros.taskstate.owner() }}", "FILE": locate()}
+    touch = f"{sys.executable} -c 'import fsspec, sys; fsspec.url_to_fs(sys.argv[1])[0].touch(sys.argv[1])' $FILE"
+    BashSensor(task_id="touch", bash_command=touch, env=env, retry_exit_code=99) >> check()
+
+
+sensing()
+"""
+
 CLEAN_UP = """
 from airflow.utils.session import create_session
 from taskstate import StateClient
@@ -146,6 +173,7 @@ def airflow(tmp_path, taskstate_server, taskstate_client):
     }
     (tmp_path / "dags" / "fragile.py").write_text(FRAGILE)
     (tmp_path / "dags" / "folders.py").write_text(FOLDERS)
+    (tmp_path / "dags" / "sensing.py").write_text(SENSING)
     subprocess.run([AIRFLOW, "dags", "reserialize"], env=env, check=True)
     api_server = [AIRFLOW, "api-server", "--host", "127.0.0.1", "--port", port, "--workers", "1"]
     with (
@@ -165,6 +193,8 @@ def test_dag_runs(airflow, taskstate_client, blobs):
         check(airflow, taskstate_client, blobs)
         blobs.assert_gone()
     a_new_name(airflow, taskstate_client)
+    airflow.trigger("sensing", "told")
+    assert airflow.outcome("sensing", "told") == "success", airflow.logs()
 
 
 def assert_completed(client, task_id, status):

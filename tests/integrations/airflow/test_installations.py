@@ -23,10 +23,9 @@ from sqlalchemy.exc import ProgrammingError
 from sqlalchemy.orm import Session
 
 from taskstate import Forbidden, NotFound, StateClient, Store, Unavailable, exact
-from taskstate.integrations.airflow import heartbeat, owner, scheduler, storage, worker, xcom
+from taskstate.integrations.airflow import heartbeat, scheduler, storage, worker, xcom
 from taskstate.integrations.airflow import installation as naming
 from taskstate.integrations.airflow.cleanup import delete_ended_runs, keep_cleared_runs, keep_inherited_runs
-from taskstate.integrations.airflow.files import OwnedFileSystem
 from taskstate.integrations.airflow.installation import (
     own_name,
     publish_installation,
@@ -521,7 +520,6 @@ CHANGES = {
     "delete": lambda file: file.unlink(),
     "move": lambda file: file.fs.mv(file.path, "DefaultStateStore/state/moved"),
     "subprocess": lambda file: in_a_subprocess("fs.pipe(path, b'a test')", file).check_returncode(),
-    "untold": lambda file: in_a_subprocess("fs.pipe(path, b'a test')", file, untold()).check_returncode(),
 }
 
 
@@ -536,7 +534,6 @@ def test_a_clone_of_a_stopped_installation_destroys_nothing(production, clone, s
     with pytest.raises(Forbidden, match="replaced or deleted are in"):
         (folder(production, stopped.run) / "a.txt").read_text()
     assert "replaced or deleted are in" in in_a_subprocess("fs.ls(path)", stopped.files).stderr
-    assert "replaced or deleted are in" in in_a_subprocess("fs.ls(path)", stopped.files, untold()).stderr
     assert replaced(stopped.files) == {name: "orders"}
     assert xcom.TaskStateXCom.deserialize_value(stopped.xcom) == "x" * 70_000
 
@@ -568,7 +565,7 @@ def test_a_clone_keeps_the_files_of_a_run_that_it_makes_again(production, clone,
 
 
 def test_a_clone_without_a_scheduler_destroys_nothing(production, clone, stopped, folder, monkeypatch):
-    monkeypatch.setattr(owner, "STOPPED_SECONDS", 0)
+    monkeypatch.setattr(heartbeat, "STOPPED_SECONDS", 0)
     (folder(clone(), stopped.run) / "a.txt").write_text("a test")
     assert replaced(stopped.files) == {"a.txt": "orders"}
 
@@ -628,28 +625,16 @@ def test_a_command_with_an_environment_of_its_own_keeps_to_the_rules(production,
     finally:
         policies.unregister(users)
     assert env["AIRFLOW_CTX_CLUSTER"] == "blue"
-    assert "is read-only" in in_a_subprocess("fs.rm(path)", stopped.files / "a.txt", env).stderr
-    assert env[owner.VARIABLE] == os.environ[owner.VARIABLE]
+    assert "copied or moved" in in_a_subprocess("fs.rm(path)", stopped.files / "a.txt", env).stderr
 
 
-def test_an_untold_process_changes_no_file_that_a_running_copy_may_have(
-    production, connect, stopped, start, folder, monkeypatch
-):
-    def write(files):
-        fs = OwnedFileSystem(skip_instance_cache=True)
-        monkeypatch.delenv(owner.VARIABLE, raising=False)
-        fs.pipe(f"{files}/a.txt", b"written")
-        return fs.cat(f"{files}/a.txt")
-
-    assert write(stopped.files) == b"written"
-    start(staging := connect("staging", production))
-    with pytest.raises(Forbidden, match=f"is read-only.*{owner.VARIABLE}"):
-        write(stopped.files)
-    assert write(folder(staging, begin(staging, "own"))) == b"written"
-    later = begin(production, "later", run_after=datetime.now(UTC) + timedelta(minutes=2))
-    assert write(folder(production, later)) == b"written"
-    monkeypatch.setattr(owner, "STOPPED_SECONDS", 0)
-    assert write(stopped.files) == b"written"
+@pytest.mark.parametrize(
+    "change", ["fs.pipe(path, b'')", "fs.touch(path + '2')", "fs.rm(path)", "fs.mv(path, path + '2')"]
+)
+def test_a_program_that_is_not_told_its_owner_only_reads(stopped, change):
+    assert "macros.taskstate.owner()" in in_a_subprocess(change, stopped.files / "a.txt", untold()).stderr
+    assert in_a_subprocess("print(fs.read_text(path), end='')", stopped.files / "a.txt", untold()).stdout == "orders"
+    assert len(list(stopped.files.iterdir())) == 2
 
 
 def test_no_path_deletes_what_is_kept_beside_a_runs_files(production, clone, stopped, start, folder):
