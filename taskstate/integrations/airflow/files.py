@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from taskstate import Forbidden, NotFound, PreconditionFailed, Task
-from taskstate.integrations.airflow.owner import VARIABLE, Owner, exported
+from taskstate.integrations.airflow.owner import MACRO, VARIABLE, Owner, exported
 from taskstate.integrations.fsspec import TaskStateFileSystem
 from taskstate.integrations.fsspec.paths import Location
 from taskstate.protocol.keys import normal_task_id, segments_of
@@ -61,7 +61,7 @@ class OwnedFileSystem(TaskStateFileSystem):
         if (owner := self.find_owner()) is None:
             raise Forbidden(
                 "A DAG run's files are read-only for a program that does not know which Airflow database it works for. "
-                f"In its operator, set the variable {VARIABLE} to {{{{ macros.taskstate.owner() }}}}."
+                f"Run it from an operator that sets the variable {VARIABLE} to {MACRO}."
             )
         if not name.startswith(owner.origin):  # an unrelated installation's path, which the program has chosen
             return

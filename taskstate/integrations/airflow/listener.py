@@ -35,7 +35,7 @@ from taskstate.integrations.airflow.installation import (
 )
 from taskstate.integrations.airflow.owner import VARIABLE, Owner
 from taskstate.integrations.airflow.runs import began_id, brief_client, run_task_id, store_name
-from taskstate.integrations.airflow.worker import name_without_a_scheduler, published_installations
+from taskstate.integrations.airflow.worker import published_installations
 from taskstate.protocol.errors import OUTAGES
 from taskstate.protocol.limits import NEVER
 
@@ -84,9 +84,7 @@ class Listener:
             os.environ.setdefault(VARIABLE, "")
             # A task that needs the installation asks again, and gets the error.
             with suppress(Exception), brief_client() as client:
-                if not published_installations(client):  # as in a first `airflow dags test`
-                    name_without_a_scheduler(client.store(store_name()))
-                    published_installations(client)
+                published_installations(client)
 
     def _handle(self, run: DagRun, status: _Status) -> None:
         if not _is_configured():

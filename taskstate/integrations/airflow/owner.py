@@ -8,11 +8,12 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
 from urllib.parse import quote, unquote
 
-from taskstate import Entry, Unavailable
+from taskstate import Entry, InvalidRequest, Unavailable
 
 CONTEXT_KEY = "taskstate_owner"
 VARIABLE = f"AIRFLOW_CTX_{CONTEXT_KEY.upper()}"
 """Holds the `Owner` for a task's subprocesses. It is empty if the task could not look that up."""
+MACRO = "{{ macros.taskstate.owner() }}"
 CLOCK_DIFFERENCE = timedelta(minutes=1)
 
 
@@ -44,4 +45,7 @@ def export(owner: Owner | None) -> None:
 def exported() -> Owner | None:
     if not (text := os.environ.get(VARIABLE, "null")):
         raise Unavailable("The Airflow task that started this process could not look up its installation's name.")
-    return Owner(**fields) if (fields := json.loads(unquote(text))) else None
+    try:
+        return Owner(**fields) if (fields := json.loads(unquote(text))) else None
+    except (ValueError, TypeError):
+        raise InvalidRequest(f"{VARIABLE} is not what Airflow renders for {MACRO}.") from None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 
 from airflow.sdk import Variable
@@ -13,11 +12,11 @@ from taskstate.integrations.airflow.installation import (
     KEY_PREFIX,
     Installation,
     in_order,
-    publish_copy,
     publish_installation,
 )
 from taskstate.integrations.airflow.owner import Owner
 from taskstate.integrations.airflow.runs import store_name
+from taskstate.integrations.airflow.scheduler import hold_name
 from taskstate.integrations.common import environment_client
 
 _confirmed: list[Installation] = []
@@ -27,8 +26,8 @@ def published_installations(client: StateClient | None = None) -> list[Installat
     """The names, the current one last. There is none until a scheduler with the plugin has started."""
     if not _confirmed:
         store = (client or environment_client()).store(store_name())
-        if sys.argv[1:3] == ["tasks", "test"]:
-            name_without_a_scheduler(store)
+        if _runs_as_a_test():
+            _name_without_a_scheduler(store)
         found, resumed = _confirm(store)
         formerly = {each.name: heartbeat.last_resumed(each, Variable.keys) for each in found[:-1]}
         owner.export(Owner(found[-1].name, found[-1].origin, resumed, formerly) if found else None)
@@ -45,13 +44,23 @@ def published_owner() -> Owner | None:
     return owner.exported()
 
 
-def name_without_a_scheduler(store: Store) -> None:
-    """For Airflow's `test` commands, whose tasks have the database. On a worker, which has none, this raises."""
+def _runs_as_a_test() -> bool:
+    """Whether this is `airflow tasks test`, `airflow dags test` or `dag.test()`, whose tasks have the database."""
+    from airflow.sdk.execution_time import supervisor, task_runner
+
+    return isinstance(getattr(task_runner, "SUPERVISOR_COMMS", None), supervisor.InProcessSupervisorComms)
+
+
+def _name_without_a_scheduler(store: Store) -> None:
+    """Takes the name up as a starting scheduler does, since this may be a clone that has none."""
     from airflow.utils.session import create_session
 
     with create_session(scoped=False) as session:
-        if heartbeat.Heartbeat().latest(store, session, publish_installation(session)).is_anothers:
-            publish_copy(session)
+        installation, own = publish_installation(session), heartbeat.Heartbeat()
+        session.commit()
+        if own.latest(store, session, installation).entry:  # where no scheduler has run, one test waits for no other
+            own.wait_until_overdue(store, installation)
+            hold_name(own, store, session)
 
 
 def _confirm(store: Store) -> tuple[list[Installation], str]:

@@ -17,6 +17,7 @@ from airflow.models.tasklog import LogTemplate
 from airflow.models.variable import Variable
 from airflow.policies import hookimpl
 from airflow.providers.standard.operators.bash import BashOperator
+from airflow.sdk.execution_time.supervisor import InProcessSupervisorComms
 from airflow.settings import get_policy_plugin_manager
 from sqlalchemy import create_engine, delete, make_url, select, text
 from sqlalchemy.exc import ProgrammingError
@@ -228,6 +229,18 @@ def start(monkeypatch):
 
     monkeypatch.setattr(heartbeat, "OVERDUE_SECONDS", 0)
     return command
+
+
+@pytest.fixture
+def testing_in(monkeypatch):
+    """Makes this process's tasks those of a `test` command on that database."""
+
+    def use(session):
+        comms = InProcessSupervisorComms(supervisor=None)
+        monkeypatch.setattr("airflow.sdk.execution_time.task_runner.SUPERVISOR_COMMS", comms, raising=False)
+        monkeypatch.setattr("airflow.utils.session.create_session", lambda **_: nullcontext(session))
+
+    return use
 
 
 def begin(session, run_id, **columns):
@@ -570,6 +583,15 @@ def test_a_clone_without_a_scheduler_destroys_nothing(production, clone, stopped
     assert replaced(stopped.files) == {"a.txt": "orders"}
 
 
+def test_a_test_command_in_a_fresh_clone_destroys_nothing(production, clone, stopped, start, folder, testing_in):
+    testing_in(staging := clone())
+    (folder(staging, stopped.run) / "a.txt").write_text("a test")
+    assert replaced(stopped.files) == {"a.txt": "orders"}
+    testing_in(production)
+    with pytest.raises(Forbidden, match="has changed its files"):
+        (folder(production, stopped.run) / "a.txt").read_text()
+
+
 def test_a_copy_reads_what_was_changed_before_it_was_made(production, connect, stopped, start, folder):
     start(production)
     (folder(production, stopped.run) / "a.txt").write_text("more orders")
@@ -637,6 +659,11 @@ def test_a_program_that_is_not_told_its_owner_only_reads(stopped, change):
     assert len(list(stopped.files.iterdir())) == 2
 
 
+def test_a_mistyped_owner_is_named(stopped):
+    env = untold() | {"AIRFLOW_CTX_TASKSTATE_OWNER": "{{ macros.taskstate.owner() }}"}
+    assert "is not what Airflow renders" in in_a_subprocess("fs.rm(path)", stopped.files / "a.txt", env).stderr
+
+
 def test_no_path_deletes_what_is_kept_beside_a_runs_files(production, clone, stopped, start, folder):
     start(staging := clone())
     (files := folder(staging, stopped.run)).joinpath("a.txt").unlink()
@@ -685,14 +712,13 @@ def test_a_task_of_a_clone_that_has_no_name_yet_writes_nothing(production, clone
 
 
 @pytest.mark.parametrize("same_url", [False, True])
-def test_the_test_command_names_a_copy(production, connect, request, start, beat, work_for, monkeypatch, same_url):
+def test_the_test_command_names_a_copy(production, connect, request, start, beat, work_for, testing_in, same_url):
     copy = request.getfixturevalue("clone") if same_url else lambda: connect("staging", production)
     original, staging = start(production), copy()
     if same_url:
         beat(original, production)
     work_for(staging)
-    monkeypatch.setattr(sys, "argv", ["airflow", "tasks", "test"])
-    monkeypatch.setattr("airflow.utils.session.create_session", lambda scoped: nullcontext(staging))
+    testing_in(staging)
     assert worker.published_installation().name not in names(production)
 
 
