@@ -92,10 +92,12 @@ def test_an_operator_moves_among_tenants_however_they_are_spelled(page, server, 
         expect(page.locator("pre")).to_have_text(f'"{value}"')
         page.go_back()
         page.go_back()
-    page.get_by_role("link", name="Browser").click()
+        expect(page.get_by_role("link", name=task)).to_have_count(2)  # a screen stays until the next one is ready
+    page.get_by_role("navigation").get_by_role("link", name="Browser").click()
     expect(page.get_by_role("link", name=task)).to_have_count(1)  # the list of tasks, which has two, has gone
     page.get_by_role("link", name=task).click()
-    expect(page.get_by_role("treeitem")).to_contain_text("note")
+    page.get_by_role("treeitem", name="note").click()
+    expect(page.locator("pre")).to_have_text('"no tenant\'s"')
 
 
 def test_a_task_is_canceled_reopened_completed_given_a_deadline_and_removed(page, api, visit):
