@@ -28,6 +28,8 @@ INTERVAL_SECONDS = 10
 OVERDUE_SECONDS = 15
 STOPPED_SECONDS = 60
 _SERVER_TAG = "database-started"
+_NO_SCHEDULER_TAG = "no-scheduler"
+"""Only `test` commands have sent heartbeats under the name, so there is no next one to wait for."""
 
 
 class Latest(NamedTuple):
@@ -57,13 +59,14 @@ class _Recorded(NamedTuple):
 class Heartbeat:
     """One process's heartbeats."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_a_test: bool = False) -> None:
+        self._is_a_test = is_a_test
         self._sent: _Recorded | None = None
         self._has_sent = False
 
     def wait_until_overdue(self, store: Store, installation: Installation) -> None:
         """Gives a scheduler that is still running the time for a heartbeat, so that a fresh clone's is not first."""
-        if (latest := store.find(_state_id(installation))) is not None:
+        if (latest := store.find(_state_id(installation))) is not None and _NO_SCHEDULER_TAG not in latest.tags:
             time.sleep(max(0, OVERDUE_SECONDS - _age(latest)))
 
     def send(self, store: Store, session: Session, installation: Installation) -> bool:
@@ -82,6 +85,8 @@ class Heartbeat:
                 self._sent = _record(session, installation, etag, self._resumed(latest, server))
             with suppress(PreconditionFailed, NotFound):  # another scheduler came first
                 tags = {_SERVER_TAG: server} if server else {}
+                if self._is_a_test and (latest is None or _NO_SCHEDULER_TAG in latest.tags):
+                    tags[_NO_SCHEDULER_TAG] = "true"
                 store.save(
                     _state_id(installation), self._sent.id, tags=tags, ttl=NEVER, etag=etag, create_only=not latest
                 )

@@ -35,12 +35,14 @@ from taskstate.integrations.airflow.installation import (
 )
 from taskstate.integrations.airflow.owner import VARIABLE, Owner
 from taskstate.integrations.airflow.runs import began_id, brief_client, run_task_id, store_name
-from taskstate.integrations.airflow.worker import published_installations
+from taskstate.integrations.airflow.tested_runs import TestedRuns, is_at_its_first_task
+from taskstate.integrations.airflow.worker import published_installations, published_owner
 from taskstate.protocol.errors import OUTAGES
 from taskstate.protocol.limits import NEVER
 
 if TYPE_CHECKING:
     from airflow.models.dagrun import DagRun
+    from airflow.sdk.types import DagRunProtocol
     from sqlalchemy.orm import Session
 
 log = logging.getLogger("taskstate.airflow")
@@ -58,6 +60,7 @@ class Listener:
     def __init__(self) -> None:
         self._cleaned_up = self._quiet_until = -math.inf
         self._heartbeat = Heartbeat()
+        self._tested_runs = TestedRuns()
 
     @hookimpl
     def on_starting(self, component: object) -> None:
@@ -82,13 +85,17 @@ class Listener:
         """Looks up the installation early, because Airflow refuses a blocking call while an async one is under way."""
         if _is_configured():
             os.environ.setdefault(VARIABLE, "")
+            new_run = self._tested_runs.add_current()
             # A task that needs the installation asks again, and gets the error.
             with suppress(Exception), brief_client() as client:
-                published_installations(client)
+                installations = published_installations(client)
+                if new_run and is_at_its_first_task(new_run) and (own := published_owner()):
+                    _begin(client, new_run, installations, own)
 
     def _handle(self, run: DagRun, status: _Status) -> None:
         if not _is_configured():
             return
+        self._tested_runs.discard(run.dag_id, run.run_id)
         session = _session_of(run)
         name, recorded = own_name(session), recorded_installations(session)
         # Only a scheduler starts runs. It leaves a name that it has had, or two with different URLs would take turns.
@@ -122,15 +129,12 @@ class Listener:
                 if status == "running" and client.get_task(task_id).status.completed:
                     client.reopen_task(task_id)
             return
-        with suppress(NotFound):  # a run that stored nothing needs no task
-            client.get_task(task_id)
-            if status == "running" and _is_new(run):  # the files are those of a deleted run with this id
-                _delete_files(client, task_id, Owner(installation.name, installation.origin, latest.resumed(), {}))
-            client.report_task(task_id, status, cleanup_after=NEVER if cleanup_seconds() else 0, reopen=True)
+        if status == "running" and _is_new(run):
+            _begin(client, run, recorded, Owner(installation.name, installation.origin, latest.resumed(), {}))
+        else:
+            _mark(client, task_id, status)
         if status != "running":
             self._clean_up_if_due(client, session, installation)
-        elif len(recorded) > 1 and run.run_after < installation.since and _is_new(run):
-            store.task(task_id).save(began_id(run.run_after), True, ttl=NEVER, create_only=False)
 
     def _clean_up_if_due(self, client: StateClient, session: Session, installation: Installation) -> None:
         if self._cleaned_up + _CLEAN_UP_EVERY_SECONDS < time.monotonic():
@@ -138,6 +142,24 @@ class Listener:
             keep_cleared_runs(client, session)
             if not delete_ended_runs(client, session, installation, _CLEAN_UP_FOR_SECONDS):
                 self._cleaned_up = before
+
+
+def _begin(client: StateClient, run: DagRun | DagRunProtocol, installations: list[Installation], own: Owner) -> None:
+    """Reports a run's first start, and gives it an empty folder under the current name."""
+    task_id = run_task_id(installations[-1], run.dag_id, run.run_id)
+    if _mark(client, task_id, "running"):  # the files are those of a deleted run with this id
+        _delete_files(client, task_id, own)
+    if len(installations) > 1 and run.run_after < installations[-1].since:
+        client.store(store_name()).task(task_id).save(began_id(run.run_after), True, ttl=NEVER, create_only=False)
+
+
+def _mark(client: StateClient, task_id: str, status: _Status) -> bool:
+    """Returns whether there is such a task. A run that stored nothing needs none."""
+    with suppress(NotFound):
+        client.get_task(task_id)
+        client.report_task(task_id, status, cleanup_after=NEVER if cleanup_seconds() else 0, reopen=True)
+        return True
+    return False
 
 
 def _delete_files(client: StateClient, task_id: str, own: Owner) -> None:

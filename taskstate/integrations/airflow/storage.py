@@ -52,13 +52,17 @@ def run_folder() -> ObjectStoragePath:
 
 def _home(run: DagRunProtocol, installations: list[Installation]) -> Installation:
     """The name that a run's files are under. It stays the same when the installation gets a new one."""
-    if run.clear_number and len(installations) > 1 and run.run_after < installations[-1].since:
+    # A `test` command gives its run one of these dates as a start, whenever that really was.
+    is_tested = run.start_date is not None and run.start_date in (run.logical_date, run.run_after)
+    if (run.clear_number or is_tested) and len(installations) > 1 and run.run_after < installations[-1].since:
         for installation in reversed(installations):
             task = environment_client().store(store_name()).task(run_task_id(installation, run.dag_id, run.run_id))
             files = task.list(f"{exact(FILES)}::{exact(stamp(run.run_after))}::")
             # A clone may have deleted all of the files, and then the run must not go on in an empty folder.
             if task.find(began_id(run.run_after)) or task.find(CHANGED) or any(True for _ in files):
                 return installation
+    if is_tested:
+        return installations[-1]
     started = run.start_date or datetime.now(UTC)
     return max((each for each in installations if each.since <= started), default=installations[0])
 

@@ -26,7 +26,7 @@ def published_installations(client: StateClient | None = None) -> list[Installat
     """The names, the current one last. There is none until a scheduler with the plugin has started."""
     if not _confirmed:
         store = (client or environment_client()).store(store_name())
-        if _runs_as_a_test():
+        if runs_as_a_test():
             _name_without_a_scheduler(store)
         found, resumed = _confirm(store)
         formerly = {each.name: heartbeat.last_resumed(each, Variable.keys) for each in found[:-1]}
@@ -44,7 +44,7 @@ def published_owner() -> Owner | None:
     return owner.exported()
 
 
-def _runs_as_a_test() -> bool:
+def runs_as_a_test() -> bool:
     """Whether this is `airflow tasks test`, `airflow dags test` or `dag.test()`, whose tasks have the database."""
     from airflow.sdk.execution_time import supervisor, task_runner
 
@@ -56,11 +56,10 @@ def _name_without_a_scheduler(store: Store) -> None:
     from airflow.utils.session import create_session
 
     with create_session(scoped=False) as session:
-        installation, own = publish_installation(session), heartbeat.Heartbeat()
+        installation, own = publish_installation(session), heartbeat.Heartbeat(is_a_test=True)
         session.commit()
-        if own.latest(store, session, installation).entry:  # where no scheduler has run, one test waits for no other
-            own.wait_until_overdue(store, installation)
-            hold_name(own, store, session)
+        own.wait_until_overdue(store, installation)
+        hold_name(own, store, session)
 
 
 def _confirm(store: Store) -> tuple[list[Installation], str]:

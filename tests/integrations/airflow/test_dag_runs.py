@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -92,6 +93,31 @@ def sensing():
 
 
 sensing()
+"""
+
+TESTED = """
+import datetime, os
+from airflow.sdk import dag, task
+
+from taskstate.integrations.airflow.storage import run_folder
+
+
+@dag
+def tested():
+    @task
+    def look(ti):
+        with open(os.environ["AIRFLOW_HOME"] + "/found", "a") as found:
+            print(ti.task_id, *sorted(path.name for path in run_folder().glob("*")), file=found)
+        (run_folder() / ti.task_id).write_text("mark")
+
+    look.override(task_id="first")() >> look.override(task_id="second")()
+
+
+the_dag = tested()
+if __name__ == "__main__":
+    date = datetime.datetime(2026, 3, 4, tzinfo=datetime.UTC)
+    for _ in range(2):
+        assert the_dag.test(run_after=date, logical_date=date).state == "success"
 """
 
 CLEAN_UP = """
@@ -333,6 +359,23 @@ def a_new_name(airflow, client):
     assert airflow.outcome("folders", "moved") == "success"
     xcom = airflow.call("GET", "/dags/folders/dagRuns/moved/taskInstances/look/xcomEntries/return_value")
     assert xcom["value"] == ["mark"]
+
+
+def test_a_tested_run_begins_with_no_files_in_an_installation_and_in_its_copy(tmp_path, taskstate_client):
+    def found_in(home, *command):
+        (home / "found").write_text("")
+        database = {"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{home}/airflow.db"}
+        subprocess.run(command, env=env | database | {"AIRFLOW_HOME": str(home)}, check=True)
+        return (home / "found").read_text().splitlines()
+
+    original, copy = tmp_path / "original", tmp_path / "copy"
+    original.mkdir()
+    env = install(original)
+    (program := original / "dags" / "tested.py").write_text(TESTED)
+    assert found_in(original, sys.executable, program) == ["first", "second first"] * 2
+    shutil.copytree(original, copy, symlinks=True)
+    assert found_in(copy, sys.executable, program) == ["first", "second first"] * 2
+    assert found_in(original, AIRFLOW, "tasks", "test", "tested", "first", "2026-03-04") == ["first first second"]
 
 
 def test_the_manual_in_the_rehearsal(tmp_path, rehearsal):

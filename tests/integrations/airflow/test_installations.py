@@ -13,18 +13,19 @@ from airflow.jobs.job import Job
 from airflow.models import import_all_models
 from airflow.models.base import Base
 from airflow.models.dagrun import DagRun
+from airflow.models.taskinstance import TaskInstance
 from airflow.models.tasklog import LogTemplate
 from airflow.models.variable import Variable
 from airflow.policies import hookimpl
 from airflow.providers.standard.operators.bash import BashOperator
 from airflow.sdk.execution_time.supervisor import InProcessSupervisorComms
 from airflow.settings import get_policy_plugin_manager
-from sqlalchemy import create_engine, delete, make_url, select, text
+from sqlalchemy import create_engine, delete, insert, make_url, select, text
 from sqlalchemy.exc import ProgrammingError
 from sqlalchemy.orm import Session
 
 from taskstate import Forbidden, NotFound, StateClient, Store, Unavailable, exact
-from taskstate.integrations.airflow import heartbeat, scheduler, storage, worker, xcom
+from taskstate.integrations.airflow import heartbeat, scheduler, storage, tested_runs, worker, xcom
 from taskstate.integrations.airflow import installation as naming
 from taskstate.integrations.airflow.cleanup import delete_ended_runs, keep_cleared_runs, keep_inherited_runs
 from taskstate.integrations.airflow.installation import (
@@ -232,7 +233,7 @@ def start(monkeypatch):
 
 
 @pytest.fixture
-def testing_in(monkeypatch):
+def testing_in(monkeypatch, taskstate_client):
     """Makes this process's tasks those of a `test` command on that database."""
 
     def use(session):
@@ -470,7 +471,7 @@ def test_a_copy_changes_no_file_of_an_earlier_run_by_any_path(production, connec
     start(staging := connect("staging", production))  # while the original is stopped
     if cleared:
         run = SimpleNamespace(dag_id="export", run_id="nightly", run_after=run.run_after, clear_number=1)
-        run.start_date = datetime.now(UTC)
+        run.start_date, run.logical_date = datetime.now(UTC), None
     assert (folder(staging, run) / "a.txt").read_text() == "orders"
     fs, path = fsspec.url_to_fs(str(file))
     for change in (
@@ -590,6 +591,73 @@ def test_a_test_command_in_a_fresh_clone_destroys_nothing(production, clone, sto
     testing_in(production)
     with pytest.raises(Forbidden, match="has changed its files"):
         (folder(production, stopped.run) / "a.txt").read_text()
+
+
+def test_a_clone_destroys_nothing_where_only_test_commands_have_run(production, clone, folder, testing_in):
+    testing_in(production)
+    run = add_run(production, "tested", "success", start_date=(now := datetime.now(UTC)), logical_date=now)
+    (files := folder(production, run)).joinpath("a.txt").write_text("orders")
+    value = xcom.TaskStateXCom.serialize_value("x" * 70_000, key="k", task_id="t", dag_id="export", run_id="tested")
+    testing_in(staging := clone())
+    (folder(staging, run) / "a.txt").write_text("a test")
+    xcom.TaskStateXCom.purge(SimpleNamespace(value=value))
+
+    testing_in(production)
+    with pytest.raises(Forbidden, match="has changed its files"):
+        (folder(production, run) / "a.txt").read_text()
+    assert replaced(files) == {"a.txt": "orders"}
+    assert xcom.TaskStateXCom.deserialize_value(SimpleNamespace(value=value)) == "x" * 70_000
+
+
+def test_a_test_command_waits_only_where_a_scheduler_has_run(production, start, work_for, testing_in, monkeypatch):
+    def waits():
+        delays = []
+        with monkeypatch.context() as patch:
+            patch.setattr(heartbeat, "OVERDUE_SECONDS", 9999)
+            patch.setattr(heartbeat, "time", SimpleNamespace(sleep=delays.append))
+            work_for(production)
+            testing_in(production)
+            worker.published_installations()
+        return bool(delays)
+
+    assert [waits(), waits(), waits()] == [False, False, False]
+    start(production)
+    assert [waits(), waits()] == [True, True]
+
+
+@pytest.mark.parametrize("days", [-300, 0, 300, None])
+def test_a_tested_run_has_its_folder_whatever_its_logical_date(production, connect, folder, testing_in, days):
+    def tested(session, run_id):
+        testing_in(session)
+        now = datetime.now(UTC)
+        date = None if days is None else now + timedelta(days=days)
+        return add_run(session, run_id, "running", run_after=now, logical_date=date, start_date=date or now)
+
+    earlier = tested(production, "earlier")
+    (folder(production, earlier) / "a.txt").write_text("orders")
+    later = tested(staging := connect("staging", production), "later")
+    (folder(staging, later) / "a.txt").write_text("a test")
+    assert [(folder(staging, run) / "a.txt").read_text() for run in (earlier, later)] == ["orders", "a test"]
+
+
+@pytest.mark.parametrize(("processes", "found"), [([1, None], []), ([1, 2], ["old"])], ids=["first", "overtaken"])
+def test_a_tested_runs_folder_is_emptied_only_before_any_of_its_tasks(
+    production, folder, testing_in, monkeypatch, processes, found
+):
+    def names_at_a_tasks_start():
+        listener.on_task_instance_running()
+        return [path.name for path in files.glob("*")]
+
+    testing_in(production)
+    run, listener = add_run(production, "tested", "running", triggering_user_name="dag_test"), Listener()
+    for number, pid in enumerate(processes):
+        row = {"dag_id": "export", "run_id": "tested", "task_id": str(number), "pid": pid, "pool": "default_pool"}
+        production.execute(insert(TaskInstance).values(row))
+    monkeypatch.setattr(tested_runs, "get_current_context", lambda: {"dag_run": run})
+    (files := folder(production, run)).joinpath("old").touch()
+    assert names_at_a_tasks_start() == found
+    (files / "own").touch()
+    assert names_at_a_tasks_start() == [*found, "own"]  # as when a deferred task goes on
 
 
 def test_a_copy_reads_what_was_changed_before_it_was_made(production, connect, stopped, start, folder):
