@@ -9,10 +9,11 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from taskstate import Forbidden, NotFound, PreconditionFailed, Task
-from taskstate.integrations.airflow.owner import MACRO, VARIABLE, Owner, exported
+from taskstate.integrations.airflow.owner import CLOCK_DIFFERENCE, MACRO, VARIABLE, Owner, exported, stamp
 from taskstate.integrations.fsspec import TaskStateFileSystem
 from taskstate.integrations.fsspec.paths import Location
 from taskstate.protocol.keys import normal_task_id, segments_of
@@ -71,7 +72,8 @@ class OwnedFileSystem(TaskStateFileSystem):
                 "Trigger a new run. Or, if the original is gone for good, take its name: delete the entry "
                 f"airflow::heartbeat::{name}, set [taskstate] installation = {name}, and restart the scheduler."
             )
-        if len(file.names) > 1 and file.names[1] < owner.resumed:
+        # A run that fell due since the stop has no older files. A `test` command may have run one that is not due yet.
+        if len(file.names) > 1 and not owner.resumed <= file.names[1] <= stamp(datetime.now(UTC) + CLOCK_DIFFERENCE):
             self._keep_old_version(file, owner)
 
     def _keep_old_version(self, file: Location, owner: Owner) -> None:

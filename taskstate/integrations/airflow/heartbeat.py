@@ -66,7 +66,8 @@ class Heartbeat:
 
     def wait_until_overdue(self, store: Store, installation: Installation) -> None:
         """Gives a scheduler that is still running the time for a heartbeat, so that a fresh clone's is not first."""
-        if (latest := store.find(_state_id(installation))) is not None and _NO_SCHEDULER_TAG not in latest.tags:
+        latest = None if self._has_sent else store.find(_state_id(installation))
+        if latest is not None and _NO_SCHEDULER_TAG not in latest.tags:
             time.sleep(max(0, OVERDUE_SECONDS - _age(latest)))
 
     def send(self, store: Store, session: Session, installation: Installation) -> bool:

@@ -8,7 +8,7 @@ import os
 import sys
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from airflow.listeners import hookimpl
 from airflow.sdk.plugins_manager import AirflowPlugin
@@ -19,12 +19,10 @@ from taskstate.integrations.airflow import (
     storage,  # noqa: F401 - it registers its file system, for a task that only pulls a path
 )
 from taskstate.integrations.airflow.cleanup import (
-    cleanup_seconds,
     delete_ended_runs,
     keep_cleared_runs,
     keep_shared_state,
 )
-from taskstate.integrations.airflow.files import FILES, OwnedFileSystem
 from taskstate.integrations.airflow.heartbeat import Heartbeat
 from taskstate.integrations.airflow.installation import (
     Installation,
@@ -34,20 +32,16 @@ from taskstate.integrations.airflow.installation import (
     recorded_installations,
 )
 from taskstate.integrations.airflow.owner import VARIABLE, Owner
-from taskstate.integrations.airflow.runs import began_id, brief_client, run_task_id, store_name
-from taskstate.integrations.airflow.tested_runs import TestedRuns, is_at_its_first_task
-from taskstate.integrations.airflow.worker import published_installations, published_owner
+from taskstate.integrations.airflow.reports import Status, begin_run, mark_run
+from taskstate.integrations.airflow.runs import brief_client, is_configured, run_task_id, store_name
+from taskstate.integrations.airflow.worker import published_installations
 from taskstate.protocol.errors import OUTAGES
-from taskstate.protocol.limits import NEVER
 
 if TYPE_CHECKING:
     from airflow.models.dagrun import DagRun
-    from airflow.sdk.types import DagRunProtocol
     from sqlalchemy.orm import Session
 
 log = logging.getLogger("taskstate.airflow")
-
-_Status = Literal["running", "succeeded", "failed"]
 
 _CLEAN_UP_EVERY_SECONDS = 3600
 _CLEAN_UP_FOR_SECONDS = 2
@@ -60,12 +54,11 @@ class Listener:
     def __init__(self) -> None:
         self._cleaned_up = self._quiet_until = -math.inf
         self._heartbeat = Heartbeat()
-        self._tested_runs = TestedRuns()
 
     @hookimpl
     def on_starting(self, component: object) -> None:
         # The command line: a job has no type yet. The class: the scheduler's local workers call this too.
-        if _is_configured() and sys.argv[1:2] == ["scheduler"] and type(component).__name__ == "Job":
+        if is_configured() and sys.argv[1:2] == ["scheduler"] and type(component).__name__ == "Job":
             scheduler.start(self._heartbeat)
 
     @hookimpl
@@ -83,19 +76,15 @@ class Listener:
     @hookimpl
     def on_task_instance_running(self) -> None:
         """Looks up the installation early, because Airflow refuses a blocking call while an async one is under way."""
-        if _is_configured():
+        if is_configured():
             os.environ.setdefault(VARIABLE, "")
-            new_run = self._tested_runs.add_current()
             # A task that needs the installation asks again, and gets the error.
             with suppress(Exception), brief_client() as client:
-                installations = published_installations(client)
-                if new_run and is_at_its_first_task(new_run) and (own := published_owner()):
-                    _begin(client, new_run, installations, own)
+                published_installations(client)
 
-    def _handle(self, run: DagRun, status: _Status) -> None:
-        if not _is_configured():
+    def _handle(self, run: DagRun, status: Status) -> None:
+        if not is_configured():
             return
-        self._tested_runs.discard(run.dag_id, run.run_id)
         session = _session_of(run)
         name, recorded = own_name(session), recorded_installations(session)
         # Only a scheduler starts runs. It leaves a name that it has had, or two with different URLs would take turns.
@@ -113,7 +102,7 @@ class Listener:
                 self._quiet_until = time.monotonic() + _QUIET_SECONDS
             log.exception("The state of the DAG run %s could not be marked as %s.", label, status)
 
-    def _report(self, client: StateClient, session: Session, run: DagRun, status: _Status) -> None:
+    def _report(self, client: StateClient, session: Session, run: DagRun, status: Status) -> None:
         store, recorded = client.store(store_name()), recorded_installations(session)
         latest = self._heartbeat.latest(store, session, recorded[-1])
         if latest.is_anothers:  # a copy whose scheduler has not named it yet
@@ -130,9 +119,9 @@ class Listener:
                     client.reopen_task(task_id)
             return
         if status == "running" and _is_new(run):
-            _begin(client, run, recorded, Owner(installation.name, installation.origin, latest.resumed(), {}))
+            begin_run(client, run, recorded, Owner(installation.name, installation.origin, latest.resumed(), {}))
         else:
-            _mark(client, task_id, status)
+            mark_run(client, task_id, status)
         if status != "running":
             self._clean_up_if_due(client, session, installation)
 
@@ -142,36 +131,6 @@ class Listener:
             keep_cleared_runs(client, session)
             if not delete_ended_runs(client, session, installation, _CLEAN_UP_FOR_SECONDS):
                 self._cleaned_up = before
-
-
-def _begin(client: StateClient, run: DagRun | DagRunProtocol, installations: list[Installation], own: Owner) -> None:
-    """Reports a run's first start, and gives it an empty folder under the current name."""
-    task_id = run_task_id(installations[-1], run.dag_id, run.run_id)
-    if _mark(client, task_id, "running"):  # the files are those of a deleted run with this id
-        _delete_files(client, task_id, own)
-    if len(installations) > 1 and run.run_after < installations[-1].since:
-        client.store(store_name()).task(task_id).save(began_id(run.run_after), True, ttl=NEVER, create_only=False)
-
-
-def _mark(client: StateClient, task_id: str, status: _Status) -> bool:
-    """Returns whether there is such a task. A run that stored nothing needs none."""
-    with suppress(NotFound):
-        client.get_task(task_id)
-        client.report_task(task_id, status, cleanup_after=NEVER if cleanup_seconds() else 0, reopen=True)
-        return True
-    return False
-
-
-def _delete_files(client: StateClient, task_id: str, own: Owner) -> None:
-    files = OwnedFileSystem(client=client, skip_instance_cache=True)
-    files.find_owner = lambda: own
-    with suppress(FileNotFoundError):
-        files.rm(f"{client.store(store_name()).task(task_id).url()}/{FILES}", recursive=True)
-
-
-def _is_configured() -> bool:
-    """Airflow loads a provider that is merely installed."""
-    return bool(os.environ.get("TASKSTATE_URL"))
 
 
 def _session_of(run: DagRun) -> Session:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from datetime import datetime
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from airflow.sdk.configuration import conf
@@ -12,6 +14,10 @@ from taskstate.integrations.airflow.installation import Installation
 from taskstate.integrations.airflow.owner import stamp
 from taskstate.integrations.common import TASK_ID_BYTES, segment, task_prefix
 from taskstate.protocol.keys import DEFAULT_STORE
+
+if TYPE_CHECKING:
+    from airflow.models.dagrun import DagRun
+    from airflow.sdk.types import DagRunProtocol
 
 
 def runs_prefix(installation: Installation | None) -> str:
@@ -27,6 +33,21 @@ def run_task_id(installation: Installation | None, dag_id: str, run_id: str) -> 
 def began_id(run_after: datetime) -> str:
     """The entry that says that a run began under this name, so that files under a former one are another's."""
     return f"began::{exact(stamp(run_after))}"
+
+
+def is_tested(run: DagRun | DagRunProtocol) -> bool:
+    """Whether a `test` command has made the run. It gives one of these dates as the start, whenever that really was."""
+    return run.start_date is not None and run.start_date in (run.logical_date, run.run_after)
+
+
+def may_predate_the_name(run: DagRun | DagRunProtocol, installations: list[Installation]) -> bool:
+    """Whether the run may have files under a former name. Only a `test` command starts a run before it is due."""
+    return len(installations) > 1 and (run.run_after < installations[-1].since or is_tested(run))
+
+
+def is_configured() -> bool:
+    """Airflow loads a provider that is merely installed."""
+    return bool(os.environ.get("TASKSTATE_URL"))
 
 
 def brief_client() -> StateClient:

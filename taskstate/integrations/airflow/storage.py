@@ -12,7 +12,7 @@ from taskstate import exact
 from taskstate.integrations.airflow.files import CHANGED, FILES, OwnedFileSystem
 from taskstate.integrations.airflow.installation import Installation
 from taskstate.integrations.airflow.owner import CLOCK_DIFFERENCE, stamp
-from taskstate.integrations.airflow.runs import began_id, run_task_id, store_name
+from taskstate.integrations.airflow.runs import began_id, is_tested, may_predate_the_name, run_task_id, store_name
 from taskstate.integrations.airflow.worker import published_installations, published_owner
 from taskstate.integrations.common import environment_client
 from taskstate.integrations.fsspec import TaskStateFileSystem
@@ -42,7 +42,12 @@ def get_fs(conn_id: str | None, storage_options: dict[str, Any] | None = None) -
 
 def run_folder() -> ObjectStoragePath:
     """For a running task: the folder whose files go with its DAG run."""
-    run = get_current_context()["dag_run"]
+    folder = _folder_of(get_current_context()["dag_run"])
+    folder.fs.mkdir(folder.path)  # so that it can be listed before it has a file
+    return folder
+
+
+def _folder_of(run: DagRunProtocol) -> ObjectStoragePath:
     installations, shared = published_installations(), run_task_id(None, run.dag_id, run.run_id)
     if not installations or (run.run_after < installations[0].since and _has_files(shared, run.run_after)):
         return _files(shared)
@@ -52,16 +57,14 @@ def run_folder() -> ObjectStoragePath:
 
 def _home(run: DagRunProtocol, installations: list[Installation]) -> Installation:
     """The name that a run's files are under. It stays the same when the installation gets a new one."""
-    # A `test` command gives its run one of these dates as a start, whenever that really was.
-    is_tested = run.start_date is not None and run.start_date in (run.logical_date, run.run_after)
-    if (run.clear_number or is_tested) and len(installations) > 1 and run.run_after < installations[-1].since:
+    if (run.clear_number or is_tested(run)) and may_predate_the_name(run, installations):
         for installation in reversed(installations):
             task = environment_client().store(store_name()).task(run_task_id(installation, run.dag_id, run.run_id))
             files = task.list(f"{exact(FILES)}::{exact(stamp(run.run_after))}::")
             # A clone may have deleted all of the files, and then the run must not go on in an empty folder.
             if task.find(began_id(run.run_after)) or task.find(CHANGED) or any(True for _ in files):
                 return installation
-    if is_tested:
+    if is_tested(run):
         return installations[-1]
     started = run.start_date or datetime.now(UTC)
     return max((each for each in installations if each.since <= started), default=installations[0])

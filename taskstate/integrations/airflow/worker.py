@@ -13,6 +13,7 @@ from taskstate.integrations.airflow.installation import (
     Installation,
     in_order,
     publish_installation,
+    recorded_installations,
 )
 from taskstate.integrations.airflow.owner import Owner
 from taskstate.integrations.airflow.runs import store_name
@@ -20,14 +21,15 @@ from taskstate.integrations.airflow.scheduler import hold_name
 from taskstate.integrations.common import environment_client
 
 _confirmed: list[Installation] = []
+_test_heartbeat = heartbeat.Heartbeat(is_a_test=True)
 
 
 def published_installations(client: StateClient | None = None) -> list[Installation]:
     """The names, the current one last. There is none until a scheduler with the plugin has started."""
     if not _confirmed:
         store = (client or environment_client()).store(store_name())
-        if runs_as_a_test():
-            _name_without_a_scheduler(store)
+        if _runs_as_a_test():
+            name_without_a_scheduler(store)
         found, resumed = _confirm(store)
         formerly = {each.name: heartbeat.last_resumed(each, Variable.keys) for each in found[:-1]}
         owner.export(Owner(found[-1].name, found[-1].origin, resumed, formerly) if found else None)
@@ -44,22 +46,26 @@ def published_owner() -> Owner | None:
     return owner.exported()
 
 
-def runs_as_a_test() -> bool:
+def _runs_as_a_test() -> bool:
     """Whether this is `airflow tasks test`, `airflow dags test` or `dag.test()`, whose tasks have the database."""
     from airflow.sdk.execution_time import supervisor, task_runner
 
     return isinstance(getattr(task_runner, "SUPERVISOR_COMMS", None), supervisor.InProcessSupervisorComms)
 
 
-def _name_without_a_scheduler(store: Store) -> None:
-    """Takes the name up as a starting scheduler does, since this may be a clone that has none."""
+def name_without_a_scheduler(store: Store) -> tuple[list[Installation], Owner]:
+    """Takes the name up as a starting scheduler does, since a `test` command may be in a clone that has none."""
     from airflow.utils.session import create_session
 
+    _confirmed.clear()
     with create_session(scoped=False) as session:
-        installation, own = publish_installation(session), heartbeat.Heartbeat(is_a_test=True)
+        installation = publish_installation(session)
         session.commit()
-        own.wait_until_overdue(store, installation)
-        hold_name(own, store, session)
+        _test_heartbeat.wait_until_overdue(store, installation)
+        hold_name(_test_heartbeat, store, session)
+        *_, current = recorded = recorded_installations(session)
+        resumed = _test_heartbeat.latest(store, session, current).resumed()
+        return recorded, Owner(current.name, current.origin, resumed, {})
 
 
 def _confirm(store: Store) -> tuple[list[Installation], str]:

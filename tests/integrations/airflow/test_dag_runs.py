@@ -107,7 +107,7 @@ def tested():
     @task
     def look(ti):
         with open(os.environ["AIRFLOW_HOME"] + "/found", "a") as found:
-            print(ti.task_id, *sorted(path.name for path in run_folder().glob("*")), file=found)
+            print(ti.task_id, *sorted(path.name for path in run_folder().iterdir()), file=found)
         (run_folder() / ti.task_id).write_text("mark")
 
     look.override(task_id="first")() >> look.override(task_id="second")()

@@ -13,19 +13,19 @@ from airflow.jobs.job import Job
 from airflow.models import import_all_models
 from airflow.models.base import Base
 from airflow.models.dagrun import DagRun
-from airflow.models.taskinstance import TaskInstance
 from airflow.models.tasklog import LogTemplate
 from airflow.models.variable import Variable
 from airflow.policies import hookimpl
 from airflow.providers.standard.operators.bash import BashOperator
 from airflow.sdk.execution_time.supervisor import InProcessSupervisorComms
 from airflow.settings import get_policy_plugin_manager
-from sqlalchemy import create_engine, delete, insert, make_url, select, text
+from airflow.utils.types import DagRunTriggeredByType
+from sqlalchemy import create_engine, delete, make_url, select, text
 from sqlalchemy.exc import ProgrammingError
 from sqlalchemy.orm import Session
 
 from taskstate import Forbidden, NotFound, StateClient, Store, Unavailable, exact
-from taskstate.integrations.airflow import heartbeat, scheduler, storage, tested_runs, worker, xcom
+from taskstate.integrations.airflow import heartbeat, scheduler, storage, worker, xcom
 from taskstate.integrations.airflow import installation as naming
 from taskstate.integrations.airflow.cleanup import delete_ended_runs, keep_cleared_runs, keep_inherited_runs
 from taskstate.integrations.airflow.installation import (
@@ -236,10 +236,11 @@ def start(monkeypatch):
 def testing_in(monkeypatch, taskstate_client):
     """Makes this process's tasks those of a `test` command on that database."""
 
-    def use(session):
+    def use(session, patch=monkeypatch):
         comms = InProcessSupervisorComms(supervisor=None)
-        monkeypatch.setattr("airflow.sdk.execution_time.task_runner.SUPERVISOR_COMMS", comms, raising=False)
-        monkeypatch.setattr("airflow.utils.session.create_session", lambda **_: nullcontext(session))
+        patch.setattr("airflow.sdk.execution_time.task_runner.SUPERVISOR_COMMS", comms, raising=False)
+        patch.setattr("airflow.utils.session.create_session", lambda **_: nullcontext(session))
+        patch.setattr(worker, "_test_heartbeat", heartbeat.Heartbeat(is_a_test=True))
 
     return use
 
@@ -640,24 +641,41 @@ def test_a_tested_run_has_its_folder_whatever_its_logical_date(production, conne
     assert [(folder(staging, run) / "a.txt").read_text() for run in (earlier, later)] == ["orders", "a test"]
 
 
-@pytest.mark.parametrize(("processes", "found"), [([1, None], []), ([1, 2], ["old"])], ids=["first", "overtaken"])
-def test_a_tested_runs_folder_is_emptied_only_before_any_of_its_tasks(
-    production, folder, testing_in, monkeypatch, processes, found
-):
-    def names_at_a_tasks_start():
-        listener.on_task_instance_running()
-        return [path.name for path in files.glob("*")]
+@pytest.mark.parametrize("days", [-300, 300])
+def test_a_tested_run_is_ready_before_any_task_whoever_runs_that(production, connect, folder, testing_in, days):
+    def tested(session):
+        with pytest.MonkeyPatch.context() as patch:
+            testing_in(session, patch)
+            session.execute(delete(DagRun))
+            dates = dict.fromkeys(("run_after", "logical_date", "start_date"), date)
+            return add_run(session, "tested", "running", triggered_by=DagRunTriggeredByType.TEST, **dates)
 
+    date = datetime.now(UTC) + timedelta(days=days)
+    for _ in range(2):
+        files = folder(production, run := tested(production))
+        assert list(files.iterdir()) == []
+        (files / "a.txt").write_text("orders")
+    staging = connect("staging", production)
+    own = folder(staging, tested(staging))
+    assert list(own.iterdir()) == []
+    (own / "a.txt").write_text("a test")
+    assert (folder(production, run) / "a.txt").read_text() == "orders"
+
+
+@pytest.mark.parametrize("same_url", [False, True])
+def test_a_run_that_was_tested_before_it_is_due_keeps_its_files(
+    production, connect, request, folder, testing_in, same_url
+):
+    copy = request.getfixturevalue("clone") if same_url else lambda: connect("staging", production)
     testing_in(production)
-    run, listener = add_run(production, "tested", "running", triggering_user_name="dag_test"), Listener()
-    for number, pid in enumerate(processes):
-        row = {"dag_id": "export", "run_id": "tested", "task_id": str(number), "pid": pid, "pool": "default_pool"}
-        production.execute(insert(TaskInstance).values(row))
-    monkeypatch.setattr(tested_runs, "get_current_context", lambda: {"dag_run": run})
-    (files := folder(production, run)).joinpath("old").touch()
-    assert names_at_a_tasks_start() == found
-    (files / "own").touch()
-    assert names_at_a_tasks_start() == [*found, "own"]  # as when a deferred task goes on
+    run = add_run(production, "early", "success", run_after=(due := datetime.now(UTC) + timedelta(1)), start_date=due)
+    (files := folder(production, run)).joinpath("a.txt").write_text("orders")
+    testing_in(staging := copy())
+    file = folder(staging, run) / "a.txt"
+    assert file.read_text() == "orders"
+    with nullcontext() if same_url else pytest.raises(Forbidden, match="read-only"):
+        file.unlink()
+    assert (replaced(files)["a.txt"] if same_url else file.read_text()) == "orders"
 
 
 def test_a_copy_reads_what_was_changed_before_it_was_made(production, connect, stopped, start, folder):
