@@ -20,7 +20,7 @@ def get_airflow_context_vars() -> Generator[None, dict[str, str], dict[str, str]
     return {**others, CONTEXT_KEY: os.environ[VARIABLE]} if VARIABLE in os.environ else others
 
 
-@event.listens_for(Session, "transient_to_pending")
+@event.listens_for(Session, "before_attach")
 def _on_new_row(_: Session, row: Any) -> None:
     """Finds the run that `dag.test()` makes, since Airflow tells no listener of its start."""
     if type(row).__name__ == "DagRun" and row.id is None:

@@ -43,7 +43,7 @@ def get_fs(conn_id: str | None, storage_options: dict[str, Any] | None = None) -
 def run_folder() -> ObjectStoragePath:
     """For a running task: the folder whose files go with its DAG run."""
     folder = _folder_of(get_current_context()["dag_run"])
-    folder.fs.mkdir(folder.path)  # so that it can be listed before it has a file
+    folder.mkdir(parents=True, exist_ok=True)  # so that it can be listed before it has a file
     return folder
 
 

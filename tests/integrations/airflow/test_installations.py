@@ -21,7 +21,7 @@ from airflow.sdk.execution_time.supervisor import InProcessSupervisorComms
 from airflow.settings import get_policy_plugin_manager
 from airflow.utils.types import DagRunTriggeredByType
 from sqlalchemy import create_engine, delete, make_url, select, text
-from sqlalchemy.exc import ProgrammingError
+from sqlalchemy.exc import IntegrityError, ProgrammingError
 from sqlalchemy.orm import Session
 
 from taskstate import Forbidden, NotFound, StateClient, Store, Unavailable, exact
@@ -660,6 +660,19 @@ def test_a_tested_run_is_ready_before_any_task_whoever_runs_that(production, con
     assert list(own.iterdir()) == []
     (own / "a.txt").write_text("a test")
     assert (folder(production, run) / "a.txt").read_text() == "orders"
+
+
+def test_a_tested_run_that_airflow_refuses_for_its_id_leaves_the_files(production, folder, testing_in):
+    (file := folder(production, begin(production, "nightly")) / "a.txt").write_text("orders")
+    testing_in(production)
+    with pytest.raises(IntegrityError):
+        add_run(production, "nightly", "running", triggered_by=DagRunTriggeredByType.TEST)
+    assert file.read_text() == "orders"
+
+
+def test_an_empty_folder_can_be_listed_after_a_fork(production, folder):
+    type(folder(production, begin(production, "before")).fs).clear_instance_cache()  # Airflow's own cache stays
+    assert list(folder(production, begin(production, "after")).iterdir()) == []
 
 
 @pytest.mark.parametrize("same_url", [False, True])
