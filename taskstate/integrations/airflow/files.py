@@ -20,7 +20,7 @@ from taskstate.protocol.keys import normal_task_id, segments_of
 from taskstate.protocol.limits import NEVER
 
 FILES = "files"
-"""The folder of a run's task that holds `run_folder()`, under the stamp of the run's `run_after`."""
+"""The folder of a run's task that holds `run_folder()`, under a name that begins with the run's `run_after`."""
 _REPLACED = "replaced"
 """The folder that keeps the files from before a stop, under the owner's `resumed`, once they have been changed."""
 CHANGED = "changed"

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from airflow.listeners import hookimpl
+from airflow.sdk import get_current_context
 from airflow.sdk.plugins_manager import AirflowPlugin
 
 from taskstate import NotFound, StateClient, StateError
@@ -22,6 +23,12 @@ from taskstate.integrations.airflow.cleanup import (
     delete_ended_runs,
     keep_cleared_runs,
     keep_shared_state,
+)
+from taskstate.integrations.airflow.folder_names import (
+    delete_unused_folder_names,
+    folder_name,
+    forget_folder_names,
+    rename_folder,
 )
 from taskstate.integrations.airflow.heartbeat import Heartbeat
 from taskstate.integrations.airflow.installation import (
@@ -75,12 +82,14 @@ class Listener:
 
     @hookimpl
     def on_task_instance_running(self) -> None:
-        """Looks up the installation early, because Airflow refuses a blocking call while an async one is under way."""
+        """Looks up the names early, because Airflow refuses a blocking call while an async one is under way."""
         if is_configured():
             os.environ.setdefault(VARIABLE, "")
-            # A task that needs the installation asks again, and gets the error.
+            forget_folder_names()  # `dag.test()` may have made the run again in this process
+            # A task that needs them asks again, and gets the error.
             with suppress(Exception), brief_client() as client:
                 published_installations(client)
+                folder_name(get_current_context()["dag_run"])
 
     def _handle(self, run: DagRun, status: Status) -> None:
         if not is_configured():
@@ -90,10 +99,14 @@ class Listener:
         # Only a scheduler starts runs. It leaves a name that it has had, or two with different URLs would take turns.
         if not recorded or (status == "running" and all(each.name != name for each in recorded)):
             publish_installation(session, run.start_date if status == "running" else None)
+        if not self._try_to_report(session, run, status) and status == "running" and _is_new(run):
+            rename_folder(session, run)
+
+    def _try_to_report(self, session: Session, run: DagRun, status: Status) -> bool:
         label = f"{run.dag_id}:{run.run_id}"
         if time.monotonic() < self._quiet_until:
             log.warning("taskstate was out of reach a moment ago, so %s is not marked as %s.", label, status)
-            return
+            return False
         try:
             with brief_client() as client:
                 self._report(client, session, run, status)
@@ -101,6 +114,8 @@ class Listener:
             if isinstance(error, OUTAGES):
                 self._quiet_until = time.monotonic() + _QUIET_SECONDS
             log.exception("The state of the DAG run %s could not be marked as %s.", label, status)
+            return False
+        return True
 
     def _report(self, client: StateClient, session: Session, run: DagRun, status: Status) -> None:
         store, recorded = client.store(store_name()), recorded_installations(session)
@@ -117,6 +132,8 @@ class Listener:
             with suppress(NotFound):
                 if status == "running" and client.get_task(task_id).status.completed:
                     client.reopen_task(task_id)
+                if status == "running" and _is_new(run):
+                    rename_folder(session, run)
             return
         if status == "running" and _is_new(run):
             begin_run(client, run, recorded, Owner(installation.name, installation.origin, latest.resumed(), {}))
@@ -129,6 +146,7 @@ class Listener:
         if self._cleaned_up + _CLEAN_UP_EVERY_SECONDS < time.monotonic():
             before, self._cleaned_up = self._cleaned_up, time.monotonic()
             keep_cleared_runs(client, session)
+            delete_unused_folder_names(session)
             if not delete_ended_runs(client, session, installation, _CLEAN_UP_FOR_SECONDS):
                 self._cleaned_up = before
 

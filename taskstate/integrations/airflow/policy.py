@@ -21,7 +21,7 @@ def get_airflow_context_vars() -> Generator[None, dict[str, str], dict[str, str]
 
 
 @event.listens_for(Session, "before_attach")
-def _on_new_row(_: Session, row: Any) -> None:
+def _on_new_row(session: Session, row: Any) -> None:
     """Finds the run that `dag.test()` makes, since Airflow tells no listener of its start."""
     if type(row).__name__ == "DagRun" and row.id is None:
         from airflow.utils.types import DagRunTriggeredByType  # Airflow is still starting when it loads this module
@@ -29,4 +29,4 @@ def _on_new_row(_: Session, row: Any) -> None:
         from taskstate.integrations.airflow.tested_runs import begin_tested_run
 
         if row.triggered_by == DagRunTriggeredByType.TEST:
-            begin_tested_run(row)
+            begin_tested_run(session, row)

@@ -10,8 +10,9 @@ from airflow.sdk import Connection, ObjectStoragePath, get_current_context
 
 from taskstate import exact
 from taskstate.integrations.airflow.files import CHANGED, FILES, OwnedFileSystem
+from taskstate.integrations.airflow.folder_names import folder_name
 from taskstate.integrations.airflow.installation import Installation
-from taskstate.integrations.airflow.owner import CLOCK_DIFFERENCE, stamp
+from taskstate.integrations.airflow.owner import CLOCK_DIFFERENCE
 from taskstate.integrations.airflow.runs import began_id, is_tested, may_predate_the_name, run_task_id, store_name
 from taskstate.integrations.airflow.worker import published_installations, published_owner
 from taskstate.integrations.common import environment_client
@@ -51,8 +52,7 @@ def _folder_of(run: DagRunProtocol) -> ObjectStoragePath:
     installations, shared = published_installations(), run_task_id(None, run.dag_id, run.run_id)
     if not installations or (run.run_after < installations[0].since and _has_files(shared, run.run_after)):
         return _files(shared)
-    # `run_after` stays when a run is cleared, and is new when one is triggered under a deleted run's id.
-    return _files(run_task_id(_home(run, installations), run.dag_id, run.run_id)) / stamp(run.run_after)
+    return _files(run_task_id(_home(run, installations), run.dag_id, run.run_id)) / folder_name(run)
 
 
 def _home(run: DagRunProtocol, installations: list[Installation]) -> Installation:
@@ -60,7 +60,7 @@ def _home(run: DagRunProtocol, installations: list[Installation]) -> Installatio
     if (run.clear_number or is_tested(run)) and may_predate_the_name(run, installations):
         for installation in reversed(installations):
             task = environment_client().store(store_name()).task(run_task_id(installation, run.dag_id, run.run_id))
-            files = task.list(f"{exact(FILES)}::{exact(stamp(run.run_after))}::")
+            files = task.list(f"{exact(FILES)}::{exact(folder_name(run))}::")
             # A clone may have deleted all of the files, and then the run must not go on in an empty folder.
             if task.find(began_id(run.run_after)) or task.find(CHANGED) or any(True for _ in files):
                 return installation

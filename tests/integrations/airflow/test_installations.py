@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import uuid
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
@@ -28,6 +29,7 @@ from taskstate import Forbidden, NotFound, StateClient, Store, Unavailable, exac
 from taskstate.integrations.airflow import heartbeat, scheduler, storage, worker, xcom
 from taskstate.integrations.airflow import installation as naming
 from taskstate.integrations.airflow.cleanup import delete_ended_runs, keep_cleared_runs, keep_inherited_runs
+from taskstate.integrations.airflow.folder_names import forget_folder_names
 from taskstate.integrations.airflow.installation import (
     own_name,
     publish_installation,
@@ -201,6 +203,7 @@ def work_for(monkeypatch):
 
         monkeypatch.setattr("airflow.sdk.Variable.keys", keys)
         monkeypatch.setattr(worker, "_confirmed", [])
+        forget_folder_names()
 
     return use
 
@@ -668,6 +671,54 @@ def test_a_tested_run_that_airflow_refuses_for_its_id_leaves_the_files(productio
     with pytest.raises(IntegrityError):
         add_run(production, "nightly", "running", triggered_by=DagRunTriggeredByType.TEST)
     assert file.read_text() == "orders"
+
+
+@pytest.mark.parametrize("starter", ["scheduler", "quiet scheduler", "test"])
+def test_a_run_that_is_made_again_during_an_outage_finds_no_old_files(production, folder, testing_in, starter):
+    def unreachable(*_, **__):
+        raise Unavailable("It is down.")
+
+    def made_again():
+        production.execute(delete(DagRun))
+        with pytest.MonkeyPatch.context() as outage:
+            outage.setattr(StateClient, "get_task", unreachable)
+            if starter == "test":
+                testing_in(production, outage)
+                return add_run(production, "nightly", "running", run_after=due, triggered_by=DagRunTriggeredByType.TEST)
+            listener = Listener()
+            if starter == "quiet scheduler":
+                listener.on_dag_run_success(add_run(production, "other", "success"), "")
+                outage.undo()
+            listener.on_dag_run_running(run := add_run(production, "nightly", "running", run_after=due), "")
+            return run
+
+    def variables_after_cleanup():
+        Listener().on_dag_run_success(add_run(production, uuid.uuid4().hex, "success", run_after=due), "")
+        return production.scalars(select(Variable.key).where(Variable.key.startswith("taskstate.folder."))).all()
+
+    due = datetime.now(UTC).replace(microsecond=0) - timedelta(days=1)
+    run = begin(production, "nightly", run_after=due)
+    assert variables_after_cleanup() == []
+    for _ in range(2):
+        (folder(production, run) / "old.txt").write_text("old")
+        run = made_again()
+        assert list(folder(production, run).iterdir()) == []
+    (folder(production, run) / "a.txt").write_text("orders")
+    run.clear_number, run.start_date = 1, datetime.now(UTC)
+    assert variables_after_cleanup()
+    assert [path.name for path in folder(production, run).iterdir()] == ["a.txt"]
+    production.execute(delete(DagRun))
+    assert variables_after_cleanup() == []
+
+
+def test_a_run_that_a_scheduler_with_another_url_makes_again_finds_no_old_files(production, pooled, start, folder):
+    start(pooled)
+    old = begin(pooled, "nightly")
+    (folder(pooled, old) / "old.txt").write_text("old")
+    due = old.run_after
+    pooled.execute(delete(DagRun))
+    pooled.commit()
+    assert list(folder(production, begin(production, "nightly", run_after=due)).iterdir()) == []
 
 
 def test_an_empty_folder_can_be_listed_after_a_fork(production, folder):
